@@ -1,0 +1,157 @@
+package display
+
+import (
+	"slices"
+	"strings"
+)
+
+// Style is how text looks on a terminal that shows colour.
+type Style string
+
+// The styles keep to the basic colours, which follow the user's theme.
+const (
+	Plain  Style = ""
+	Bold   Style = "1"
+	Dim    Style = "2"
+	Red    Style = "31"
+	Green  Style = "32"
+	Yellow Style = "33"
+	Cyan   Style = "36"
+)
+
+// Paint gives text in this style if color is set, and unchanged otherwise.
+func (s Style) Paint(text string, color bool) string {
+	if !color || s == Plain || text == "" {
+		return text
+	}
+	return "\x1b[" + string(s) + "m" + text + "\x1b[0m"
+}
+
+// Column describes one column of a Table.
+type Column struct {
+	Title    string
+	Right    bool // aligned to the right
+	Min      int  // if not 0, it may be cut down to this many cells
+	Optional bool // left out, rightmost first, if cutting is not enough
+}
+
+// Cell is text with a style.
+type Cell struct {
+	Text  string
+	Style Style
+}
+
+// Table lays out rows in aligned columns. Every cell goes through Text.
+type Table struct {
+	Columns []Column
+	Width   int // no line is wider; 0 is no limit
+	Color   bool
+	rows    [][]Cell
+}
+
+const gap = 2
+
+// Add appends a row of plain cells.
+func (t *Table) Add(texts ...string) {
+	cells := make([]Cell, len(texts))
+	for i, text := range texts {
+		cells[i].Text = text
+	}
+	t.AddCells(cells...)
+}
+
+// AddCells appends a row. Cells that are left out at the end are empty.
+func (t *Table) AddCells(cells ...Cell) {
+	row := make([]Cell, len(t.Columns))
+	for i := range copy(row, cells) {
+		row[i].Text = Text(row[i].Text)
+	}
+	t.rows = append(t.rows, row)
+}
+
+// String gives the titles and the rows, each with its newline, or "" if there are no rows.
+func (t *Table) String() string {
+	if len(t.rows) == 0 {
+		return ""
+	}
+	titles := make([]Cell, len(t.Columns))
+	for i, column := range t.Columns {
+		titles[i] = Cell{column.Title, Bold}
+	}
+	rows := slices.Concat([][]Cell{titles}, t.rows)
+	widths := make([]int, len(t.Columns))
+	for _, row := range rows {
+		for i, cell := range row {
+			widths[i] = max(widths[i], Width(cell.Text))
+		}
+	}
+	if t.Width > 0 {
+		t.fit(widths)
+	}
+	var out strings.Builder
+	for _, row := range rows {
+		t.writeRow(&out, row, widths)
+	}
+	return out.String()
+}
+
+// fit narrows widths to the table's. A column that is left out gets 0.
+func (t *Table) fit(widths []int) {
+	least := slices.Clone(widths)
+	for i, column := range t.Columns {
+		if column.Min > 0 {
+			least[i] = min(least[i], column.Min)
+		}
+	}
+	for i, column := range slices.Backward(t.Columns) {
+		if column.Optional && lineWidth(least) > t.Width {
+			least[i], widths[i] = 0, 0
+		}
+	}
+	for lineWidth(widths) > t.Width {
+		widest, last := -1, 0
+		for i, width := range widths {
+			if width > least[i] && (widest < 0 || width >= widths[widest]) {
+				widest = i
+			}
+			if width > 0 {
+				last = i
+			}
+		}
+		if widest < 0 {
+			widest = last
+		}
+		widths[widest]--
+	}
+}
+
+func lineWidth(widths []int) int {
+	total := -gap
+	for _, width := range widths {
+		if width > 0 {
+			total += gap + width
+		}
+	}
+	return total
+}
+
+func (t *Table) writeRow(out *strings.Builder, row []Cell, widths []int) {
+	spaces := 0 // written only before more text, so that no line ends in them
+	for i, cell := range row {
+		if widths[i] == 0 {
+			continue
+		}
+		text := Cut(cell.Text, widths[i])
+		padding := widths[i] - Width(text)
+		if t.Columns[i].Right {
+			spaces, padding = spaces+padding, 0
+		}
+		if text != "" {
+			out.WriteString(strings.Repeat(" ", spaces))
+			out.WriteString(cell.Style.Paint(text, t.Color))
+			spaces = 0
+		}
+		spaces += padding + gap
+	}
+	out.WriteByte('\n')
+}

@@ -1,0 +1,92 @@
+// Package display turns values into the words and tables that people read.
+//
+// Names and commands come from other users, so whatever reaches a terminal
+// goes through Text, Command or Table, and a command goes through Mask before
+// it reaches a shared file.
+package display
+
+import (
+	"fmt"
+	"strconv"
+	"strings"
+	"unicode/utf8"
+)
+
+// Text gives s as one line that is safe for a terminal. Control characters,
+// direction overrides and invalid bytes are shown as escapes.
+func Text(s string) string {
+	if visible(s) {
+		return s
+	}
+	var out strings.Builder
+	for s != "" {
+		r, size := utf8.DecodeRuneInString(s)
+		switch {
+		case visible(s[:size]):
+			out.WriteString(s[:size])
+		case r == '\n':
+			out.WriteString(`\n`)
+		case r == '\r':
+			out.WriteString(`\r`)
+		case r == '\t':
+			out.WriteString(`\t`)
+		case size == 1:
+			fmt.Fprintf(&out, `\x%02x`, s[0])
+		case r <= 0xffff:
+			fmt.Fprintf(&out, `\u%04x`, r)
+		default:
+			fmt.Fprintf(&out, `\U%08x`, r)
+		}
+		s = s[size:]
+	}
+	return out.String()
+}
+
+func visible(s string) bool {
+	return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool {
+		// The two joiners are part of ordinary Persian, Indic and emoji text.
+		return !strconv.IsGraphic(r) && r != '\u200c' && r != '\u200d'
+	})
+}
+
+// Command shows args on one line that is safe for a terminal, quoted where a
+// shell would need it.
+func Command(args []string) string {
+	words := make([]string, len(args))
+	for i, arg := range args {
+		switch {
+		case !visible(arg):
+			words[i] = "$'" + Text(strings.ReplaceAll(strings.ReplaceAll(arg, `\`, `\\`), `'`, `\'`)) + "'"
+		case i > 0 && bare(arg):
+			words[i] = arg
+		case strings.Contains(arg, "'") && !strings.ContainsAny(arg, "\"$`\\!"):
+			words[i] = `"` + arg + `"`
+		default:
+			words[i] = Quote(arg)
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// Quote gives a word that a POSIX shell reads as exactly s. It keeps control
+// characters, so it is for shells; Command is for terminals.
+func Quote(s string) string {
+	// As the first word of a command, a=b would be an assignment.
+	if bare(s) && (s[0] == '-' || !strings.Contains(s, "=")) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}
+
+func bare(s string) bool {
+	for i := range len(s) {
+		if !alphanumeric(s[i]) && strings.IndexByte("_-+=.,/:@%", s[i]) < 0 {
+			return false
+		}
+	}
+	return s != ""
+}
+
+func alphanumeric(c byte) bool {
+	return '0' <= c && c <= '9' || 'a' <= c && c <= 'z' || 'A' <= c && c <= 'Z'
+}

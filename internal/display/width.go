@@ -1,0 +1,82 @@
+package display
+
+import (
+	"strings"
+	"unicode"
+)
+
+const ellipsis = "…"
+
+// Width gives the number of terminal cells that s fills. s must have no
+// control characters: see Text.
+func Width(s string) int {
+	width := 0
+	for _, r := range s {
+		width += cells(r)
+	}
+	return width
+}
+
+// Cut shortens s to width cells, and marks the cut.
+func Cut(s string, width int) string {
+	if Width(s) <= width {
+		return s
+	}
+	if width <= 0 {
+		return ""
+	}
+	used := 0
+	for i, r := range s {
+		if used += cells(r); used >= width {
+			return s[:i] + ellipsis
+		}
+	}
+	return s
+}
+
+// Wrap breaks s into lines of at most width cells, between words where it can.
+// A width of 0 is no limit.
+func Wrap(s string, width int) []string {
+	var lines []string
+	for width > 0 && Width(s) > width {
+		end, used := len(s), 0
+		for i, r := range s {
+			if used += cells(r); used > width && i > 0 {
+				end = i
+				break
+			}
+		}
+		if end == len(s) {
+			break
+		}
+		if space := strings.LastIndexByte(s[:end+1], ' '); space > 0 {
+			end = space
+		}
+		lines, s = append(lines, s[:end]), strings.TrimPrefix(s[end:], " ")
+	}
+	return append(lines, s)
+}
+
+// cells goes by whole blocks, to keep large tables out of the binary. Where a
+// block is mixed it errs towards 2, so that a line still fits.
+func cells(r rune) int {
+	switch {
+	case r < 0x300:
+		return 1
+	case r == 0xfe0f: // widens the symbol before it to an emoji
+		return 1
+	case unicode.In(r, unicode.Mn, unicode.Me, unicode.Cf), 0x1160 <= r && r <= 0x11ff:
+		return 0
+	case 0x1100 <= r && r <= 0x115f, // Hangul initials
+		0x231a <= r && r <= 0x231b, 0x23e9 <= r && r <= 0x23f3, // clocks
+		0x2614 <= r && r <= 0x27bf && r != '✓' && r != '✗', 0x2b1b <= r && r <= 0x2b55, // older emoji
+		0x2e80 <= r && r <= 0xa4cf,                             // CJK, kana and Yi
+		0xac00 <= r && r <= 0xd7a3,                             // Hangul
+		0xf900 <= r && r <= 0xfaff, 0xfe30 <= r && r <= 0xfe6f, // CJK compatibility
+		0xff01 <= r && r <= 0xff60, 0xffe0 <= r && r <= 0xffe6, // full-width forms
+		0x1f000 <= r && r <= 0x1faff, // emoji
+		0x20000 <= r && r <= 0x3ffff: // rarer CJK
+		return 2
+	}
+	return 1
+}

@@ -1,0 +1,57 @@
+package status
+
+import (
+	"bytes"
+	"cmp"
+	"encoding/json"
+)
+
+// MarshalJSON writes nil lists as [], and a zero Version as [Version].
+func (r Report) MarshalJSON() ([]byte, error) {
+	type fields Report
+	r.Version = cmp.Or(r.Version, Version)
+	r.GPUs, r.Jobs, r.Warnings, r.Pausable = list(r.GPUs), list(r.Jobs), list(r.Warnings), list(r.Pausable)
+	return marshal(fields(r))
+}
+
+// MarshalJSON writes nil lists as [].
+func (g GPU) MarshalJSON() ([]byte, error) {
+	type fields GPU
+	g.Jobs, g.Processes = list(g.Jobs), list(g.Processes)
+	return marshal(fields(g))
+}
+
+// MarshalJSON writes nil lists as []. A struct that embeds Job inherits this
+// method, and so needs its own to write its other fields.
+func (j Job) MarshalJSON() ([]byte, error) {
+	type fields Job
+	j.Command, j.GPUs, j.Devices, j.Flags = list(j.Command), list(j.GPUs), list(j.Devices), list(j.Flags)
+	return marshal(fields(j))
+}
+
+// MarshalJSON writes empty fields as null.
+func (s Slurm) MarshalJSON() ([]byte, error) {
+	known := func(text string) *string {
+		if text == "" {
+			return nil
+		}
+		return &text
+	}
+	return marshal(map[string]*string{"id": known(s.ID), "node": known(s.Node)})
+}
+
+func list[T any](items []T) []T {
+	if items == nil {
+		return []T{}
+	}
+	return items
+}
+
+// marshal leaves it to the caller's encoder whether && becomes \u0026\u0026.
+func marshal(fields any) ([]byte, error) {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(fields)
+	return bytes.TrimSpace(out.Bytes()), err
+}
