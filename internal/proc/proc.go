@@ -1,0 +1,156 @@
+// Package proc reads what Linux tells about processes.
+package proc
+
+import (
+	"bytes"
+	"errors"
+	"os"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Process is one reading of /proc/PID/stat.
+type Process struct {
+	PID, Parent, Group, Session int
+	Name                        string
+	Start                       int64 // clock ticks after boot; tells a reused pid from the original
+	state                       byte
+	exiting                     bool
+	threads                     int
+}
+
+// TicksPerSecond is the unit of Process.Start on every Linux that we run on.
+const TicksPerSecond = 100
+
+// Read describes one process.
+func Read(pid int) (Process, error) {
+	data, err := File(pid, "stat")
+	if err != nil {
+		return Process{}, err
+	}
+	// The name may itself hold spaces and brackets.
+	open, end := bytes.IndexByte(data, '('), bytes.LastIndexByte(data, ')')
+	fields := strings.Fields(string(data[end+1:]))
+	if open < 0 || end < open || len(fields) < 20 {
+		return Process{}, unix.ESRCH
+	}
+	number := func(i int) int {
+		n, _ := strconv.Atoi(fields[i])
+		return n
+	}
+	const pfExiting = 4
+	return Process{
+		PID: pid, Parent: number(1), Group: number(2), Session: number(3),
+		Name: string(data[open+1 : end]), Start: int64(number(19)),
+		state: fields[0][0], exiting: number(6)&pfExiting != 0, threads: number(17),
+	}, nil
+}
+
+// Dead reports whether all that is left of the process is its exit status. A
+// zombie leader with other threads still runs.
+func (p Process) Dead() bool { return p.threads <= 1 && (p.state == 'Z' || p.state == 'X') }
+
+// Dying reports whether the process is dead or on its way out.
+func (p Process) Dying() bool { return p.Dead() || p.exiting && p.threads <= 1 }
+
+// Stopped reports whether a signal has stopped the process.
+func (p Process) Stopped() bool { return p.state == 'T' }
+
+// Alive reports whether the process with this pid and start time still runs.
+// One that hidepid hides counts as alive.
+func Alive(pid int, start int64) bool {
+	if pid <= 0 {
+		return false
+	}
+	p, err := Read(pid)
+	if err != nil {
+		return errors.Is(unix.Kill(pid, 0), unix.EPERM)
+	}
+	return p.Start == start && !p.Dying()
+}
+
+// File reads /proc/PID/name.
+func File(pid int, name string) ([]byte, error) {
+	return slurp("/proc/" + strconv.Itoa(pid) + "/" + name)
+}
+
+// slurp spares each small read the poller and the finalizer of an os.File.
+func slurp(path string) ([]byte, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fd)
+	data := make([]byte, 0, 512)
+	for {
+		n, err := unix.Read(fd, data[len(data):cap(data)])
+		if n <= 0 {
+			return data, err
+		}
+		if data = data[:len(data)+n]; len(data) == cap(data) {
+			data = append(data, 0)[:len(data)]
+		}
+	}
+}
+
+// Args is the process's command line, or nil if it cannot be read.
+func Args(pid int) []string {
+	data, err := File(pid, "cmdline")
+	if err != nil || len(data) == 0 {
+		return nil
+	}
+	return strings.Split(strings.TrimRight(string(data), "\x00"), "\x00")
+}
+
+// Getenv is a variable as the process was started with it, or "".
+func Getenv(pid int, name string) string {
+	data, _ := File(pid, "environ")
+	for entry := range bytes.SplitSeq(data, []byte{0}) {
+		if value, ok := bytes.CutPrefix(entry, []byte(name+"=")); ok {
+			return string(value)
+		}
+	}
+	return ""
+}
+
+func statusField(pid int, name string) string {
+	data, _ := File(pid, "status")
+	_, rest, _ := strings.Cut(string(data), "\n"+name+":\t")
+	line, _, _ := strings.Cut(rest, "\n")
+	first, _, _ := strings.Cut(line, "\t")
+	return first
+}
+
+// Owner is the process's real uid.
+func Owner(pid int) (uid int, known bool) {
+	uid, err := strconv.Atoi(statusField(pid, "Uid"))
+	return uid, err == nil
+}
+
+// Catches reports whether the process has a handler for the signal.
+func Catches(pid int, sig unix.Signal) bool {
+	mask, _ := strconv.ParseUint(statusField(pid, "SigCgt"), 16, 64)
+	return mask>>(sig-1)&1 != 0
+}
+
+// Namespace identifies one of this process's namespaces, such as "pid".
+func Namespace(kind string) int64 {
+	var info unix.Stat_t
+	if unix.Stat("/proc/self/ns/"+kind, &info) != nil {
+		return 0
+	}
+	return int64(info.Ino)
+}
+
+// BootID is different after every boot.
+func BootID() string {
+	data, _ := slurp("/proc/sys/kernel/random/boot_id")
+	return strings.TrimSpace(string(data))
+}
+
+// SetName sets the name under which ps and top show this process.
+func SetName(name string) {
+	_ = os.WriteFile("/proc/self/comm", []byte(name), 0) // only cosmetic
+}

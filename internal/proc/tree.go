@@ -1,0 +1,64 @@
+package proc
+
+import (
+	"os"
+	"strconv"
+	"strings"
+)
+
+// All lists the processes that can be seen from here.
+func All() []Process {
+	var all []Process
+	for _, pid := range numbered("/proc") {
+		if p, err := Read(pid); err == nil {
+			all = append(all, p)
+		}
+	}
+	return all
+}
+
+// Children lists the children of all of a process's threads, zombies included.
+func Children(pid int) []Process {
+	var children []Process
+	if _, err := os.Stat("/proc/thread-self/children"); err != nil {
+		// This kernel was built without the lists.
+		for _, p := range All() {
+			if p.Parent == pid {
+				children = append(children, p)
+			}
+		}
+		return children
+	}
+	for _, thread := range numbered("/proc/" + strconv.Itoa(pid) + "/task") {
+		list, _ := File(pid, "task/"+strconv.Itoa(thread)+"/children")
+		for word := range strings.FieldsSeq(string(list)) {
+			number, _ := strconv.Atoi(word)
+			child, err := Read(number)
+			if err != nil {
+				// hidepid hides a setuid child, which is there all the same.
+				child = Process{PID: number, Parent: pid}
+			}
+			children = append(children, child)
+		}
+	}
+	return children
+}
+
+// Descriptors lists the open descriptors of this process.
+func Descriptors() []int { return numbered("/proc/self/fd") }
+
+func numbered(path string) []int {
+	dir, err := os.Open(path)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(-1)
+	var numbers []int
+	for _, name := range names {
+		if n, err := strconv.Atoi(name); err == nil {
+			numbers = append(numbers, n)
+		}
+	}
+	return numbers
+}

@@ -1,0 +1,240 @@
+// Package wire reads and writes the JSON that lies on every job's path.
+//
+// encoding/json needs about 9 ms for a queue of 1,000 jobs, twice in each
+// hand-off; it drops the fields of a newer release, and it replaces bytes that
+// are not UTF-8. Here a type lists its fields once, in a Fields method that
+// serves both directions. Zero values are left out, unknown fields are kept,
+// and a stray byte is written as the lone surrogate U+DC00 plus its value.
+package wire
+
+import (
+	"fmt"
+	"strconv"
+)
+
+// Object is a type that is stored as a JSON object.
+type Object interface {
+	// Fields calls one function of this package for each field, and returns
+	// the place where the object keeps the fields that it does not know.
+	Fields(c *Codec) *Unknown
+}
+
+// Unknown holds the fields of a newer release, as JSON text.
+type Unknown string
+
+// Raw is a JSON value that is carried along without being decoded.
+type Raw string
+
+// Codec is one pass over a document, reading or writing.
+type Codec struct {
+	writing bool
+	out     []byte
+
+	in    string
+	pos   int
+	key   string // the field whose value is next, or "" at the end of the object
+	depth int
+	bad   bool
+}
+
+// Marshal appends the object's JSON to out.
+func Marshal(out []byte, object Object) []byte {
+	c := Codec{writing: true, out: out}
+	c.object(object)
+	return c.out
+}
+
+// Unmarshal fills the object from JSON text. After an error the fields that
+// came before the fault are set.
+func Unmarshal(text string, object Object) error {
+	c := Codec{in: text}
+	c.object(object)
+	if c.peek(); c.bad || c.pos < len(c.in) {
+		return fmt.Errorf("invalid JSON near byte %d", c.pos)
+	}
+	return nil
+}
+
+// Done reports whether the object that is being read has no more fields.
+func (c *Codec) Done() bool { return !c.writing && c.key == "" }
+
+// at reports whether this field's value comes now. It is small enough to be
+// inlined, so an absent field costs one comparison.
+func (c *Codec) at(name string, set bool) bool {
+	if c.writing {
+		return set
+	}
+	return c.key == name
+}
+
+func (c *Codec) field(name string, value func()) {
+	if c.writing {
+		c.comma()
+		c.out = append(append(append(c.out, '"'), name...), '"', ':')
+		value()
+		return
+	}
+	if !c.literal("null") {
+		value()
+	}
+	c.nextKey(false)
+}
+
+func (c *Codec) comma() {
+	if last := c.out[len(c.out)-1]; last != '{' && last != '[' {
+		c.out = append(c.out, ',')
+	}
+}
+
+// Int stores a number.
+func Int[T ~int | ~int64](c *Codec, name string, p *T) {
+	if c.at(name, *p != 0) {
+		c.field(name, func() { intValue(c, p) })
+	}
+}
+
+// String stores any bytes as a string.
+func String[T ~string](c *Codec, name string, p *T) {
+	if c.at(name, *p != "") {
+		c.field(name, func() { stringValue(c, p) })
+	}
+}
+
+// Bool stores a truth value.
+func Bool(c *Codec, name string, p *bool) {
+	if !c.at(name, *p) {
+		return
+	}
+	c.field(name, func() {
+		if c.writing {
+			c.out = append(c.out, "true"...)
+		} else if *p = c.literal("true"); !*p && !c.literal("false") {
+			c.bad = true
+		}
+	})
+}
+
+// Verbatim stores a value as it is.
+func Verbatim(c *Codec, name string, p *Raw) {
+	if !c.at(name, *p != "") {
+		return
+	}
+	c.field(name, func() {
+		if c.writing {
+			c.out = append(c.out, *p...)
+		} else {
+			*p = Raw(c.skip())
+		}
+	})
+}
+
+// Ints stores a list of numbers.
+func Ints[T ~int | ~int64](c *Codec, name string, p *[]T) {
+	if c.at(name, len(*p) > 0) {
+		list(c, name, p, func(item *T) { intValue(c, item) })
+	}
+}
+
+// Strings stores a list of strings.
+func Strings[T ~string](c *Codec, name string, p *[]T) {
+	if c.at(name, len(*p) > 0) {
+		list(c, name, p, func(item *T) { stringValue(c, item) })
+	}
+}
+
+type objectPointer[T any] interface {
+	*T
+	Object
+}
+
+// Nested stores an object that may be absent.
+func Nested[T any, P objectPointer[T]](c *Codec, name string, p **T) {
+	if c.at(name, *p != nil) {
+		c.field(name, func() { objectValue[T, P](c, p) })
+	}
+}
+
+// Objects stores a list of objects, each on a line of its own.
+func Objects[T any, P objectPointer[T]](c *Codec, name string, p *[]*T) {
+	if !c.at(name, len(*p) > 0) {
+		return
+	}
+	list(c, name, p, func(item **T) {
+		if c.writing {
+			c.out = append(c.out, '\n')
+		}
+		objectValue[T, P](c, item)
+	})
+}
+
+func intValue[T ~int | ~int64](c *Codec, p *T) {
+	if c.writing {
+		c.out = strconv.AppendInt(c.out, int64(*p), 10)
+	} else {
+		*p = T(c.integer())
+	}
+}
+
+func stringValue[T ~string](c *Codec, p *T) {
+	if c.writing {
+		c.out = AppendString(c.out, string(*p))
+	} else {
+		*p = T(c.text())
+	}
+}
+
+func objectValue[T any, P objectPointer[T]](c *Codec, p **T) {
+	if !c.writing {
+		*p = new(T)
+	}
+	c.object(P(*p))
+}
+
+func list[T any](c *Codec, name string, p *[]T, item func(*T)) {
+	c.field(name, func() {
+		if c.writing {
+			c.out = append(c.out, '[')
+			for i := range *p {
+				c.comma()
+				item(&(*p)[i])
+			}
+			c.out = append(c.out, ']')
+			return
+		}
+		*p = nil
+		c.expect('[')
+		for c.more(']', len(*p) == 0) {
+			*p = append(*p, *new(T))
+			item(&(*p)[len(*p)-1])
+		}
+	})
+}
+
+func (c *Codec) object(object Object) {
+	if c.writing {
+		c.out = append(c.out, '{')
+		if unknown := *object.Fields(c); unknown != "" {
+			c.comma()
+			c.out = append(c.out, unknown...)
+		}
+		c.out = append(c.out, '}')
+		return
+	}
+	c.expect('{')
+	c.nextKey(true)
+	// Fields in our own order take one pass. A pass that gets nowhere has met
+	// a field that the object does not know.
+	var kept []byte
+	var unknown *Unknown
+	for c.key != "" {
+		before := c.pos
+		if unknown = object.Fields(c); c.pos == before && c.key != "" {
+			kept = append(AppendString(append(kept, ','), c.key), ':')
+			kept = append(kept, c.skip()...)
+			c.nextKey(false)
+		}
+	}
+	if kept != nil {
+		*unknown = Unknown(kept[1:])
+	}
+}
