@@ -1,0 +1,178 @@
+package gpu
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Probe samples the driver through a child process that it keeps between
+// samples, so that the driver is initialised once. The zero value is ready.
+// It is not for concurrent use, except that Close may interrupt Sample.
+//
+// The child stays in the caller's process group. It does no harm if the caller
+// reaps it with wait4(-1).
+type Probe struct {
+	mu    sync.Mutex
+	child *child
+}
+
+// Sample reads every card, and gives up after limit.
+func (p *Probe) Sample(limit time.Duration) (Sample, error) {
+	deadline := time.Now().Add(limit)
+	c, err := p.running()
+	if err != nil {
+		return Sample{}, fmt.Errorf("cannot start the GPU probe: %w", err)
+	}
+	sample, err := c.ask(deadline, limit)
+	if err != nil {
+		p.Close()
+	}
+	return sample, err
+}
+
+// Close kills the child without waiting for it, because a process stuck inside
+// the driver may never die. A later Sample starts another.
+func (p *Probe) Close() {
+	p.mu.Lock()
+	c := p.child
+	p.child = nil
+	p.mu.Unlock()
+	if c != nil {
+		c.socket.Close()
+		c.output.Close()
+		_ = c.process.Kill() // fails only if it has ended already
+	}
+}
+
+func (p *Probe) running() (*child, error) {
+	p.mu.Lock()
+	c := p.child
+	p.mu.Unlock()
+	if c != nil {
+		return c, nil
+	}
+	c, err := startChild()
+	p.mu.Lock()
+	p.child = c
+	p.mu.Unlock()
+	return c, err
+}
+
+type child struct {
+	process *os.Process
+	socket  *os.File
+	replies *bufio.Reader
+	output  *os.File              // its stdout and stderr, read only after its death
+	ended   chan *os.ProcessState // yields nil if someone else reaped it
+}
+
+func startChild() (*child, error) {
+	pair, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	stdin := os.NewFile(uintptr(pair[1]), "probe stdin")
+	defer stdin.Close()
+
+	// The pipe does not block, so a talkative driver loses words instead of hanging.
+	var pipe [2]int
+	if err := errors.Join(unix.SetNonblock(pair[0], true), unix.Pipe2(pipe[:], unix.O_CLOEXEC|unix.O_NONBLOCK)); err != nil {
+		unix.Close(pair[0])
+		return nil, err
+	}
+	stdout := os.NewFile(uintptr(pipe[1]), "probe stdout")
+	defer stdout.Close()
+
+	c := &child{
+		socket: os.NewFile(uintptr(pair[0]), "probe socket"),
+		output: os.NewFile(uintptr(pipe[0]), "probe output"),
+		ended:  make(chan *os.ProcessState, 1),
+	}
+	c.replies = bufio.NewReader(c.socket)
+	c.process, err = os.StartProcess("/proc/self/exe", []string{probeName}, &os.ProcAttr{
+		Env:   slices.DeleteFunc(os.Environ(), marksJob),
+		Files: []*os.File{stdin, stdout, stdout},
+	})
+	if err != nil {
+		c.socket.Close()
+		c.output.Close()
+		return nil, err
+	}
+	go func() {
+		state, _ := c.process.Wait()
+		c.ended <- state
+	}()
+	return c, nil
+}
+
+// marksJob picks the variables that would make the probe pass for part of a job.
+func marksJob(variable string) bool { return strings.HasPrefix(variable, "GPURUN_JOB_") }
+
+func (c *child) ask(deadline time.Time, limit time.Duration) (Sample, error) {
+	line, err := c.roundTrip(deadline, limit)
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return Sample{}, fmt.Errorf("the NVIDIA driver did not answer within %v; see whether nvidia-smi hangs too", limit)
+	case errors.Is(err, os.ErrClosed):
+		return Sample{}, errors.New("the GPU probe was closed before it answered")
+	case err != nil:
+		return Sample{}, fmt.Errorf("the GPU probe died%s; see whether nvidia-smi works", c.causeOfDeath(deadline))
+	}
+	var r reply
+	if err := json.Unmarshal(line, &r); err != nil {
+		return Sample{}, fmt.Errorf("cannot read the GPU probe's answer: %w", err)
+	}
+	return r.Sample, r.err()
+}
+
+func (c *child) roundTrip(deadline time.Time, limit time.Duration) ([]byte, error) {
+	if _, err := c.socket.Write([]byte{'\n'}); err != nil {
+		return nil, err
+	}
+	var line []byte
+	for {
+		_ = c.socket.SetReadDeadline(deadline) // if it is closed, the read says so
+		part, err := c.replies.ReadBytes('\n')
+		line = append(line, part...)
+		// Waking long after the deadline means that this process was stopped,
+		// as by Ctrl-Z, which is not the driver's fault.
+		if !errors.Is(err, os.ErrDeadlineExceeded) || time.Since(deadline) < time.Second {
+			return line, err
+		}
+		deadline = time.Now().Add(max(limit, 0))
+	}
+}
+
+// causeOfDeath gives the exit status and first words of a child that has
+// closed its socket, as far as they can be had at once.
+func (c *child) causeOfDeath(deadline time.Time) string {
+	patience := min(time.Until(deadline), time.Second)
+	var cause string
+	select {
+	case state := <-c.ended:
+		if state != nil {
+			cause = " (" + state.String() + ")"
+		}
+	case <-time.After(patience):
+	}
+	words := make([]byte, 512)
+	_ = c.output.SetReadDeadline(time.Now().Add(patience))
+	if n, _ := c.output.Read(words); n > 0 {
+		cause += ": " + firstLine(string(words[:n]))
+	}
+	return cause
+}
+
+func firstLine(text string) string {
+	line, _, _ := strings.Cut(strings.TrimSpace(text), "\n")
+	return strings.TrimSpace(line)
+}
