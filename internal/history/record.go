@@ -1,0 +1,95 @@
+// Package history keeps the record of ended jobs, which all users write at once.
+//
+// A job is one line of JSON, added to history.jsonl by a single O_APPEND write
+// with no lock and no fsync, so a stopped process holds up nobody. A crash or a
+// full disk can tear a line. Readers skip it, as they do lines of another
+// version, and they ignore fields that they do not know.
+//
+// At 32 MiB the file becomes the next archive, history.N.jsonl. The oldest
+// archives go once the newer ones hold 64 MiB. So the history takes about
+// 96 MiB at most, and keeps the last 100,000 jobs while their lines average
+// 670 bytes or less.
+package history
+
+import (
+	"time"
+	"unicode/utf8"
+)
+
+// How a job ended.
+const (
+	Succeeded = "succeeded"
+	Failed    = "failed"
+	Cancelled = "cancelled"
+	TimedOut  = "timed_out"
+	Lost      = "lost"
+)
+
+// Record is one ended job, or one ended run of a sweep.
+type Record struct {
+	ID        int64     `json:"id"`
+	Run       int64     `json:"run"` // 0 unless it is a sweep's run
+	UID       int       `json:"uid"`
+	Ended     time.Time `json:"ended,omitzero"`
+	State     string    `json:"state"`
+	Name      string    `json:"name,omitempty"`
+	Command   []string  `json:"command,omitempty"` // public: the caller masks secrets
+	Dir       string    `json:"dir,omitempty"`
+	Num       int       `json:"num,omitempty"`
+	GPUs      []string  `json:"gpus,omitempty"` // "0", or "0:1" for a MIG instance
+	Priority  int       `json:"priority,omitempty"`
+	PID       int       `json:"pid,omitempty"`
+	Submitted time.Time `json:"submitted,omitzero"`
+	Started   time.Time `json:"started,omitzero"` // zero if it never started
+
+	Ran      time.Duration `json:"ran_ns,omitempty"` // over all attempts, less pauses
+	ExitCode *int          `json:"exit_code,omitempty"`
+	Reason   string        `json:"reason,omitempty"`
+	Attempts int           `json:"attempts,omitempty"`
+
+	// Set on a sweep's own closing line, whose Run is 0.
+	Runs       int64 `json:"runs,omitempty"`
+	RunsFailed int64 `json:"runs_failed,omitempty"`
+
+	Reservation bool   `json:"reservation,omitempty"`
+	Nested      bool   `json:"nested,omitempty"`
+	SlurmID     string `json:"slurm_id,omitempty"`
+
+	PeakMiB         *int64        `json:"peak_mib,omitempty"`
+	MeanUtilization *float64      `json:"mean_utilization,omitempty"`
+	EnergyJoules    *float64      `json:"energy_joules,omitempty"`
+	Idle            time.Duration `json:"idle_ns,omitempty"`
+	Share           float64       `json:"share,omitempty"` // of each GPU; 0 means whole
+}
+
+// Longer text is cut, so that no line of ours passes maxLineBytes even if every
+// byte of it has to be escaped.
+const (
+	maxTextBytes = 4 << 10
+	maxListBytes = 8 << 10
+	maxLineBytes = 256 << 10
+)
+
+func clip(text string, limit int) string {
+	if len(text) <= limit {
+		return text
+	}
+	for limit > 0 && !utf8.RuneStart(text[limit]) {
+		limit--
+	}
+	return text[:limit] + "…"
+}
+
+func clipList(words []string) []string {
+	room := maxListBytes
+	for i, word := range words {
+		if room <= 0 {
+			return append(words[:i:i], "…")
+		}
+		if len(word) > room {
+			return append(words[:i:i], clip(word, room))
+		}
+		room -= len(word) + 1
+	}
+	return words
+}
