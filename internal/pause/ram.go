@@ -1,0 +1,79 @@
+package pause
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// spareMiB is the RAM that a checkpoint must leave to everybody else.
+const spareMiB = 256
+
+// checkRAM refuses a checkpoint that would bring on the out-of-memory killer.
+func checkRAM(pids []int, limit time.Duration) error {
+	if len(pids) == 0 {
+		return nil
+	}
+	// If the driver gives no figure, all that we can ask for is the spare.
+	apps, _ := run(limit, "nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits")
+	need := gpuMiB(apps, pids) + spareMiB
+	if free := freeMiB("/", pids[0]); free < need {
+		return fmt.Errorf("a checkpoint needs %d MiB of RAM, and only %d MiB is free for this job", need, free)
+	}
+	return nil
+}
+
+func gpuMiB(apps string, pids []int) (total int64) {
+	for line := range strings.Lines(apps) {
+		var pid int
+		var used uint32
+		if _, err := fmt.Sscanf(line, "%d, %d", &pid, &used); err == nil && slices.Contains(pids, pid) {
+			total += int64(used)
+		}
+	}
+	return total
+}
+
+// freeMiB is the least room that the machine, or any cgroup (v2) around the
+// process, has left. The page cache counts as room.
+func freeMiB(root string, pid int) int64 {
+	read := func(name ...string) string {
+		data, _ := os.ReadFile(path.Join(root, path.Join(name...)))
+		return string(data)
+	}
+	free := int64(math.MaxInt64)
+	if kib, ok := numberAfter(read("proc/meminfo"), "MemAvailable:"); ok {
+		free = kib >> 10
+	}
+	for line := range strings.Lines(read("proc", strconv.Itoa(pid), "cgroup")) {
+		group, unified := strings.CutPrefix(strings.TrimSpace(line), "0::/")
+		if !unified {
+			continue
+		}
+		for dir := path.Join("sys/fs/cgroup", path.Clean("/"+group)); dir != "sys/fs"; dir = path.Dir(dir) {
+			if most, ok := numberAfter(read(dir, "memory.max"), ""); ok {
+				used, _ := numberAfter(read(dir, "memory.current"), "")
+				stat := read(dir, "memory.stat")
+				active, _ := numberAfter(stat, "active_file ")
+				inactive, _ := numberAfter(stat, "inactive_file ")
+				free = min(free, max(most-used+active+inactive, 0)>>20)
+			}
+		}
+	}
+	return free
+}
+
+func numberAfter(text, key string) (n int64, ok bool) {
+	for line := range strings.Lines(text) {
+		if rest, found := strings.CutPrefix(line, key); found {
+			_, err := fmt.Sscan(rest, &n)
+			return n, err == nil
+		}
+	}
+	return 0, false
+}

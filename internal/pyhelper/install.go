@@ -1,0 +1,126 @@
+// Package pyhelper puts gpurun.py where a job's Python can import it.
+//
+// Each version of the file has a directory of its own, named for its content,
+// so binaries of different ages never disturb each other's jobs. The file
+// appears by rename: racing installers and crashes leave all of it or none.
+package pyhelper
+
+import (
+	_ "embed" // for the helper's source
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+//go:embed gpurun.py
+var source string
+
+const fileName = "gpurun.py"
+
+// Install returns the directory for the end of PYTHONPATH. Only this user can
+// write it. When the helper is already there, it costs two system calls.
+func Install() (dir string, err error) {
+	return install("/tmp")
+}
+
+func install(tmp string) (string, error) {
+	name := "python-" + version()
+	// PYTHONPATH has no way to quote a colon.
+	if state := stateHome(); state != "" && !strings.Contains(state, ":") {
+		dir := filepath.Join(state, "gpurun", name)
+		if installed(dir) || mayCreateUnder(state) && os.MkdirAll(state, 0o700) == nil && write(dir) == nil {
+			return dir, nil
+		}
+	}
+	// Anyone can take a name in /tmp first, so there are several to try.
+	var err error
+	for n := range 8 {
+		dir := filepath.Join(tmp, fmt.Sprintf("gpurun-python-%d.%d", os.Geteuid(), n), name)
+		if installed(dir) {
+			return dir, nil
+		}
+		if err = write(dir); err == nil {
+			return dir, nil
+		}
+	}
+	return "", fmt.Errorf("cannot install %s: %w; set XDG_STATE_HOME to a directory that you can write", fileName, err)
+}
+
+// version is the source's FNV-1a hash, which takes some microseconds.
+func version() string {
+	sum := uint64(14695981039346656037)
+	for i := range len(source) {
+		sum = (sum ^ uint64(source[i])) * 1099511628211
+	}
+	return strconv.FormatUint(sum, 36)
+}
+
+func stateHome() string {
+	if dir := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(dir) {
+		return filepath.Clean(dir)
+	}
+	if home := os.Getenv("HOME"); filepath.IsAbs(home) {
+		return filepath.Join(home, ".local", "state")
+	}
+	return ""
+}
+
+// mayCreateUnder keeps us from making a missing home, and out of the home of
+// another user, which sudo can leave in the environment.
+func mayCreateUnder(state string) bool {
+	home := filepath.Clean(os.Getenv("HOME"))
+	for dir := state; ; dir = filepath.Dir(dir) {
+		var st unix.Stat_t
+		err := unix.Stat(dir, &st)
+		if !errors.Is(err, unix.ENOENT) || dir == home {
+			return err == nil && int(st.Uid) == os.Geteuid()
+		}
+	}
+}
+
+func installed(dir string) bool {
+	if _, ok := private(filepath.Dir(dir), unix.S_IFDIR); !ok {
+		return false
+	}
+	size, ok := private(filepath.Join(dir, fileName), unix.S_IFREG)
+	return ok && size == int64(len(source))
+}
+
+// private reports whether path is of this kind, and ours alone to write.
+func private(path string, kind uint32) (size int64, ok bool) {
+	var st unix.Stat_t
+	err := unix.Lstat(path, &st)
+	return st.Size, err == nil && st.Mode&unix.S_IFMT == kind && st.Mode&0o022 == 0 && int(st.Uid) == os.Geteuid()
+}
+
+func write(dir string) error {
+	parent := filepath.Dir(dir)
+	for _, d := range []string{parent, dir} {
+		if err := os.Mkdir(d, 0o700); err != nil && !errors.Is(err, fs.ErrExist) {
+			return err
+		}
+		if _, ok := private(d, unix.S_IFDIR); !ok {
+			return fmt.Errorf("%s is not a private directory of yours", d)
+		}
+	}
+	// Made in the parent, so that a crash leaves nothing on Python's path.
+	f, err := os.CreateTemp(parent, ".python-")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(f.Name())
+	_, err = f.WriteString(source)
+	if closeErr := f.Close(); err == nil {
+		err = closeErr
+	}
+	if err != nil {
+		return err
+	}
+	return os.Rename(f.Name(), filepath.Join(dir, fileName))
+}
