@@ -1,0 +1,76 @@
+package config
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// Personal is one user's settings.
+type Personal struct {
+	Path         string // the file that was found; "" if none
+	Slurm        bool
+	SlurmArgs    []string
+	Notify       Notify
+	HookPatterns []string // more commands that the agent hook takes for GPU work
+}
+
+// Notify says how --notify reaches the user.
+type Notify struct {
+	Command []string
+	Webhook string // a secret: it must appear in no message
+}
+
+// LoadPersonal reads gpurun/config.toml under $XDG_CONFIG_HOME or ~/.config.
+// With no such file, or no usable home, it gives the defaults.
+func LoadPersonal() (Personal, error) {
+	base := os.Getenv("XDG_CONFIG_HOME")
+	if !filepath.IsAbs(base) {
+		base = filepath.Join(os.Getenv("HOME"), ".config")
+	}
+	if !filepath.IsAbs(base) { // never take settings from the current directory
+		return Personal{}, nil
+	}
+	path := filepath.Join(base, "gpurun", "config.toml")
+	text, _, err := readFile(path, false)
+	if absent(path, err) {
+		return Personal{}, nil
+	}
+	personal := Personal{Path: path}
+	if err != nil {
+		return personal, unreadable(path, err)
+	}
+	err = personal.decode(text)
+	return personal, err
+}
+
+// decode quotes no value in its errors, since any might be a misplaced webhook.
+func (p *Personal) decode(text string) error {
+	return keys{
+		"slurm":          p.setSlurm,
+		"slurm_args":     wordsInto(&p.SlurmArgs, `["--partition", "gpu"]`),
+		"notify.command": wordsInto(&p.Notify.Command, `["mail", "-s", "gpurun", "me"]`),
+		"notify.webhook": p.setWebhook,
+		"hook.patterns":  wordsInto(&p.HookPatterns, `["finetune*.py"]`),
+	}.decode(p.Path, text)
+}
+
+func (p *Personal) setSlurm(raw any) error {
+	var ok bool
+	if p.Slurm, ok = raw.(bool); !ok {
+		return errors.New("it must be true or false, without quotes")
+	}
+	return nil
+}
+
+func (p *Personal) setWebhook(raw any) error {
+	url, ok := raw.(string)
+	url = strings.TrimSpace(url)
+	scheme, address, _ := strings.Cut(strings.ToLower(url), "://")
+	if !ok || url != "" && (scheme != "https" && scheme != "http" || address == "") {
+		return errors.New("it must be a URL in quotes that starts with https:// or http://")
+	}
+	p.Notify.Webhook = url
+	return nil
+}

@@ -1,0 +1,62 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// unknown explains a key that is not known, with the one that was probably meant.
+func (known keys) unknown(key string) error {
+	names := slices.Sorted(maps.Keys(known))
+	if len(key) > 60 || strings.Contains(key, "/") { // it may be a webhook's URL
+		return fmt.Errorf("unknown key; the keys are %s", strings.Join(names, ", "))
+	}
+	_, typed := splitKey(strings.ToLower(key))
+	meant, least := "", max(1, len(typed)/3)+1
+	for _, name := range names {
+		table, member := splitKey(name)
+		if edits := distance(typed, member); edits < least {
+			meant, least = member, edits
+			if table != "" {
+				meant += " under [" + table + "]"
+			} else if strings.Contains(key, ".") {
+				meant += ", above the first [table]"
+			}
+		}
+		if edits := distance(typed, table); table != "" && edits < least {
+			meant, least = "["+table+"]", edits
+		}
+	}
+	if meant == "" {
+		return fmt.Errorf("unknown key %q; the keys are %s", key, strings.Join(names, ", "))
+	}
+	return fmt.Errorf("unknown key %q; did you mean %s?", key, meant)
+}
+
+func splitKey(key string) (table, member string) {
+	if table, member, found := strings.Cut(key, "."); found {
+		return table, member
+	}
+	return "", key
+}
+
+// distance counts the bytes to insert, delete or change to make a into b.
+func distance(a, b string) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range len(a) {
+		diagonal := row[0]
+		row[0]++
+		for j := range len(b) {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}
