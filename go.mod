@@ -3,7 +3,8 @@ module gpurun
 go 1.26.0
 
 require (
-	github.com/NVIDIA/go-nvml v0.13.5-0 // indirect
+	// Later versions print about 150 lines of C deprecation warnings in every build.
+	github.com/NVIDIA/go-nvml v0.12.9-0
 	github.com/cpuguy83/go-md2man/v2 v2.0.7 // indirect
 	github.com/gofrs/flock v0.13.2 // indirect
 	github.com/pelletier/go-toml/v2 v2.4.3 // indirect
