@@ -66,12 +66,19 @@ type storedRecord struct {
 	Record
 }
 
-func decode(line []byte) (Record, bool) {
+func slowDecode(line []byte) (Record, bool) {
 	var stored storedRecord
-	if json.Unmarshal(line, &stored) != nil || stored.Version != version {
-		return Record{}, false
+	err := json.Unmarshal(line, &stored)
+	return stored.Record, err == nil && stored.Version == version
+}
+
+func decode(line []byte) (Record, bool) {
+	r, ok := quickDecode(string(line))
+	if !ok {
+		if r, ok = slowDecode(line); !ok {
+			return Record{}, false
+		}
 	}
-	r := stored.Record
 	for _, at := range []*time.Time{&r.Submitted, &r.Started, &r.Ended} {
 		if !at.IsZero() {
 			*at = at.Local()

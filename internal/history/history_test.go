@@ -105,12 +105,12 @@ func FuzzEncodeAgreesWithEncodingJSON(f *testing.F) {
 	f.Add("plain", int64(1), 0.5)
 	f.Add("", int64(0), 0.0)
 	f.Add("\"\\\n\x00\x1b<\u2028é😀\xff", int64(math.MinInt64), 1e300)
-	f.Fuzz(func(t *testing.T, text string, number int64, real float64) {
-		if len(text) > 1000 || math.IsNaN(real) || math.IsInf(real, 0) || real == 0 && math.Signbit(real) {
+	f.Fuzz(func(t *testing.T, text string, number int64, share float64) {
+		if len(text) > 1000 || math.IsNaN(share) || math.IsInf(share, 0) || share == 0 && math.Signbit(share) {
 			t.Skip()
 		}
 		for _, r := range []Record{full(), {}} {
-			r.Name, r.State, r.Command, r.Runs, r.Share = text, text, []string{text, "", text}, number, real
+			r.Name, r.State, r.Command, r.Runs, r.Share = text, text, []string{text, "", text}, number, share
 			r.Submitted, r.Started, r.Ended = r.Submitted.UTC(), r.Started.UTC(), r.Ended.UTC()
 			reference, err := json.Marshal(storedRecord{version, r})
 			must(t, err)
@@ -120,6 +120,30 @@ func FuzzEncodeAgreesWithEncodingJSON(f *testing.F) {
 			if !reflect.DeepEqual(got, want) || bytes.IndexByte(line, '\n') != len(line)-1 {
 				t.Errorf("got  %swant %s", line, reference)
 			}
+		}
+	})
+}
+
+func TestOrdinaryLinesTakeTheQuickWay(t *testing.T) {
+	for _, r := range []Record{full(), {}} {
+		if line := bytes.TrimSpace(encode(nil, r)); !quickDecodes(line) {
+			t.Errorf("not %s", line)
+		}
+	}
+}
+
+func quickDecodes(line []byte) bool {
+	_, ok := quickDecode(string(line))
+	return ok
+}
+
+func FuzzQuickDecodeAgreesWithEncodingJSON(f *testing.F) {
+	f.Add(bytes.TrimSpace(encode(nil, full())))
+	f.Add([]byte(`{"version":1,"id":01,"name":"a\\"}`))
+	f.Fuzz(func(t *testing.T, line []byte) {
+		got, quick := quickDecode(string(line))
+		if want, ok := slowDecode(line); quick && (!ok || !reflect.DeepEqual(got, want)) {
+			t.Errorf("got  %+v\nwant %+v (valid: %v)", got, want, ok)
 		}
 	})
 }
