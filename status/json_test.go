@@ -1,0 +1,31 @@
+package status
+
+import (
+	"encoding/json"
+	"testing"
+	"time"
+)
+
+// Scripts rely on these names: add to them, and change none.
+func TestJSONFields(t *testing.T) {
+	for _, c := range []struct {
+		value any
+		want  string
+	}{
+		{Report{}, `{"version":1,"gpus":[],"jobs":[],"warnings":[],"pausable":[]}`},
+		{GPU{}, `{"index":0,"mig":null,"uuid":null,"name":null,"state":"","jobs":[],"memory_total_mib":null,` +
+			`"memory_used_mib":null,"utilization":null,"reason":null,"processes":[]}`},
+		{Process{}, `{"pid":null,"user":null,"command":"","memory_mib":null,"started":null,"state":null}`},
+		{&Job{Submitted: time.Unix(0, 0).UTC()}, `{"id":0,"run":null,"name":"","user":"","state":"","command":[],"dir":"","num":0,` +
+			`"gpus":[],"devices":[],"priority":0,"pid":null,"submitted":"1970-01-01T00:00:00Z","started":null,"reason":null,` +
+			`"expected_start":null,"place":null,"parent":null,"time_limit_seconds":null,"reserved_until":null,"preemptible":false,` +
+			`"memory_promised_mib":null,"memory_used_mib":null,"memory_percent":null,"idle_seconds":null,"flags":[],` +
+			`"sweep":null,"slurm":null,"log":null}`},
+		{Sweep{}, `{"total":0,"waiting":0,"running":0,"succeeded":0,"failed":0}`},
+		{Slurm{ID: "9"}, `{"id":"9","node":null}`},
+	} {
+		if got, err := json.Marshal(c.value); err != nil || string(got) != c.want {
+			t.Errorf("%T: got %s, %v", c.value, got, err)
+		}
+	}
+}
