@@ -99,7 +99,7 @@ func startChild() (*child, error) {
 	}
 	c.replies = bufio.NewReader(c.socket)
 	c.process, err = os.StartProcess("/proc/self/exe", []string{probeName}, &os.ProcAttr{
-		Env:   slices.DeleteFunc(os.Environ(), marksJob),
+		Env:   slices.DeleteFunc(os.Environ(), withheld),
 		Files: []*os.File{stdin, stdout, stdout},
 	})
 	if err != nil {
@@ -114,8 +114,11 @@ func startChild() (*child, error) {
 	return c, nil
 }
 
-// marksJob picks the variables that would make the probe pass for part of a job.
-func marksJob(variable string) bool { return strings.HasPrefix(variable, "GPURUN_JOB_") }
+// withheld picks the variables that would make the probe pass for part of a job,
+// or make the loader bind NVML's functions before their library is open.
+func withheld(variable string) bool {
+	return strings.HasPrefix(variable, "GPURUN_JOB_") || strings.HasPrefix(variable, "LD_BIND_NOW=")
+}
 
 func (c *child) ask(deadline time.Time, limit time.Duration) (Sample, error) {
 	line, err := c.roundTrip(deadline, limit)
