@@ -13,7 +13,7 @@ import (
 )
 
 const (
-	askLimit  = 2 * time.Second
+	askLimit  = 4 * time.Second
 	quitLimit = 3 * time.Second
 	killLimit = 2 * time.Second
 )

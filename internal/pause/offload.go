@@ -134,9 +134,6 @@ func askToPause(socket string, pids []int, limit time.Duration) answer {
 func askToResume(s Server, limit time.Duration) error {
 	c, err := dial(s.Socket, limit)
 	if err != nil {
-		if !alive(s.PID) {
-			return nil
-		}
 		return err
 	}
 	defer c.Close()
@@ -202,7 +199,9 @@ func (h *offloaded) Resume() error {
 	wg.Wait()
 	var left []Server
 	for i, s := range h.paused {
-		if errs[i] != nil {
+		if !alive(s.PID) {
+			errs[i] = nil
+		} else if errs[i] != nil {
 			left = append(left, s)
 		}
 	}

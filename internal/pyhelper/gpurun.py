@@ -468,6 +468,10 @@ class GpuPauseServer:
         calls reload(). An offload() that raises is undone with reload(), and
         the pause is refused. A reload() that raises is tried again for about
         a minute, since the memory may not be free yet.
+
+        A rank that has paused keeps the others waiting in their next
+        collective, short of their own check(). Such a pause times out and is
+        undone, so for several ranks prefer should_stop().
         """
         was_paused = False
         while not self._closed and not self._requests.empty():
@@ -483,7 +487,8 @@ class GpuPauseServer:
                                  reload or _nothing):
                     was_paused = True
             finally:
-                self._busy = self.paused = False
+                with self._lock:
+                    self._busy = self.paused = False
                 if request is not None:
                     request.answer(None)
         return was_paused
@@ -580,10 +585,10 @@ class GpuPauseServer:
             due = due or resume is not None or self._released(bystanders)
             if not due:
                 continue
-            reply = "ok"
+            reply = None
             try:
                 reload()
-                self.paused = False
+                self.paused, reply = False, "ok"
                 return True
             except Exception as error:
                 reply = f"error: reload failed: {error!r}"
