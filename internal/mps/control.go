@@ -47,10 +47,14 @@ func (h home) control(program, command string, deadline time.Time) (string, erro
 	if err := cmd.Start(); err != nil {
 		return "", err
 	}
-	done := make(chan error, 1)
-	go func() { done <- cmd.Wait() }()
+	var err error
+	done := make(chan struct{})
+	go func() {
+		err = cmd.Wait()
+		close(done)
+	}()
 	select {
-	case err := <-done:
+	case <-done:
 		if err != nil {
 			return "", fmt.Errorf("%s: %.200s (%w)", programName, oneLine(out.String()), err)
 		}
