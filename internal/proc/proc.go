@@ -154,3 +154,9 @@ func BootID() string {
 func SetName(name string) {
 	_ = os.WriteFile("/proc/self/comm", []byte(name), 0) // only cosmetic
 }
+
+// Sleeping reports whether the process is waiting for something to do.
+func Sleeping(pid int) bool {
+	p, err := Read(pid)
+	return err == nil && p.state == 'S'
+}

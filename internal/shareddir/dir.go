@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -28,6 +29,10 @@ type Dir struct {
 // existing directory keeps its mode. While it is open it carries a shared
 // flock, which keeps systemd's cleaner away.
 func Open(path string) (*Dir, error) {
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return nil, err
+	}
 	fd, err := openDir(path)
 	if errors.Is(err, unix.ENOENT) {
 		if err = create(path, 0o777); err != nil {
@@ -46,7 +51,6 @@ func Open(path string) (*Dir, error) {
 // stranger's link could send our files anywhere.
 func openDir(path string) (int, error) {
 	const flags = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_CLOEXEC
-	path = filepath.Clean(path)
 	fd, err := unix.Open(path, flags|unix.O_NOFOLLOW, 0)
 	if !errors.Is(err, unix.ENOTDIR) && !errors.Is(err, unix.ELOOP) {
 		return fd, err
@@ -64,8 +68,7 @@ func openDir(path string) (int, error) {
 // create makes the directory appear with its final mode, so that a second user
 // never meets it half made.
 func create(path string, mode uint32) error {
-	path = filepath.Clean(path)
-	draft := path + ".new" + strconv.FormatInt(time.Now().UnixNano(), 36) + strconv.Itoa(os.Getpid())
+	draft := draftName(path)
 	err := unix.Mkdir(draft, 0o700)
 	if parent := filepath.Dir(path); errors.Is(err, unix.ENOENT) && parent != path {
 		if err = create(parent, 0o755); err == nil {
@@ -90,6 +93,8 @@ func create(path string, mode uint32) error {
 	}
 	return err
 }
+
+func draftName(name string) string { return name + ".new" + strconv.FormatUint(rand.Uint64(), 36) }
 
 func unsupported(err error) bool {
 	return errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOSYS)

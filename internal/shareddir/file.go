@@ -13,7 +13,7 @@ import (
 var ErrForeign = errors.New("not a file that gpurun made")
 
 // OpenFile opens a plain file that has no other name. With os.O_CREATE a
-// missing file is made, open to all users whatever the umask.
+// missing file is made, open to all users whatever the umask. os.O_TRUNC has no effect.
 func (d *Dir) OpenFile(name string, flag int) (*os.File, error) {
 	fd, _, err := d.open(name, flag)
 	if err != nil {
@@ -121,8 +121,7 @@ func (d *Dir) open(name string, flag int) (fd int, size int64, err error) {
 
 // createShared makes a file that has its final mode by the time it has its name.
 func (d *Dir) createShared(name string, flag int) (int, error) {
-	draft := fmt.Sprintf("%s.new%d", name, unix.Gettid())
-	_ = d.Remove(draft) // left by a crash
+	draft := draftName(name)
 	fd, err := d.createNew(draft, flag, 0o666)
 	if err != nil {
 		return -1, err

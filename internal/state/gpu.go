@@ -29,6 +29,7 @@ type GPU struct {
 // Reading is what the driver last said of a GPU.
 type Reading struct {
 	Sampled     Time // when that probe began
+	Slow time.Duration // how long a sample takes, if the driver is so slow that none would be fresh
 	Model       string
 	Fault       string
 	Exclusive   bool
@@ -53,6 +54,7 @@ func (g *GPU) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Nested(c, "drain", &g.Drain)
 	wire.Nested(c, "legacy", &g.Legacy)
 	wire.Int(c, "sampled", &g.Sampled)
+	wire.Int(c, "slow", &g.Slow)
 	wire.String(c, "model", &g.Model)
 	wire.String(c, "fault", &g.Fault)
 	wire.Bool(c, "exclusive", &g.Exclusive)
@@ -84,13 +86,22 @@ func (g *GPU) Name() string {
 	return strconv.Itoa(g.Index)
 }
 
+// Is reports whether a name from a GPU list, or the start of a UUID, means this
+// GPU. A card's index stands for all its MIG instances.
+func (g *GPU) Is(name string) bool {
+	if name == g.Name() || name == strconv.Itoa(g.Index) {
+		return true
+	}
+	return len(name) > len("GPU-") && len(name) <= len(g.UUID) && strings.EqualFold(g.UUID[:len(name)], name)
+}
+
 // MIG reports whether this is a MIG instance.
 func (g *GPU) MIG() bool { return g.Instance > 0 }
 
 // Fresh reports whether the driver has shown the GPU since its last job ended,
 // and lately. One that the driver does not know needs no sample.
 func (g *GPU) Fresh(now Time) bool {
-	return g.Sampled == 0 || g.Sampled >= g.Freed && now.Sub(g.Sampled) <= 2*time.Second
+	return g.Sampled == 0 || g.Sampled >= g.Freed && now.Sub(g.Sampled) <= 2*time.Second+g.Slow
 }
 
 // UsedBy is the memory that a job's processes have on the GPU.

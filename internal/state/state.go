@@ -41,6 +41,8 @@ type State struct {
 	Declared    int    // the N of --init N, or 0
 	View        string // of the driver, as the process that numbered the GPUs has it
 	DriverError string
+	LegacySize int // of the older scheduler's pool
+	PolicyGPUs []string // the pool as the machine policy limits it
 	MaxPerUser  int
 
 	Watcher   Key // the waiter that watches the holders and samples the driver
@@ -68,6 +70,8 @@ func (s *State) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "declared", &s.Declared)
 	wire.String(c, "view", &s.View)
 	wire.String(c, "driver_error", &s.DriverError)
+	wire.Int(c, "legacy_size", &s.LegacySize)
+	wire.Strings(c, "policy_gpus", &s.PolicyGPUs)
 	wire.Int(c, "max_per_user", &s.MaxPerUser)
 	wire.String(c, "watcher", &s.Watcher)
 	wire.String(c, "deputy", &s.Deputy)
@@ -123,7 +127,7 @@ func (s *State) check() error {
 	if s.Version != Version {
 		return errors.New("it has no version")
 	}
-	if s.Declared < 0 || s.Declared > MaxGPUs || len(s.GPUs) > 8*MaxGPUs || s.LastID < 0 || s.LastID > MaxID {
+	if s.Declared < 0 || s.Declared > MaxGPUs || s.LegacySize > MaxGPUs || len(s.GPUs) > 8*MaxGPUs || s.LastID < 0 || s.LastID > MaxID {
 		return errors.New("a count is out of range")
 	}
 	for _, j := range s.Jobs {

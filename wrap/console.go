@@ -1,0 +1,200 @@
+package wrap
+
+import (
+	"errors"
+	"io"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+)
+
+// Options say how a keeper and its front meet their user.
+type Options struct {
+	// TTY is "always" to give the task a terminal and the keyboard in any case,
+	// "never", or anything else to do so when it seems to be wanted.
+	TTY string
+
+	Prefix string // of each line that is said
+	Quiet  bool   // leave out what this package would only mention
+
+	// Copy, if set, also gets the task's output.
+	Copy io.Writer
+}
+
+// Console is the keeper's line to its user, direct or through a front.
+type Console struct {
+	options  Options
+	signals  chan os.Signal
+	link     *frontLink
+	copiers  []*pump
+	listened chan struct{}
+
+	mu      sync.Mutex
+	speaker speaker
+}
+
+// OpenConsole takes over the process's signals, and the terminal that a front
+// has prepared, if there is one. A process opens one console.
+func OpenConsole(options Options) (*Console, error) {
+	c := &Console{options: options, signals: make(chan os.Signal, 16), listened: make(chan struct{})}
+	// Kept apart from descriptor 2, which may be pointed elsewhere for the task.
+	words, err := unix.FcntlInt(2, unix.F_DUPFD_CLOEXEC, 3)
+	if err != nil {
+		return nil, os.NewSyscallError("copy standard error", err)
+	}
+	c.speaker = newSpeaker(words)
+	go c.listen()
+	if c.link, err = attach(c); err == nil && options.Copy != nil {
+		err = c.copyOutput()
+	}
+	return c, err
+}
+
+// listen runs beside the caller's own start-up, because each signal takes two
+// thread switches to set up.
+func (c *Console) listen() {
+	notify(c.signals, unix.SIGTERM, unix.SIGINT, unix.SIGTSTP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
+	notify(make(chan os.Signal, 1), unix.SIGHUP)
+	close(c.listened)
+}
+
+// notify leaves alone what the caller ignores, or the task would lose nohup.
+func notify(to chan<- os.Signal, signals ...os.Signal) {
+	for _, sig := range signals {
+		if !signal.Ignored(sig) {
+			signal.Notify(to, sig)
+		}
+	}
+}
+
+// Signals delivers what the user wants: SIGINT for Ctrl-C; SIGTERM, also when
+// the front is killed; SIGTSTP, and SIGCONT after [Console.Suspend]; SIGHUP only
+// when an interactive task loses its terminal; SIGQUIT, SIGUSR1 and SIGUSR2.
+// None is missed once it has returned.
+func (c *Console) Signals() <-chan os.Signal {
+	<-c.listened
+	return c.signals
+}
+
+func (c *Console) deliver(sig syscall.Signal) {
+	select {
+	case c.signals <- sig:
+	default:
+	}
+}
+
+func (c *Console) front() *frontLink {
+	if c == nil {
+		return nil
+	}
+	return c.link
+}
+
+// Say prints a line on standard error, after the output so far. It does not
+// wait long for a reader that has stalled.
+func (c *Console) Say(line string) {
+	if c == nil {
+		return
+	}
+	for _, copier := range c.copiers {
+		copier.flush()
+	}
+	if line = c.options.Prefix + line; !c.link.say(line) {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.speaker.say(line)
+	}
+}
+
+func (c *Console) note(line string) {
+	if c != nil && !c.options.Quiet {
+		c.Say(line)
+	}
+}
+
+// Progress shows a line that the next one replaces; "" takes it away. It
+// reports whether standard error is a terminal, without which it does nothing.
+func (c *Console) Progress(line string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if line != "" {
+		line = c.options.Prefix + line
+	}
+	if c.link != nil {
+		return c.speaker.terminal && c.link.send(progress, line)
+	}
+	c.speaker.progress(line)
+	return c.speaker.terminal
+}
+
+// Suspend stops the process that the shell knows, as Ctrl-Z would have.
+// SIGCONT is delivered when that goes on.
+func (c *Console) Suspend() {
+	if c.link == nil {
+		c.Progress("")
+		raise(unix.SIGTSTP)
+	}
+	if !c.link.send(suspend, "") {
+		c.deliver(unix.SIGCONT)
+	}
+}
+
+// Continue undoes Suspend from the keeper's side.
+func (c *Console) Continue() {
+	if c.link.attached() && os.Getppid() == c.link.pid {
+		send(c.link.pid, unix.SIGCONT)
+	}
+}
+
+// OnHangUp sets where output goes once the terminal has closed.
+func (c *Console) OnHangUp(open func() (*os.File, error)) {
+	if c.link != nil {
+		c.link.mu.Lock()
+		defer c.link.mu.Unlock()
+		c.link.openLog = open
+	}
+}
+
+// Close delivers the last of the output and of what was said.
+func (c *Console) Close() {
+	for _, copier := range c.copiers {
+		copier.flush()
+	}
+	c.Progress("")
+	c.link.flush()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.speaker.flush(forever)
+}
+
+// copyOutput puts a pipe in the place of standard output and error, unless they
+// are the terminal, whose output the front copies.
+func (c *Console) copyOutput() error {
+	var out, errs unix.Stat_t
+	// One pipe for both keeps their order.
+	same := unix.Fstat(1, &out) == nil && unix.Fstat(2, &errs) == nil && out.Dev == errs.Dev && out.Ino == errs.Ino
+	for fd := 1; fd <= 2; fd++ {
+		if c.link != nil && c.link.replaced[fd] {
+			continue
+		}
+		if fd == 2 && same {
+			return unix.Dup2(1, 2)
+		}
+		var ends [2]int
+		original, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 3)
+		if err = errors.Join(err, unix.Pipe2(ends[:], unix.O_CLOEXEC)); err == nil {
+			err = errors.Join(unix.Dup2(ends[1], fd), unix.Close(ends[1]))
+		}
+		if err != nil {
+			return os.NewSyscallError("copy the output", err)
+		}
+		c.copiers = append(c.copiers, startPump(ends[0], nil, func(data []byte) bool {
+			_, _ = c.options.Copy.Write(data) // a full disk must not stop the task
+			return len(writeAll(original, data, forever)) == 0
+		}))
+	}
+	return nil
+}

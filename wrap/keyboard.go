@@ -1,0 +1,195 @@
+package wrap
+
+import (
+	"encoding/binary"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// keyboard is the front's hold on the user's keys. It leaves the terminal alone
+// until the task wants them, so that type-ahead and `| less` work.
+type keyboard struct {
+	saved, raw *unix.Termios // the terminal's own modes, and those that we set
+	relaying   bool
+	listening  bool // for keys to relay, or for a line that calls for a check
+	unsentKeys []byte
+
+	interactive    bool // Enter was pressed at a REPL, a debugger or a shell
+	typedInterrupt bool // the last Ctrl-C came as a byte
+	inputEnded     bool
+	greedy         bool // readers cannot be seen here, so we assume one
+	testReaders    sync.Once
+
+	due      time.Time
+	interval time.Duration
+}
+
+// Nothing tells us when the task changes its modes or starts to read, so we look.
+const (
+	minCheck = 2 * time.Millisecond
+	maxCheck = 500 * time.Millisecond
+)
+
+func (f *front) checkSoon() { f.interval, f.due = minCheck, time.Now().Add(minCheck) }
+
+// checkWhenDue returns the time until the next check.
+func (f *front) checkWhenDue() time.Duration {
+	if !time.Now().Before(f.due) {
+		f.lookForFilters()
+		f.check()
+		f.interval = min(2*f.interval, maxCheck)
+		f.due = time.Now().Add(f.interval)
+	}
+	return max(time.Until(f.due), 0) + time.Millisecond
+}
+
+// check takes the keyboard or gives it back.
+func (f *front) check() {
+	if f.task == 0 {
+		return
+	}
+	if f.terminal < 0 {
+		if f.relaying, f.listening = true, !f.inputEnded; f.inputEnded && len(f.unsentKeys) == 0 {
+			endInput(f.master, f.probe)
+		}
+		return
+	}
+	modes, task := getModes(f.terminal), getModes(f.master)
+	f.relaying, f.listening = false, false
+	if modes == nil || task == nil || !inForeground(f.terminal) {
+		return
+	}
+	if f.raw == nil || *modes != *f.raw {
+		if !has(modes, unix.ICANON) {
+			return // it is another program's, such as a pager's
+		}
+		f.saved, f.raw = modes, nil
+	}
+	f.listening = true
+	if !f.taskWantsKeys(task) {
+		f.restore()
+		f.listening = true
+		return
+	}
+	if raw := rawModes(*f.saved, task); raw != *modes {
+		taken, _ := binary.Append(nil, binary.NativeEndian, [2]unix.Termios{*f.saved, raw}) // a fixed-size type
+		post(f.socket, modesTaken, string(taken))
+		setModes(f.terminal, &raw)
+		f.raw = getModes(f.terminal)
+	}
+	f.relaying = true
+}
+
+func (f *front) taskWantsKeys(task *unix.Termios) bool {
+	return f.options.TTY == "always" || f.interactive || f.greedy || len(f.filters) > 0 ||
+		!has(task, unix.ICANON|unix.ECHO) || beingRead(f.probe)
+}
+
+// rawModes passes every key on. Output is still translated while the task's is,
+// since others in the pipeline write to the terminal too.
+func rawModes(modes unix.Termios, task *unix.Termios) unix.Termios {
+	modes.Iflag &^= unix.BRKINT | unix.ISTRIP | unix.INLCR | unix.IGNCR | unix.ICRNL | unix.IXON
+	modes.Lflag &^= unix.ICANON | unix.ECHO | unix.ECHONL | unix.ISIG | unix.IEXTEN
+	modes.Cc[unix.VMIN], modes.Cc[unix.VTIME] = 1, 0
+	if !translates(task) {
+		modes.Oflag &^= unix.OPOST
+	}
+	return modes
+}
+
+// restore puts the modes back, unless somebody else has set theirs since.
+func (f *front) restore() {
+	f.relaying, f.listening = false, false
+	if modes := getModes(f.terminal); f.raw != nil && modes != nil && *modes == *f.raw {
+		setModes(f.terminal, f.saved)
+		f.raw = nil
+	}
+}
+
+func (f *front) readKeys() {
+	if f.check(); !f.relaying {
+		// A line is waiting. It is type-ahead for the shell, unless we are blind.
+		f.testReaders.Do(func() { f.greedy = !readersShow() })
+		f.listening = false
+		return
+	}
+	task := getModes(f.master)
+	// For a task that reads lines, what follows the line may be meant for the shell.
+	keys, most := make([]byte, 1024), 1024
+	if has(task, unix.ICANON) && f.terminal >= 0 {
+		most = 1
+	}
+	for range len(keys) / most {
+		n, err := unix.Read(f.in, keys[:most])
+		if n <= 0 {
+			f.inputEnded = !errors.Is(err, unix.EAGAIN)
+			break
+		}
+		for _, key := range keys[:n] {
+			f.press(key, task)
+		}
+		if isEnter(keys[0]) && most == 1 {
+			f.listening = false // until the task has had a moment to take it
+		}
+		if !f.listening || ready(f.in, unix.POLLIN, 0) == 0 {
+			break
+		}
+	}
+	f.checkSoon()
+}
+
+func isEnter(key byte) bool { return key == '\r' || key == '\n' }
+
+func (f *front) press(key byte, task *unix.Termios) {
+	if f.terminal >= 0 && has(task, unix.ISIG) && key != 0 {
+		switch key {
+		case task.Cc[unix.VINTR]:
+			if f.typedInterrupt = f.climbsLadder(); f.typedInterrupt {
+				f.tell(unix.SIGINT)
+				return
+			}
+			f.drain() // the pty throws away what it holds on these keys
+		case task.Cc[unix.VSUSP], task.Cc[unix.VQUIT]:
+			f.drain()
+		}
+	}
+	f.interactive = f.interactive || isEnter(key) && !has(task, unix.ICANON)
+	f.unsentKeys = append(f.unsentKeys, key)
+}
+
+// climbsLadder reports whether Ctrl-C is meant for the job, not for a prompt inside it.
+func (f *front) climbsLadder() bool {
+	if f.interactive || !has(getModes(f.master), unix.ISIG|unix.ICANON) {
+		return false
+	}
+	group, _ := foregroundGroup(f.master)
+	return group == f.task || errors.Is(unix.Kill(-group, 0), unix.ESRCH)
+}
+
+// copyModes gives the pty the user's modes, unless what the terminal has now
+// are those of a shell's line editor or of a pager.
+func (f *front) copyModes() {
+	modes := getModes(f.terminal)
+	if !has(modes, unix.ICANON) || !inForeground(f.terminal) {
+		if modes = getModes(f.master); modes == nil {
+			return
+		}
+		modes.Iflag |= unix.IUTF8
+	}
+	if f.terminal < 0 {
+		modes.Lflag &^= unix.ECHO
+	}
+	modes.Lflag &^= unix.TOSTOP
+	setModes(f.master, modes)
+}
+
+func (f *front) copySize() {
+	size, err := unix.IoctlGetWinsize(f.terminal, unix.TIOCGWINSZ)
+	if err != nil {
+		size = &unix.Winsize{Row: 24, Col: 80}
+	}
+	_ = unix.IoctlSetWinsize(f.master, unix.TIOCSWINSZ, size) // fails only after a hang-up
+}

@@ -1,0 +1,97 @@
+package wrap
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/proc"
+)
+
+// pipeline is what the front knows of the programs that read its output. The
+// terminal sends Ctrl-C to them all, so a mere warning would kill a tee, and
+// then the task. If they are all plain filters, which want no keys, the front
+// takes the keyboard and keeps Ctrl-C to itself.
+type pipeline struct {
+	filters []proc.Process
+	looks   int
+}
+
+// The shell may still be starting the rest of the pipeline, so we look more than once.
+const maxLooks = 12
+
+func (f *front) lookForFilters() {
+	if f.looks++; f.looks > maxLooks || !f.controlling {
+		return
+	}
+	var peers []proc.Process
+	for fd := 1; fd <= 2; fd++ {
+		pipe := pipeAt(os.Getpid(), fd)
+		if pipe == "" {
+			continue
+		}
+		if peers == nil {
+			peers = slices.DeleteFunc(proc.All(), func(p proc.Process) bool { return p.Group != unix.Getpgrp() })
+		}
+		if f.filters = filtersOn(pipe, peers); f.filters != nil {
+			post(f.socket, filterFound, fmt.Sprint(f.filters[0].PID, fd))
+			f.looks = maxLooks
+			return
+		}
+	}
+}
+
+// filtersOn follows a pipe to its end, and returns nil unless it meets only filters.
+func filtersOn(pipe string, peers []proc.Process) (filters []proc.Process) {
+	for pipe != "" && len(filters) < len(peers) {
+		i := slices.IndexFunc(peers, func(p proc.Process) bool { return pipeAt(p.PID, 0) == pipe })
+		if i < 0 || !isFilter(peers[i].Name) {
+			return nil
+		}
+		filters = append(filters, peers[i])
+		pipe = pipeAt(peers[i].PID, 1)
+	}
+	return filters
+}
+
+func pipeAt(pid, fd int) string {
+	target, _ := os.Readlink(fmt.Sprintf("/proc/%d/fd/%d", pid, fd))
+	if !strings.HasPrefix(target, "pipe:") {
+		return ""
+	}
+	return target
+}
+
+func isFilter(name string) bool {
+	switch name {
+	case "tee", "cat", "grep", "egrep", "rg", "sed", "awk", "gawk", "mawk", "cut", "tr", "ts", "nl", "fold",
+		"sort", "uniq", "wc", "tail", "jq", "gzip", "zstd", "xz", "logger":
+		return true
+	}
+	return false
+}
+
+// awaitFilters lets the filters write out their last lines.
+func (f *front) awaitFilters(patience time.Duration) {
+	if len(f.filters) == 0 {
+		return
+	}
+	unix.Close(1)
+	unix.Close(2)
+	// A calling script may hold the pipe too. Then they never end, and it is
+	// enough that they have nothing left to do.
+	calm := 0
+	for limit := time.Now().Add(patience); calm < 20 && time.Now().Before(limit); time.Sleep(5 * time.Millisecond) {
+		alive := slices.DeleteFunc(slices.Clone(f.filters), func(p proc.Process) bool { return !proc.Alive(p.PID, p.Start) })
+		if len(alive) == 0 {
+			return
+		}
+		if calm++; slices.ContainsFunc(alive, func(p proc.Process) bool { return !proc.Sleeping(p.PID) }) {
+			calm = 0
+		}
+	}
+}

@@ -1,0 +1,90 @@
+package wrap
+
+import (
+	"errors"
+	"strconv"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+const (
+	forever   = -time.Millisecond
+	chunkSize = 32 << 10
+
+	// drainLimit is more than a pipe or a terminal holds. It ends a drain that
+	// a busy writer would keep going.
+	drainLimit = 2 << 20
+)
+
+func itoa(n int) string { return strconv.Itoa(n) }
+
+// ready waits for a descriptor, and returns its events, or 0 if time ran out.
+func ready(fd int, events int16, patience time.Duration) int16 {
+	fds := []unix.PollFd{{Fd: int32(fd), Events: events}}
+	for {
+		if _, err := unix.Poll(fds, int(patience.Milliseconds())); !errors.Is(err, unix.EINTR) {
+			return fds[0].Revents
+		}
+	}
+}
+
+// writeAll returns what could not be written.
+func writeAll(fd int, data []byte, patience time.Duration) []byte {
+	for len(data) > 0 {
+		n, err := unix.Write(fd, data)
+		switch {
+		case err == nil:
+			data = data[n:]
+		case errors.Is(err, unix.EINTR):
+		case !errors.Is(err, unix.EAGAIN) || ready(fd, unix.POLLOUT, patience) != unix.POLLOUT:
+			return data
+		}
+	}
+	return nil
+}
+
+// A pump hands on whatever arrives at a descriptor, which it owns.
+type pump struct {
+	from    int
+	deliver func([]byte) bool // false closes the descriptor, so that the writer learns of it
+
+	mu     sync.Mutex
+	buffer []byte
+	closed bool
+}
+
+// startPump calls idle, if set, after each quiet second.
+func startPump(from int, idle func(), deliver func([]byte) bool) *pump {
+	p := &pump{from: from, deliver: deliver, buffer: make([]byte, chunkSize)}
+	_ = unix.SetNonblock(from, true) // cannot fail on an open descriptor
+	patience := forever
+	if idle != nil {
+		patience = time.Second
+	}
+	go func() {
+		defer unix.Close(from)
+		for p.flush() {
+			if ready(from, unix.POLLIN, patience) == 0 && idle != nil {
+				idle()
+			}
+		}
+	}()
+	return p
+}
+
+// flush hands on what has arrived, and reports whether more may come.
+func (p *pump) flush() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for moved := 0; !p.closed && moved < drainLimit; {
+		n, err := unix.Read(p.from, p.buffer)
+		if errors.Is(err, unix.EAGAIN) {
+			break
+		}
+		p.closed = n <= 0 || !p.deliver(p.buffer[:n])
+		moved += n
+	}
+	return !p.closed
+}
