@@ -13,11 +13,12 @@ package wrap
 
 import (
 	"os"
-	"runtime"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/sigaction"
 )
 
 // Command describes a task. It gets the keeper's standard streams, and every
@@ -61,6 +62,7 @@ type Command struct {
 type Result struct {
 	Code        int            // as a shell reports it: 128+N after signal N
 	Signal      syscall.Signal // that ended it, or 0
+	Stopped     bool           // it was asked to stop before it exited
 	Interrupted bool           // Ctrl-C stopped it, whatever it returned
 }
 
@@ -75,7 +77,7 @@ func resultOf(status unix.WaitStatus) Result {
 // is how a shell knows to stop its loop or script too.
 func (r Result) Exit() {
 	if r.Interrupted {
-		raise(unix.SIGINT)
+		sigaction.Raise(unix.SIGINT)
 		r.Code = 128 + int(unix.SIGINT) // the first process of a container cannot die of it
 	}
 	os.Exit(r.Code)
@@ -141,11 +143,6 @@ func spawn(path string, args []string, inherit []int, sys *syscall.SysProcAttr, 
 	return pid, err
 }
 
-// raise gives this process a signal's default action, which os/signal cannot
-// bring back once it has been asked for the signal.
-func raise(sig syscall.Signal) {
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-	defer setAction(sig, setAction(sig, action{}))
-	_ = unix.Tgkill(os.Getpid(), unix.Gettid(), sig) // cannot fail for our own thread
-}
+// send signals a process or a group. One that has just gone, or has changed its
+// user, is beyond us.
+func send(pid int, sig syscall.Signal) { _ = unix.Kill(pid, sig) }

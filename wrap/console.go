@@ -9,6 +9,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/sigaction"
 )
 
 // Options say how a keeper and its front meet their user.
@@ -19,6 +21,9 @@ type Options struct {
 
 	Prefix string // of each line that is said
 	Quiet  bool   // leave out what this package would only mention
+
+	// Words, if set, gets what is said, in the place of standard error.
+	Words io.Writer
 
 	// Copy, if set, also gets the task's output.
 	Copy io.Writer
@@ -40,13 +45,16 @@ type Console struct {
 // has prepared, if there is one. A process opens one console.
 func OpenConsole(options Options) (*Console, error) {
 	c := &Console{options: options, signals: make(chan os.Signal, 16), listened: make(chan struct{})}
+	go c.listen()
+	if options.Words != nil {
+		return c, nil
+	}
 	// Kept apart from descriptor 2, which may be pointed elsewhere for the task.
 	words, err := unix.FcntlInt(2, unix.F_DUPFD_CLOEXEC, 3)
 	if err != nil {
 		return nil, os.NewSyscallError("copy standard error", err)
 	}
 	c.speaker = newSpeaker(words)
-	go c.listen()
 	if c.link, err = attach(c); err == nil && options.Copy != nil {
 		err = c.copyOutput()
 	}
@@ -102,7 +110,9 @@ func (c *Console) Say(line string) {
 	for _, copier := range c.copiers {
 		copier.flush()
 	}
-	if line = c.options.Prefix + line; !c.link.say(line) {
+	if line = c.options.Prefix + line; c.options.Words != nil {
+		_, _ = io.WriteString(c.options.Words, line+"\n") // there is nobody else to tell
+	} else if !c.link.say(line) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.speaker.say(line)
@@ -115,19 +125,24 @@ func (c *Console) note(line string) {
 	}
 }
 
-// Progress shows a line that the next one replaces; "" takes it away. It
-// reports whether standard error is a terminal, without which it does nothing.
-func (c *Console) Progress(line string) bool {
+// OnTerminal reports whether what is said goes to a terminal.
+func (c *Console) OnTerminal() bool {
+	return c.speaker.terminal && (c.link == nil || c.link.attached())
+}
+
+// Progress shows a line that the next one replaces; "" takes it away. Off a
+// terminal it does nothing.
+func (c *Console) Progress(line string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if line != "" {
 		line = c.options.Prefix + line
 	}
 	if c.link != nil {
-		return c.speaker.terminal && c.link.send(progress, line)
+		c.link.send(progress, line)
+	} else {
+		c.speaker.progress(line)
 	}
-	c.speaker.progress(line)
-	return c.speaker.terminal
 }
 
 // Suspend stops the process that the shell knows, as Ctrl-Z would have.
@@ -135,7 +150,7 @@ func (c *Console) Progress(line string) bool {
 func (c *Console) Suspend() {
 	if c.link == nil {
 		c.Progress("")
-		raise(unix.SIGTSTP)
+		sigaction.Raise(unix.SIGTSTP)
 	}
 	if !c.link.send(suspend, "") {
 		c.deliver(unix.SIGCONT)

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/sigaction"
 )
 
 // Front starts this program again, with the same arguments, as a keeper in a
@@ -19,7 +21,7 @@ import (
 // It returns false when the caller is to be the keeper itself: there is no
 // terminal, none can be made, or the caller is what a front has started.
 func Front(options Options) (result Result, fronted bool) {
-	if _, isKeeper := os.LookupEnv(frontVariable); isKeeper || options.TTY == "never" {
+	if Fronted() || options.TTY == "never" {
 		return Result{}, false
 	}
 	terminal, replace := findTerminal()
@@ -38,6 +40,9 @@ func Front(options Options) (result Result, fronted bool) {
 	}
 	return f.run(), true
 }
+
+// Fronted reports whether a front has started this process, until its console is opened.
+func Fronted() bool { return os.Getenv(frontVariable) != "" }
 
 // findTerminal opens the user's terminal, and says by a bit each which of the
 // standard descriptors lead to it. With none it returns -1.
@@ -245,9 +250,9 @@ func (f *front) suspend() {
 	f.speaker.progress("")
 	typed := f.relaying
 	if f.restore(); typed && f.controlling {
-		signalOthers(unix.SIGTSTP) // as the terminal would have
+		sigaction.SendToOthers(unix.SIGTSTP) // as the terminal would have
 	}
-	raise(unix.SIGTSTP)
+	sigaction.Raise(unix.SIGTSTP)
 	f.copySize()
 	f.check()
 	f.tell(unix.SIGCONT)
@@ -325,7 +330,7 @@ func (f *front) finish() Result {
 	if result.Interrupted && f.typedInterrupt && f.controlling {
 		// The calling script has not seen the Ctrl-C, and would go on.
 		f.awaitFilters(5 * time.Second)
-		signalOthers(unix.SIGINT)
+		sigaction.SendToOthers(unix.SIGINT)
 	}
 	return result
 }

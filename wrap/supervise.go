@@ -25,7 +25,7 @@ func (t *Task) supervise() {
 	t.awaitLeftovers()
 	t.mu.Lock()
 	t.ended = true
-	result.Interrupted = !t.interrupt.IsZero()
+	result.Interrupted = t.ladder.Stopped()
 	t.mu.Unlock()
 	t.command.Console.front().send(taskEnded, "")
 	t.done <- result
@@ -46,10 +46,12 @@ func (t *Task) awaitCommand() Result {
 		}
 		t.mu.Lock()
 		t.exited = err != nil || status.Exited() || status.Signaled()
-		exited, frozen := t.exited, t.frozen
+		exited, frozen, asked := t.exited, t.frozen, t.asked != nil
 		t.mu.Unlock()
 		if exited {
-			return resultOf(status)
+			result := resultOf(status)
+			result.Stopped = asked
+			return result
 		}
 		// Freeze and Thaw show up here too.
 		if p, err := proc.Read(t.pid); err == nil && p.Stopped() != frozen {

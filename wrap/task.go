@@ -1,7 +1,6 @@
 package wrap
 
 import (
-	"fmt"
 	"sync"
 	"syscall"
 	"time"
@@ -9,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/display"
+	"gpurun/internal/ladder"
 	"gpurun/internal/proc"
 )
 
@@ -16,27 +16,25 @@ import (
 type Task struct {
 	command    Command
 	pid        int
-	started    time.Time
 	onTerminal bool
 	earlier    []proc.Process // children that the keeper had before
 	done       chan Result
 	suspended  chan bool
 	nudge      chan struct{}
 
-	mu        sync.Mutex
-	exited    bool
-	ended     bool
-	asked     map[int]bool // process groups that have had the stop signal; nil until a stop
-	killing   bool
-	deadline  time.Time
-	frozen    bool
-	warned    time.Time
-	interrupt time.Time // of the Ctrl-C that stopped it
+	mu       sync.Mutex
+	exited   bool
+	ended    bool
+	asked    map[int]bool // process groups that have had the stop signal; nil until a stop
+	killing  bool
+	deadline time.Time
+	frozen   bool
+	ladder   ladder.Ladder
 }
 
 func newTask(c Command) *Task {
 	return &Task{
-		command: c, started: time.Now(), earlier: children(),
+		command: c, ladder: ladder.Ladder{Started: time.Now()}, earlier: children(),
 		done: make(chan Result, 1), suspended: make(chan bool, 8), nudge: make(chan struct{}, 1),
 	}
 }
@@ -51,35 +49,21 @@ func (t *Task) Done() <-chan Result { return t.done }
 // false when something else continues it.
 func (t *Task) Suspended() <-chan bool { return t.suspended }
 
-// The pace of the Ctrl-C ladder.
-const (
-	warningLife = 10 * time.Second
-	killDelay   = 3 * time.Second
-)
-
 // Interrupt climbs one step of the Ctrl-C ladder: a warning, then the stop
 // signal with no deadline, then SIGKILL. It reports whether Ctrl-C has now
 // stopped the task.
 func (t *Task) Interrupt() (stopped bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	say := t.command.Console.Say
-	switch {
-	case !t.interrupt.IsZero() && time.Since(t.interrupt) < killDelay:
-		say("it has only just been asked to stop, and may be saving its work; Ctrl-C kills it after " + display.Duration(killDelay))
-	case !t.interrupt.IsZero():
-		say("killing it")
-		t.kill()
-	case t.warned.IsZero() || time.Since(t.warned) > warningLife:
-		t.warned = time.Now()
-		say(fmt.Sprintf("this job has run for %s; press Ctrl-C again within %s to stop it",
-			display.Duration(time.Since(t.started)), display.Duration(warningLife)))
-	default:
-		t.interrupt = time.Now()
-		say("stopping it with " + unix.SignalName(t.command.StopSignal) + ", for as long as it needs; Ctrl-C again kills it")
+	step, words := t.ladder.Climb(time.Now())
+	t.command.Console.Say(words)
+	switch step {
+	case ladder.Stop:
 		t.ask(t.command.StopSignal)
+	case ladder.Kill:
+		t.kill()
 	}
-	return !t.interrupt.IsZero()
+	return t.ladder.Stopped()
 }
 
 // Stop sends sig, or the stop signal if that is 0, and SIGKILL after grace. A

@@ -160,3 +160,9 @@ func Sleeping(pid int) bool {
 	p, err := Read(pid)
 	return err == nil && p.state == 'S'
 }
+
+// Runs reports whether the process runs this executable.
+func Runs(pid int, executable os.FileInfo) bool {
+	its, err := os.Stat("/proc/" + strconv.Itoa(pid) + "/exe")
+	return err == nil && os.SameFile(its, executable)
+}

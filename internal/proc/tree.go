@@ -4,6 +4,8 @@ import (
 	"os"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
 )
 
 // All lists the processes that can be seen from here.
@@ -44,9 +46,6 @@ func Children(pid int) []Process {
 	return children
 }
 
-// Descriptors lists the open descriptors of this process.
-func Descriptors() []int { return numbered("/proc/self/fd") }
-
 func numbered(path string) []int {
 	dir, err := os.Open(path)
 	if err != nil {
@@ -61,4 +60,14 @@ func numbered(path string) []int {
 		}
 	}
 	return numbers
+}
+
+// CloseInherited closes the descriptors past 2 that came from the parent. Go's
+// own are told from them by being close-on-exec.
+func CloseInherited() {
+	for _, fd := range numbered("/proc/self/fd") {
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > 2 && err == nil && flags&unix.FD_CLOEXEC == 0 {
+			unix.Close(fd)
+		}
+	}
 }

@@ -16,9 +16,13 @@ type Outlook struct {
 
 // Wait is one job's standing.
 type Wait struct {
-	Place  int // in line, from 1
-	Reason string
+	Place    int // in line, from 1
+	Reason   string
+	Imminent bool // it has its GPUs, but for a word from the driver or a job that is giving way
 }
+
+// AboutToStart is the reason of a job that waits only for a word from the driver.
+const AboutToStart = "about to start"
 
 // Explain gives every waiting job its place and the reason why it waits.
 func Explain(s *state.State, now state.Time) Outlook {
@@ -43,7 +47,7 @@ func Explain(s *state.State, now state.Time) Outlook {
 				ahead = j
 			}
 		}
-		outlook.Waits[j.Key] = Wait{Place: len(outlook.Waits) + 1, Reason: reason}
+		outlook.Waits[j.Key] = Wait{Place: len(outlook.Waits) + 1, Reason: reason, Imminent: p.granted[j] > 0 || p.beingCleared(j) || len(j.Over) > 0}
 	}
 	for _, slot := range p.slots {
 		if slot.promised != nil {
@@ -69,7 +73,9 @@ func (p *planner) obstacle(j *state.Job) string {
 	case j.Sweep != nil && j.Sweep.Left == 0:
 		return "all its runs have started"
 	case p.granted[j] > 0:
-		return "about to start"
+		return AboutToStart
+	case p.lending(j):
+		return "its GPUs are borrowed"
 	case !p.ready(j):
 		return fmt.Sprintf("at its limit of %d runs at once", parallelLimit(j))
 	case len(p.state.Missing) > 0:
@@ -82,10 +88,14 @@ func (p *planner) obstacle(j *state.Job) string {
 		return fmt.Sprintf("its user holds %d of the %d GPUs that one may hold", p.held[j.UID], p.state.MaxPerUser)
 	case len(j.Over) > 0:
 		return "job " + string(j.Lender()) + " is giving way"
-	case slices.ContainsFunc(p.slots, func(s *slot) bool { return s.promised == j }):
+	case p.beingCleared(j):
 		return "pre-emptible jobs are giving way"
 	}
 	return ""
+}
+
+func (p *planner) beingCleared(j *state.Job) bool {
+	return slices.ContainsFunc(p.slots, func(s *slot) bool { return s.promised == j })
 }
 
 func (p *planner) competition(j, ahead *state.Job) string {

@@ -41,6 +41,9 @@ func Forecast(s *state.State, now state.Time, usual func(*state.Job) (time.Durat
 	return f.starts
 }
 
+// NothingUsual makes a forecast go by time limits alone.
+func NothingUsual(*state.Job) (time.Duration, bool) { return 0, false }
+
 type forecast struct {
 	state  *state.State
 	now    state.Time

@@ -204,7 +204,7 @@ func (p *planner) serve(l *line) {
 
 // ready reports whether the job would take GPUs if it were given them.
 func (p *planner) ready(j *state.Job) bool {
-	if j.Away || j.Doomed != "" || len(j.After)+len(j.AfterAny) > 0 {
+	if j.Away || j.Doomed != "" || len(j.After)+len(j.AfterAny) > 0 || p.lending(j) {
 		return false
 	}
 	if j.Sweep == nil {
@@ -212,6 +212,11 @@ func (p *planner) ready(j *state.Job) bool {
 	}
 	granted := p.granted[j]
 	return int64(granted) < j.Sweep.Left && p.runs[j.Key]+granted < parallelLimit(j)
+}
+
+// lending reports whether a borrower has the job's GPUs, or is about to.
+func (p *planner) lending(j *state.Job) bool {
+	return slices.ContainsFunc(p.borrowers, func(b *state.Job) bool { return slices.Contains(b.Over, j.Key) })
 }
 
 // parallelLimit keeps a sweep of tiny shares, or of no GPU, from starting all at once.

@@ -28,8 +28,8 @@ type GPU struct {
 
 // Reading is what the driver last said of a GPU.
 type Reading struct {
-	Sampled     Time // when that probe began
-	Slow time.Duration // how long a sample takes, if the driver is so slow that none would be fresh
+	Sampled     Time          // when that probe began
+	Slow        time.Duration // how long a sample takes, if the driver is so slow that none would be fresh
 	Model       string
 	Fault       string
 	Exclusive   bool

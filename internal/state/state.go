@@ -41,8 +41,8 @@ type State struct {
 	Declared    int    // the N of --init N, or 0
 	View        string // of the driver, as the process that numbered the GPUs has it
 	DriverError string
-	LegacySize int // of the older scheduler's pool
-	PolicyGPUs []string // the pool as the machine policy limits it
+	LegacySize  int      // of the older scheduler's pool
+	PolicyGPUs  []string // the pool as the machine policy limits it
 	MaxPerUser  int
 
 	Watcher   Key // the waiter that watches the holders and samples the driver
@@ -216,10 +216,15 @@ func (s *State) Resolve(key Key, failure string) (doomed []*Job) {
 			continue
 		}
 		if failure != "" && slices.Contains(j.After, key) {
-			j.Doomed = "job " + string(key) + ", which it was to run after, " + failure
+			j.Doomed = Doom(key, failure)
 			doomed = append(doomed, j)
 		}
 		j.After, j.AfterAny = slices.DeleteFunc(j.After, is), slices.DeleteFunc(j.AfterAny, is)
 	}
 	return doomed
+}
+
+// Doom is the reason for cancelling a job whose dependency did not succeed.
+func Doom(dependency Key, failure string) string {
+	return "job " + string(dependency) + ", which it was to run after, " + failure
 }

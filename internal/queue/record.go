@@ -1,0 +1,136 @@
+package queue
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"gpurun/internal/history"
+	"gpurun/internal/shareddir"
+	"gpurun/internal/state"
+)
+
+// RecordOf is the history's line for a job that ends now.
+func RecordOf(s *state.State, j *state.Job, outcome, reason string) history.Record {
+	info, gpus := j.Describe(), s.Claimed(j)
+	record := history.Record{
+		UID: j.UID, Name: info.Name, Command: info.Command, Dir: info.Dir, State: outcome, Reason: reason,
+		Num: j.Num, Priority: j.Priority, Reservation: j.Reserve, Nested: j.Parent != "",
+		Submitted: time.UnixMilli(info.Submitted), Ended: time.Now(), Ran: j.Elapsed(Now()),
+	}
+	record.ID, record.Run = j.Key.Split()
+	if j.Holds() {
+		record.GPUs = state.Names(gpus)
+	}
+	if j.Task != nil {
+		record.Started, record.PID = time.UnixMilli(j.Task.Started), j.Task.PID
+	}
+	if j.Sweep != nil {
+		record.Runs, record.RunsFailed = j.Sweep.Total, j.Sweep.Total-j.Sweep.Succeeded
+	}
+	record.Share = float64(j.Fraction) / state.WholeCard
+	if j.MemoryMiB > 0 && len(gpus) > 0 && gpus[0].UsableMiB > 0 {
+		record.Share = float64(j.MemoryMiB) / float64(gpus[0].UsableMiB)
+	}
+	if u := j.Usage; u != nil {
+		record.Idle = u.Idle
+		if u.PeakMiB > 0 {
+			record.PeakMiB = new(u.PeakMiB)
+		}
+		if u.Measured > 0 {
+			record.MeanUtilization = new(100 * float64(u.Busy) / float64(u.Measured))
+		}
+		if u.EnergyMJ > 0 {
+			record.EnergyJoules = new(float64(u.EnergyMJ) / 1000)
+		}
+	}
+	return record
+}
+
+// Record adds a line to the history.
+func (q *Queue) Record(record history.Record) error {
+	dir, err := q.Lasting()
+	if err == nil {
+		err = history.Append(dir, record)
+	}
+	if err != nil {
+		return fmt.Errorf("job %s is not in the history: %w", state.NewKey(record.ID, record.Run), err)
+	}
+	return nil
+}
+
+// Ended finds a job in the history.
+func (q *Queue) Ended(key state.Key) (history.Record, bool) {
+	dir, err := q.Lasting()
+	if err != nil {
+		return history.Record{}, false
+	}
+	id, run := key.Split()
+	return history.Find(dir, id, run)
+}
+
+// Two numbers outlive a reboot, each in a file of its own.
+const (
+	lastIDName   = "last_id"
+	declaredName = "pool"
+)
+
+func (q *Queue) readNumber(name string, most int64) int64 {
+	dir, err := q.Lasting()
+	if err != nil {
+		return 0
+	}
+	data, _ := dir.ReadFile(name, 64) // a file that is missing or spoilt counts as 0
+	n, _ := strconv.ParseInt(strings.TrimSpace(string(data)), 10, 64)
+	if n < 0 || n > most {
+		return 0
+	}
+	return n
+}
+
+func (q *Queue) declared() int { return int(q.readNumber(declaredName, state.MaxGPUs)) }
+
+func (q *Queue) lastID() int64 {
+	last := q.readNumber(lastIDName, state.MaxID/2)
+	if dir, err := q.Lasting(); err == nil {
+		if recorded := history.LastID(dir); recorded <= state.MaxID/2 {
+			last = max(last, recorded)
+		}
+	}
+	return last
+}
+
+// NewID hands out the next job id, which is above floor.
+func (tx *Tx) NewID(floor int64) int64 {
+	tx.LastID = max(tx.LastID, floor) + 1
+	if err := tx.q.withLastID(func(file *os.File) error {
+		_, err := file.WriteAt(fmt.Appendf(nil, "%-19d\n", tx.LastID), 0) // in place: it is on every job's path
+		return err
+	}); err != nil {
+		tx.warn("job ids may be used again after a reboot: " + err.Error())
+	}
+	return tx.LastID
+}
+
+// SyncLastID makes sure that not even a power cut brings an id back.
+func (q *Queue) SyncLastID() error { return q.withLastID((*os.File).Sync) }
+
+func (q *Queue) withLastID(use func(*os.File) error) error {
+	dir, err := q.Lasting()
+	if err != nil {
+		return err
+	}
+	file, err := dir.OpenFile(lastIDName, os.O_WRONLY|os.O_CREATE)
+	if errors.Is(err, shareddir.ErrForeign) || errors.Is(err, os.ErrPermission) {
+		if _, err = dir.SetAside(lastIDName); err == nil {
+			file, err = dir.OpenFile(lastIDName, os.O_WRONLY|os.O_CREATE)
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(file), file.Close())
+}
