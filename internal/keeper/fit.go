@@ -1,0 +1,133 @@
+package keeper
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"gpurun/internal/display"
+	"gpurun/internal/state"
+)
+
+// A demand is one thing that a job asks of a GPU.
+type demand struct {
+	met    func(*state.GPU) bool
+	lack   string // how a GPU falls short
+	remedy string
+}
+
+const isBad = "is bad"
+
+func (a *admission) demands() []demand {
+	n := &a.need
+	outsideLimits := "use fewer GPUs"
+	switch {
+	case n.Parent != "":
+		outsideLimits = "use fewer, or queue an independent job with -d"
+	case strings.HasPrefix(a.limiter, "CUDA"):
+		outsideLimits = "use fewer, or unset it"
+	}
+	var largest int64
+	for _, g := range a.known {
+		largest = max(largest, g.UsableMiB)
+	}
+	return []demand{
+		{func(g *state.GPU) bool { return !g.Off || n.Parent != "" || len(n.Over) > 0 }, "is not in the pool", ""},
+		{func(g *state.GPU) bool { return n.Only == nil || slices.Contains(n.Only, g.Key()) }, "is ruled out by " + a.limiter, outsideLimits},
+		{func(g *state.GPU) bool { return !slices.Contains(n.Exclude, g.Key()) }, "is excluded", "use fewer, or exclude fewer"},
+		{func(g *state.GPU) bool { return (&state.Need{Model: n.Model}).Allows(g) },
+			fmt.Sprintf("does not match --model %q", n.Model), "the models here: " + a.models()},
+		{func(g *state.GPU) bool { return !g.MIG() || n.Num == 1 }, "is a MIG instance, of which a job can use only one", "use -n 1"},
+		{func(g *state.GPU) bool { return n.MemoryMiB == 0 || g.TotalMiB > 0 || g.Fault != "" },
+			"does not tell its memory", "give -m as a percentage, such as 25%"},
+		{func(g *state.GPU) bool { return n.MemoryMiB <= g.UsableMiB || g.Fault != "" },
+			"has less than " + display.MiB(n.MemoryMiB) + " of usable memory", "use -m " + strconv.FormatInt(largest, 10) + "M or less"},
+		{func(g *state.GPU) bool { return g.Fault == "" }, isBad, "use fewer, and see gpurun --status"},
+	}
+}
+
+// unfit says why the job could never have the GPU, or "".
+func (a *admission) unfit(g *state.GPU) string {
+	for _, d := range a.demands() {
+		if !d.met(g) {
+			return d.describe(g)
+		}
+	}
+	return ""
+}
+
+// count settles how many GPUs the job gets, and refuses a number that could never be met.
+func (a *admission) count() error {
+	n := &a.need
+	if n.Num == AllGPUs {
+		if !slices.ContainsFunc(a.known, func(g *state.GPU) bool { return !g.MIG() && !g.Off }) {
+			n.Num = 1
+		}
+		fit := len(slices.DeleteFunc(slices.Clone(a.known), func(g *state.GPU) bool { return a.unfit(g) != "" }))
+		n.Num = max(fit, 1)
+	}
+	left := slices.Clone(a.known)
+	if len(n.Force) >= n.Num {
+		left = slices.DeleteFunc(left, func(g *state.GPU) bool { return !slices.Contains(n.Force, g.Key()) })
+	}
+	for _, d := range a.demands() {
+		if !slices.ContainsFunc(left, func(g *state.GPU) bool { return !d.met(g) }) && len(left) >= n.Num {
+			continue
+		}
+		before := slices.Clone(left)
+		if left = slices.DeleteFunc(left, func(g *state.GPU) bool { return !d.met(g) }); len(left) < n.Num {
+			return a.shortage(d, before, len(left))
+		}
+	}
+	if limit := a.state.MaxPerUser; limit > 0 && n.Num > limit && !n.Preemptible && n.Parent == "" && len(n.Over) == 0 {
+		return fmt.Errorf("asked for %s, but the machine policy allows each user %d; use -n %d or fewer, or --preemptible", gpuCount(n.Num), limit, limit)
+	}
+	return nil
+}
+
+func (a *admission) shortage(d demand, before []*state.GPU, left int) error {
+	asked := "asked for " + gpuCount(a.need.Num)
+	if d.remedy == "" && left == 0 {
+		return fmt.Errorf("%s, but the pool is empty; see gpurun --doctor", asked)
+	}
+	if d.remedy == "" {
+		return fmt.Errorf("%s, but the pool has %d; use -n %d or fewer", asked, left, left)
+	}
+	short := slices.DeleteFunc(before, d.met)
+	return fmt.Errorf("%s, but %s will do: GPU %s %s; %s", asked, only(left), display.List(state.Names(short)), d.describe(short[0]), d.remedy)
+}
+
+func (d demand) describe(g *state.GPU) string {
+	if d.lack == isBad {
+		return isBad + " (" + display.Text(g.Fault) + ")"
+	}
+	return d.lack
+}
+
+func only(n int) string {
+	if n == 0 {
+		return "none"
+	}
+	return "only " + strconv.Itoa(n)
+}
+
+func (a *admission) models() string {
+	var models []string
+	for _, g := range a.known {
+		if g.Model != "" && !slices.Contains(models, g.Model) {
+			models = append(models, g.Model)
+		}
+	}
+	if models == nil {
+		return "none is known without a driver"
+	}
+	return display.Text(strings.Join(models, ", "))
+}
+
+func gpuCount(n int) string {
+	if n == 1 {
+		return "1 GPU"
+	}
+	return fmt.Sprintf("%d GPUs", n)
+}

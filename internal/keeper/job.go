@@ -1,0 +1,219 @@
+// Package keeper is one job's life, from joining the queue to its line in the
+// history.
+//
+// A keeper is a single loop. It waits until it has GPUs, starts the task, and
+// serves signals, requests and the queue until the task's last process is gone.
+// A retry or a pre-emption takes it back to waiting. Once a task runs, trouble
+// with the queue or the home directory costs a warning and nothing more.
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"time"
+
+	"gpurun/internal/display"
+	"gpurun/internal/history"
+	"gpurun/internal/private"
+	"gpurun/internal/queue"
+	"gpurun/internal/state"
+	"gpurun/internal/sweep"
+	"gpurun/wrap"
+)
+
+// Prefix begins each of gpurun's own lines.
+const Prefix = "gpurun: "
+
+type job struct {
+	spec    *Spec
+	queue   *queue.Queue
+	member  *queue.Member
+	console *wrap.Console
+	signals <-chan os.Signal
+	store   *private.Store
+
+	plan  *sweep.Plan // for a sweep, with
+	todo  []int64     // the runs that it has not handed out
+	tally state.Sweep
+
+	limiter   string // what narrows its choice of GPUs
+	dir       string // its private directory, or "" without a home
+	helperDir string
+	saving    chan struct{} // closed when what goes to the home in the background is there
+	started   time.Time
+	ran       time.Duration // over all attempts
+	counted   time.Duration // against its time limit, in earlier attempts
+}
+
+// An ending is how a job, or one attempt at it, came out.
+type ending struct {
+	state       string // as in the history
+	code        int
+	reason      string
+	interrupted bool
+	preempted   bool // it is to run again
+}
+
+const bySignal = "by a signal"
+
+func cancelled(reason string) *ending {
+	return &ending{state: history.Cancelled, code: ExitCancelled, reason: reason}
+}
+
+func interrupted() *ending {
+	return &ending{state: history.Cancelled, code: 128 + int(syscall.SIGINT), reason: "by Ctrl-C", interrupted: true}
+}
+
+func refused(err error) *ending {
+	return &ending{state: history.Failed, code: ExitRefused, reason: err.Error()}
+}
+
+func (e *ending) result() wrap.Result { return wrap.Result{Code: e.code, Interrupted: e.interrupted} }
+
+// Run keeps a job in this process. An error means that it was never queued.
+func Run(spec *Spec, console *wrap.Console) (wrap.Result, error) {
+	j, err := newJob(spec, console)
+	if err != nil {
+		return wrap.Result{}, err
+	}
+	if end, err := j.submit(0); end != nil || err != nil {
+		if err != nil {
+			return wrap.Result{}, err
+		}
+		return end.result(), nil
+	}
+	if spec.Reserve {
+		return j.reserve().result(), nil
+	}
+	j.saveInBackground()
+	console.OnHangUp(j.openLog)
+	return j.live().result(), nil
+}
+
+func newJob(spec *Spec, console *wrap.Console) (*job, error) {
+	paths := queue.Locate()
+	q, err := queue.Open(paths, func(warning string) { console.Say("warning: " + warning) })
+	if err != nil {
+		return nil, err
+	}
+	plan, err := spec.Plan()
+	return &job{spec: spec, plan: plan, queue: q, console: console, store: private.Open(paths.Live)}, err
+}
+
+func (j *job) key() state.Key { return j.member.Job.Key }
+
+// note says what -q leaves out.
+func (j *job) note(format string, args ...any) {
+	if !j.spec.Quiet {
+		j.console.Say(fmt.Sprintf(format, args...))
+	}
+}
+
+func (j *job) live() *ending {
+	if j.plan != nil {
+		return j.finish(j.runSweep())
+	}
+	j.prepare()
+	for {
+		if end := j.wait(); end != nil {
+			return j.finish(end)
+		}
+		end := j.attempt()
+		switch {
+		case end.preempted:
+			j.note("job %s has given way, and waits to run again", j.key())
+		case (end.state == history.Failed || end.state == history.TimedOut) && j.spec.Retried < j.spec.Retry:
+			j.spec.Retried++
+			j.counted = 0
+			j.note("job %s failed with exit code %d; retry %d of %d", j.key(), end.code, j.spec.Retried, j.spec.Retry)
+		default:
+			return j.finish(end)
+		}
+		j.member.Requeue(end.preempted)
+		j.markWaiting()
+	}
+}
+
+func (j *job) record(end *ending) history.Record {
+	record := queue.RecordOf(j.member.State, j.member.Job, end.state, end.reason)
+	record.ExitCode, record.Attempts = &end.code, j.spec.Attempts
+	if !j.started.IsZero() {
+		record.Started = j.started
+	}
+	if j.plan == nil {
+		record.Ran = j.ran
+	}
+	return record
+}
+
+func (j *job) finish(end *ending) *ending {
+	record := j.record(end)
+	j.markEnded(end)
+	j.member.Leave(record)
+	if end.code == ExitRefused && end.reason != "" || end.code == ExitGaveUp && record.Started.IsZero() {
+		j.console.Say(end.reason)
+	} else {
+		j.note("%s", closingLine(record))
+	}
+	j.notifyEnd(record)
+	j.tidy()
+	return end
+}
+
+func closingLine(r history.Record) string {
+	line := "job " + string(state.NewKey(r.ID, r.Run))
+	if r.Started.IsZero() {
+		return line + " was cancelled before it started: " + r.Reason
+	}
+	switch r.State {
+	case history.Cancelled:
+		line += " was cancelled " + r.Reason
+	case history.TimedOut:
+		line += " reached its time limit"
+	case history.Failed:
+		if line += " failed"; r.Reason != "" {
+			line += " (" + r.Reason + ")"
+		}
+	default:
+		line += " succeeded"
+	}
+	line += fmt.Sprintf(": exit code %d, started %s, ended %s, total %s", *r.ExitCode,
+		clock(r.Started, r.Ended), clock(r.Ended, r.Ended), display.Duration(r.Ended.Sub(r.Started)))
+	if r.PeakMiB != nil {
+		line += ", peak memory " + display.MiB(*r.PeakMiB)
+	}
+	if r.MeanUtilization != nil {
+		line += fmt.Sprintf(", mean utilisation %.0f%%", *r.MeanUtilization)
+	}
+	if r.EnergyJoules != nil {
+		line += fmt.Sprintf(", energy %.1f Wh", *r.EnergyJoules/3600)
+	}
+	return line
+}
+
+// clock gives the day only when it is not that of now.
+func clock(t, now time.Time) string {
+	if t.YearDay() == now.YearDay() && t.Year() == now.Year() {
+		return t.Format(time.TimeOnly)
+	}
+	return t.Format(time.DateTime)
+}
+
+// reserve waits like a job, and leaves the claim behind with no process.
+func (j *job) reserve() *ending {
+	if end := j.wait(); end != nil {
+		return j.finish(end)
+	}
+	entry, gpus := j.member.Job, j.gpus()
+	j.member.Close()
+	_, err := fmt.Printf("export CUDA_VISIBLE_DEVICES=%s CUDA_DEVICE_ORDER=PCI_BUS_ID GPURUN_JOB_ID=%s %s=%s\n",
+		display.Quote(joinDevices(gpus)), entry.Key, queue.TagVariable, entry.Tag())
+	if err != nil && !errors.Is(err, syscall.EPIPE) {
+		j.console.Say("warning: " + err.Error())
+	}
+	j.note("job %s reserves GPU %s until %s; give it back early with gpurun --cancel %[1]s", entry.Key,
+		display.List(state.Names(gpus)), display.Clock(time.Now().Add(entry.Limit), time.Now()))
+	return &ending{state: history.Succeeded}
+}

@@ -1,0 +1,200 @@
+package keeper
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"gpurun/internal/container"
+	"gpurun/internal/display"
+	"gpurun/internal/gpu"
+	"gpurun/internal/mps"
+	"gpurun/internal/proc"
+	"gpurun/internal/queue"
+	"gpurun/internal/state"
+	"gpurun/wrap"
+)
+
+// gpus lists the job's GPUs under the numbers that its task will know them by.
+func (j *job) gpus() []*state.GPU {
+	return (&state.State{GPUs: j.queue.Local(j.member.State)}).Claimed(j.member.Job)
+}
+
+// devices are indices wherever they can be: many programs call int() on each.
+func devices(gpus []*state.GPU) []string {
+	names := state.Names(gpus)
+	for i, g := range gpus {
+		if g.MIG() {
+			names[i] = g.UUID
+		}
+	}
+	return names
+}
+
+func joinDevices(gpus []*state.GPU) string { return strings.Join(devices(gpus), ",") }
+
+func uuids(gpus []*state.GPU) []string {
+	var uuids []string
+	for _, g := range gpus {
+		if g.UUID != "" {
+			uuids = append(uuids, g.UUID)
+		}
+	}
+	return uuids
+}
+
+// launch starts the task.
+func (r *running) launch() error {
+	spec, gpus := r.spec, r.gpus()
+	path, err := spec.FindProgram(spec.Args[0])
+	if err != nil {
+		return err
+	}
+	args, notice := container.Narrow(slices.Clone(spec.Args), devices(gpus))
+	if notice != "" {
+		r.note("%s", notice)
+	}
+	if spec.AppendN {
+		args = appendArgument(args, spec.Shell, "model.n_gpus="+strconv.Itoa(len(gpus)))
+	}
+	r.uuids = uuids(gpus)
+	command := wrap.Command{
+		Path: path, Args: args, Env: r.environment(gpus), Inherit: []int{r.member.Lease()},
+		StopSignal: spec.StopSignal, Grace: spec.graceOr(defaultGrace), Outlive: spec.Detached,
+		Console: r.console, Independent: independent, Working: r.onGPU,
+		Started: func(pid int) {
+			if !spec.Quiet {
+				r.note("job %s started on %s, pid %d", r.key(), describeGPUs(gpus), pid)
+			}
+		},
+	}
+	if spec.Detached {
+		command.Dir = spec.Dir
+	}
+	if r.mps != nil {
+		command.Env = withVariables(command.Env, r.mps.Env()...)
+		command.Inherit = append(command.Inherit, int(r.mps.Lease().Fd()))
+		command.BeforeSignal = r.detachFromMPS
+	}
+	r.task, err = command.Start()
+	return err
+}
+
+// appendArgument adds to a shell's string, where a further argument would only become $0.
+func appendArgument(args []string, shell bool, argument string) []string {
+	if shell && len(args) == 3 {
+		args[2] = strings.TrimRight(args[2], " \t\n;") + " " + argument
+		return args
+	}
+	return append(args, argument)
+}
+
+func describeGPUs(gpus []*state.GPU) string {
+	if len(gpus) == 0 {
+		return "no GPU"
+	}
+	return "GPU " + display.Text(strings.Join(state.Names(gpus), ","))
+}
+
+func (r *running) environment(gpus []*state.GPU) []string {
+	settings := []string{
+		"CUDA_VISIBLE_DEVICES=" + joinDevices(gpus), "CUDA_DEVICE_ORDER=PCI_BUS_ID",
+		"GPURUN_JOB_ID=" + string(r.key()), "GPURUN_NUM=" + strconv.Itoa(len(gpus)),
+		"GPURUN_UUIDS=" + strings.Join(r.uuids, ","), queue.TagVariable + "=" + r.member.Job.Tag(),
+	}
+	if r.dir != "" {
+		settings = append(settings, "GPURUN_JOB_DIR="+r.dir, "GPURUN_STOP_FILE="+r.stopFile())
+	}
+	if r.spec.Attempts > 1 {
+		settings = append(settings, "GPURUN_RESUME=1")
+	}
+	if r.queue.Paths.Custom {
+		settings = append(settings, "GPURUN_DIR="+r.queue.Paths.Live) // a relative one would be lost with a cd
+	}
+	if path, _ := r.spec.Getenv("PYTHONPATH"); r.helperDir != "" && !slices.Contains(strings.Split(path, ":"), r.helperDir) {
+		if path != "" {
+			path += ":"
+		}
+		settings = append(settings, "PYTHONPATH="+path+r.helperDir)
+	}
+	return withVariables(without(r.spec.Env, jobVariables()...), settings...)
+}
+
+func jobVariables() []string {
+	return []string{"GPURUN_JOB_ID", "GPURUN_NUM", "GPURUN_UUIDS", queue.TagVariable, "GPURUN_JOB_DIR", "GPURUN_STOP_FILE", "GPURUN_RESUME"}
+}
+
+// OutsideJob is the environment less what an enclosing job has put in it.
+func OutsideJob(env []string) []string {
+	if _, inside := (&Spec{Env: env}).Getenv(queue.TagVariable); !inside {
+		return env
+	}
+	return without(env, append(jobVariables(), "CUDA_VISIBLE_DEVICES",
+		"CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_LOG_DIRECTORY", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT")...)
+}
+
+func variableName(entry string) string {
+	name, _, _ := strings.Cut(entry, "=")
+	return name
+}
+
+func without(env []string, names ...string) []string {
+	return slices.DeleteFunc(slices.Clone(env), func(entry string) bool { return slices.Contains(names, variableName(entry)) })
+}
+
+func withVariables(env []string, settings ...string) []string {
+	names := make([]string, len(settings))
+	for i, setting := range settings {
+		names[i] = variableName(setting)
+	}
+	return append(without(env, names...), settings...)
+}
+
+// independent picks the keeper of a job that was queued from inside this one,
+// and an MPS daemon, which may serve other jobs. Both lead their own sessions.
+func independent(pid int) bool {
+	p, err := proc.Read(pid)
+	if err != nil {
+		return false
+	}
+	leader := proc.Args(p.Session)
+	return len(leader) > 0 && p.Session != os.Getpid() && (leader[0] == detachedName || leader[0] == mps.GuardianName)
+}
+
+// onGPU reports whether the driver shows any of these processes on the job's GPUs.
+func (r *running) onGPU(pids []int) bool {
+	if len(r.uuids) == 0 {
+		return false
+	}
+	var probe gpu.Probe
+	defer probe.Close()
+	// With no answer they are spared, and the GPU is not handed out either.
+	sample, _ := probe.Sample(queue.DriverLimit())
+	return slices.ContainsFunc(sample.Cards, func(card gpu.Card) bool {
+		return slices.Contains(r.uuids, card.UUID) &&
+			slices.ContainsFunc(card.Processes, func(p gpu.Process) bool { return slices.Contains(pids, p.PID) })
+	})
+}
+
+func (r *running) startMPS() (err error) {
+	gpus := r.gpus()
+	request := mps.Request{Pool: r.queue.Paths.Live, Job: string(r.key()), Shared: r.member.Job.Shares()}
+	if request.UUIDs = uuids(gpus); len(request.UUIDs) < len(gpus) {
+		request.UUIDs = nil
+	}
+	for _, g := range gpus {
+		request.Indices = append(request.Indices, g.Index)
+		request.LimitMiB = append(request.LimitMiB, r.member.Job.PromisedMiB(g))
+	}
+	r.mps, err = mps.Start(request)
+	return err
+}
+
+// detachFromMPS ends the GPU work of clients that the signal will kill, since
+// their death in mid-kernel could hang the others. One that handles the signal
+// keeps its GPU, to save its work.
+func (r *running) detachFromMPS(sig syscall.Signal, pids []int) {
+	r.mps.TerminateClients(slices.DeleteFunc(slices.Clone(pids), func(pid int) bool { return proc.Catches(pid, sig) }))
+}

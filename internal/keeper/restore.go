@@ -1,0 +1,159 @@
+package keeper
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"gpurun/internal/history"
+	"gpurun/internal/private"
+	"gpurun/internal/queue"
+	"gpurun/internal/state"
+	"gpurun/internal/sweep"
+)
+
+// Stranded lists the user's detached jobs that neither ended nor are in the
+// queue, as a crash or a reboot leaves them.
+func Stranded(store *private.Store, q *queue.Queue, s *state.State) []int64 {
+	live := make(map[int64]bool, len(s.Jobs))
+	for _, j := range s.Jobs {
+		if id, _ := j.Key.Split(); j.UID == os.Geteuid() {
+			live[id] = true
+		}
+	}
+	return slices.DeleteFunc(store.PendingIDs(), func(id int64) bool {
+		return live[id] || q.Alive(state.NewKey(id, 0)) || !store.Pending(id) || len(orphans(loadTrace(store, state.NewKey(id, 0)))) > 0
+	})
+}
+
+// Restore queues a stranded job again, or records it as lost, and says which.
+func Restore(store *private.Store, q *queue.Queue, id int64, tell func(string)) (string, error) {
+	spec, err := LoadSpec(store, id)
+	if err != nil {
+		return "", err
+	}
+	plan, err := spec.Plan()
+	if err != nil {
+		return "", err
+	}
+	spec.ID, spec.Borrow, spec.MaxWait = id, "", Unset
+	words := fmt.Sprintf("job %d is queued again", id)
+	switch {
+	case plan != nil:
+		runs, tally := unfinished(q, spec, plan)
+		if len(runs) == 0 {
+			record := strandedRecord(spec, history.Succeeded, "")
+			record.Runs, record.RunsFailed, record.ExitCode = tally.Total, tally.Failed, new(0)
+			if record.RunsFailed > 0 {
+				record.State, record.ExitCode = history.Failed, new(1)
+			}
+			return fmt.Sprintf("job %d had no runs left", id), settle(store, q, record)
+		}
+		words += fmt.Sprintf(", with the %d runs that had not finished", len(runs))
+	case !store.Has(id, startedName):
+	case spec.Preemptible || store.Has(id, stopName+resumableSuffix):
+		spec.Attempts++
+		words += ", to resume"
+	case spec.Retried < spec.Retry:
+		spec.Attempts++
+		spec.Retried++
+		words += fmt.Sprintf(", for retry %d of %d", spec.Retried, spec.Retry)
+	default:
+		return fmt.Sprintf("job %d was running, and is lost; start it over with gpurun --rerun %[1]d", id), Abandon(store, q, id, history.Lost)
+	}
+	_, err = Detach(spec, tell)
+	return words, err
+}
+
+// Abandon ends a stranded job with a line in the history, unless it has that line already.
+func Abandon(store *private.Store, q *queue.Queue, id int64, outcome string) error {
+	spec, err := LoadSpec(store, id)
+	if last, found := q.Ended(state.NewKey(id, 0)); err != nil || found && last.State == outcome {
+		return store.SetPending(id, false)
+	}
+	spec.ID = id
+	record := strandedRecord(spec, outcome, "after a crash or a reboot")
+	if t := loadTrace(store, state.NewKey(id, 0)); t != nil {
+		record.Started, record.PID = time.UnixMilli(t.Job.Task.Started), t.Job.Task.PID
+	}
+	return settle(store, q, record)
+}
+
+func strandedRecord(spec *Spec, outcome, reason string) history.Record {
+	entry := &state.Job{Key: state.NewKey(spec.ID, 0), UID: os.Geteuid(), Info: spec.Info().Pack()}
+	if entry.Num, entry.Priority = spec.Num, spec.Priority; entry.Num < 0 {
+		entry.Num = max(len(spec.Force), 1)
+	}
+	return queue.RecordOf(new(state.State), entry, outcome, reason)
+}
+
+func settle(store *private.Store, q *queue.Queue, record history.Record) error {
+	if err := q.Record(record); err != nil {
+		return err
+	}
+	return store.SetPending(record.ID, false)
+}
+
+// outcomes is the last state in the history of each run of a sweep.
+func outcomes(q *queue.Queue, id int64) map[int64]string {
+	states := map[int64]string{}
+	if dir, err := q.Lasting(); err == nil {
+		uid := os.Geteuid()
+		records, _ := history.Read(dir, history.Filter{ID: id, UID: &uid}) // a run with no line is run again
+		for _, record := range records {
+			if states[record.Run] = record.State; record.Reason == bySignal {
+				states[record.Run] = history.Lost // to a shutdown
+			}
+		}
+	}
+	return states
+}
+
+// unfinished lists the runs of a sweep that are still to be run, and counts them all.
+func unfinished(q *queue.Queue, spec *Spec, plan *sweep.Plan) (runs []int64, tally state.Sweep) {
+	if spec.ID == 0 {
+		runs = spec.RunList(plan)
+		return runs, state.Sweep{Total: int64(len(runs)), Left: int64(len(runs))}
+	}
+	states := outcomes(q, spec.ID)
+	for _, run := range spec.RunList(plan) {
+		switch tally.Total++; states[run] {
+		case "", history.Lost:
+			runs = append(runs, run)
+			tally.Left++
+		case history.Succeeded:
+			tally.Succeeded++
+		default:
+			tally.Failed++
+		}
+	}
+	return runs, tally
+}
+
+// Again is the spec for running an ended job once more, detached. For a sweep
+// it has the runs that did not succeed, or the one that key names.
+func Again(store *private.Store, q *queue.Queue, key state.Key) (*Spec, error) {
+	id, run := key.Split()
+	spec, err := LoadSpec(store, id)
+	if err != nil {
+		return nil, err
+	}
+	plan, err := spec.Plan()
+	if err != nil {
+		return nil, err
+	}
+	switch {
+	case plan != nil && run > 0:
+		spec.Runs = []int64{run}
+	case plan != nil:
+		states := outcomes(q, id)
+		if spec.Runs = slices.DeleteFunc(spec.RunList(plan), func(run int64) bool { return states[run] == history.Succeeded }); len(spec.Runs) == 0 {
+			return nil, fmt.Errorf("all its runs succeeded; name one to run it again, as in %d.1", id)
+		}
+	}
+	spec.ID, spec.Submitted, spec.Attempts, spec.Retried = 0, 0, 0, 0
+	spec.After, spec.AfterAny, spec.Borrow, spec.MaxWait = nil, nil, "", Unset
+	spec.Detached, spec.Env = true, OutsideJob(spec.Env)
+	return spec, nil
+}

@@ -1,0 +1,274 @@
+package keeper
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+	"syscall"
+	"time"
+
+	"gpurun/internal/display"
+	"gpurun/internal/history"
+	"gpurun/internal/ladder"
+	"gpurun/internal/queue"
+	"gpurun/internal/state"
+)
+
+// A sweeper keeps a sweep's one place in line. It hands each offer to a runner,
+// a process that keeps one run at a time, so that no run's orphans are ever
+// taken for another's.
+type sweeper struct {
+	*job
+	runners  []*runner
+	reports  chan report
+	failures []report
+	ladder   ladder.Ladder
+	stopping *ending
+	began    time.Time
+	reason   string
+}
+
+// countRuns works out what a sweep has to do.
+func (j *job) countRuns() {
+	j.todo, j.tally = unfinished(j.queue, j.spec, j.plan)
+	if j.tally.MaxParallel = j.spec.MaxParallel; j.spec.MaxParallel == 0 && j.spec.Num == 0 {
+		j.tally.MaxParallel = runtime.NumCPU()
+	}
+}
+
+func (j *job) runSweep() *ending {
+	j.prepare()
+	s := &sweeper{job: j, reports: make(chan report), began: time.Now()}
+	j.note("job %s is a sweep of %d runs; see the output of run K with gpurun --logs %[1]s.K", j.key(), s.tally.Total)
+	var giveUp, tick <-chan time.Time
+	if j.spec.MaxWait != Unset {
+		giveUp = time.After(max(j.spec.MaxWait, settleTime))
+	}
+	for s.dispatch(); len(s.todo) > 0 || s.busy() > 0; s.dispatch() {
+		if tick == nil && (len(s.runners) > 0 || j.console.OnTerminal()) {
+			tick = time.After(250 * time.Millisecond)
+		}
+		select {
+		case <-j.member.Wake():
+			j.member.Attend()
+		case r := <-s.reports:
+			s.hear(r)
+		case request := <-j.member.Requests():
+			s.serve(request)
+		case sig := <-j.signals:
+			s.signal(sig)
+		case <-giveUp:
+			if wait := (&waiter{job: j}).standing(j.member.State); j.started.IsZero() && wait.Imminent {
+				giveUp = time.After(100 * time.Millisecond)
+			} else if j.started.IsZero() {
+				s.stop(j.gaveUp(s.began, wait.Reason), syscall.SIGTERM)
+			}
+		case <-tick:
+			tick = nil
+			s.retireIdle(2 * time.Second)
+			s.showProgress()
+		}
+		if doomed := j.doomed(); doomed != nil {
+			s.stop(doomed, syscall.SIGTERM)
+		}
+	}
+	s.retireIdle(0)
+	return s.conclude()
+}
+
+func (s *sweeper) busy() (n int) {
+	for _, r := range s.runners {
+		if r.run != 0 {
+			n++
+		}
+	}
+	return n
+}
+
+// dispatch gives the next run to a runner if there is an offer for it. The
+// entry still counts a run that a runner has not yet taken up.
+func (s *sweeper) dispatch() {
+	entry := s.member.Job
+	if entry.Phase != state.Offered || len(s.todo) == 0 || entry.Sweep == nil || entry.Sweep.Left > int64(len(s.todo)) {
+		if s.started.IsZero() && !s.spec.Quiet && !s.console.OnTerminal() && entry.Phase == state.Waiting {
+			w := &waiter{job: s.job, reason: s.reason}
+			w.tell(s.member.State)
+			s.reason = w.reason
+		}
+		return
+	}
+	r, err := s.idleRunner()
+	if err != nil {
+		s.stop(refused(err), syscall.SIGTERM)
+		return
+	}
+	if s.started.IsZero() {
+		s.started, s.ladder.Started = time.Now(), time.Now()
+		s.notifyStart(time.Since(s.began))
+	}
+	run := s.todo[0]
+	s.todo = s.todo[1:]
+	r.give(run, s.runSpec(run))
+}
+
+func (s *sweeper) runSpec(run int64) *Spec {
+	spec := *s.spec
+	spec.Sweep, spec.Runs, spec.After, spec.AfterAny = "", nil, nil, nil
+	spec.ID, spec.MaxWait, spec.Quiet, spec.Notify = s.id(), Unset, true, false
+	spec.Args, spec.Shell = s.plan.Args(int(run), s.spec.Args, s.spec.Shell), s.spec.Shell || len(s.plan.Lines) > 0
+	spec.Log = s.plan.Fill(int(run), spec.Log)
+	if spec.Name = s.plan.Fill(int(run), spec.Name); spec.Name == "" {
+		spec.Name = strings.Join(display.Mask(strings.Fields(s.plan.Label(int(run)))), " ")
+	}
+	return &spec
+}
+
+func (s *sweeper) hear(r report) {
+	run := r.runner.run
+	r.runner.run, r.runner.idleSince = 0, time.Now()
+	if r.died {
+		s.runners = slices.DeleteFunc(s.runners, func(other *runner) bool { return other == r.runner })
+		// It may have died before it took the run up.
+		s.change(func(*state.Sweep) {})
+	}
+	switch r.run = run; {
+	case run == 0:
+	case r.state == history.Succeeded:
+		s.tally.Succeeded++
+	default:
+		s.tally.Failed++
+		s.failures = append(s.failures, r)
+	}
+}
+
+// change corrects the entry's count of the runs that are left.
+func (s *sweeper) change(also func(*state.Sweep)) {
+	left := int64(len(s.todo))
+	s.member.Change(func(_ *queue.Tx, entry *state.Job) {
+		if entry.Sweep != nil {
+			entry.Sweep.Left = left
+			also(entry.Sweep)
+		}
+		if entry.Phase == state.Offered {
+			entry.Phase, entry.GPUs = state.Waiting, nil
+		}
+	})
+}
+
+func (s *sweeper) tell(sig syscall.Signal) {
+	for _, r := range s.runners {
+		r.signal(sig)
+	}
+}
+
+func (s *sweeper) stop(cause *ending, sig syscall.Signal) {
+	if s.stopping == nil {
+		s.stopping, s.todo = cause, nil
+		s.change(func(*state.Sweep) {})
+	}
+	s.tell(sig)
+}
+
+func (s *sweeper) signal(received os.Signal) {
+	switch sig := received.(syscall.Signal); {
+	case sig == syscall.SIGINT && s.started.IsZero():
+		s.stop(interrupted(), sig)
+	case sig == syscall.SIGINT:
+		step, words := s.ladder.Climb(time.Now())
+		s.console.Say(words)
+		switch step {
+		case ladder.Stop:
+			s.stop(interrupted(), sig)
+		case ladder.Kill:
+			s.tell(syscall.SIGKILL)
+		}
+	case sig == syscall.SIGTERM:
+		s.stop(cancelled(bySignal), sig)
+	default:
+		s.tell(sig)
+		if sig == syscall.SIGTSTP || sig == syscall.SIGCONT {
+			s.signalWaiting(sig)
+		}
+	}
+}
+
+func (s *sweeper) serve(request queue.Request) {
+	switch {
+	case request.Verb == VerbCancel && request.Argument != "":
+		if s.allowed(request) {
+			request.Reply("", s.skip(request))
+		}
+	case request.Verb == VerbPause || request.Verb == VerbResume:
+		request.Reply("", fmt.Errorf("job %s is a sweep; name one of its runs, as in %[1]s.1", s.key()))
+	default:
+		if end := s.serveWaiting(request); end != nil {
+			s.stop(end, syscall.SIGTERM)
+		}
+	}
+}
+
+// skip cancels one run that has not started.
+func (s *sweeper) skip(request queue.Request) error {
+	run, _ := strconv.ParseInt(request.Argument, 10, 64)
+	i := slices.Index(s.todo, run)
+	if i < 0 {
+		return errors.New("that run is not waiting; see gpurun --status and --history")
+	}
+	s.todo = slices.Delete(s.todo, i, i+1)
+	end := cancelledBy(request)
+	entry := &state.Job{Key: state.NewKey(s.id(), run), UID: os.Geteuid(), Need: s.member.Job.Need, Info: s.runSpec(run).Info().Pack()}
+	record := queue.RecordOf(s.member.State, entry, end.state, end.reason)
+	record.ExitCode = &end.code
+	s.tally.Failed++
+	s.failures = append(s.failures, report{run: run, state: end.state, code: end.code})
+	s.change(func(tally *state.Sweep) { tally.Failed++ })
+	return s.queue.Record(record)
+}
+
+func (s *sweeper) showProgress() {
+	if s.spec.Quiet || !s.console.OnTerminal() {
+		return
+	}
+	const width = 20
+	done := s.tally.Succeeded + s.tally.Failed
+	filled := int(done * width / max(s.tally.Total, 1))
+	line := fmt.Sprintf("[%s%s] %d/%d done, %d failed, %d running", strings.Repeat("#", filled), strings.Repeat(".", width-filled),
+		done, s.tally.Total, s.tally.Failed, s.busy())
+	switch {
+	case s.busy() == 0:
+		line += "; waiting: " + (&waiter{job: s.job}).standing(s.member.State).Reason
+	case done > 0:
+		left := time.Since(s.started) / time.Duration(done) * time.Duration(s.tally.Total-done)
+		line += ", about " + display.Duration(left.Round(time.Second)) + " left"
+	}
+	s.console.Progress(line)
+}
+
+func (s *sweeper) conclude() *ending {
+	s.console.Progress("")
+	s.member.Job.Sweep = &s.tally
+	slices.SortFunc(s.failures, func(a, b report) int { return int(a.run - b.run) })
+	const listed = 20
+	for _, r := range s.failures[:min(len(s.failures), listed)] {
+		s.console.Say(fmt.Sprintf("run %s.%d %s, exit code %d: %s", s.key(), r.run, queue.Failure(history.Record{State: r.state}), r.code,
+			display.Command(s.runSpec(r.run).Info().Command)))
+	}
+	if more := len(s.failures) - listed; more > 0 {
+		s.console.Say(fmt.Sprintf("and %d more; see gpurun --history --failed", more))
+	}
+	unsuccessful := s.tally.Total - s.tally.Succeeded
+	if unsuccessful > 0 && !s.started.IsZero() {
+		s.note("queue the %d that did not succeed again with gpurun --rerun %s", unsuccessful, s.key())
+	}
+	switch {
+	case s.stopping != nil:
+		return s.stopping
+	case unsuccessful > 0:
+		return &ending{state: history.Failed, code: 1, reason: fmt.Sprintf("%d of %d runs did not succeed", unsuccessful, s.tally.Total)}
+	}
+	return &ending{state: history.Succeeded}
+}

@@ -1,0 +1,57 @@
+package private
+
+import (
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+)
+
+// A detached job is pending from when it is queued until it ends. One that is
+// pending and has no keeper was cut off by a crash or a reboot. The marks share
+// a directory, so that they can be listed without visiting every job.
+
+func (s *Store) pendingPath(id int64) string {
+	return filepath.Join(filepath.Dir(s.Dir(id)), "pending", strconv.FormatInt(id, 10))
+}
+
+// SetPending sets the mark, on disk before it returns, or clears it.
+func (s *Store) SetPending(id int64, pending bool) error {
+	path := s.pendingPath(id)
+	if !pending {
+		if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+		return nil
+	}
+	mark, err := create(path, os.O_WRONLY)
+	if err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err == nil {
+		err = errors.Join(dir.Sync(), dir.Close())
+	}
+	return errors.Join(err, mark.Close())
+}
+
+// Pending reports whether the job has the mark.
+func (s *Store) Pending(id int64) bool {
+	_, err := os.Lstat(s.pendingPath(id))
+	return err == nil
+}
+
+// PendingIDs lists the jobs that have it, in ascending order.
+func (s *Store) PendingIDs() []int64 {
+	entries, _ := os.ReadDir(filepath.Dir(s.pendingPath(0))) // there is none before the first
+	var ids []int64
+	for _, entry := range entries {
+		if id, err := strconv.ParseInt(entry.Name(), 10, 64); err == nil {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
+}
