@@ -1,6 +1,8 @@
 package config
 
 import (
+	"gpurun/internal/value"
+
 	"fmt"
 	"maps"
 	"slices"
@@ -17,7 +19,7 @@ func (known keys) unknown(key string) error {
 	meant, least := "", max(1, len(typed)/3)+1
 	for _, name := range names {
 		table, member := splitKey(name)
-		if edits := distance(typed, member); edits < least {
+		if edits := value.Distance(typed, member); edits < least {
 			meant, least = member, edits
 			if table != "" {
 				meant += " under [" + table + "]"
@@ -25,7 +27,7 @@ func (known keys) unknown(key string) error {
 				meant += ", above the first [table]"
 			}
 		}
-		if edits := distance(typed, table); table != "" && edits < least {
+		if edits := value.Distance(typed, table); table != "" && edits < least {
 			meant, least = "["+table+"]", edits
 		}
 	}
@@ -40,23 +42,4 @@ func splitKey(key string) (table, member string) {
 		return table, member
 	}
 	return "", key
-}
-
-// distance counts the bytes to insert, delete or change to make a into b.
-func distance(a, b string) int {
-	row := make([]int, len(b)+1)
-	for j := range row {
-		row[j] = j
-	}
-	for i := range len(a) {
-		diagonal := row[0]
-		row[0]++
-		for j := range len(b) {
-			if a[i] != b[j] {
-				diagonal++
-			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
-		}
-	}
-	return row[len(b)]
 }

@@ -1,0 +1,98 @@
+package cli
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"gpurun/internal/display"
+	"gpurun/internal/history"
+	"gpurun/internal/keeper"
+	"gpurun/internal/queue"
+	"gpurun/internal/state"
+)
+
+// askPatience is how long a keeper has to answer what takes it no time.
+const askPatience = 10 * time.Second
+
+func (c *call) cancel(words []string) error {
+	s, keys, err := c.lookUp(words, live)
+	if err != nil {
+		return err
+	}
+	stranded := keeper.Stranded(c.store(), c.queue, s)
+	isStranded := func(key state.Key) bool {
+		id, run := key.Split()
+		return run == 0 && slices.Contains(stranded, id)
+	}
+	for _, key := range keys {
+		if c.toCome(s, key) {
+			key = key.Sweep()
+		}
+		if _, err := c.ownLive(s, key); err != nil && !isStranded(key) {
+			return err
+		}
+	}
+	// Waiters first, or each would start as the one before it went.
+	holds := func(key state.Key) bool { return s.Job(key) != nil && s.Job(key).Holds() }
+	keys = slices.Concat(slices.DeleteFunc(slices.Clone(keys), holds), slices.DeleteFunc(keys, func(key state.Key) bool { return !holds(key) }))
+	replies := map[state.Key]string{}
+	for _, key := range keys {
+		if id, _ := key.Split(); isStranded(key) {
+			err = keeper.Abandon(c.store(), c.queue, id, history.Cancelled)
+		} else {
+			replies[key], err = c.cancelJob(s, key)
+		}
+		if err != nil {
+			delete(replies, key)
+			c.fail(fmt.Errorf("job %s: %w", key, err))
+		}
+	}
+	// Most go at once, and a script can then count on that.
+	deadline := time.Now().Add(2 * time.Second)
+	for _, key := range keys {
+		if reply, asked := replies[key]; asked && !c.awaitGone(key, deadline) {
+			c.tell("job %s is stopping; %s", key, cmp.Or(reply, "see gpurun --status"))
+		} else if asked || isStranded(key) {
+			c.tell("job %s is cancelled", key)
+		}
+	}
+	return nil
+}
+
+func (c *call) cancelJob(s *state.State, key state.Key) (string, error) {
+	j := s.Job(key)
+	if j == nil {
+		_, run := key.Split()
+		return c.queue.Ask(key.Sweep(), keeper.VerbCancel, strconv.FormatInt(run, 10), askPatience, true)
+	}
+	if j.Phase == state.Reserved {
+		reason := "by " + display.User(os.Geteuid())
+		return "", c.changeReservation(key, func(tx *queue.Tx, j *state.Job) {
+			tx.End(j, queue.RecordOf(tx.State, j, history.Cancelled, reason))
+		})
+	}
+	reply, err := c.queue.Ask(key, keeper.VerbCancel, "", askPatience, true)
+	if !errors.Is(err, queue.ErrNoKeeper) {
+		return reply, err
+	}
+	if s, err = c.snapshot(); err != nil || s.Job(key) == nil {
+		return "", err // it has just ended by itself
+	}
+	return "", keeper.StopOrphan(c.store(), j)
+}
+
+// changeReservation does for a reservation what a keeper does for a job.
+func (c *call) changeReservation(key state.Key, change func(*queue.Tx, *state.Job)) error {
+	_, err := c.update(false, func(tx *queue.Tx) error {
+		if j := tx.Job(key); j != nil && j.Phase == state.Reserved {
+			change(tx, j)
+		}
+		return nil
+	})
+	return err
+}

@@ -1,0 +1,179 @@
+// Package cli turns a command line into requests, and carries them out.
+//
+// Standard output carries only what was asked for: the task's output, a report,
+// an id. gpurun's own words go to standard error, a line each. An error names
+// its cause and the way out.
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/gpu"
+	"gpurun/internal/keeper"
+	"gpurun/internal/mps"
+	"gpurun/internal/private"
+	"gpurun/internal/queue"
+	"gpurun/internal/state"
+	"gpurun/status"
+	"gpurun/wrap"
+)
+
+// Main does what the arguments say.
+func Main(args []string) wrap.Result {
+	switch child := keeper.Child(); {
+	case gpu.IsProbe():
+		return wrap.Result{Code: gpu.ServeProbe()}
+	case mps.IsGuardian():
+		return wrap.Result{Code: mps.ServeGuardian()}
+	case child != nil:
+		child()
+		return wrap.Result{}
+	}
+	c := &call{flags: allFlags(), spec: keeper.NewSpec()}
+	err := c.parse(args)
+	if err == nil {
+		err = c.perform()
+	}
+	if err != nil {
+		c.fail(err)
+	}
+	if c.console != nil {
+		c.console.Close()
+	}
+	return c.result
+}
+
+// A call is one invocation of gpurun.
+type call struct {
+	options
+	flags  table
+	spec   *keeper.Spec
+	result wrap.Result
+
+	queue    *queue.Queue
+	console  *wrap.Console
+	messages []string // kept for --json
+}
+
+func (c *call) perform() error {
+	if c.runs() {
+		if err := c.prepare(); err != nil {
+			return err
+		}
+	}
+	if wrap.Fronted() {
+		return c.run() // the front has done the rest
+	}
+	if err := c.rehearse(); err != nil {
+		return err
+	}
+	for _, action := range c.actions {
+		if err := action.do(c, c.words[action.long]); err != nil {
+			return err
+		}
+	}
+	if c.runs() {
+		return c.run()
+	}
+	if c.json && !c.reported {
+		return c.printJSON(map[string]any{"version": status.Version, "messages": append([]string{}, c.messages...)})
+	}
+	return nil
+}
+
+func (c *call) say(line string) {
+	if c.console != nil {
+		c.console.Say(line)
+	} else {
+		fmt.Fprintln(os.Stderr, keeper.Prefix+line)
+	}
+}
+
+// tell says what an action has done.
+func (c *call) tell(format string, args ...any) {
+	if line := fmt.Sprintf(format, args...); c.json && !c.runs() {
+		c.messages = append(c.messages, line)
+	} else if !c.spec.Quiet {
+		c.say(line)
+	}
+}
+
+// fail reports an error. An action on several jobs goes on with the others.
+func (c *call) fail(err error) {
+	c.say(err.Error())
+	c.result.Code = keeper.ExitRefused
+	if program := (*keeper.ProgramError)(nil); errors.As(err, &program) {
+		c.result.Code = program.Code
+	}
+}
+
+func (c *call) print(text string) error {
+	c.reported = true
+	_, err := os.Stdout.WriteString(text)
+	return err
+}
+
+func (c *call) printJSON(value any) error {
+	c.reported = true
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
+}
+
+// screen describes standard output.
+func screen() status.Screen {
+	s := status.Screen{Now: time.Now()}
+	if size, err := unix.IoctlGetWinsize(1, unix.TIOCGWINSZ); err == nil {
+		s.Width, s.Color = int(size.Col), os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb"
+	}
+	return s
+}
+
+// open opens the pool for an action.
+func (c *call) open() (*queue.Queue, error) {
+	if c.queue != nil {
+		return c.queue, nil
+	}
+	var err error
+	if c.queue, err = queue.Open(queue.Locate(), func(warning string) { c.say("warning: " + warning) }); err == nil {
+		c.queue.PutOffCtrlZ = true
+	}
+	return c.queue, err
+}
+
+func (c *call) store() *private.Store { return private.Open(queue.Locate().Live) }
+
+// snapshot is the state with the dead taken out.
+func (c *call) snapshot() (*state.State, error) {
+	q, err := c.open()
+	if err != nil {
+		return nil, err
+	}
+	return q.Snapshot()
+}
+
+// update makes an action's change. With survey it first asks the driver which GPUs there are.
+func (c *call) update(survey bool, change func(*queue.Tx) error) (*state.State, error) {
+	q, err := c.open()
+	if err != nil {
+		return nil, err
+	}
+	if survey {
+		// A broken driver or policy must not keep anyone from clearing up.
+		_, _ = q.ReadPolicy()
+		_ = q.Survey()
+		defer q.CloseProbe()
+	}
+	s, err := q.Update(queue.LockWait, change)
+	for ; queue.Busy(err); s, err = q.Update(queue.LockWait, change) {
+		q.Warn(err.Error())
+	}
+	return s, err
+}

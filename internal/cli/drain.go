@@ -1,0 +1,82 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"sync"
+
+	"gpurun/internal/display"
+	"gpurun/internal/keeper"
+	"gpurun/internal/queue"
+	"gpurun/internal/state"
+)
+
+// markDrained returns the GPUs, and the jobs that hold any of them.
+func (c *call) markDrained(action string, words []string) (gpus []*state.GPU, holders []*state.Job, err error) {
+	drain := state.Drain{UID: os.Geteuid(), User: display.User(os.Geteuid())}
+	_, err = c.update(true, func(tx *queue.Tx) (err error) {
+		gpus, err = c.findGPUs(tx.State, action, words)
+		for _, g := range gpus {
+			if g.Drain == nil {
+				g.Drain = new(drain)
+			}
+			g.Drain.Vacate = g.Drain.Vacate || action == "vacate"
+			for _, j := range tx.Claimants(g) {
+				if j.Holds() && tx.Job(j.Parent) == nil && !slices.Contains(holders, j) {
+					holders = append(holders, j)
+				}
+			}
+		}
+		return err
+	})
+	if err == nil {
+		names := display.List(state.Names(gpus))
+		c.tell("nothing more starts on GPU %s until gpurun --release %[1]s", names)
+	}
+	return gpus, holders, err
+}
+
+func (c *call) drain(words []string) error {
+	_, holders, err := c.markDrained("drain", words)
+	for _, j := range holders {
+		c.tell("job %s of %s runs on there until it ends", j.Key, display.User(j.UID))
+	}
+	return err
+}
+
+func (c *call) vacate(words []string) error {
+	gpus, holders, err := c.markDrained("vacate", words)
+	if err != nil {
+		return err
+	}
+	// Each may take minutes to offload.
+	replies, failures := make([]string, len(holders)), make([]error, len(holders))
+	var asked sync.WaitGroup
+	for i, j := range holders {
+		switch {
+		case j.Reserve:
+			failures[i] = fmt.Errorf("it is a reservation of %s; see gpurun --cancel", display.User(j.UID))
+		case !mayTouch(j.UID) && !j.Preemptible:
+			failures[i] = fmt.Errorf("it belongs to %s and is not pre-emptible; ask them, or root", display.User(j.UID))
+		default:
+			asked.Go(func() {
+				replies[i], failures[i] = c.queue.Ask(j.Key, keeper.VerbVacate, "", keeper.PausePatience, true)
+			})
+		}
+	}
+	asked.Wait()
+	for i, j := range holders {
+		if failures[i] != nil {
+			c.fail(fmt.Errorf("job %s is not cleared: %w", j.Key, failures[i]))
+		} else {
+			c.tell("%s", replies[i])
+		}
+	}
+	for _, g := range gpus {
+		if len(g.Outsiders()) > 0 || g.Legacy != nil {
+			c.tell("GPU %s is also in use outside gpurun, which it cannot clear; see gpurun --status", g.Name())
+		}
+	}
+	return nil
+}

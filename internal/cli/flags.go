@@ -1,0 +1,262 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"gpurun/internal/keeper"
+	"gpurun/internal/state"
+	"gpurun/internal/value"
+)
+
+// A flag is an option or an action. The help, the man page, the completions and
+// the parser all read this one table.
+type flag struct {
+	long, short string
+	value       string // what follows it, as the help names it. In brackets it may be left out
+	usage       string
+
+	set  func(c *call, text string) error    // for an option
+	with string                              // what the option goes with: actions, or "run"
+	do   func(c *call, words []string) error // for an action, whose value may be several words
+}
+
+type group struct {
+	title string
+	flags []flag
+}
+
+// options holds what is no part of a job's spec.
+type options struct {
+	actions []*flag
+	words   map[string][]string // by action
+	given   []*flag             // the options
+
+	shell           *string
+	each            []string
+	sweepFile       string
+	after, afterAny []value.Job
+	borrow          []value.Job
+	tty             string
+	declare         *int
+
+	json, yes, follow bool
+	failed, succeeded bool
+	last              *int
+	user              string
+	since             time.Duration
+	reported          bool // something has gone to standard output
+}
+
+const (
+	run      = "run"
+	claiming = "run reserve"
+	anything = "*"
+)
+
+// table is every flag. Actions reach it through their call, since it refers to them.
+type table []group
+
+func allFlags() table {
+	return table{
+		{"Choosing GPUs", choosingFlags}, {"Running", runningFlags}, {"Waiting", waitingFlags},
+		{"Detached jobs and sweeps", detachedFlags}, {"Pre-emption", preemptionFlags},
+		{"Jobs", jobFlags}, {"The machine", machineFlags},
+		{"Insight", slices.Concat(insightFlags, careFlags)}, {"Slurm", slurmFlags}, {"Other", otherFlags},
+	}
+}
+
+var choosingFlags = []flag{
+	{long: "num", short: "n", value: "N", usage: "how many GPUs: a number, 0 or all (default 1)", with: claiming, set: setNum},
+	{long: "prefer", short: "p", value: "GPUS", usage: "these first, in this order, if they are free", with: claiming,
+		set: func(c *call, text string) error { return addGPUs(&c.spec.Prefer, text) }},
+	{long: "force", short: "f", value: "GPUS", usage: "wait for these; without -n, exactly these", with: claiming,
+		set: func(c *call, text string) error { return addGPUs(&c.spec.Force, text) }},
+	{long: "exclude", short: "x", value: "GPUS", usage: "never these", with: claiming,
+		set: func(c *call, text string) error { return addGPUs(&c.spec.Exclude, text) }},
+	{long: "model", value: "TEXT", usage: "only cards whose name contains TEXT", with: claiming,
+		set: func(c *call, text string) error { return setText(&c.spec.Model, text) }},
+	{long: "mem", short: "m", value: "SIZE", usage: "a share of each GPU, such as 10G or 25%", with: claiming, set: setMemory},
+	{long: "mps", usage: "run under CUDA MPS, which also enforces --mem", with: run,
+		set: func(c *call, _ string) error { return turnOn(&c.spec.MPS) }},
+}
+
+var runningFlags = []flag{
+	{long: "shell", short: "c", value: "STRING", usage: "run STRING with sh -c", with: run,
+		set: func(c *call, text string) error { c.shell = new(""); return setText(c.shell, text) }},
+	{long: "cx", usage: "append model.n_gpus=N to the arguments", with: run,
+		set: func(c *call, _ string) error { return turnOn(&c.spec.AppendN) }},
+	{long: "name", value: "TEXT", usage: "a label, by which the job can be named later", with: claiming,
+		set: func(c *call, text string) error { return setText(&c.spec.Name, text) }},
+	{long: "time", short: "t", value: "TIME", usage: "stop the task after this much running time", with: "run amend",
+		set: func(c *call, text string) error { return setDuration(&c.spec.Limit, text) }},
+	{long: "grace", value: "TIME", usage: "from the stop signal to SIGKILL (default 30s)", with: run,
+		set: func(c *call, text string) error { return setDuration(&c.spec.Grace, text) }},
+	{long: "stop-signal", value: "SIGNAL", usage: "how the task is asked to stop (default TERM)", with: run,
+		set: func(c *call, text string) (err error) { c.spec.StopSignal, err = value.Signal(text); return err }},
+	{long: "tty", value: "WHEN", usage: "a terminal for the task: auto, always or never", with: run,
+		set: func(c *call, text string) error { return setChoice(&c.tty, text, "auto", "always", "never") }},
+	{long: "log", value: "FILE", usage: "also append the output to FILE", with: run,
+		set: func(c *call, text string) error { return setText(&c.spec.Log, text) }},
+	{long: "retry", value: "N", usage: "run again after a failure, up to N times", with: run,
+		set: func(c *call, text string) error { return setNumber(&c.spec.Retry, text, 0, 1_000_000) }},
+}
+
+var waitingFlags = []flag{
+	{long: "priority", short: "P", value: "N", usage: "higher goes first (default 0)", with: "run reserve amend",
+		set: func(c *call, text string) error { return setNumber(&c.spec.Priority, text, -1_000_000, 1_000_000) }},
+	{long: "max-wait", value: "TIME", usage: "give up after this long, with exit code 75", with: claiming,
+		set: func(c *call, text string) error { return setDuration(&c.spec.MaxWait, text) }},
+	{long: "no-wait", usage: "give up unless it can start now", with: claiming,
+		set: func(c *call, _ string) error { c.spec.MaxWait = 0; return nil }},
+	{long: "after", value: "JOBS", usage: "start once these have succeeded", with: claiming,
+		set: func(c *call, text string) error { return addJobs(&c.after, text) }},
+	{long: "after-any", value: "JOBS", usage: "start once these have ended", with: claiming,
+		set: func(c *call, text string) error { return addJobs(&c.afterAny, text) }},
+}
+
+var detachedFlags = []flag{
+	{long: "detach", short: "d", usage: "queue it, print its id, and return", with: run,
+		set: func(c *call, _ string) error { return turnOn(&c.spec.Detached) }},
+	{long: "each", value: "NAME=VALUES", usage: "a run per value, put in for {NAME}; repeat for a grid", with: run,
+		set: func(c *call, text string) error { c.each = append(c.each, text); return nil }},
+	{long: "sweep", value: "FILE", usage: "a run per line, each a shell command; - is stdin", with: run,
+		set: func(c *call, text string) error { return setText(&c.sweepFile, text) }},
+	{long: "max-parallel", value: "N", usage: "at most N runs of a sweep at once", with: run,
+		set: func(c *call, text string) error { return setNumber(&c.spec.MaxParallel, text, 1, 100_000) }},
+	{long: "restore", usage: "queue my detached jobs again after a crash or reboot", do: (*call).restore},
+	{long: "autostart", value: "on|off", usage: "do that at each login", do: (*call).autostart},
+}
+
+var preemptionFlags = []flag{
+	{long: "preemptible", usage: "use idle GPUs, and give way to any other job", with: run,
+		set: func(c *call, _ string) error { return turnOn(&c.spec.Preemptible) }},
+	{long: "borrow", value: "JOB", usage: "pause that job, run on its GPUs, and resume it", with: run,
+		set: func(c *call, text string) error { return addJobs(&c.borrow, text) }},
+	{long: "cuda-checkpoint", usage: "this job may be paused with NVIDIA's cuda-checkpoint", with: run,
+		set: func(c *call, _ string) error { return turnOn(&c.spec.Checkpoint) }},
+	{long: "pause", value: "[JOB]", usage: "pause a job, or the top of the gpu_pause stack", do: (*call).pause},
+	{long: "resume", value: "[JOB]", usage: "let it go on", do: (*call).resume},
+	{long: "vacate", value: "[GPUS]", usage: "clear these GPUs of jobs until --release", do: (*call).vacate},
+}
+
+var jobFlags = []flag{
+	{long: "status", short: "s", value: "[JOB]", usage: "GPUs, running and waiting jobs; or one job in full", do: (*call).status},
+	{long: "logs", value: "JOB", usage: "print its output", do: (*call).logs},
+	{long: "follow", usage: "with --logs: go on until it ends", with: "logs",
+		set: func(c *call, _ string) error { return turnOn(&c.follow) }},
+	{long: "wait", value: "[JOBS]", usage: "wait for them, or for all of mine", do: (*call).wait},
+	{long: "cancel", value: "JOBS", usage: "stop signal, grace period, SIGKILL", do: (*call).cancel},
+	{long: "amend", value: "JOB", usage: "with -P or -t: change a waiting or running job", do: (*call).amend},
+	{long: "rerun", value: "JOBS", usage: "queue it again; of a sweep, what did not succeed", do: (*call).rerun},
+	{long: "history", usage: "jobs that have ended", do: (*call).history},
+	{long: "last", value: "N", usage: "with --history: how many; 0 is all", with: "history",
+		set: func(c *call, text string) error { c.last = new(0); return setNumber(c.last, text, 0, math.MaxInt32) }},
+	{long: "failed", usage: "with --history: those that did not succeed", with: "history",
+		set: func(c *call, _ string) error { return turnOn(&c.failed) }},
+	{long: "succeeded", usage: "with --history: those that did", with: "history",
+		set: func(c *call, _ string) error { return turnOn(&c.succeeded) }},
+	{long: "user", value: "USER", usage: "with --history: only theirs", with: "history",
+		set: func(c *call, text string) error { return setText(&c.user, text) }},
+	{long: "since", value: "TIME", usage: "with --history or --usage: how far back", with: "history usage",
+		set: func(c *call, text string) error { return setDuration(&c.since, text) }},
+}
+
+var machineFlags = []flag{
+	{long: "init", short: "i", value: "N|auto", usage: "make the pool GPUs 0 to N-1, or what the driver finds", set: setDeclare, do: (*call).init},
+	{long: "reserve", value: "TIME", usage: "hold GPUs with no command; prints a line for eval", set: setReserve, do: (*call).reserve},
+	{long: "drain", value: "[GPUS]", usage: "start nothing more there until --release", do: (*call).drain},
+	{long: "release", short: "r", value: "GPUS", usage: "drop their claims, reservations and drains; kills nothing", do: (*call).release},
+	{long: "yes", usage: "with --release: other people's too", with: "release",
+		set: func(c *call, _ string) error { return turnOn(&c.yes) }},
+}
+
+var otherFlags = []flag{
+	{long: "json", usage: "report in JSON", with: "status history usage doctor wait release cancel amend drain vacate pause resume restore rerun autostart init",
+		set: func(c *call, _ string) error { return turnOn(&c.json) }},
+	{long: "quiet", short: "q", usage: "say nothing but errors", with: anything,
+		set: func(c *call, _ string) error { return turnOn(&c.spec.Quiet) }},
+	{long: "help", short: "h", usage: "this text", do: (*call).help},
+}
+
+func turnOn(p *bool) error {
+	*p = true
+	return nil
+}
+
+func setText(p *string, text string) error {
+	if *p = text; strings.TrimSpace(text) == "" {
+		return errors.New("the value is empty; give one, or leave the option out")
+	}
+	return nil
+}
+
+func setChoice(p *string, text string, choices ...string) error {
+	if *p = text; !slices.Contains(choices, text) {
+		return fmt.Errorf("%q is not one of %s", text, strings.Join(choices, ", "))
+	}
+	return nil
+}
+
+func setNumber(p *int, text string, least, most int) (err error) {
+	if *p, err = strconv.Atoi(text); err != nil || *p < least || *p > most {
+		return fmt.Errorf("%q is not a whole number from %d to %d", text, least, most)
+	}
+	return nil
+}
+
+func setDuration(p *time.Duration, text string) (err error) {
+	*p, err = value.Duration(text)
+	return err
+}
+
+func setNum(c *call, text string) error {
+	if c.spec.Num = keeper.AllGPUs; text != "all" && setNumber(&c.spec.Num, text, 0, state.MaxGPUs) != nil {
+		return fmt.Errorf("%q is not a number of GPUs; give 0 to %d, or all (to name GPUs, use --force)", text, state.MaxGPUs)
+	}
+	return nil
+}
+
+func setDeclare(c *call, text string) error {
+	if c.declare = new(0); text != "auto" && setNumber(c.declare, text, 1, state.MaxGPUs) != nil {
+		return fmt.Errorf("%q is not a count of GPUs; give 1 to %d, or auto to ask the driver", text, state.MaxGPUs)
+	}
+	return nil
+}
+
+func setReserve(c *call, text string) error {
+	c.spec.Reserve = true
+	if err := setDuration(&c.spec.Limit, text); err != nil || c.spec.Limit > 0 {
+		return err
+	}
+	return errors.New("a reservation must last a while; give a time such as 2h")
+}
+
+func setMemory(c *call, text string) error {
+	size, err := value.ParseSize(text)
+	if c.spec.MemoryMiB, c.spec.Fraction = size.MiB, 0; size.Percent > 0 {
+		c.spec.Fraction = max(int64(size.Percent*state.WholeCard/100), 1)
+	}
+	return err
+}
+
+func addGPUs(names *[]string, text string) error {
+	gpus, err := value.GPUs(text)
+	for _, g := range gpus {
+		if !slices.Contains(*names, g.String()) {
+			*names = append(*names, g.String())
+		}
+	}
+	return err
+}
+
+func addJobs(jobs *[]value.Job, text string) error {
+	more, err := value.Jobs(text)
+	*jobs = append(*jobs, more...)
+	return err
+}

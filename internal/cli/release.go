@@ -1,0 +1,97 @@
+package cli
+
+import (
+	"fmt"
+	"os"
+	"slices"
+
+	"gpurun/internal/display"
+	"gpurun/internal/history"
+	"gpurun/internal/queue"
+	"gpurun/internal/state"
+)
+
+// releasable finds the GPUs, unless releasing one would take from somebody else.
+func (c *call) releasable(s *state.State, words []string) ([]*state.GPU, error) {
+	gpus, err := c.findGPUs(s, "release", words)
+	if err != nil || c.yes {
+		return gpus, err
+	}
+	for _, g := range gpus {
+		var what string
+		if g.Legacy != nil && g.Legacy.User != "" && !isRoot() && g.Legacy.User != display.User(os.Geteuid()) {
+			what = "held by " + display.Text(g.Legacy.User) + " through the older scheduler"
+		}
+		for _, j := range claims(s, g) {
+			if !mayTouch(j.UID) {
+				what = fmt.Sprintf("held by job %s of %s", j.Key, display.User(j.UID))
+			}
+		}
+		if g.Drain != nil && !mayTouch(g.Drain.UID) {
+			what = "drained by " + display.User(g.Drain.UID)
+		}
+		if what != "" {
+			return nil, fmt.Errorf("GPU %s is %s; ask them, or add --yes to release it all the same", g.Name(), what)
+		}
+	}
+	return gpus, nil
+}
+
+// claims lists those that a release drops. Releasing a vacated GPU gives it
+// back to its jobs, so there they stand.
+func claims(s *state.State, g *state.GPU) []*state.Job {
+	if g.Drain != nil && g.Drain.Vacate {
+		return nil
+	}
+	return slices.DeleteFunc(s.Claimants(g), func(j *state.Job) bool { return !j.Holds() })
+}
+
+func (c *call) release(words []string) error {
+	var done []string
+	_, err := c.update(true, func(tx *queue.Tx) error {
+		gpus, err := c.releasable(tx.State, words)
+		for _, g := range gpus {
+			done = append(done, releaseGPU(tx, g)...)
+		}
+		if len(tx.Missing) > 0 && (c.yes || isRoot()) {
+			done = append(done, "no longer waiting for job "+listKeys(tx.Missing)+" to say which GPUs it holds")
+			tx.Missing = nil
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	for _, line := range done {
+		c.tell("%s", line)
+	}
+	return nil
+}
+
+func releaseGPU(tx *queue.Tx, g *state.GPU) (done []string) {
+	did := func(what string) { done = append(done, "GPU "+g.Name()+": "+what) }
+	for _, j := range claims(tx.State, g) {
+		whose := fmt.Sprintf("job %s of %s", j.Key, display.User(j.UID))
+		if j.Phase == state.Reserved && len(j.GPUs) == 1 {
+			tx.End(j, queue.RecordOf(tx.State, j, history.Cancelled, "by --release"))
+		}
+		j.GPUs, g.Freed = slices.DeleteFunc(j.GPUs, func(key string) bool { return key == g.Key() }), tx.Now
+		if tx.Ring(j.Key); j.Reserve {
+			did("dropped the reservation, " + whose)
+		} else {
+			did("dropped the claim of " + whose + ", which is not stopped")
+		}
+	}
+	if g.Drain != nil {
+		did("no longer drained by " + display.User(g.Drain.UID))
+		g.Drain = nil
+	}
+	if g.Legacy != nil {
+		did("dropped the older scheduler's claim for " + display.Text(g.Legacy.User))
+		tx.ReleaseLegacy(g)
+	}
+	if done == nil {
+		did("had no claim, reservation or drain")
+	}
+	return done
+}
