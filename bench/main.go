@@ -1,0 +1,123 @@
+// Bench measures gpurun beside flock(1) and task-spooler.
+//
+//	go run ./bench [-quick] [-rows run,handoff-30] [-gpurun BINARY]
+//
+// The tools take turns within a row, in an order that rotates, and each figure is a
+// median. Absolute times drift, so only the ratios within one run count. gpurun has
+// its default flags. task-spooler has its fastest: it stores no output.
+package main
+
+import (
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+)
+
+// A row is one experiment. It prints a line or a few.
+type row struct {
+	name, about string
+	measure     func(*bench) error
+}
+
+func allRows() []row {
+	return []row{
+		{"run", "run /bin/true", func(b *bench) error { return b.run(declared) }},
+		{"run-terminal", "the same on a terminal", (*bench).runOnTerminal},
+		{"handoff-30", "from one task's end to the next one's start, 30 queued", func(b *bench) error { return b.handOff(30, 2) }},
+		{"handoff-900", "the same, 900 queued", func(b *bench) error { return b.handOff(b.scaled(900), 4) }},
+		{"sweep", "1,000 runs on 8 GPUs", (*bench).sweep},
+		{"waiters", "the CPU and memory of 100 waiters", (*bench).waiters},
+		{"big-sweep", "the memory and hand-off of a sweep of 100,000 runs", (*bench).bigSweep},
+		{"scaling", "--status and a submission, at 100 and 1,000 jobs", (*bench).scaling},
+		{"driver-run", "run, with a fake driver whose Init takes 100 ms", func(b *bench) error { return b.run(slowDriver) }},
+		{"driver-handoff", "handoff-30, with that driver", (*bench).handOffWithDriver},
+		{"relay", "100 MB of output on a terminal", (*bench).relay},
+		{"idle", "the CPU of an idle job on a terminal", (*bench).idle},
+	}
+}
+
+type bench struct {
+	*sandbox
+	quick  bool
+	gpurun string // the binaries
+	task   string
+	driver string // the fake's directory, once it is built
+}
+
+// scaled is a size or a count of rounds, cut down for a quick run.
+func (b *bench) scaled(n int) int {
+	if b.quick {
+		return max(n/10, 1)
+	}
+	return n
+}
+
+func main() {
+	quick := flag.Bool("quick", false, "a tenth of the rounds and of the large sizes; gives no verdicts")
+	names := flag.String("rows", "", "measure only these rows, separated by commas")
+	binary := flag.String("gpurun", "", "measure this `binary` instead of building one")
+	flag.Usage = usage
+	flag.Parse()
+	if flag.NArg() > 0 {
+		usage()
+		os.Exit(2)
+	}
+	if err := measure(*names, *binary, *quick); err != nil {
+		fmt.Fprintln(os.Stderr, "bench:", err)
+		os.Exit(1)
+	}
+}
+
+func usage() {
+	fmt.Fprintln(os.Stderr, "usage: go run ./bench [flags]")
+	flag.PrintDefaults()
+	fmt.Fprintln(os.Stderr, "rows:")
+	for _, r := range allRows() {
+		fmt.Fprintf(os.Stderr, "  %-16s%s\n", r.name, r.about)
+	}
+}
+
+func selectRows(names string) ([]row, error) {
+	all := allRows()
+	if names == "" {
+		return all, nil
+	}
+	var rows []row
+	for name := range strings.SplitSeq(names, ",") {
+		i := slices.IndexFunc(all, func(r row) bool { return r.name == name })
+		if i < 0 {
+			return nil, fmt.Errorf("there is no row %q; -help lists them", name)
+		}
+		rows = append(rows, all[i])
+	}
+	return rows, nil
+}
+
+func measure(names, binary string, quick bool) error {
+	rows, err := selectRows(names)
+	if err != nil {
+		return err
+	}
+	box, err := newSandbox()
+	if err != nil {
+		return err
+	}
+	defer box.close()
+	b := &bench{sandbox: box, quick: quick}
+	if err := b.build(binary); err != nil {
+		return err
+	}
+	printHeading()
+	var failures []error
+	for _, r := range rows {
+		if err := r.measure(b); err != nil {
+			printFailure(r.name)
+			failures = append(failures, fmt.Errorf("%s: %w", r.name, err))
+		}
+		box.clear()
+	}
+	return errors.Join(failures...)
+}
