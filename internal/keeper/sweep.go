@@ -23,6 +23,7 @@ import (
 // taken for another's.
 type sweeper struct {
 	*job
+	given    int64 // the run for which the present offer is
 	runners  []*runner
 	reports  chan report
 	failures []report
@@ -43,6 +44,7 @@ func (j *job) countRuns() {
 func (j *job) runSweep() *ending {
 	j.prepare()
 	s := &sweeper{job: j, reports: make(chan report), began: time.Now()}
+	j.member.Correct = s.correct
 	j.note("job %s is a sweep of %d runs; see the output of run K with gpurun --logs %[1]s.K", j.key(), s.tally.Total)
 	var giveUp, tick <-chan time.Time
 	if j.spec.MaxWait != Unset {
@@ -89,11 +91,10 @@ func (s *sweeper) busy() (n int) {
 	return n
 }
 
-// dispatch gives the next run to a runner if there is an offer for it. The
-// entry still counts a run that a runner has not yet taken up.
+// dispatch gives the next run to a runner if there is an offer for it.
 func (s *sweeper) dispatch() {
 	entry := s.member.Job
-	if entry.Phase != state.Offered || len(s.todo) == 0 || entry.Sweep == nil || entry.Sweep.Left > int64(len(s.todo)) {
+	if entry.Phase != state.Offered || len(s.todo) == 0 || s.given != 0 || s.member.Behind() {
 		if s.started.IsZero() && !s.spec.Quiet && !s.console.OnTerminal() && entry.Phase == state.Waiting {
 			w := &waiter{job: s.job, reason: s.reason}
 			w.tell(s.member.State)
@@ -110,9 +111,8 @@ func (s *sweeper) dispatch() {
 		s.started, s.ladder.Started = time.Now(), time.Now()
 		s.notifyStart(time.Since(s.began))
 	}
-	run := s.todo[0]
-	s.todo = s.todo[1:]
-	r.give(run, s.runSpec(run))
+	s.given, s.todo = s.todo[0], s.todo[1:]
+	r.give(s.given, s.runSpec(s.given))
 }
 
 func (s *sweeper) runSpec(run int64) *Spec {
@@ -132,8 +132,10 @@ func (s *sweeper) hear(r report) {
 	r.runner.run, r.runner.idleSince = 0, time.Now()
 	if r.died {
 		s.runners = slices.DeleteFunc(s.runners, func(other *runner) bool { return other == r.runner })
-		// It may have died before it took the run up.
-		s.change(func(*state.Sweep) {})
+	}
+	if run != 0 && run == s.given {
+		s.given = 0 // it may never have taken the offer up
+		s.member.Sync()
 	}
 	switch r.run = run; {
 	case run == 0:
@@ -145,18 +147,21 @@ func (s *sweeper) hear(r report) {
 	}
 }
 
-// change corrects the entry's count of the runs that are left.
-func (s *sweeper) change(also func(*state.Sweep)) {
-	left := int64(len(s.todo))
-	s.member.Change(func(_ *queue.Tx, entry *state.Job) {
-		if entry.Sweep != nil {
-			entry.Sweep.Left = left
-			also(entry.Sweep)
-		}
-		if entry.Phase == state.Offered {
-			entry.Phase, entry.GPUs = state.Waiting, nil
-		}
-	})
+// correct sets the entry's count of the runs that are left. One that has been
+// given to a runner counts until the runner has taken up the offer.
+func (s *sweeper) correct(tx *queue.Tx, entry *state.Job) {
+	if entry.Sweep == nil {
+		entry.Sweep = new(s.tally)
+	}
+	if entry.Sweep.Taken == s.given || tx.Job(state.NewKey(s.id(), s.given)) != nil {
+		s.given = 0
+	}
+	if entry.Sweep.Left = int64(len(s.todo)); s.given != 0 {
+		entry.Sweep.Left++
+	}
+	if entry.Sweep.Left == 0 && entry.Phase == state.Offered {
+		entry.Phase, entry.GPUs = state.Waiting, nil
+	}
 }
 
 func (s *sweeper) tell(sig syscall.Signal) {
@@ -168,7 +173,7 @@ func (s *sweeper) tell(sig syscall.Signal) {
 func (s *sweeper) stop(cause *ending, sig syscall.Signal) {
 	if s.stopping == nil {
 		s.stopping, s.todo = cause, nil
-		s.change(func(*state.Sweep) {})
+		s.member.Sync()
 	}
 	s.tell(sig)
 }
@@ -225,7 +230,11 @@ func (s *sweeper) skip(request queue.Request) error {
 	record.ExitCode = &end.code
 	s.tally.Failed++
 	s.failures = append(s.failures, report{run: run, state: end.state, code: end.code})
-	s.change(func(tally *state.Sweep) { tally.Failed++ })
+	s.member.Change(func(_ *queue.Tx, entry *state.Job) {
+		if entry.Sweep != nil {
+			entry.Sweep.Failed++
+		}
+	})
 	return s.queue.Record(record)
 }
 

@@ -105,11 +105,11 @@ func (j *job) signalWaiting(sig os.Signal) *ending {
 	switch sig {
 	case syscall.SIGTSTP:
 		j.member.Suspended = true
-		j.member.Change(func(*queue.Tx, *state.Job) {})
+		j.member.Sync()
 		j.console.Suspend()
 	case syscall.SIGCONT:
 		j.member.Suspended = false
-		j.member.Change(func(*queue.Tx, *state.Job) {})
+		j.member.Sync()
 	}
 	return exitFor(sig)
 }

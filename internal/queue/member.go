@@ -22,6 +22,9 @@ type Member struct {
 	// Suspended makes the job pass up offers and keep its place.
 	Suspended bool
 
+	// Correct, if set, sees the job's entry in every update.
+	Correct func(*Tx, *state.Job)
+
 	q        *Queue
 	entry    *state.Job // Job within the update that is under way
 	lease    int
@@ -124,6 +127,9 @@ func (m *Member) Change(change func(tx *Tx, j *state.Job)) {
 	m.sync(false)
 }
 
+// Sync brings the entry and the member up to date with each other.
+func (m *Member) Sync() { m.Change(func(*Tx, *state.Job) {}) }
+
 // Behind reports whether a change is still waiting to be made.
 func (m *Member) Behind() bool { return len(m.changes) > 0 }
 
@@ -131,6 +137,9 @@ func (m *Member) sync(thorough bool) {
 	_, err := m.q.apply(update{wait: LockWait, self: m, thorough: thorough, change: func(tx *Tx) error {
 		for _, change := range m.changes {
 			change(tx, m.entry)
+		}
+		if m.Correct != nil {
+			m.Correct(tx, m.entry)
 		}
 		return nil
 	}})

@@ -204,6 +204,7 @@ func (u *Usage) Fields(c *wire.Codec) *wire.Unknown {
 // Sweep counts a sweep's runs.
 type Sweep struct {
 	Total, Left, Succeeded, Failed int64
+	Taken                          int64 // the run that last took up an offer
 	MaxParallel                    int
 	unknown                        wire.Unknown
 }
@@ -214,6 +215,7 @@ func (s *Sweep) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "left", &s.Left)
 	wire.Int(c, "succeeded", &s.Succeeded)
 	wire.Int(c, "failed", &s.Failed)
+	wire.Int(c, "taken", &s.Taken)
 	wire.Int(c, "max_parallel", &s.MaxParallel)
 	return &s.unknown
 }

@@ -201,6 +201,7 @@ func (s *State) StartRun(sweep, run *Job) {
 	run.Phase, run.GPUs, run.Since = Offered, sweep.GPUs, sweep.Since
 	sweep.Phase, sweep.GPUs, sweep.NextSince = Waiting, nil, 0
 	sweep.Sweep.Left--
+	_, sweep.Sweep.Taken = run.Key.Split()
 	if s.Head == sweep.Key {
 		s.Head = ""
 	}
