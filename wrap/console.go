@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -37,6 +38,8 @@ type Console struct {
 	copiers  []*pump
 	listened chan struct{}
 
+	suspended atomic.Bool // at any time so far
+
 	mu      sync.Mutex
 	speaker speaker
 }
@@ -57,6 +60,9 @@ func OpenConsole(options Options) (*Console, error) {
 	c.speaker = newSpeaker(words)
 	if c.link, err = attach(c); err == nil && options.Copy != nil {
 		err = c.copyOutput()
+	}
+	if c.link != nil {
+		go c.link.listen()
 	}
 	return c, err
 }
@@ -148,6 +154,7 @@ func (c *Console) Progress(line string) {
 // Suspend stops the process that the shell knows, as Ctrl-Z would have.
 // SIGCONT is delivered when that goes on.
 func (c *Console) Suspend() {
+	c.suspended.Store(true)
 	if c.link == nil {
 		c.Progress("")
 		sigaction.Raise(unix.SIGTSTP)
@@ -180,6 +187,9 @@ func (c *Console) Close() {
 	}
 	c.Progress("")
 	c.link.flush()
+	if c.suspended.Load() {
+		c.Continue() // or the shell would list a job that has ended as stopped
+	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.speaker.flush(forever)
@@ -205,6 +215,9 @@ func (c *Console) copyOutput() error {
 		}
 		if err != nil {
 			return os.NewSyscallError("copy the output", err)
+		}
+		if c.link != nil {
+			c.link.streams[fd] = original
 		}
 		c.copiers = append(c.copiers, startPump(ends[0], nil, func(data []byte) bool {
 			_, _ = c.options.Copy.Write(data) // a full disk must not stop the task

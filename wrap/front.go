@@ -34,6 +34,7 @@ func Front(options Options) (result Result, fronted bool) {
 	}
 	_, err := foregroundGroup(terminal)
 	f.controlling = err == nil
+	f.alone = f.controlling && replace&0b110 == 0b110 && unix.Getpgrp() == os.Getpid()
 	if err := f.start(replace); err != nil {
 		f.speaker.say(fmt.Sprintf("%sthe task gets no terminal of its own: %v", options.Prefix, err))
 		return Result{}, false
@@ -77,6 +78,7 @@ type front struct {
 	options     Options
 	terminal    int // or -1, when TTY is "always" without one
 	controlling bool
+	alone       bool // the shell's job is this process only, not a pipeline or a script
 	in, out     int
 	master      int
 	probe       int // a private open of the pty's slave
@@ -110,6 +112,7 @@ func (f *front) start(replace int) (err error) {
 		return err
 	}
 	f.socket, f.signals, f.buffer = sockets[0], pipe[0], make([]byte, chunkSize)
+	f.checkSoon()
 	f.keeper, err = spawn("/proc/self/exe", os.Args, []int{sockets[1], f.master, f.out}, &syscall.SysProcAttr{Setsid: true}, "",
 		func(fds []int) []string {
 			return append(os.Environ(), frontVariable+"="+fmt.Sprintf(frontFormat, os.Getpid(), replace, fds[0], fds[1], fds[2]))
@@ -149,8 +152,10 @@ func (f *front) run() Result {
 		if !f.detached {
 			fds[terminal].Fd = int32(f.terminal) // for POLLHUP
 		}
-		if f.task != 0 && !f.detached {
+		if !f.detached && (f.task != 0 || f.looks < maxLooks) {
 			patience = f.checkWhenDue()
+		}
+		if f.task != 0 && !f.detached {
 			fds[master] = unix.PollFd{Fd: int32(f.master), Events: unix.POLLIN}
 			if len(f.unsentKeys) > 0 {
 				fds[master].Events |= unix.POLLOUT
@@ -193,13 +198,13 @@ func (f *front) handleSignal() bool {
 	switch syscall.Signal(received[0]) {
 	case unix.SIGINT:
 		f.speaker.midLine = !f.speaker.shown // after the terminal's own ^C
-		if f.task == 0 || f.climbsLadder() {
+		if f.climbsLadder() {
 			f.tell(unix.SIGINT)
 		} else {
 			f.signalForeground(unix.SIGINT)
 		}
 	case unix.SIGTSTP:
-		if f.speaker.midLine = !f.speaker.shown; f.task == 0 {
+		if f.speaker.midLine = !f.speaker.shown; f.taskIsDeaf() {
 			f.tell(unix.SIGTSTP)
 		} else {
 			f.signalForeground(unix.SIGTSTP)
@@ -250,52 +255,16 @@ func (f *front) suspend() {
 	f.speaker.progress("")
 	typed := f.relaying
 	if f.restore(); typed && f.controlling {
+		f.awaitFilters(time.Second)
 		sigaction.SendToOthers(unix.SIGTSTP) // as the terminal would have
 	}
-	sigaction.Raise(unix.SIGTSTP)
+	if sigaction.Raise(unix.SIGTSTP); f.controlling {
+		// If it was the keeper that woke us, a stopped tee would block the task.
+		sigaction.SendToOthers(unix.SIGCONT)
+	}
 	f.copySize()
 	f.check()
 	f.tell(unix.SIGCONT)
-}
-
-// relay moves some output to the terminal, and says how much.
-func (f *front) relay() int {
-	size := 0
-	// A terminal gives at most 4 KiB a read.
-	for !f.detached && size < len(f.buffer) {
-		n, _ := unix.Read(f.master, f.buffer[size:])
-		if size += max(n, 0); n < 2048 {
-			break
-		}
-	}
-	if size == 0 {
-		return 0
-	}
-	if size < 2048 {
-		f.check() // echo must be off before a password prompt shows
-		f.checkSoon()
-	}
-	data := f.buffer[:size]
-	f.speaker.midLine = data[size-1] != '\n'
-	if f.options.Copy != nil {
-		_, _ = f.options.Copy.Write(untranslate(append([]byte(nil), data...))) // a full disk must not stop the task
-	}
-	if (f.terminal < 0 || translates(getModes(f.terminal))) && translates(getModes(f.master)) {
-		data = untranslate(data)
-	}
-	if unsent := writeAll(f.out, data, forever); len(unsent) > 0 {
-		if f.terminal < 0 {
-			f.signalForeground(unix.SIGPIPE)
-		}
-		f.hangUp(unsent)
-	}
-	return size
-}
-
-func (f *front) drain() {
-	for moved, n := 0, 1; f.task != 0 && n > 0 && moved < drainLimit; moved += n {
-		n = f.relay()
-	}
 }
 
 // hangUp leaves the job to its keeper.
@@ -329,6 +298,8 @@ func (f *front) finish() Result {
 	result.Interrupted = result.Signal == unix.SIGINT
 	if result.Interrupted && f.typedInterrupt && f.controlling {
 		// The calling script has not seen the Ctrl-C, and would go on.
+		unix.Close(1)
+		unix.Close(2)
 		f.awaitFilters(5 * time.Second)
 		sigaction.SendToOthers(unix.SIGINT)
 	}

@@ -7,6 +7,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/proc"
 )
 
 // keyboard is the front's hold on the user's keys. It leaves the terminal alone
@@ -74,7 +76,9 @@ func (f *front) check() {
 		f.listening = true
 		return
 	}
-	if raw := rawModes(*f.saved, task); raw != *modes {
+	// Going raw would turn a Ctrl-D that was typed ahead into a NUL.
+	typedAhead := f.raw == nil && has(task, unix.ICANON|unix.ECHO) && ready(f.in, unix.POLLIN, 0) != 0
+	if raw := rawModes(*f.saved, task); raw != *modes && !typedAhead {
 		taken, _ := binary.Append(nil, binary.NativeEndian, [2]unix.Termios{*f.saved, raw}) // a fixed-size type
 		post(f.socket, modesTaken, string(taken))
 		setModes(f.terminal, &raw)
@@ -103,8 +107,7 @@ func rawModes(modes unix.Termios, task *unix.Termios) unix.Termios {
 // restore puts the modes back, unless somebody else has set theirs since.
 func (f *front) restore() {
 	f.relaying, f.listening = false, false
-	if modes := getModes(f.terminal); f.raw != nil && modes != nil && *modes == *f.raw {
-		setModes(f.terminal, f.saved)
+	if f.raw != nil && replaceModes(f.terminal, f.raw, f.saved) {
 		f.raw = nil
 	}
 }
@@ -124,6 +127,9 @@ func (f *front) readKeys() {
 	}
 	for range len(keys) / most {
 		n, err := unix.Read(f.in, keys[:most])
+		if n == 0 && has(getModes(f.terminal), unix.ICANON) {
+			keys[0], n = task.Cc[unix.VEOF], 1
+		}
 		if n <= 0 {
 			f.inputEnded = !errors.Is(err, unix.EAGAIN)
 			break
@@ -131,7 +137,7 @@ func (f *front) readKeys() {
 		for _, key := range keys[:n] {
 			f.press(key, task)
 		}
-		if isEnter(keys[0]) && most == 1 {
+		if most == 1 && (isEnter(keys[0]) || keys[0] == task.Cc[unix.VEOF]) {
 			f.listening = false // until the task has had a moment to take it
 		}
 		if !f.listening || ready(f.in, unix.POLLIN, 0) == 0 {
@@ -152,7 +158,13 @@ func (f *front) press(key byte, task *unix.Termios) {
 				return
 			}
 			f.drain() // the pty throws away what it holds on these keys
-		case task.Cc[unix.VSUSP], task.Cc[unix.VQUIT]:
+		case task.Cc[unix.VSUSP]:
+			if f.taskIsDeaf() {
+				f.tell(unix.SIGTSTP)
+				return
+			}
+			f.drain()
+		case task.Cc[unix.VQUIT]:
 			f.drain()
 		}
 	}
@@ -162,11 +174,24 @@ func (f *front) press(key byte, task *unix.Termios) {
 
 // climbsLadder reports whether Ctrl-C is meant for the job, not for a prompt inside it.
 func (f *front) climbsLadder() bool {
+	if f.taskIsDeaf() {
+		return true
+	}
 	if f.interactive || !has(getModes(f.master), unix.ISIG|unix.ICANON) {
 		return false
 	}
 	group, _ := foregroundGroup(f.master)
 	return group == f.task || errors.Is(unix.Kill(-group, 0), unix.ESRCH)
+}
+
+// taskIsDeaf reports whether a signal would be lost on the command, because it
+// has not started, is paused, or has exited and left others running.
+func (f *front) taskIsDeaf() bool {
+	if f.task == 0 || errors.Is(unix.Kill(f.task, 0), unix.ESRCH) {
+		return true
+	}
+	p, err := proc.Read(f.task)
+	return err == nil && p.Stopped()
 }
 
 // copyModes gives the pty the user's modes, unless what the terminal has now

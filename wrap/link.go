@@ -21,6 +21,7 @@ type frontLink struct {
 	pid                                    int
 	socket, master, slave, probe, terminal int
 	replaced                               [3]bool
+	streams                                [3]int        // where the caller's own are
 	gone                                   chan struct{} // closed when the front is
 
 	mu          sync.Mutex
@@ -29,6 +30,7 @@ type frontLink struct {
 	openLog     func() (*os.File, error)
 	log         *os.File
 	terminalOff bool
+	standIn     func() // starts reading in the place of a filter that has died
 }
 
 // attach makes the front's pty this process's terminal. With no front it returns nil.
@@ -37,7 +39,7 @@ func attach(c *Console) (*frontLink, error) {
 	if !fronted {
 		return nil, nil
 	}
-	l := &frontLink{console: c, gone: make(chan struct{})}
+	l := &frontLink{console: c, streams: [3]int{0, 1, 2}, gone: make(chan struct{})}
 	var replace int
 	_, err := fmt.Sscanf(description, frontFormat, &l.pid, &replace, &l.socket, &l.master, &l.terminal)
 	if err = errors.Join(err, os.Unsetenv(frontVariable)); err == nil {
@@ -59,7 +61,6 @@ func attach(c *Console) (*frontLink, error) {
 		unix.CloseOnExec(fd)
 	}
 	proc.SetName("gpurun")
-	go l.listen()
 	return l, nil
 }
 
@@ -109,17 +110,16 @@ func (l *frontLink) listen() {
 		case modesTaken:
 			_, _ = binary.Decode(text, binary.NativeEndian, &taken) // the front encoded the same type
 		case filterFound:
-			var pid, fd int
-			if _, err := fmt.Sscan(string(text), &pid, &fd); err == nil {
-				l.standInFor(pid, fd)
+			var filter proc.Process
+			var fd int
+			if _, err := fmt.Sscan(string(text), &filter.PID, &filter.Start, &fd); err == nil {
+				l.standInFor(filter, fd)
 			}
 		case hungUp, hungUpInteractive:
 			l.hangUp(text, k == hungUpInteractive)
 			return
 		default:
-			if modes := getModes(l.terminal); modes != nil && *modes == taken[1] {
-				setModes(l.terminal, &taken[0])
-			}
+			replaceModes(l.terminal, &taken[1], &taken[0])
 			l.takeOver()
 			l.console.deliver(unix.SIGTERM)
 			return
@@ -194,6 +194,12 @@ func (l *frontLink) flush() {
 		return
 	}
 	l.mu.Lock()
+	standIn := l.standIn
+	l.mu.Unlock()
+	if standIn != nil && !l.attached() {
+		standIn()
+	}
+	l.mu.Lock()
 	pumps := l.pumps
 	l.mu.Unlock()
 	for _, p := range pumps {
@@ -204,24 +210,42 @@ func (l *frontLink) flush() {
 // standInFor guards against `gpurun train | tee log` losing its terminal, which
 // kills tee, and then the task by SIGPIPE. We hold the pipe open too. If the
 // filter goes with the terminal we read on in its place, and otherwise let go.
-func (l *frontLink) standInFor(pid, fd int) {
-	filter, err := unix.PidfdOpen(pid, 0)
+func (l *frontLink) standInFor(filter proc.Process, fd int) {
+	pipe, err := unix.Open("/proc/self/fd/"+itoa(l.streams[fd]), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return
 	}
-	pipe, err := unix.Open(fmt.Sprintf("/proc/%d/fd/%d", l.pid, fd), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-	if err != nil {
-		unix.Close(filter)
-		return
+	var settled sync.Once
+	standIn := func() {
+		if !proc.Alive(filter.PID, filter.Start) {
+			settled.Do(func() { l.addPump(pipe, nil, l.emit) })
+		}
 	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.standIn = standIn
 	go func() {
-		ready(filter, unix.POLLIN, forever)
-		unix.Close(filter)
+		awaitDeath(filter)
 		select {
 		case <-l.gone:
-			l.addPump(pipe, nil, l.emit)
+			standIn()
 		case <-time.After(time.Second):
-			unix.Close(pipe)
+			settled.Do(func() { unix.Close(pipe) })
 		}
 	}()
+}
+
+// awaitDeath polls on kernels before 5.3, which have no pidfd.
+func awaitDeath(p proc.Process) {
+	handle, err := unix.PidfdOpen(p.PID, 0)
+	if err == nil {
+		defer unix.Close(handle)
+	}
+	for proc.Alive(p.PID, p.Start) {
+		if err == nil {
+			ready(handle, unix.POLLIN, forever)
+		} else {
+			time.Sleep(time.Second)
+		}
+	}
 }

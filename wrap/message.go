@@ -27,7 +27,7 @@ const (
 	// From the front.
 	signalled   // one byte, the signal
 	modesTaken  // the terminal's own modes and ours, to put back if the front is killed
-	filterFound // the pid of the filter that reads the task's pipe, and that descriptor
+	filterFound // the pid and start time of the filter that reads the task's pipe, and that descriptor
 	hungUp      // output that the terminal did not take
 	hungUpInteractive
 )

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -35,14 +36,29 @@ func (f *front) lookForFilters() {
 			continue
 		}
 		if peers == nil {
-			peers = slices.DeleteFunc(proc.All(), func(p proc.Process) bool { return p.Group != unix.Getpgrp() })
+			peers = groupMembers()
 		}
 		if f.filters = filtersOn(pipe, peers); f.filters != nil {
-			post(f.socket, filterFound, fmt.Sprint(f.filters[0].PID, fd))
+			post(f.socket, filterFound, fmt.Sprint(f.filters[0].PID, f.filters[0].Start, fd))
 			f.looks = maxLooks
 			return
 		}
 	}
+}
+
+// groupMembers costs one cheap system call for each other process of the machine.
+func groupMembers() (members []proc.Process) {
+	entries, _ := os.ReadDir("/proc")
+	ours := unix.Getpgrp()
+	for _, entry := range entries {
+		pid, _ := strconv.Atoi(entry.Name())
+		if group, _ := unix.Getpgid(pid); pid > 0 && group == ours {
+			if p, err := proc.Read(pid); err == nil {
+				members = append(members, p)
+			}
+		}
+	}
+	return members
 }
 
 // filtersOn follows a pipe to its end, and returns nil unless it meets only filters.
@@ -77,13 +93,8 @@ func isFilter(name string) bool {
 
 // awaitFilters lets the filters write out their last lines.
 func (f *front) awaitFilters(patience time.Duration) {
-	if len(f.filters) == 0 {
-		return
-	}
-	unix.Close(1)
-	unix.Close(2)
-	// A calling script may hold the pipe too. Then they never end, and it is
-	// enough that they have nothing left to do.
+	// While the task or a calling script holds the pipe they do not end, and it
+	// is enough that they have nothing left to do.
 	calm := 0
 	for limit := time.Now().Add(patience); calm < 20 && time.Now().Before(limit); time.Sleep(5 * time.Millisecond) {
 		alive := slices.DeleteFunc(slices.Clone(f.filters), func(p proc.Process) bool { return !proc.Alive(p.PID, p.Start) })

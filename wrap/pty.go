@@ -44,6 +44,16 @@ func setModes(fd int, modes *unix.Termios) {
 	_ = unix.IoctlSetTermios(fd, unix.TCSETS, modes) // a closed terminal is noticed elsewhere
 }
 
+// replaceModes does nothing if somebody else has set their modes since ours.
+func replaceModes(fd int, ours, next *unix.Termios) bool {
+	modes := getModes(fd)
+	if ours == nil || modes == nil || *modes != *ours {
+		return false
+	}
+	setModes(fd, next)
+	return true
+}
+
 func isTerminal(fd int) bool { return getModes(fd) != nil }
 
 func has(modes *unix.Termios, localFlags uint32) bool {

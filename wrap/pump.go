@@ -45,6 +45,23 @@ func writeAll(fd int, data []byte, patience time.Duration) []byte {
 	return nil
 }
 
+// readOutput reads what has arrived at a non-blocking descriptor. A terminal
+// gives at most 4 KiB a read, and may cut a \r\n in two, which is avoided here.
+func readOutput(fd int, buffer []byte) ([]byte, error) {
+	const spare = 16
+	for size := 0; ; {
+		n, err := unix.Read(fd, buffer[size:max(size+1, len(buffer)-spare)])
+		if size == 0 && n <= 0 {
+			return nil, err
+		}
+		size += max(n, 0)
+		more := buffer[size-1] == '\r' && size < len(buffer) || n >= bulkSize && size < len(buffer)-spare
+		if n <= 0 || !more {
+			return buffer[:size], nil
+		}
+	}
+}
+
 // A pump hands on whatever arrives at a descriptor, which it owns.
 type pump struct {
 	from    int
@@ -79,12 +96,12 @@ func (p *pump) flush() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for moved := 0; !p.closed && moved < drainLimit; {
-		n, err := unix.Read(p.from, p.buffer)
+		data, err := readOutput(p.from, p.buffer)
 		if errors.Is(err, unix.EAGAIN) {
 			break
 		}
-		p.closed = n <= 0 || !p.deliver(p.buffer[:n])
-		moved += n
+		p.closed = len(data) == 0 || !p.deliver(data)
+		moved += len(data)
 	}
 	return !p.closed
 }

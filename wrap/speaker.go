@@ -13,6 +13,7 @@ type speaker struct {
 	terminal bool
 	midLine  bool // the cursor stands after other output
 	shown    bool // a progress line is on the screen
+	begun    bool // there has been one
 	unsent   []byte
 }
 
@@ -38,7 +39,11 @@ func (s *speaker) progress(line string) {
 	if !s.terminal || line == "" && !s.shown {
 		return
 	}
-	if s.shown = false; !inForeground(s.fd) || len(s.unsent) > 0 {
+	first := !s.begun
+	if s.shown, s.begun = false, true; !inForeground(s.fd) || len(s.unsent) > 0 {
+		if first {
+			s.say(line) // it cannot be kept up to date over the shell's prompt
+		}
 		return
 	}
 	if size, err := unix.IoctlGetWinsize(s.fd, unix.TIOCGWINSZ); err == nil && size.Col > 1 {
