@@ -1,0 +1,20 @@
+package cli
+
+import (
+	"time"
+
+	"gpurun/internal/display"
+	"gpurun/internal/metrics"
+)
+
+func (c *call) metrics([]string) error {
+	r, err := c.takePublicReport()
+	if err != nil {
+		return err
+	}
+	c.queue.CloseProbe()
+	for _, warning := range r.Warnings {
+		c.say("warning: " + display.Text(warning))
+	}
+	return c.print(metrics.Text(r, time.Now()))
+}

@@ -1,0 +1,34 @@
+package cli
+
+import (
+	"errors"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/display"
+	"gpurun/internal/queue"
+	"gpurun/internal/watch"
+	"gpurun/status"
+)
+
+func (c *call) watch([]string) error {
+	if _, err := unix.IoctlGetTermios(1, unix.TCGETS); err != nil || os.Getenv("TERM") == "dumb" {
+		return errors.New("--watch needs a terminal that can be redrawn; use --status, or ssh -t")
+	}
+	// The queue's warnings go on the screen, which standard error would spoil.
+	var latest string
+	q, err := queue.Open(queue.Locate(), func(warning string) { latest = warning + " (at " + display.Clock(time.Now(), time.Now()) + ")" })
+	if err != nil {
+		return err
+	}
+	c.queue, q.PutOffCtrlZ = q, true
+	return watch.Run(screen().Color, func() (status.Report, error) {
+		r, err := c.takeReport()
+		if latest != "" {
+			r.Warnings = append(r.Warnings, latest)
+		}
+		return r, err
+	})
+}

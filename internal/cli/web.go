@@ -1,0 +1,47 @@
+package cli
+
+import (
+	"context"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+
+	"gpurun/internal/history"
+	"gpurun/internal/web"
+	"gpurun/status"
+)
+
+func (c *call) web(words []string) error {
+	if _, err := c.open(); err != nil {
+		return err
+	}
+	server, err := web.Listen(strings.Join(words, ""), web.Source{
+		Status: c.takePublicReport,
+		Period: c.readPeriod,
+		History: func(filter history.Filter) ([]history.Record, error) {
+			_, _ = c.snapshot() // records the jobs that have died; the history can be read without
+			return c.readHistory(filter)
+		},
+	})
+	if err != nil {
+		return err
+	}
+	interrupted, stop := signal.NotifyContext(context.Background(), syscall.SIGINT, syscall.SIGTERM)
+	defer stop()
+	if !server.Loopback() {
+		c.say("warning: whoever can reach this address sees every job's user, command and directory, with no password")
+	}
+	c.tell("serving %s until Ctrl-C", server.URL())
+	return server.Serve(interrupted)
+}
+
+// takePublicReport is the status without what concerns only the caller.
+func (c *call) takePublicReport() (status.Report, error) {
+	r, err := c.takeReport()
+	r.Warnings = slices.DeleteFunc(r.Warnings, func(warning string) bool { return strings.Contains(warning, "gpurun --restore") })
+	for i := range r.Jobs {
+		r.Jobs[i].Log = nil
+	}
+	return r, err
+}
