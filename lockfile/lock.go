@@ -43,6 +43,8 @@ func (f *File) lock(wait time.Duration) (*flock.Flock, error) {
 		}
 		if err == nil {
 			lock.Close() // two holders could coexist on a file that has been replaced
+		} else if errors.Is(err, fs.ErrPermission) {
+			return nil, fmt.Errorf("cannot read %s; make it readable to all with chmod 666, or remove it", f.dir.Path(lockName))
 		} else if !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, unix.ELOOP) && !errors.Is(err, unix.ENXIO) {
 			return nil, err
 		}
@@ -53,7 +55,7 @@ func (f *File) lock(wait time.Duration) (*flock.Flock, error) {
 }
 
 func (f *File) acquire(wait time.Duration) (*flock.Flock, error) {
-	if f.pending == nil || !f.pending.phase.CompareAndSwap(abandoned, wanted) {
+	if f.pending == nil || !f.isLock(f.pending.file) || !f.pending.phase.CompareAndSwap(abandoned, wanted) {
 		lock := flock.New(f.dir.PinnedPath(lockName), flock.SetFlag(os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK))
 		locked, err := lock.TryLock()
 		if pathErr := (*fs.PathError)(nil); errors.As(err, &pathErr) {
@@ -62,7 +64,8 @@ func (f *File) acquire(wait time.Duration) (*flock.Flock, error) {
 		if locked || err != nil {
 			return lock, err
 		}
-		f.pending = begin(lock)
+		named, _ := os.Lstat(f.dir.Path(lockName)) // if it has gone, the attempt is not taken over
+		f.pending = begin(lock, named)
 	}
 	timer := time.NewTimer(wait)
 	defer timer.Stop()
@@ -83,6 +86,7 @@ func (f *File) acquire(wait time.Duration) (*flock.Flock, error) {
 // later caller has taken it over.
 type attempt struct {
 	lock  *flock.Flock
+	file  fs.FileInfo
 	phase atomic.Int32
 	done  chan error
 }
@@ -93,8 +97,8 @@ const (
 	finished
 )
 
-func begin(lock *flock.Flock) *attempt {
-	a := &attempt{lock: lock, done: make(chan error, 1)}
+func begin(lock *flock.Flock, file fs.FileInfo) *attempt {
+	a := &attempt{lock: lock, file: file, done: make(chan error, 1)}
 	go func() {
 		err := lock.Lock()
 		if a.phase.Swap(finished) == abandoned {
@@ -109,11 +113,12 @@ func begin(lock *flock.Flock) *attempt {
 // current reports whether the locked file is still the directory's lock file.
 func (f *File) current(lock *flock.Flock) bool {
 	held, err := lock.Stat()
-	if err != nil {
-		return false
-	}
-	named, err := os.Lstat(f.dir.Path("") + "/" + lockName)
-	return err == nil && os.SameFile(held, named)
+	return err == nil && f.isLock(held)
+}
+
+func (f *File) isLock(file fs.FileInfo) bool {
+	named, err := os.Lstat(f.dir.Path(lockName))
+	return err == nil && os.SameFile(file, named)
 }
 
 func (f *File) makeLockFile() error {

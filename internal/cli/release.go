@@ -37,13 +37,10 @@ func (c *call) releasable(s *state.State, words []string) ([]*state.GPU, error) 
 	return gpus, nil
 }
 
-// claims lists those that a release drops. Releasing a vacated GPU gives it
-// back to its jobs, so there they stand.
+// claims lists those that a release drops. Whoever calls off a drain does not
+// mean to give a running job's GPU away, so that takes a second release.
 func claims(s *state.State, g *state.GPU) []*state.Job {
-	if g.Drain != nil && g.Drain.Vacate {
-		return nil
-	}
-	return slices.DeleteFunc(s.Claimants(g), func(j *state.Job) bool { return !j.Holds() })
+	return slices.DeleteFunc(s.Claimants(g), func(j *state.Job) bool { return !j.Holds() || g.Drain != nil && !j.Reserve })
 }
 
 func (c *call) release(words []string) error {
@@ -84,6 +81,9 @@ func releaseGPU(tx *queue.Tx, g *state.GPU) (done []string) {
 	}
 	if g.Drain != nil {
 		did("no longer drained by " + display.User(g.Drain.UID))
+		for _, j := range tx.Claimants(g) {
+			did(fmt.Sprintf("job %s of %s keeps it; release it again to drop that claim", j.Key, display.User(j.UID)))
+		}
 		g.Drain = nil
 	}
 	if g.Legacy != nil {

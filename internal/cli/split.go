@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"gpurun/internal/display"
@@ -129,6 +130,9 @@ func (t table) nearest(name string) *flag {
 	least := min(len(name)/3, 2) + 1
 	for f := range t.each {
 		distance := value.Distance(name, f.long)
+		if slices.Equal(slices.Sorted(slices.Values([]byte(name))), slices.Sorted(slices.Values([]byte(f.long)))) {
+			distance = 1 // its letters are in another order
+		}
 		if len(name) > 2 && (strings.HasPrefix(f.long, name) || len(f.long) > 2 && strings.HasPrefix(name, f.long)) {
 			distance = min(distance, 1)
 		}
@@ -144,6 +148,8 @@ func usualName(name string) string {
 	switch name {
 	case "gpus", "gpu", "gres", "count", "ngpus":
 		return "num"
+	case "g", "devices", "gpu-ids":
+		return "force"
 	case "list", "ls", "queue", "ps":
 		return "status"
 	case "kill", "stop", "rm":

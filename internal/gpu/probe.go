@@ -30,7 +30,7 @@ func (p *Probe) Sample(limit time.Duration) (Sample, error) {
 	deadline := time.Now().Add(limit)
 	c, err := p.running()
 	if err != nil {
-		return Sample{}, fmt.Errorf("cannot start the GPU probe: %w", err)
+		return Sample{}, fmt.Errorf("cannot ask the NVIDIA driver: %w", err)
 	}
 	sample, err := c.ask(deadline, limit)
 	if err != nil {
@@ -128,11 +128,11 @@ func (c *child) ask(deadline time.Time, limit time.Duration) (Sample, error) {
 	case errors.Is(err, os.ErrClosed):
 		return Sample{}, errors.New("the GPU probe was closed before it answered")
 	case err != nil:
-		return Sample{}, fmt.Errorf("the GPU probe died%s; see whether nvidia-smi works", c.causeOfDeath(deadline))
+		return Sample{}, fmt.Errorf("the NVIDIA driver crashed when asked%s; see whether nvidia-smi works", c.causeOfDeath(deadline))
 	}
 	var r reply
 	if err := json.Unmarshal(line, &r); err != nil {
-		return Sample{}, fmt.Errorf("cannot read the GPU probe's answer: %w", err)
+		return Sample{}, fmt.Errorf("cannot read the NVIDIA driver's answer: %w", err)
 	}
 	return r.Sample, r.err()
 }

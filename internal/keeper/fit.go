@@ -37,7 +37,7 @@ func (a *admission) demands() []demand {
 		{func(g *state.GPU) bool { return n.Only == nil || slices.Contains(n.Only, g.Key()) }, "is ruled out by " + a.limiter, outsideLimits},
 		{func(g *state.GPU) bool { return !slices.Contains(n.Exclude, g.Key()) }, "is excluded", "use fewer, or exclude fewer"},
 		{func(g *state.GPU) bool { return (&state.Need{Model: n.Model}).Allows(g) },
-			fmt.Sprintf("does not match --model %q", n.Model), "the models here: " + a.models()},
+			fmt.Sprintf("does not match --model %q", n.Model), a.models()},
 		{func(g *state.GPU) bool { return !g.MIG() || n.Num == 1 }, "is a MIG instance, of which a job can use only one", "use -n 1"},
 		{func(g *state.GPU) bool { return n.MemoryMiB == 0 || g.TotalMiB > 0 || g.Fault != "" },
 			"does not tell its memory", "give -m as a percentage, such as 25%"},
@@ -120,9 +120,9 @@ func (a *admission) models() string {
 		}
 	}
 	if models == nil {
-		return "none is known without a driver"
+		return "without a driver no model is known, so leave it out"
 	}
-	return display.Text(strings.Join(models, ", "))
+	return "choose from " + display.Text(strings.Join(models, ", "))
 }
 
 func gpuCount(n int) string {

@@ -8,7 +8,6 @@ import (
 	"syscall"
 
 	"gpurun/internal/container"
-	"gpurun/internal/display"
 	"gpurun/internal/gpu"
 	"gpurun/internal/mps"
 	"gpurun/internal/proc"
@@ -60,6 +59,11 @@ func (r *running) launch() error {
 		args = appendArgument(args, spec.Shell, "model.n_gpus="+strconv.Itoa(len(gpus)))
 	}
 	r.uuids = uuids(gpus)
+	for _, g := range gpus {
+		if g.Sampled == 0 && r.member.Job.View != "" {
+			r.console.Say("warning: the driver shows no GPU " + g.Name() + ", so the task may run on the CPU; gpurun --init auto goes back to the real ones")
+		}
+	}
 	command := wrap.Command{
 		Path: path, Args: args, Env: r.environment(gpus), Inherit: []int{r.member.Lease()},
 		StopSignal: spec.StopSignal, Grace: spec.graceOr(defaultGrace), Outlive: spec.Detached,
@@ -95,7 +99,7 @@ func describeGPUs(gpus []*state.GPU) string {
 	if len(gpus) == 0 {
 		return "no GPU"
 	}
-	return "GPU " + display.Text(strings.Join(state.Names(gpus), ","))
+	return "GPU " + strings.Join(state.Names(gpus), ",")
 }
 
 func (r *running) environment(gpus []*state.GPU) []string {

@@ -144,7 +144,8 @@ func (j *job) entry(tx *queue.Tx, ended map[state.Key]history.Record) (*state.Jo
 	j.limiter = admitted.limiter
 	entry := &state.Job{UID: os.Geteuid(), At: tx.Now, Need: admitted.need}
 	if j.spec.ID != 0 {
-		entry.Key, tx.LastID = state.NewKey(j.spec.ID, 0), max(tx.LastID, j.spec.ID)
+		entry.Key = state.NewKey(j.spec.ID, 0)
+		tx.KnowID(j.spec.ID)
 		if tx.Job(entry.Key) != nil {
 			return nil, fmt.Errorf("there is a job %s in the queue already", entry.Key)
 		}

@@ -64,10 +64,13 @@ func (j *job) runSweep() *ending {
 		case sig := <-j.signals:
 			s.signal(sig)
 		case <-giveUp:
-			if wait := (&waiter{job: j}).standing(j.member.State); j.started.IsZero() && wait.Imminent {
-				giveUp = time.After(100 * time.Millisecond)
-			} else if j.started.IsZero() {
-				s.stop(j.gaveUp(s.began, wait.Reason), syscall.SIGTERM)
+			if !j.started.IsZero() {
+				break
+			}
+			if end := (&waiter{job: j, began: s.began}).giveUp(); end != nil {
+				s.stop(end, syscall.SIGTERM)
+			} else {
+				giveUp = time.After(time.Second)
 			}
 		case <-tick:
 			tick = nil

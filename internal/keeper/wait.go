@@ -43,8 +43,11 @@ func (j *job) wait() *ending {
 		if doomed := j.doomed(); doomed != nil {
 			return doomed
 		}
-		if overdue && !w.standing(j.member.State).Imminent {
-			return j.gaveUp(w.began, w.standing(j.member.State).Reason)
+		if overdue {
+			if end := w.giveUp(); end != nil {
+				return end
+			}
+			giveUp = time.After(time.Second)
 		}
 		if !j.spec.Quiet && (j.spec.MaxWait != 0 || overdue) {
 			if w.tell(j.member.State); redraw == nil && j.console.OnTerminal() {
@@ -159,13 +162,24 @@ func (w *waiter) tell(s *state.State) {
 	w.console.Progress(line + ": " + w.reason)
 }
 
-// gaveUp also says who holds what.
-func (j *job) gaveUp(began time.Time, reason string) *ending {
-	words := "gave up waiting"
-	if j.spec.MaxWait > 0 {
-		words += " after " + display.Duration(time.Since(began))
+// giveUp ends a wait that is overdue, and says who holds what. A job that is
+// about to start is given a little longer.
+func (w *waiter) giveUp() *ending {
+	j, wait := w.job, w.standing(w.member.State)
+	patience := queue.DriverLimit() + 10*time.Second
+	if !strings.HasPrefix(wait.Reason, sched.AboutToStart) {
+		patience = PausePatience
 	}
-	words += " for " + gpuCount(j.member.Job.Num) + " (" + reason + ")"
+	if j.member.Failing() {
+		wait.Reason = "the state cannot be changed"
+	} else if wait.Imminent && time.Since(w.began) < j.spec.MaxWait+patience {
+		return nil
+	}
+	words := "job " + string(j.key()) + " gave up waiting"
+	if j.spec.MaxWait > 0 {
+		words += " after " + display.Duration(time.Since(w.began))
+	}
+	words += " for " + gpuCount(j.member.Job.Num) + " (" + wait.Reason + ")"
 	s := j.member.State
 	var holders []string
 	for _, other := range s.Jobs {

@@ -36,23 +36,13 @@ func (q *Queue) makeBell(key state.Key) (*os.File, error) {
 		return unix.Bind(socket, &unix.SockaddrUnix{Name: q.dir.PinnedPath(name)})
 	})
 	if err == nil {
-		err = errors.Join(q.openToAll(name), unix.Listen(socket, 128))
+		err = errors.Join(q.setMode(name, unix.S_IFSOCK, 0o666), unix.Listen(socket, 128))
 	}
 	if err != nil {
 		unix.Close(socket)
 		return nil, err
 	}
 	return os.NewFile(uintptr(socket), name), nil
-}
-
-// openToAll undoes the umask on a socket, without following a link.
-func (q *Queue) openToAll(name string) error {
-	file, err := q.openSpecial(name, unix.O_PATH, unix.S_IFSOCK)
-	if err != nil {
-		return err
-	}
-	defer unix.Close(file)
-	return unix.Chmod(byDescriptor(file), 0o666)
 }
 
 // dial connects to a doorbell. connect would follow a link, so it is given the
@@ -140,7 +130,7 @@ func (q *Queue) Ask(key state.Key, verb, argument string, patience time.Duration
 	}
 	connection := os.NewFile(uintptr(socket), string(key))
 	defer connection.Close()
-	if _, err := connection.WriteString(verb + " " + argument); err != nil {
+	if _, err := connection.WriteString(string(key) + " " + verb + " " + argument); err != nil {
 		return "", ErrNoKeeper
 	}
 	if keeper, err := proc.Read(int(peer(socket).Pid)); wake && err == nil && keeper.Stopped() {
@@ -184,7 +174,7 @@ func (q *Queue) AwaitEnd(key state.Key, patience time.Duration) {
 }
 
 // answerBell runs until the bell is closed.
-func (m *Member) answerBell(bell *os.File) {
+func (m *Member) answerBell(bell *os.File, key state.Key) {
 	raw, _ := bell.SyscallConn() // fails only for a nil file
 	_ = raw.Read(func(fd uintptr) bool {
 		for {
@@ -193,15 +183,17 @@ func (m *Member) answerBell(bell *os.File) {
 				return false
 			}
 			m.rouse()
-			go m.receive(socket)
+			go m.receive(socket, key)
 		}
 	})
 }
 
-func (m *Member) receive(socket int) {
+func (m *Member) receive(socket int, key state.Key) {
 	request := Request{UID: int(peer(socket).Uid), connection: os.NewFile(uintptr(socket), "")}
 	packet, err := readPacket(request.connection, 5*time.Second)
-	if err != nil {
+	// Anyone can give this doorbell another job's name.
+	packet, ours := strings.CutPrefix(packet, string(key)+" ")
+	if err != nil || !ours {
 		request.connection.Close()
 		return
 	}

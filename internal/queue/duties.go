@@ -13,7 +13,7 @@ import (
 
 // Timers only sample the driver and catch faults. No hand-off waits for one.
 const (
-	holderTick  = time.Second // a running job checks that its files are there
+	holderTick  = 1500 * time.Millisecond // a running job checks that its files are there
 	watcherTick = 2 * time.Second
 	quickTick   = 100 * time.Millisecond
 	maxBackstop = 2 * time.Minute
@@ -31,7 +31,6 @@ type duties struct {
 	changes []func(*Tx, *state.Job)
 
 	planWake  state.Time
-	blind     bool
 	suspects  bool
 	failing   bool
 	backoff   time.Duration
@@ -147,7 +146,7 @@ func (m *Member) arm() {
 
 func (m *Member) nextWait(now state.Time) time.Duration {
 	switch {
-	case m.failing || m.blind:
+	case m.failing || m.State.LegacyBusy != 0 && m.watcher():
 		return 2 * quickTick
 	case m.Job.Holds() && !m.Job.Yielded:
 		return holderTick

@@ -33,11 +33,9 @@ func (q *Queue) makeLease(key state.Key, marks uint32) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	fd, err := q.openLease(key, unix.O_RDONLY)
-	if err == nil {
-		if err = unix.Fchmod(fd, leaseMode|marks); err != nil {
-			unix.Close(fd)
-		}
+	fd := -1
+	if err = q.setMode(name, unix.S_IFIFO, leaseMode|marks); err == nil {
+		fd, err = q.openLease(key, unix.O_RDONLY)
 	}
 	if err != nil {
 		return -1, &os.PathError{Op: "open", Path: q.dir.Path(name), Err: err}
@@ -76,6 +74,16 @@ func (q *Queue) openSpecial(name string, flags int, fileType uint32) (int, error
 		return -1, unix.ENOENT
 	}
 	return fd, nil
+}
+
+// setMode overrules the umask, without following a link.
+func (q *Queue) setMode(name string, fileType, mode uint32) error {
+	file, err := q.openSpecial(name, unix.O_PATH, fileType)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(file)
+	return unix.Chmod(byDescriptor(file), mode)
 }
 
 type leaseView struct {

@@ -9,7 +9,9 @@ import (
 
 	"gpurun/internal/display"
 	"gpurun/internal/legacy"
+	"gpurun/internal/proc"
 	"gpurun/internal/state"
+	"gpurun/lockfile"
 )
 
 // readLegacy takes the older scheduler's lock, after ours, and copies its
@@ -17,9 +19,15 @@ import (
 func (tx *Tx) readLegacy() {
 	var err error
 	if tx.legacy, err = legacy.Open(tx.q.Paths.Legacy, 50*time.Millisecond); errors.Is(err, legacy.ErrBusy) {
-		tx.blind = true
+		if tx.LegacyBusy == 0 || tx.LegacyBusy > tx.Now {
+			tx.LegacyBusy = tx.Now
+		}
+		if tx.Now.Sub(tx.LegacyBusy) > time.Second {
+			tx.warn((&lockfile.BusyError{Path: tx.q.Paths.Legacy, PID: proc.LockHolder(tx.q.Paths.Legacy)}).Error())
+		}
 		return
 	}
+	tx.LegacyBusy = 0
 	if err != nil {
 		tx.warn(err.Error())
 		return // the claims that were last read stand

@@ -39,8 +39,10 @@ func (tx *Tx) load(data []byte) error {
 	case data == nil || tx.fromEarlierBoot():
 		tx.begin()
 	}
-	if q.rebuilt {
-		tx.Quiet = tx.Now.Add(rebuildTime)
+	if latest := tx.Now.Add(rebuildTime); q.rebuilt {
+		tx.Quiet = latest
+	} else if tx.Quiet > latest {
+		tx.Quiet = 0 // no gpurun wrote that
 	}
 	return nil
 }
@@ -55,7 +57,7 @@ func (tx *Tx) begin() {
 	tx.State = &state.State{Version: state.Version, Boot: tx.q.boot, LastID: tx.q.lastID(), Declared: tx.q.declared()}
 	for _, key := range tx.sweepDirectory() {
 		id, _ := key.Split()
-		tx.LastID = max(tx.LastID, id)
+		tx.KnowID(id)
 		if tx.q.inspect(key).marked(holding) {
 			tx.Missing = append(tx.Missing, key)
 		}

@@ -29,6 +29,7 @@ type Member struct {
 	entry    *state.Job // Job within the update that is under way
 	lease    int
 	bell     *os.File
+	inodes   [2]uint64 // of those two
 	wake     chan struct{}
 	requests chan Request
 	left     chan struct{}
@@ -82,7 +83,8 @@ func (m *Member) makeFiles() (err error) {
 	if m.bell, err = m.q.makeBell(m.entry.Key); err != nil {
 		return err
 	}
-	go m.answerBell(m.bell)
+	m.inodes = m.q.inodes(m.entry.Key)
+	go m.answerBell(m.bell, m.entry.Key)
 	return nil
 }
 
@@ -130,6 +132,9 @@ func (m *Member) Change(change func(tx *Tx, j *state.Job)) {
 // Sync brings the entry and the member up to date with each other.
 func (m *Member) Sync() { m.Change(func(*Tx, *state.Job) {}) }
 
+// Failing reports whether the last update failed.
+func (m *Member) Failing() bool { return m.failing }
+
 // Behind reports whether a change is still waiting to be made.
 func (m *Member) Behind() bool { return len(m.changes) > 0 }
 
@@ -170,15 +175,26 @@ func (m *Member) restore(tx *Tx) error {
 }
 
 func (m *Member) filesGone() bool {
-	var info unix.Stat_t
-	return m.lease < 0 || unlinked(m.lease) ||
-		unix.Fstatat(m.q.dir.Fd(), bellName(m.Job.Key), &info, unix.AT_SYMLINK_NOFOLLOW) != nil || info.Mode&unix.S_IFMT != unix.S_IFSOCK
+	return m.bell == nil || m.inodes != m.q.inodes(m.Job.Key)
+}
+
+func (q *Queue) inodes(key state.Key) (numbers [2]uint64) {
+	for i, name := range []string{leaseName(key), bellName(key)} {
+		var info unix.Stat_t
+		_ = unix.Fstatat(q.dir.Fd(), name, &info, unix.AT_SYMLINK_NOFOLLOW) // zero if it is not there
+		numbers[i] = info.Ino
+	}
+	return numbers
 }
 
 func (m *Member) putBack(tx *Tx) {
 	j := new(*m.Job)
 	id, _ := j.Key.Split()
-	tx.LastID = max(tx.LastID, id, m.State.LastID)
+	tx.KnowID(id)
+	tx.KnowID(m.State.LastID)
+	if m.filesGone() {
+		tx.Quiet = tx.Now.Add(rebuildTime) // so have the others', and nobody could ring them
+	}
 	if m.entry != nil {
 		j.Key = state.NewKey(tx.NewID(0), 0) // the directory was lost, and a newcomer got our id
 	}
@@ -217,7 +233,7 @@ func (m *Member) remember(tx *Tx) {
 		return
 	}
 	m.Job, m.State, m.changes = m.entry, tx.State, nil
-	m.planWake, m.blind, m.suspects = tx.plan.Wake, tx.blind, len(tx.suspects) > 0
+	m.planWake, m.suspects = tx.plan.Wake, len(tx.suspects) > 0
 	m.legacyChanged()
 }
 

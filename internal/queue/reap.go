@@ -39,6 +39,7 @@ func (tx *Tx) reap(thorough bool, gone []string) {
 			}
 			tx.remove(j, failure)
 		case lease.held:
+		case !j.Holds() && tx.q.ring(j.Key) != absent: // only its lease has gone, and it will make another
 		case !j.Holds() || slices.Contains(gone, j.Tag()):
 			tx.lose(j)
 		default:
@@ -61,12 +62,7 @@ func (tx *Tx) lose(j *state.Job) {
 
 // End takes out a job that has no keeper to do so.
 func (tx *Tx) End(j *state.Job, record history.Record) {
-	// Before the write, so that whoever finds the job gone also finds its end.
-	if !tx.q.inspect(j.Key).marked(ended) {
-		if err := tx.q.Record(record); err != nil {
-			tx.warn(err.Error())
-		}
-	}
+	tx.records = append(tx.records, record)
 	tx.remove(j, Failure(record))
 }
 

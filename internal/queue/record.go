@@ -62,6 +62,31 @@ func (q *Queue) Record(record history.Record) error {
 	return nil
 }
 
+// recordOthers adds the lines of the jobs that this update has taken out. That
+// comes before the write, so that whoever finds a job gone also finds its end.
+// An earlier update may have got as far, and then failed to write.
+func (tx *Tx) recordOthers() {
+	if len(tx.records) == 0 {
+		return
+	}
+	var latest []history.Record
+	if dir, err := tx.q.Lasting(); err == nil {
+		latest, _ = history.Read(dir, history.Filter{Last: len(tx.records) + 100}) // at worst a line is there twice
+	}
+	seen := map[state.Key]history.Record{}
+	for _, r := range latest {
+		seen[state.NewKey(r.ID, r.Run)] = r
+	}
+	for _, r := range tx.records {
+		if last := seen[state.NewKey(r.ID, r.Run)]; last.State == r.State && last.Submitted.Equal(r.Submitted) && last.PID == r.PID {
+			continue
+		}
+		if err := tx.q.Record(r); err != nil {
+			tx.warn(err.Error())
+		}
+	}
+}
+
 // Ended finds a job in the history.
 func (q *Queue) Ended(key state.Key) (history.Record, bool) {
 	dir, err := q.Lasting()
@@ -94,18 +119,26 @@ func (q *Queue) readNumber(name string, most int64) int64 {
 func (q *Queue) declared() int { return int(q.readNumber(declaredName, state.MaxGPUs)) }
 
 func (q *Queue) lastID() int64 {
-	last := q.readNumber(lastIDName, state.MaxID/2)
+	last := q.readNumber(lastIDName, state.MaxID)
 	if dir, err := q.Lasting(); err == nil {
-		if recorded := history.LastID(dir); recorded <= state.MaxID/2 {
+		if recorded := history.LastID(dir); recorded <= state.MaxID {
 			last = max(last, recorded)
 		}
 	}
 	return last
 }
 
+// KnowID keeps an id from being handed out again.
+func (tx *Tx) KnowID(id int64) {
+	if id <= state.MaxID {
+		tx.LastID = max(tx.LastID, id)
+	}
+}
+
 // NewID hands out the next job id, which is above floor.
 func (tx *Tx) NewID(floor int64) int64 {
-	tx.LastID = max(tx.LastID, floor) + 1
+	tx.KnowID(floor)
+	tx.LastID++
 	if err := tx.q.withLastID(func(file *os.File) error {
 		_, err := file.WriteAt(fmt.Appendf(nil, "%-19d\n", tx.LastID), 0) // in place: it is on every job's path
 		return err

@@ -1,10 +1,12 @@
 package queue
 
 import (
+	"fmt"
 	"slices"
 	"syscall"
 	"time"
 
+	"gpurun/internal/history"
 	"gpurun/internal/legacy"
 	"gpurun/internal/sched"
 	"gpurun/internal/sigaction"
@@ -20,9 +22,9 @@ type Tx struct {
 	self     *Member
 	plan     sched.Decisions
 	legacy   *legacy.File
-	blind    bool        // the older scheduler's claims cannot be read just now
 	rings    []state.Key // still to be rung
 	suspects []*state.Job
+	records  []history.Record
 	warnings []string
 	written  []func()
 }
@@ -66,7 +68,13 @@ func (q *Queue) transact(u update) (*Tx, error) {
 		defer sigaction.PutOff(syscall.SIGTSTP)()
 	}
 	tx := &Tx{q: q, self: u.self}
-	err := q.file.Transform(u.wait, func(old []byte) ([]byte, error) {
+	err := q.file.Transform(u.wait, func(old []byte) (_ []byte, err error) {
+		// Nothing that a stranger writes may take a keeper down, and its task with it.
+		defer func() {
+			if fault := recover(); fault != nil {
+				err = fmt.Errorf("cannot use %s (%v); remove it, and jobs put themselves back", q.dir.Path(stateName), fault)
+			}
+		}()
 		if err := tx.load(old); err != nil {
 			return nil, err
 		}
@@ -84,6 +92,7 @@ func (q *Queue) transact(u update) (*Tx, error) {
 		}
 		tx.settle()
 		tx.mirror()
+		tx.recordOthers()
 		return tx.Encode(len(old)), nil
 	})
 	q.driver.endTurn()
@@ -114,9 +123,7 @@ func (tx *Tx) warn(message string) { tx.warnings = append(tx.warnings, message) 
 // out to be dead or stopped.
 func (tx *Tx) settle() {
 	for again := true; again; {
-		if !tx.blind {
-			tx.decide()
-		}
+		tx.decide()
 		tx.appoint()
 		tx.callSampler()
 		again = tx.ringAll()

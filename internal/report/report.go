@@ -244,6 +244,9 @@ func (b builder) describeHolder(j *state.Job, row *status.Job) {
 		}
 	}
 	for _, g := range b.state.GPUs {
+		if g.Fault != "" && slices.Contains(gpus, g) {
+			row.Flags = append(row.Flags, "is on GPU "+g.Name()+", which is bad: "+g.Fault)
+		}
 		if slices.ContainsFunc(g.Outsiders(), func(p *state.Process) bool { return p.Job == j.Key }) {
 			row.Flags = append(row.Flags, "uses GPU "+g.Name()+", which it was not given")
 		}

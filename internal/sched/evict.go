@@ -86,7 +86,7 @@ func fewest(candidates []*state.Job, enough func([]*state.Job) bool) []*state.Jo
 
 // mayResume reports whether nobody wants a yielded job's GPUs any more.
 func (p *planner) mayResume(j *state.Job) bool {
-	if p.rebuilding() || p.lending(j) {
+	if p.blind() || p.lending(j) {
 		return false
 	}
 	slots := p.slotsOf(j.GPUs)

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"gpurun/internal/state"
 )
@@ -35,6 +36,7 @@ func Explain(s *state.State, now state.Time) Outlook {
 		order = slices.Insert(order, 0, p.Head)
 	}
 
+	briefly := s.LegacyBusy != 0 && now.Sub(s.LegacyBusy) < 2*time.Second
 	var ahead *state.Job
 	for _, j := range slices.Concat(order, p.waiting, p.Lapsed) {
 		if _, done := outlook.Waits[j.Key]; done {
@@ -47,7 +49,7 @@ func Explain(s *state.State, now state.Time) Outlook {
 				ahead = j
 			}
 		}
-		outlook.Waits[j.Key] = Wait{Place: len(outlook.Waits) + 1, Reason: reason, Imminent: p.granted[j] > 0 || p.beingCleared(j) || len(j.Over) > 0}
+		outlook.Waits[j.Key] = Wait{Place: len(outlook.Waits) + 1, Reason: reason, Imminent: p.granted[j] > 0 || p.beingCleared(j) || len(j.Over) > 0 || briefly}
 	}
 	for _, slot := range p.slots {
 		if slot.promised != nil {
@@ -80,7 +82,9 @@ func (p *planner) obstacle(j *state.Job) string {
 		return fmt.Sprintf("at its limit of %d runs at once", parallelLimit(j))
 	case len(p.state.Missing) > 0:
 		return "the state was lost, and " + jobList(p.state.Missing) + " has not said which GPUs it holds"
-	case p.rebuilding():
+	case p.state.LegacyBusy != 0:
+		return "the older scheduler's file is locked"
+	case p.blind():
 		return "the state was lost, and running jobs are putting themselves back"
 	case !p.fitsWithout(j, everyJob):
 		return p.barriers(j)

@@ -150,7 +150,10 @@ func (p *planner) wakeAt(t state.Time) {
 	}
 }
 
-func (p *planner) rebuilding() bool { return len(p.state.Missing) > 0 || p.now < p.state.Quiet }
+// blind reports whether there may be claims that the state does not show.
+func (p *planner) blind() bool {
+	return len(p.state.Missing) > 0 || p.now < p.state.Quiet || p.state.LegacyBusy != 0
+}
 
 func (p *planner) run() {
 	p.wakeAt(p.state.Quiet)
@@ -230,7 +233,7 @@ func parallelLimit(sweep *state.Job) int {
 
 // try grants the job GPUs if it can have them, and otherwise makes room if it may.
 func (p *planner) try(j *state.Job) bool {
-	if j.Num > 0 && p.rebuilding() || p.overLimit(j) {
+	if j.Num > 0 && p.blind() || p.overLimit(j) {
 		return false
 	}
 	slots, fits := p.choose(j, func(s *slot) bool { return p.available(j, s, nil) })

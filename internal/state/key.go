@@ -9,8 +9,9 @@ import (
 // Key names a job: "12", or "12.3" for run 3 of sweep 12.
 type Key string
 
-// MaxID is the largest id that every JSON reader can hold exactly.
-const MaxID = 1 << 53
+// MaxID is the largest id that is believed. Counting on from it stays within
+// what every JSON reader can hold exactly.
+const MaxID = 1 << 49
 
 // NewKey names a job. Run is 0 for anything but a sweep's run.
 func NewKey(id, run int64) Key {

@@ -42,6 +42,7 @@ type State struct {
 	View        string // of the driver, as the process that numbered the GPUs has it
 	DriverError string
 	LegacySize  int      // of the older scheduler's pool
+	LegacyBusy  Time     // since when its file has been locked, so that its claims are unknown
 	PolicyGPUs  []string // the pool as the machine policy limits it
 	MaxPerUser  int
 
@@ -71,6 +72,7 @@ func (s *State) Fields(c *wire.Codec) *wire.Unknown {
 	wire.String(c, "view", &s.View)
 	wire.String(c, "driver_error", &s.DriverError)
 	wire.Int(c, "legacy_size", &s.LegacySize)
+	wire.Int(c, "legacy_busy", &s.LegacyBusy)
 	wire.Strings(c, "policy_gpus", &s.PolicyGPUs)
 	wire.Int(c, "max_per_user", &s.MaxPerUser)
 	wire.String(c, "watcher", &s.Watcher)
@@ -127,7 +129,7 @@ func (s *State) check() error {
 	if s.Version != Version {
 		return errors.New("it has no version")
 	}
-	if s.Declared < 0 || s.Declared > MaxGPUs || s.LegacySize > MaxGPUs || len(s.GPUs) > 8*MaxGPUs || s.LastID < 0 || s.LastID > MaxID {
+	if min(s.Declared, s.LegacySize) < 0 || max(s.Declared, s.LegacySize) > MaxGPUs || len(s.GPUs) > 8*MaxGPUs || s.LastID < 0 || s.LastID > MaxID+MaxID/2 {
 		return errors.New("a count is out of range")
 	}
 	for _, j := range s.Jobs {
