@@ -82,7 +82,7 @@ func TestKilledChildIsNamed(t *testing.T) {
 	must(t, unix.Kill(p.PID(), unix.SIGKILL))
 	awaitGone(t, p.PID())
 	_, err := p.Sample(testbed.Patience)
-	wantError(t, err, "probe died (signal: killed)")
+	wantError(t, err, "the NVIDIA driver crashed when asked (signal: killed)")
 	sample(t, p)
 }
 
