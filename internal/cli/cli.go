@@ -173,7 +173,7 @@ func (c *call) update(survey bool, change func(*queue.Tx) error) (*state.State, 
 	}
 	s, err := q.Update(queue.LockWait, change)
 	for ; queue.Busy(err); s, err = q.Update(queue.LockWait, change) {
-		q.Warn(err.Error())
+		q.Complain(err)
 	}
 	return s, err
 }

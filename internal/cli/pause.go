@@ -1,10 +1,14 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
+	"slices"
 
 	"gpurun/internal/keeper"
 	"gpurun/internal/pause"
+	"gpurun/internal/queue"
+	"gpurun/internal/state"
 )
 
 func (c *call) pause(words []string) error  { return c.pauseOrResume(keeper.VerbPause, words) }
@@ -22,15 +26,43 @@ func (c *call) pauseOrResume(verb string, words []string) error {
 		return err
 	}
 	for _, key := range keys {
-		if s.Job(key).Reserve {
-			c.fail(fmt.Errorf("job %s is a reservation, and has nothing to %s", key, verb))
-		} else if reply, err := c.queue.Ask(key, verb, "", keeper.PausePatience, true); err != nil {
+		if reply, err := c.pauseOrResumeJob(s, s.Job(key), verb); err != nil {
 			c.fail(err)
 		} else {
 			c.tell("%s", reply)
 		}
 	}
 	return nil
+}
+
+func (c *call) pauseOrResumeJob(s *state.State, j *state.Job, verb string) (string, error) {
+	if j.Reserve {
+		return "", fmt.Errorf("job %s is a reservation, and has nothing to %s", j.Key, verb)
+	}
+	reply, err := c.queue.Ask(j.Key, verb, "", keeper.PausePatience, true)
+	switch {
+	case !errors.Is(err, queue.ErrNoKeeper) && !errors.Is(err, queue.ErrNoAnswer):
+		return reply, err
+	case verb == keeper.VerbPause || errors.Is(err, queue.ErrNoAnswer):
+		return "", fmt.Errorf("job %s: %w; see gpurun --status %[1]s", j.Key, err)
+	case j.Yielded || slices.ContainsFunc(s.Jobs, func(other *state.Job) bool { return slices.Contains(other.Over, j.Key) }):
+		return "", fmt.Errorf("job %s has given way to other work; try again when its GPUs are free", j.Key)
+	}
+	if err := keeper.ThawOrphan(c.store(), j); err != nil {
+		return "", err
+	}
+	_, err = c.update(false, func(tx *queue.Tx) error {
+		if entry := tx.Job(j.Key); entry != nil {
+			entry.Enter(state.Running, "", tx.Now)
+			entry.Offloaded = false
+		}
+		return nil
+	})
+	words := fmt.Sprintf("job %s is running, without its gpurun process", j.Key)
+	if j.Offloaded {
+		words += "; if cuda-checkpoint has its GPU memory, give that back with cuda-checkpoint --toggle --pid PID"
+	}
+	return words, err
 }
 
 // askStack is a client of the gpu_pause stack, whose commands are our verbs.

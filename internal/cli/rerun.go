@@ -60,7 +60,7 @@ func (c *call) again(s *state.State, key state.Key) (*keeper.Spec, error) {
 	}
 	spec, err := keeper.Again(c.store(), c.queue, key)
 	if err == nil && spec.Sweep == "" {
-		_, err = spec.FindProgram(spec.Args[0])
+		err = spec.CheckProgram(spec.Args[0])
 	}
 	if err != nil {
 		return nil, fmt.Errorf("job %s cannot be run again: %w", key, err)

@@ -24,7 +24,7 @@ func (c *call) restore([]string) error {
 	if len(stranded) == 0 {
 		c.tell("there is nothing to restore")
 	}
-	for _, id := range stranded {
+	for _, id := range keeper.InOrder(store, stranded) {
 		if done, err := keeper.Restore(store, c.queue, id, c.say); err != nil {
 			c.fail(fmt.Errorf("job %d is not restored: %w; try again, or drop it with gpurun --cancel %[1]d", id, err))
 		} else {

@@ -88,7 +88,7 @@ func (c *call) composeCommand() error {
 		}
 		args = plan.Args(1, spec.Args, spec.Shell)
 	}
-	if _, err := spec.FindProgram(args[0]); err != nil {
+	if err := spec.CheckProgram(args[0]); err != nil {
 		return fmt.Errorf("%w%s", err, c.programHint(args))
 	}
 	return nil

@@ -153,6 +153,8 @@ func (r *running) signal(sig os.Signal) {
 		r.stop(interrupted(), 0, 0)
 	case syscall.SIGTERM:
 		r.stop(cancelled(bySignal), 0, r.spec.graceOr(defaultGrace))
+	case withSweep:
+		r.stop(cancelled("with its sweep"), 0, r.spec.graceOr(defaultGrace))
 	case syscall.SIGHUP:
 		r.stop(&ending{state: history.Cancelled, code: 128 + int(unix.SIGHUP), reason: "by its terminal closing"}, unix.SIGHUP, r.spec.graceOr(defaultGrace))
 	case syscall.SIGTSTP:
@@ -218,12 +220,30 @@ func (r *running) enter(phase state.Phase, note string) {
 	})
 }
 
+// awaitShutdown reports whether the SIGTERM that has ended the task comes to its
+// keeper too. A shutdown signals them one after the other.
+func (r *running) awaitShutdown() bool {
+	for limit := time.After(time.Second); ; {
+		select {
+		case sig := <-r.signals:
+			if sig == syscall.SIGTERM {
+				return true
+			}
+		case <-limit:
+			return false
+		}
+	}
+}
+
 func (r *running) ending() *ending {
 	result := *r.result
 	// A time limit or a pre-emption that came after the command had exited
 	// touched only what it left behind.
 	if r.stopping != nil && (result.Stopped || r.stopping.state == history.Cancelled) {
 		return r.stopping
+	}
+	if result.Code == ExitCancelled && r.spec.Detached && r.awaitShutdown() {
+		return cancelled(bySignal)
 	}
 	end := &ending{state: history.Succeeded, code: result.Code}
 	if result.Code != 0 {

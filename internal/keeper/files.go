@@ -108,15 +108,8 @@ func (j *job) markWaiting() {
 	}
 }
 
-// markEnded leaves a detached job restorable if a signal has ended it, as a
-// shutdown does. It then lingers until the others have had theirs, or they would
-// be started or cancelled on its account.
-func (j *job) markEnded(end *ending) {
-	switch {
-	case !j.spec.Detached || j.key().Sweep() != "":
-	case end.reason == bySignal:
-		time.Sleep(500 * time.Millisecond)
-	default:
+func (j *job) markEnded() {
+	if j.spec.Detached && j.key().Sweep() == "" {
 		if err := j.store.SetPending(j.id(), false); err != nil {
 			j.queue.Warn(err.Error())
 		}
@@ -160,8 +153,9 @@ func (j *job) lowerStopFile() {
 	}
 }
 
-func (r *running) resumable() bool {
-	return r.spec.Preemptible || r.store.Has(r.id(), fileName(r.key(), stopName)+resumableSuffix)
+// resumable says whether the job, or with run a run of it, can be stopped and started again.
+func (j *job) resumable(run int64) bool {
+	return j.spec.Preemptible || j.store.Has(j.id(), fileName(state.NewKey(j.id(), run), stopName)+resumableSuffix)
 }
 
 // A trace is the owner's own record of a task's processes. Unlike the shared

@@ -65,7 +65,9 @@ func (a *admission) count() error {
 			n.Num = 1
 		}
 		fit := len(slices.DeleteFunc(slices.Clone(a.known), func(g *state.GPU) bool { return a.unfit(g) != "" }))
-		n.Num = max(fit, 1)
+		if n.Num = max(fit, 1); a.capped() {
+			n.Num = a.state.MaxPerUser
+		}
 	}
 	left := slices.Clone(a.known)
 	if len(n.Force) >= n.Num {
@@ -80,10 +82,15 @@ func (a *admission) count() error {
 			return a.shortage(d, before, len(left))
 		}
 	}
-	if limit := a.state.MaxPerUser; limit > 0 && n.Num > limit && !n.Preemptible && n.Parent == "" && len(n.Over) == 0 {
+	if limit := a.state.MaxPerUser; a.capped() {
 		return fmt.Errorf("asked for %s, but the machine policy allows each user %d; use -n %d or fewer, or --preemptible", gpuCount(n.Num), limit, limit)
 	}
 	return nil
+}
+
+func (a *admission) capped() bool {
+	n := &a.need
+	return a.state.MaxPerUser > 0 && n.Num > a.state.MaxPerUser && !n.Preemptible && n.Parent == "" && len(n.Over) == 0
 }
 
 func (a *admission) shortage(d demand, before []*state.GPU, left int) error {

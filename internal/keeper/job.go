@@ -149,8 +149,12 @@ func (j *job) record(end *ending) history.Record {
 }
 
 func (j *job) finish(end *ending) *ending {
+	if j.spec.Detached && end.reason == bySignal {
+		j.strand()
+		return end
+	}
 	record := j.record(end)
-	j.markEnded(end)
+	j.markEnded()
 	j.member.Leave(record)
 	if end.code == ExitRefused && end.reason != "" || end.code == ExitGaveUp && record.Started.IsZero() {
 		j.console.Say(end.reason)
@@ -160,6 +164,15 @@ func (j *job) finish(end *ending) *ending {
 	j.notifyEnd(record)
 	j.tidy()
 	return end
+}
+
+// strand leaves a detached job for --restore, because SIGTERM is how a machine
+// shuts down. It lingers until the others have had theirs, or they would be
+// started or cancelled on its account.
+func (j *job) strand() {
+	j.note("job %s was cut off by a signal; gpurun --restore brings it back", j.key())
+	time.Sleep(500 * time.Millisecond)
+	j.member.Withdraw("was cut off by a signal")
 }
 
 func closingLine(r history.Record) string {

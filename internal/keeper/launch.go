@@ -69,13 +69,15 @@ func (r *running) launch() error {
 		StopSignal: spec.StopSignal, Grace: spec.graceOr(defaultGrace), Outlive: spec.Detached,
 		Console: r.console, Independent: independent, Working: r.onGPU,
 		Started: func(pid int) {
-			if !spec.Quiet {
+			if !spec.Detached {
 				r.note("job %s started on %s, pid %d", r.key(), describeGPUs(gpus), pid)
 			}
 		},
 	}
 	if spec.Detached {
 		command.Dir = spec.Dir
+		// With its pid, the line could land in the middle of the task's first.
+		r.note("job %s started on %s", r.key(), describeGPUs(gpus))
 	}
 	if r.mps != nil {
 		command.Env = withVariables(command.Env, r.mps.Env()...)

@@ -24,12 +24,28 @@ func orphans(t *trace) []proc.Process {
 	})
 }
 
+func ownOrphans(store *private.Store, entry *state.Job) (*trace, []proc.Process, error) {
+	t := loadTrace(store, entry.Key)
+	if left := orphans(t); entry.UID == os.Geteuid() && len(left) > 0 {
+		return t, left, nil
+	}
+	return nil, nil, fmt.Errorf("the gpurun process of job %s is gone, and its task is not in your own records; signal it by hand, or use --release", entry.Key)
+}
+
+// ThawOrphan continues a frozen job whose keeper is gone.
+func ThawOrphan(store *private.Store, entry *state.Job) error {
+	_, left, err := ownOrphans(store, entry)
+	for _, p := range left {
+		_ = syscall.Kill(p.PID, syscall.SIGCONT) // it may have just gone
+	}
+	return err
+}
+
 // StopOrphan stops a job whose keeper is gone, and returns when its processes are.
 func StopOrphan(store *private.Store, entry *state.Job) error {
-	t := loadTrace(store, entry.Key)
-	left := orphans(t)
-	if entry.UID != os.Geteuid() || len(left) == 0 {
-		return fmt.Errorf("the gpurun process of job %s is gone, and its task is not in your own records; kill it by hand, or use --release", entry.Key)
+	t, left, err := ownOrphans(store, entry)
+	if err != nil {
+		return err
 	}
 	id, _ := entry.Key.Split()
 	spec, err := LoadSpec(store, id)

@@ -102,7 +102,7 @@ func (r *running) hold(mayStop, insist bool) (words string, err error) {
 	if r.stopping == nil {
 		err = r.offload()
 	}
-	switch {
+	switch _, run := r.key().Split(); {
 	case r.stopping != nil || r.result != nil:
 		r.wakeToStop()
 		return "", errStopping
@@ -113,7 +113,7 @@ func (r *running) hold(mayStop, insist bool) (words string, err error) {
 			r.freeze()
 		}
 		return "", err
-	case mayStop && r.resumable():
+	case mayStop && r.resumable(run):
 		return "", nil
 	}
 	r.freeze()

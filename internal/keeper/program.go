@@ -45,10 +45,7 @@ func (s *Spec) FindProgram(name string) (string, error) {
 	}
 	failure := &ProgramError{Name: name, Code: ExitNotFound, Cause: "command not found"}
 	for _, candidate := range candidates {
-		full := candidate
-		if !filepath.IsAbs(full) && s.Detached {
-			full = s.Dir + "/" + full
-		}
+		full := s.locate(candidate)
 		var info unix.Stat_t
 		switch err := unix.Stat(full, &info); {
 		case name == "":
@@ -65,6 +62,40 @@ func (s *Spec) FindProgram(name string) (string, error) {
 	return "", failure
 }
 
+// CheckProgram also looks for a script's interpreter, whose loss would otherwise
+// show only after the wait.
+func (s *Spec) CheckProgram(name string) error {
+	path, err := s.FindProgram(name)
+	if err != nil {
+		return err
+	}
+	fd, err := unix.Open(s.locate(path), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil // a program need not be readable
+	}
+	defer unix.Close(fd)
+	start := make([]byte, 256)
+	n, _ := unix.Read(fd, start)
+	line, _, whole := strings.Cut(string(start[:max(n, 0)]), "\n")
+	line, isScript := strings.CutPrefix(line, "#!")
+	words := strings.FieldsFunc(line, func(r rune) bool { return r == ' ' || r == '\t' })
+	switch {
+	case !isScript || !whole || len(words) == 0 || !errors.Is(unix.Access(s.locate(words[0]), unix.F_OK), fs.ErrNotExist):
+		return nil
+	case strings.HasSuffix(words[0], "\r"):
+		return &ProgramError{name, ExitNotFound, "its #! line has a Windows line end, so its interpreter was not found; convert it with dos2unix"}
+	}
+	return &ProgramError{name, ExitNotFound, "its interpreter " + display.Text(words[0]) + " was not found; mend its #! line"}
+}
+
+// locate allows for a keeper that is not in the job's directory.
+func (s *Spec) locate(path string) string {
+	if s.Detached && !filepath.IsAbs(path) {
+		return s.Dir + "/" + path
+	}
+	return path
+}
+
 // startFailure explains why a program that was found would not start.
 func (s *Spec) startFailure(name string, err error) *ProgramError {
 	var found *ProgramError
@@ -75,7 +106,7 @@ func (s *Spec) startFailure(name string, err error) *ProgramError {
 		return &ProgramError{name, ExitRefused, "cannot enter its directory: " + statErr.Error()}
 	}
 	if errors.Is(err, fs.ErrNotExist) {
-		return &ProgramError{name, ExitNotFound, "its interpreter was not found; check its #! line, and that it has no Windows line ends"}
+		return &ProgramError{name, ExitNotFound, "its interpreter was not found; check its #! line"}
 	}
 	return &ProgramError{name, ExitNotExecutable, "cannot be run: " + errors.Unwrap(err).Error()}
 }

@@ -27,6 +27,40 @@ func Stranded(store *private.Store, q *queue.Queue, s *state.State) []int64 {
 	})
 }
 
+// InOrder sorts stranded jobs as the queue would have served them, since the
+// first to be restored takes the idle GPUs. A job comes after its dependencies.
+func InOrder(store *private.Store, ids []int64) (ordered []int64) {
+	specs, rank := map[int64]*Spec{}, map[int64][]int{}
+	for _, id := range ids {
+		spec, err := LoadSpec(store, id)
+		if err != nil {
+			spec = NewSpec() // Restore says what is wrong
+		}
+		specs[id], rank[id] = spec, []int{0, 1, -spec.Priority}
+		if spec.Preemptible {
+			rank[id][0] = 1
+		}
+		if store.Has(id, startedName) {
+			rank[id][1] = 0
+		}
+	}
+	var add func(id int64)
+	add = func(id int64) {
+		if spec := specs[id]; spec != nil {
+			delete(specs, id)
+			for _, key := range slices.Concat(spec.After, spec.AfterAny) {
+				dependency, _ := key.Split()
+				add(dependency)
+			}
+			ordered = append(ordered, id)
+		}
+	}
+	for _, id := range slices.SortedStableFunc(slices.Values(ids), func(a, b int64) int { return slices.Compare(rank[a], rank[b]) }) {
+		add(id)
+	}
+	return ordered
+}
+
 // Restore queues a stranded job again, or records it as lost, and says which.
 func Restore(store *private.Store, q *queue.Queue, id int64, tell func(string)) (string, error) {
 	spec, err := LoadSpec(store, id)
@@ -102,9 +136,7 @@ func outcomes(q *queue.Queue, id int64) map[int64]string {
 		uid := os.Geteuid()
 		records, _ := history.Read(dir, history.Filter{ID: id, UID: &uid}) // a run with no line is run again
 		for _, record := range records {
-			if states[record.Run] = record.State; record.Reason == bySignal {
-				states[record.Run] = history.Lost // to a shutdown
-			}
+			states[record.Run] = record.State
 		}
 	}
 	return states

@@ -22,6 +22,9 @@ import (
 // A sweeper writes a runner "run K SPEC" or "signal N", a line each. For each
 // run it gets back "STATE CODE".
 
+// withSweep is the signal by which a sweeper cancels a run. SIGTERM would look like a shutdown.
+const withSweep = syscall.SIGABRT
+
 // runner is a sweeper's hold on one of its runners.
 type runner struct {
 	orders    io.WriteCloser

@@ -60,8 +60,10 @@ func (j *job) submit(floor int64) (*ending, error) {
 		case !queue.Busy(err):
 			return nil, err
 		}
-		j.queue.Warn(err.Error())
-		if spec.MaxWait != Unset && time.Since(began) >= spec.MaxWait {
+		j.queue.Complain(err)
+		// Even --no-wait allows for a crowd at the lock.
+		if spec.MaxWait != Unset && time.Since(began) >= max(spec.MaxWait, 3*queue.LockWait) {
+			j.console.Say("gave up waiting: " + err.Error())
 			return &ending{state: history.Cancelled, code: ExitGaveUp}, nil
 		}
 		if end := j.pendingExit(); end != nil {
@@ -113,6 +115,8 @@ func exitFor(sig os.Signal) *ending {
 		return interrupted()
 	case syscall.SIGTERM, syscall.SIGQUIT, syscall.SIGHUP:
 		return cancelled(bySignal)
+	case withSweep:
+		return cancelled("with its sweep")
 	}
 	return nil
 }

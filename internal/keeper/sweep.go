@@ -68,7 +68,7 @@ func (j *job) runSweep() *ending {
 				break
 			}
 			if end := (&waiter{job: j, began: s.began}).giveUp(); end != nil {
-				s.stop(end, syscall.SIGTERM)
+				s.stop(end, withSweep)
 			} else {
 				giveUp = time.After(time.Second)
 			}
@@ -78,7 +78,7 @@ func (j *job) runSweep() *ending {
 			s.showProgress()
 		}
 		if doomed := j.doomed(); doomed != nil {
-			s.stop(doomed, syscall.SIGTERM)
+			s.stop(doomed, withSweep)
 		}
 	}
 	s.retireIdle(0)
@@ -107,7 +107,7 @@ func (s *sweeper) dispatch() {
 	}
 	r, err := s.idleRunner()
 	if err != nil {
-		s.stop(refused(err), syscall.SIGTERM)
+		s.stop(refused(err), withSweep)
 		return
 	}
 	if s.started.IsZero() {
@@ -126,6 +126,12 @@ func (s *sweeper) runSpec(run int64) *Spec {
 	spec.Log = s.plan.Fill(int(run), spec.Log)
 	if spec.Name = s.plan.Fill(int(run), spec.Name); spec.Name == "" {
 		spec.Name = strings.Join(display.Mask(strings.Fields(s.plan.Label(int(run)))), " ")
+	}
+	// A log is there already only if a crash has cut the run short.
+	if s.spec.ID != 0 && s.resumable(run) {
+		if _, err := os.Stat(s.store.LogPath(s.id(), run)); err == nil {
+			spec.Attempts = 1
+		}
 	}
 	return &spec
 }
@@ -214,7 +220,7 @@ func (s *sweeper) serve(request queue.Request) {
 		request.Reply("", fmt.Errorf("job %s is a sweep; name one of its runs, as in %[1]s.1", s.key()))
 	default:
 		if end := s.serveWaiting(request); end != nil {
-			s.stop(end, syscall.SIGTERM)
+			s.stop(end, withSweep)
 		}
 	}
 }

@@ -170,7 +170,7 @@ func (w *waiter) giveUp() *ending {
 	if !strings.HasPrefix(wait.Reason, sched.AboutToStart) {
 		patience = PausePatience
 	}
-	if j.member.Failing() {
+	if j.member.Failing() && time.Since(w.began) >= 3*queue.LockWait {
 		wait.Reason = "the state cannot be changed"
 	} else if wait.Imminent && time.Since(w.began) < j.spec.MaxWait+patience {
 		return nil

@@ -149,7 +149,7 @@ func (m *Member) sync(thorough bool) {
 		return nil
 	}})
 	if m.failing = err != nil; m.failing {
-		m.q.Warn(err.Error())
+		m.q.Complain(err)
 	}
 	m.arm()
 }
@@ -267,14 +267,14 @@ func (m *Member) Withdraw(failure string) {
 		m.mark(ended)
 	}
 	own := m.Job
-	_, err := m.q.apply(update{wait: LockWait, change: func(tx *Tx) error {
+	_, err := m.q.apply(update{wait: 3 * LockWait, change: func(tx *Tx) error {
 		if j := tx.Job(own.Key); j != nil && j.At == own.At {
 			tx.remove(j, failure) // the lease's mark has not done it
 		}
 		return nil
 	}})
 	if err != nil {
-		m.q.Warn(err.Error() + "; the job's GPUs are free all the same")
+		m.q.Complain(fmt.Errorf("%w; the job's GPUs are free all the same", err))
 	}
 	m.Close()
 }

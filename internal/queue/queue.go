@@ -21,6 +21,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/config"
+	"gpurun/internal/proc"
 	"gpurun/internal/shareddir"
 	"gpurun/internal/state"
 	"gpurun/lockfile"
@@ -67,6 +68,8 @@ type Queue struct {
 	boot    string
 	warn    func(string)
 	warned  map[string]bool
+	holder  int // of the lock, when we last failed to get it
+	heldFor int // so many times in a row
 
 	driver driver
 	policy *config.Policy // read lately, and not yet in the state
@@ -96,6 +99,23 @@ func (q *Queue) Warn(message string) {
 		q.warned[message] = true
 		q.warn(message)
 	}
+}
+
+// Complain warns of a failed update. On a crowded machine the lock may only be
+// changing hands, so it is mentioned when its holder is stopped or stays the same.
+func (q *Queue) Complain(err error) {
+	var busy *lockfile.BusyError
+	if errors.As(err, &busy) {
+		if busy.PID != q.holder {
+			q.holder, q.heldFor = busy.PID, 0
+		}
+		const tries = 4
+		holder, _ := proc.Read(busy.PID) // one that cannot be seen is not stopped
+		if q.heldFor++; !holder.Stopped() && q.heldFor < tries {
+			return
+		}
+	}
+	q.Warn(err.Error())
 }
 
 // Now reads the clock that the state uses.

@@ -32,7 +32,7 @@ func (q *Queue) Snapshot() (*state.State, error) {
 	if peekErr != nil {
 		return nil, err
 	}
-	q.Warn(err.Error())
+	q.Complain(err)
 	if s.Boot == "" {
 		s.Declared = q.declared()
 	}

@@ -102,7 +102,7 @@ func (q *Queue) transact(u update) (*Tx, error) {
 	if err != nil {
 		return nil, q.explain(err)
 	}
-	q.policy, q.sample, q.rebuilt = nil, nil, false
+	q.policy, q.sample, q.rebuilt, q.heldFor = nil, nil, false, 0
 	tx.self.remember(tx)
 	for _, followUp := range tx.written {
 		followUp()

@@ -114,6 +114,9 @@ func (p *planner) competition(j, ahead *state.Job) string {
 	if j.Shares() {
 		supply = fmt.Sprintf("%d of %d with enough free memory", min(free, j.Num), j.Num)
 	}
+	if i := slices.IndexFunc(p.slots, func(s *slot) bool { return s.Exclusive && len(s.jobs) > 0 && j.Allows(s.GPU) }); i >= 0 && j.Shares() {
+		supply = fmt.Sprintf("%d of %d free; GPU %s is in exclusive-process mode, so only one user's --mps jobs share it", min(free, j.Num), j.Num, p.slots[i].Name())
+	}
 	if len(j.Force) > 0 {
 		var busy []string
 		for _, s := range p.slotsOf(j.Force) {
