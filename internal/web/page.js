@@ -55,14 +55,10 @@ function cut(spec, text) {
   return node;
 }
 
-// Each user keeps a colour, and has it alone while there are colours to spare.
+// Users get colours as they appear, the most distinct ones first.
 const colors = new Map();
 function tint(node, user) {
-  if (!colors.has(user)) {
-    let color = [...user].reduce((hash, c) => (hash * 31 + c.codePointAt(0)) % 9973, 0) % USER_COLORS;
-    while (colors.size < USER_COLORS && [...colors.values()].includes(color)) color = (color + 1) % USER_COLORS;
-    colors.set(user, color);
-  }
+  if (!colors.has(user)) colors.set(user, colors.size % USER_COLORS);
   node.style.setProperty("--user", `var(--user${colors.get(user)})`);
   return node;
 }
@@ -136,7 +132,7 @@ function drawStatus() {
   const onCard = (job) => !job.parent && !job.slurm && job.devices.some((name) => devices.includes(name));
   const free = report.gpus.filter((gpu) => gpu.state === "free").length;
   show("summary", devices.length ? `${free} of ${plural(devices.length, "GPU")} free` : "No GPUs",
-    waiting.length > 0 && `, ${plural(waiting.length, "job")} waiting`);
+    waiting.length > 0 && [", ", el("span", `${plural(waiting.length, "job")} waiting`)]);
   show("gpus", report.gpus.map((gpu) => gpuCard(gpu, underWay.filter((job) => onCard(job) && job.devices.includes(device(gpu))))));
   drawElsewhere(underWay.filter((job) => !onCard(job)));
   drawQueue(waiting);
@@ -164,7 +160,7 @@ function gpuBadge(gpu, jobs) {
     return el("span.badge.warn", "idle " + duration(Math.min(...jobs.map((job) => job.idle_seconds))));
   }
   const tone = { free: "good", outside: "warn", drained: "warn", bad: "bad" }[gpu.state] ?? "";
-  return el("span.badge." + tone, gpu.state === "outside" ? "outside gpurun" : plain(gpu.state));
+  return el("span.badge." + tone, plain(gpu.state));
 }
 
 function holder(job) {
@@ -202,9 +198,9 @@ function drawQueue(jobs) {
   show("queue", table([
     ["Job", "narrow", label],
     ["User", "medium", (job) => userName(job.user)],
-    ["Needs", "medium", (job) => (promise(job) ? `${job.num} × ${promise(job)}` : plural(job.num, "GPU"))],
-    ["Waited", "narrow", (job) => age(job.submitted)],
-    ["Starts", "medium", (job) => orDash(job.expected_start, (time) => "~" + clock(time))],
+    ["Needs", "short", (job) => (promise(job) ? `${job.num} × ${promise(job)}` : plural(job.num, "GPU"))],
+    ["Waited", "short", (job) => age(job.submitted)],
+    ["Starts", "short", (job) => orDash(job.expected_start, (time) => "~" + clock(time))],
     ["Why it waits", "wide", (job) => [plain(job.reason), job.sweep && el(".quiet.small", progress(job.sweep))]],
     ["Command", "wide", (job) => cut("code", title(job))],
   ], jobs.slice(0, MAX_QUEUE_ROWS)), jobs.length > MAX_QUEUE_ROWS && el("p.empty", `and ${jobs.length - MAX_QUEUE_ROWS} more`));
@@ -237,14 +233,17 @@ function lanes(spans, along) {
     ends[lane] = Date.parse(span.to);
     members.push([span, lane]);
   }
-  return el(".lanes", groups.flatMap(({ ends, members }) => members.map(([span, lane]) => {
-    const node = tint(el("button.span", el("span.cut", el("b", plain(span.user)), " ", span.jobs > 1 ? plural(span.jobs, "job") : plain(span.title))), span.user);
+  const row = el(".lanes", groups.flatMap(({ ends, members }) => members.map(([span, lane]) => {
+    const what = span.jobs > 1 ? plural(span.jobs, "job") : plain(span.title);
+    const node = tint(el("button.span", el("span.cut", el("b", plain(span.user)), el("span.what", " ", what))), span.user);
     const start = along(Date.parse(span.from)), end = along(Date.parse(span.to));
     Object.assign(node.style, { right: percent(1 - end), width: percent(end - start), top: percent(lane / ends.length), height: percent(1 / ends.length) });
     node.title = plain(`GPU ${span.device}, ${span.user}, ${clock(span.from)} to ${span.live ? "now" : clock(span.to)}. ` +
       `Job ${span.job}${span.jobs > 1 ? ` and ${span.jobs - 1} more` : ""}: ${span.title}`);
     return node;
   })));
+  row.style.setProperty("--lanes", groups.reduce((most, { ends }) => Math.max(most, ends.length), 1));
+  return row;
 }
 
 function axis(from, to, along) {
@@ -270,13 +269,13 @@ function drawUsage() {
   const bar = ({ user, gpu_hours: all, idle_gpu_hours: idle }) => tint(el(".track", fill(".fill", (all - idle) / most), fill(".fill.idle", idle / most)), user);
   show("usage", table([
     ["User", "medium", (row) => userName(row.user)],
-    ["Hatched is idle", "wide", bar],
+    ["Held (hatched: idle)", "wide", bar],
     ["GPU-hours", "number", (row) => el("b", hours(row.gpu_hours))],
     ["Idle", "narrow.number", (row) => orDash(row.idle_gpu_hours, hours)],
     ["Energy", "number", (row) => orDash(row.energy_joules, energy)],
     ["Jobs", "narrow.number", (row) => String(row.jobs)],
     ["Mean wait", "number", (row) => orDash(row.mean_wait_seconds, duration)],
-    ["Longest wait", "number", (row) => orDash(row.max_wait_seconds, duration)],
+    ["Max wait", "number", (row) => orDash(row.max_wait_seconds, duration)],
   ], users));
 }
 
