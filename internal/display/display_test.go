@@ -91,3 +91,10 @@ func FuzzTextFits(f *testing.F) {
 		}
 	})
 }
+
+func TestBar(t *testing.T) {
+	for fraction, want := range map[float64]string{-1: "|····", 0: "|····", 0.01: "■|···", 0.5: "■■|··", 7: "■■■■|"} {
+		filled, empty := Bar(fraction, 4)
+		equal(t, filled+"|"+empty, want)
+	}
+}
