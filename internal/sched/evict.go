@@ -11,7 +11,7 @@ import (
 // start, and nobody if that is not enough. The GPUs are then promised to it, so
 // no other pre-emptible job moves in while they are cleared.
 func (p *planner) makeRoom(j *state.Job) {
-	if j.Preemptible || p.inside(j) {
+	if j.Preemptible || p.inside(j) || p.beingCleared(j) || p.mayNeedNoRoom(j) {
 		return
 	}
 	var leaving, candidates []*state.Job
@@ -34,6 +34,12 @@ func (p *planner) makeRoom(j *state.Job) {
 		}
 		return p.choose(j, func(s *slot) bool { return p.available(j, s, gone) })
 	}
+	// Its own victims first, or it could take those of a job that has no other choice.
+	own := func(other *state.Job) bool { return other.EvictedFor == j.Key && slices.Contains(leaving, other) }
+	if slots, fits := p.choose(j, func(s *slot) bool { return p.available(j, s, own) }); fits {
+		promiseTo(j, slots)
+		return
+	}
 	if _, fits := without(candidates); !fits {
 		return
 	}
@@ -43,12 +49,36 @@ func (p *planner) makeRoom(j *state.Job) {
 		return fits
 	})
 	slots, _ := without(victims)
-	for _, s := range slots {
-		s.promised = j
-	}
+	promiseTo(j, slots)
 	for _, victim := range victims {
 		p.Evictions = append(p.Evictions, Eviction{victim, j})
 	}
+}
+
+func promiseTo(j *state.Job, slots []*slot) {
+	for _, s := range slots {
+		s.promised = j
+	}
+}
+
+// mayNeedNoRoom reports whether the job should first see what becomes of the GPUs
+// that are being cleared: it may fit on them too, or they may take its user to the limit.
+func (p *planner) mayNeedNoRoom(j *state.Job) bool {
+	due, beside := 0, 0
+	for _, s := range p.slots {
+		first := s.promised
+		if first == nil {
+			continue
+		}
+		if first.UID == j.UID && !p.hasUser(s, j.UID) {
+			due++
+		}
+		if j.Shares() && first.Shares() && p.barrier(j, s) == open && promise(j, s)+promise(first, s) <= capacity(s) {
+			beside++
+		}
+	}
+	limit := p.state.MaxPerUser
+	return beside >= j.Num || due > 0 && limit > 0 && p.held[j.UID]+due+j.Num > limit
 }
 
 // fewest finds a smallest subset that is enough, favouring those that come

@@ -34,6 +34,11 @@ func Forecast(s *state.State, now state.Time, usual func(*state.Job) (time.Durat
 		for _, offer := range plan.Offers {
 			f.start(offer.Job)
 		}
+		for _, j := range f.state.Jobs {
+			if j.Preemptible && j.EvictedFor != "" && !j.Yielded {
+				f.ends[j] = f.now // it leaves within its grace period, which only its keeper knows
+			}
+		}
 		if len(plan.Offers) == 0 && !f.endNext() {
 			break
 		}
@@ -89,6 +94,8 @@ func (f *forecast) endNext() bool {
 	}
 	f.now = f.ends[next]
 	f.state.Remove(next, f.now)
-	f.state.Resolve(next.Key, "")
+	if next.EvictedFor == "" {
+		f.state.Resolve(next.Key, "")
+	}
 	return true
 }
