@@ -32,7 +32,7 @@ func Explain(s *state.State, now state.Time) Outlook {
 	var order []*state.Job
 	p.order = func(j *state.Job) { order = append(order, j) }
 	p.run()
-	if p.keeping {
+	if p.Keeping {
 		order = slices.Insert(order, 0, p.Head)
 	}
 
@@ -54,7 +54,7 @@ func Explain(s *state.State, now state.Time) Outlook {
 	for _, slot := range p.slots {
 		if slot.promised != nil {
 			outlook.Kept[slot.key] = slot.promised.Key
-		} else if p.keeping && p.barrier(p.Head, slot) == open {
+		} else if p.Keeping && p.barrier(p.Head, slot) == open {
 			outlook.Kept[slot.key] = p.Head.Key
 		}
 	}

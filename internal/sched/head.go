@@ -17,7 +17,7 @@ const (
 // chooseHead picks, of each user's next job, the one of highest priority that
 // has been its user's next for longest.
 func (p *planner) chooseHead(l *line) {
-	p.Head, p.Next, p.keeping = nil, nil, false
+	p.Head, p.Next, p.Keeping = nil, nil, false
 	for _, lane := range l.lanes {
 		i := slices.IndexFunc(lane.jobs, p.mayLead)
 		if i < 0 {
@@ -32,8 +32,8 @@ func (p *planner) chooseHead(l *line) {
 			p.Head = j
 		}
 	}
-	if p.Head != nil && p.Head.Key == p.state.Head && p.now.Sub(p.state.HeadSince) >= p.patience() {
-		p.keeping, p.shadow = true, p.earliestStart(p.Head)
+	if p.Head != nil && p.Head.Key == p.state.Head && (p.state.Keeping || p.now.Sub(p.state.HeadSince) >= p.patience()) {
+		p.Keeping, p.shadow = true, p.earliestStart(p.Head)
 	}
 }
 
@@ -92,7 +92,7 @@ func (p *planner) earliestStart(j *state.Job) state.Time {
 
 // keptFrom reports whether the GPU is kept for the head, and so not for this job.
 func (p *planner) keptFrom(j *state.Job, s *slot) bool {
-	if !p.keeping || j == p.Head || j.Preemptible || j.Priority > p.Head.Priority ||
+	if !p.Keeping || j == p.Head || j.Preemptible || j.Priority > p.Head.Priority ||
 		j.Limit > 0 && p.now.Add(j.Limit-j.Ran) <= p.shadow {
 		return false
 	}

@@ -27,6 +27,7 @@ type Decisions struct {
 	Unsampled []*state.Job // they could start, if the driver confirms it
 	Next      []*state.Job // they have just become their user's next job
 	Head      *state.Job
+	Keeping   bool       // the head's GPUs are kept for it
 	Wake      state.Time // when time alone may change the plan, or 0
 }
 
@@ -66,7 +67,7 @@ func (d Decisions) Apply(s *state.State, now state.Time) {
 	for _, j := range d.Resumed {
 		j.Yielded, j.EvictedFor = false, ""
 	}
-	if d.Head == nil {
+	if s.Keeping = d.Keeping; d.Head == nil {
 		s.Head, s.HeadSince = "", 0
 	} else if d.Head.Key != s.Head {
 		s.Head, s.HeadSince = d.Head.Key, now
@@ -87,7 +88,6 @@ type planner struct {
 	runs      map[state.Key]int  // runs under way, by sweep
 	granted   map[*state.Job]int // in this plan; a sweep may be granted several times
 	room      []*slot            // scratch for choose
-	keeping   bool               // the head's GPUs are kept for it
 	shadow    state.Time         // the earliest that the head could start
 	order     func(j *state.Job) // if set, told of each job as its turn comes
 }
@@ -185,8 +185,8 @@ func (p *planner) run() {
 
 func (p *planner) serveOrdinary(l *line) {
 	l.sort()
-	if p.chooseHead(l); p.keeping && p.try(p.Head) {
-		p.keeping = false
+	if p.chooseHead(l); p.Keeping && p.try(p.Head) {
+		p.Keeping = false
 	}
 	p.serve(l)
 	if p.Head != nil && p.granted[p.Head] > 0 {

@@ -50,6 +50,7 @@ type State struct {
 	Deputy    Key // the waiter that watches the watcher
 	Head      Key
 	HeadSince Time
+	Keeping   bool            // GPUs are being kept for the head
 	Recent    []time.Duration // how long the last jobs ran
 
 	// After the file is lost nothing is granted until the Missing jobs have put
@@ -79,6 +80,7 @@ func (s *State) Fields(c *wire.Codec) *wire.Unknown {
 	wire.String(c, "deputy", &s.Deputy)
 	wire.String(c, "head", &s.Head)
 	wire.Int(c, "head_since", &s.HeadSince)
+	wire.Bool(c, "keeping", &s.Keeping)
 	wire.Ints(c, "recent", &s.Recent)
 	wire.Strings(c, "missing", &s.Missing)
 	wire.Int(c, "quiet", &s.Quiet)
