@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -45,6 +46,9 @@ func (c *call) findJobs(s *state.State, jobs []value.Job, where scope) ([]state.
 				found = c.matchEnded(job)
 			}
 		}
+		if found == nil && job.Pattern == "all" {
+			return nil, errors.New("none of your jobs is named all; for every one of them, write '*'")
+		}
 		if found == nil {
 			return nil, fmt.Errorf("none of your jobs is named %s; see gpurun --status and --history", display.Command([]string{job.Pattern}))
 		}
@@ -60,7 +64,7 @@ func (c *call) findJobs(s *state.State, jobs []value.Job, where scope) ([]state.
 
 func matchLive(s *state.State, job value.Job) (keys []state.Key) {
 	for _, j := range s.Jobs {
-		if name := j.Describe().Name; j.UID == os.Geteuid() && name != "" && job.Matches(name) {
+		if name := j.Describe().Name; j.UID == os.Geteuid() && job.Matches(name) {
 			keys = append(keys, j.Key)
 		}
 	}

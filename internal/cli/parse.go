@@ -133,7 +133,7 @@ func (c *call) checkOptions() error {
 		switch {
 		case option.with == anything || slices.ContainsFunc(partners, c.acts) && (option.long != "json" || !c.runs() || c.acts("status")):
 		case partners[0] != run:
-			return fmt.Errorf("--%s goes with an action such as --%s", option.long, partners[0])
+			return fmt.Errorf("--%s goes only with --%s%s; leave it out", option.long, partners[0], others(partners[1:]))
 		case !c.runs() && len(c.actions) > 0 && !c.acts("init"):
 			return fmt.Errorf("--%s does not go with --%s; leave it out%s", option.long, c.actions[0].long, commandHint(c.actions[0]))
 		case !c.runs():
@@ -144,6 +144,16 @@ func (c *call) checkOptions() error {
 		return errNoCommand
 	}
 	return nil
+}
+
+func others(actions []string) string {
+	switch len(actions) {
+	case 0:
+		return ""
+	case 1:
+		return " and --" + actions[0]
+	}
+	return " and other actions that report"
 }
 
 var errNoCommand = errors.New("there is no command to run; put it after the options, as in gpurun -n 2 python train.py")

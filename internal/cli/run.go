@@ -123,14 +123,21 @@ func (c *call) readPlan() (plan *sweep.Plan, err error) {
 func (c *call) programHint(args []string) string {
 	name := args[0]
 	_, err := os.Stat(name)
+	variable, setting, isSetting := strings.Cut(name, "=")
 	switch meant := c.flags.nearest(name); {
 	case err == nil && strings.Contains(name, "/"):
-	case err == nil:
+	case err == nil && name != ".":
 		return "; for the file in this directory, write ./" + display.Text(name)
 	case strings.ContainsAny(name, " \t|&;<>"):
 		return "; to run a shell command, use gpurun -c " + display.Text(display.Quote(name))
-	case strings.Index(name, "=") > 0:
-		return "; set variables before gpurun, as in " + display.Command(args[:1]) + " gpurun ..."
+	case isSetting && variable != "":
+		return "; set variables before gpurun, as in " + display.Text(variable+"="+display.Quote(setting)) + " gpurun ..."
+	case name == "":
+		return "; the command is empty, perhaps from a variable that is not set"
+	case strings.Trim(name, "0123456789,") == "":
+		return "; write a list of GPUs with commas and no spaces, as in -f 0,1"
+	case slices.Contains([]string{"cd", "source", ".", "export", "for", "if", "while", "exec", "ulimit"}, name):
+		return "; that is part of the shell, so put the whole command in quotes after gpurun -c"
 	case name == run:
 		return "; gpurun has no subcommands, so leave out the word run"
 	case meant != nil && meant.do != nil:

@@ -150,6 +150,8 @@ func usualName(name string) string {
 		return "num"
 	case "g", "devices", "gpu-ids":
 		return "force"
+	case "undrain", "unreserve", "free":
+		return "release"
 	case "list", "ls", "queue", "ps":
 		return "status"
 	case "kill", "stop", "rm":

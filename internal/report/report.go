@@ -244,6 +244,9 @@ func (b builder) describeHolder(j *state.Job, row *status.Job) {
 		}
 	}
 	for _, g := range b.state.GPUs {
+		if g.Drain != nil && !j.Yielded && slices.Contains(gpus, g) {
+			row.Flags = append(row.Flags, "is on GPU "+g.Name()+", which is drained by "+g.Drain.User)
+		}
 		if g.Fault != "" && slices.Contains(gpus, g) {
 			row.Flags = append(row.Flags, "is on GPU "+g.Name()+", which is bad: "+g.Fault)
 		}
