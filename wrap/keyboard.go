@@ -15,6 +15,7 @@ import (
 // until the task wants them, so that type-ahead and `| less` work.
 type keyboard struct {
 	saved, raw *unix.Termios // the terminal's own modes, and those that we set
+	announced  [2]unix.Termios
 	relaying   bool
 	listening  bool // for keys to relay, or for a line that calls for a check
 	unsentKeys []byte
@@ -79,12 +80,20 @@ func (f *front) check() {
 	// Going raw would turn a Ctrl-D that was typed ahead into a NUL.
 	typedAhead := f.raw == nil && has(task, unix.ICANON|unix.ECHO) && ready(f.in, unix.POLLIN, 0) != 0
 	if raw := rawModes(*f.saved, task); raw != *modes && !typedAhead {
-		taken, _ := binary.Append(nil, binary.NativeEndian, [2]unix.Termios{*f.saved, raw}) // a fixed-size type
-		post(f.socket, modesTaken, string(taken))
+		f.announce(*f.saved, raw)
 		setModes(f.terminal, &raw)
 		f.raw = getModes(f.terminal)
 	}
 	f.relaying = true
+}
+
+// announce lets the keeper put the modes back if the front is killed.
+func (f *front) announce(own, ours unix.Termios) {
+	if taken := [2]unix.Termios{own, ours}; taken != f.announced {
+		packet, _ := binary.Append(nil, binary.NativeEndian, taken) // a fixed-size type
+		f.announced = taken
+		post(f.socket, modesTaken, string(packet))
+	}
 }
 
 func (f *front) taskWantsKeys(task *unix.Termios) bool {

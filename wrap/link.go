@@ -17,12 +17,12 @@ import (
 // frontLink is the keeper's side of a front. While the front is there it relays
 // the pty's output. After that the keeper does, to the terminal or to a log.
 type frontLink struct {
-	console                                *Console
-	pid                                    int
-	socket, master, slave, probe, terminal int
-	replaced                               [3]bool
-	streams                                [3]int        // where the caller's own are
-	gone                                   chan struct{} // closed when the front is
+	console                         *Console
+	pid                             int
+	socket, master, slave, terminal int
+	replaced                        [3]bool
+	streams                         [3]int        // where the caller's own are
+	gone                            chan struct{} // closed when the front is
 
 	mu          sync.Mutex
 	pumps       []*pump
@@ -46,8 +46,7 @@ func attach(c *Console) (*frontLink, error) {
 		l.slave, err = openSlave(l.master, 0)
 	}
 	if err == nil {
-		l.probe, err = openSlave(l.master, unix.O_NONBLOCK)
-		err = errors.Join(err, unix.IoctlSetInt(l.slave, unix.TIOCSCTTY, 0))
+		err = unix.IoctlSetInt(l.slave, unix.TIOCSCTTY, 0)
 	}
 	for fd := range l.replaced {
 		if l.replaced[fd] = replace>>fd&1 != 0; l.replaced[fd] && err == nil {
@@ -119,7 +118,9 @@ func (l *frontLink) listen() {
 			l.hangUp(text, k == hungUpInteractive)
 			return
 		default:
-			replaceModes(l.terminal, &taken[1], &taken[0])
+			if !replaceModes(l.terminal, &taken[1], &taken[0]) {
+				replaceModes(l.terminal, untranslated(taken[1]), &taken[0]) // it died in a bulk write
+			}
 			l.takeOver()
 			l.console.deliver(unix.SIGTERM)
 			return
@@ -144,7 +145,7 @@ func (l *frontLink) hangUp(unsent []byte, interactive bool) {
 
 // takeOver relays the pty in the front's place.
 func (l *frontLink) takeOver() {
-	l.addPump(l.master, func() { endInput(l.master, l.probe) }, func(data []byte) {
+	l.addPump(l.master, func() { endInput(l.master, l.slave) }, func(data []byte) {
 		if data = untranslate(data); l.console.options.Copy != nil {
 			_, _ = l.console.options.Copy.Write(data) // a full disk must not stop the task
 		}

@@ -65,7 +65,12 @@ func translates(modes *unix.Termios) bool {
 	return modes != nil && modes.Oflag&(unix.OPOST|unix.ONLCR) == unix.OPOST|unix.ONLCR
 }
 
-// untranslate undoes that, in place.
+func untranslated(modes unix.Termios) *unix.Termios {
+	modes.Oflag &^= unix.OPOST
+	return &modes
+}
+
+// untranslate turns \r\n back into \n, in place.
 func untranslate(data []byte) []byte {
 	out := data[:0]
 	for {
@@ -128,8 +133,10 @@ func readersShow() bool {
 }
 
 // endInput answers a task that waits for keys which cannot come, as /dev/null would.
-func endInput(master, probe int) {
-	if modes := getModes(master); modes != nil && (beingRead(probe) || !has(modes, unix.ICANON)) {
+// It keeps an end of file ready, since a keeper, being in the background of its
+// own terminal, may not try beingRead.
+func endInput(master, slave int) {
+	if modes := getModes(master); modes != nil && ready(slave, unix.POLLIN, 0) == 0 {
 		writeAll(master, []byte{modes.Cc[unix.VEOF]}, 0)
 	}
 }

@@ -47,10 +47,12 @@ func (f *front) show(data []byte) []byte {
 	}
 	// Translating goes line by line and is most of a terminal's work. The pty has
 	// done it, and no pipeline is there to be garbled meanwhile.
-	plain := *modes
-	plain.Oflag &^= unix.OPOST
-	setModes(f.terminal, &plain)
-	defer replaceModes(f.terminal, &plain, modes)
+	if f.raw == nil {
+		f.announce(*modes, *modes)
+	}
+	plain := untranslated(*modes)
+	setModes(f.terminal, plain)
+	defer replaceModes(f.terminal, plain, modes)
 	return untranslate(writeAll(f.out, data, forever))
 }
 
