@@ -232,7 +232,9 @@ func (f *front) handleMessage() bool {
 	text := string(data)
 	switch k {
 	case say:
-		f.drain()
+		if f.drain(); f.speaker.midLine && !f.speaker.terminal && len(f.filters) > 0 {
+			writeAll(f.out, []byte("\r\n"), 0) // the words come back to the terminal through tee
+		}
 		f.speaker.say(text)
 	case progress:
 		f.speaker.progress(text)
@@ -302,6 +304,7 @@ func (f *front) finish() Result {
 		unix.Close(2)
 		f.awaitFilters(5 * time.Second)
 		sigaction.SendToOthers(unix.SIGINT)
+		f.interruptShell()
 	}
 	return result
 }

@@ -72,10 +72,14 @@ func (f *front) check() {
 		f.saved, f.raw = modes, nil
 	}
 	f.listening = true
-	if !f.taskWantsKeys(task) {
-		f.restore()
-		f.listening = true
-		return
+	if !f.holdsKeys(task) {
+		// A reader that has yet to wake up to its line may want no other.
+		f.listening = ready(f.probe, unix.POLLIN, 0) == 0
+		if !beingRead(f.probe) {
+			f.restore()
+			f.listening = true
+			return
+		}
 	}
 	// Going raw would turn a Ctrl-D that was typed ahead into a NUL.
 	typedAhead := f.raw == nil && has(task, unix.ICANON|unix.ECHO) && ready(f.in, unix.POLLIN, 0) != 0
@@ -96,15 +100,18 @@ func (f *front) announce(own, ours unix.Termios) {
 	}
 }
 
-func (f *front) taskWantsKeys(task *unix.Termios) bool {
-	return f.options.TTY == "always" || f.interactive || f.greedy || len(f.filters) > 0 ||
-		!has(task, unix.ICANON|unix.ECHO) || beingRead(f.probe)
+// holdsKeys reports whether the task gets the keyboard even while it does not read.
+func (f *front) holdsKeys(task *unix.Termios) bool {
+	return f.options.TTY == "always" || f.interactive || f.greedy || len(f.filters) > 0 || !has(task, unix.ICANON|unix.ECHO)
 }
 
 // rawModes passes every key on. Output is still translated while the task's is,
 // since others in the pipeline write to the terminal too.
 func rawModes(modes unix.Termios, task *unix.Termios) unix.Termios {
 	modes.Iflag &^= unix.BRKINT | unix.ISTRIP | unix.INLCR | unix.IGNCR | unix.ICRNL | unix.IXON
+	if has(task, unix.ICANON) {
+		modes.Iflag |= task.Iflag & unix.ICRNL // so that a line left for the shell has its end
+	}
 	modes.Lflag &^= unix.ICANON | unix.ECHO | unix.ECHONL | unix.ISIG | unix.IEXTEN
 	modes.Cc[unix.VMIN], modes.Cc[unix.VTIME] = 1, 0
 	if !translates(task) {
@@ -126,6 +133,8 @@ func (f *front) readKeys() {
 		// A line is waiting. It is type-ahead for the shell, unless we are blind.
 		f.testReaders.Do(func() { f.greedy = !readersShow() })
 		f.listening = false
+	}
+	if !f.listening {
 		return
 	}
 	task := getModes(f.master)

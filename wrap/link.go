@@ -88,7 +88,7 @@ func (l *frontLink) say(line string) bool {
 	if l == nil {
 		return false
 	}
-	if l.send(say, line) {
+	if l.awaitHandOver(); l.send(say, line) {
 		return true
 	}
 	l.flush()
@@ -131,8 +131,8 @@ func (l *frontLink) listen() {
 func (l *frontLink) hangUp(unsent []byte, interactive bool) {
 	l.mu.Lock()
 	l.terminalOff, l.ptyClosed = true, interactive
-	l.mu.Unlock()
 	unix.Close(l.terminal)
+	l.mu.Unlock()
 	if interactive {
 		close(l.gone)
 		unix.Close(l.master)
@@ -190,10 +190,29 @@ func (l *frontLink) emit(data []byte) {
 	}
 }
 
+// awaitHandOver waits for a front that has yet to notice that its terminal has
+// closed. What was left to it now would be lost.
+func (l *frontLink) awaitHandOver() {
+	if !l.attached() {
+		return
+	}
+	l.mu.Lock()
+	closed := l.terminalOff || ready(l.terminal, 0, 0)&unix.POLLHUP != 0
+	l.mu.Unlock()
+	if closed {
+		l.console.Continue()
+		select {
+		case <-l.gone:
+		case <-time.After(5 * time.Second):
+		}
+	}
+}
+
 func (l *frontLink) flush() {
 	if l == nil {
 		return
 	}
+	l.awaitHandOver()
 	l.mu.Lock()
 	standIn := l.standIn
 	l.mu.Unlock()

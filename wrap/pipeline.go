@@ -91,6 +91,15 @@ func isFilter(name string) bool {
 	return false
 }
 
+// interruptShell stops a loop in the shells that judge a pipeline by its last
+// program alone. That is a filter, which we have let end in peace.
+func (f *front) interruptShell() {
+	shell, err := proc.Read(os.Getppid())
+	if err == nil && len(f.filters) > 0 && shell.Group != unix.Getpgrp() && (shell.Name == "zsh" || shell.Name == "dash") {
+		send(shell.PID, unix.SIGINT)
+	}
+}
+
 // awaitFilters lets the filters write out their last lines.
 func (f *front) awaitFilters(patience time.Duration) {
 	// While the task or a calling script holds the pipe they do not end, and it

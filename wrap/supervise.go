@@ -27,6 +27,7 @@ func (t *Task) supervise() {
 	t.ended = true
 	result.Interrupted = t.ladder.Stopped()
 	t.mu.Unlock()
+	t.command.Console.front().flush()
 	t.command.Console.front().send(taskEnded, "")
 	t.done <- result
 }

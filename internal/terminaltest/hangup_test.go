@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"gpurun/internal/proc"
 	"gpurun/internal/testbed"
 )
@@ -91,6 +93,19 @@ func TestBusyWriterOutlivesItsTerminal(t *testing.T) {
 			term.awaitLog("1", numbers(50000))
 		})
 	}
+}
+
+func TestTaskEndsBeforeTheFrontSeesTheTerminalClose(t *testing.T) {
+	term := open(t)
+	term.run("setsid -w gpurun ./train") // where no shell will wake it
+	term.pid("epoch")
+	front := term.parent(term.parent(term.pid("train")))
+	term.check(unix.Kill(front, unix.SIGSTOP))
+	term.awaitStopped(front, true)
+	term.hangUp()
+	term.Open("epoch")
+	term.awaitEnd("1", "succeeded")
+	term.awaitLog("1", "trained\ngpurun: job 1 succeeded")
 }
 
 func TestJobOutlivesExit(t *testing.T) {

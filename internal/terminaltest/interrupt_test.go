@@ -108,6 +108,25 @@ func TestCtrlCStopsTheCaller(t *testing.T) {
 	}
 }
 
+func TestCtrlCStopsALoopWithTeeInOtherShells(t *testing.T) {
+	for program, flags := range map[string]string{"zsh": "-f", "dash": "-i"} {
+		t.Run(program, func(t *testing.T) {
+			term := open(t, program)
+			term.Open("save")
+			term.run("PS1='inner: ' " + program + " " + flags)
+			term.expect("inner: ")
+			term.press("for i in 1 2; do gpurun ./train 2>&1 | tee log; done" + enter)
+			term.expect("training")
+			term.awaitRaw()
+			term.stop()
+			term.expect("checkpoint saved")
+			if term.expect("training|inner: ") == "training" {
+				t.Fatal("the loop went on")
+			}
+		})
+	}
+}
+
 func TestLadderAtAPlainQuestion(t *testing.T) {
 	term := open(t)
 	term.run(`gpurun sh -c 'printf "name? "; read name; echo "hello $name"; read more'`)

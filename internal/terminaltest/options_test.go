@@ -29,6 +29,19 @@ func TestTTYAlwaysServesATaskThatOnlySelects(t *testing.T) {
 	term.prompt(0)
 }
 
+func TestTTYAlwaysKeepsCtrlCFromTheCaller(t *testing.T) {
+	term := open(t)
+	term.write("script", "gpurun --tty always ./train\necho went on\n")
+	term.run("sh script")
+	term.expect("training")
+	term.awaitRaw()
+	term.press(ctrlC)
+	term.expect(ladderWarning)
+	term.Open("epoch")
+	term.expect("went on")
+	term.prompt(0)
+}
+
 func TestWithoutATerminal(t *testing.T) {
 	term := open(t)
 	for tty, want := range map[string]string{"auto": "none\n", "never": "none\n", "always": "tty\n"} {

@@ -119,6 +119,21 @@ func TestBytesReachTheTerminalUnchanged(t *testing.T) {
 	}
 }
 
+func TestBulkOutputLeavesTheModesAsTheyWere(t *testing.T) {
+	term := open(t)
+	before := term.finish("stty -g")
+	term.finish("gpurun seq 100000")
+	term.equal("the modes", term.finish("stty -g"), before)
+}
+
+func TestBulkErrorsDoNotGarbleAPipe(t *testing.T) {
+	term := open(t)
+	term.finish(`gpurun -q sh -c 'seq 50000 >&2 & seq 50000; wait' | cat`)
+	if output := term.since(term.command); strings.Count(output, "\n") != 100000 || strings.Count(output, "\r\n") != 100000 {
+		t.Error("some lines are missing, or have no carriage return")
+	}
+}
+
 func TestLogOnATerminal(t *testing.T) {
 	term := open(t)
 	term.equal("the screen", term.finish(`gpurun -q --log log sh -c 'test -t 1 && seq 20000; echo 20001 >&2'`), numbers(20001))

@@ -87,6 +87,19 @@ func TestSuspendedJobIsContinuedFromOutside(t *testing.T) {
 	}
 }
 
+func TestResumeFromOutsideContinuesTee(t *testing.T) {
+	term := open(t)
+	term.run("gpurun sh -c 'gate go; seq 50000' | tee log")
+	term.pid("go")
+	term.awaitRaw()
+	term.press(ctrlZ)
+	term.prompt(148)
+	term.gpurun("--resume", "1")
+	term.Open("go")
+	term.awaitEnd("1", "succeeded")
+	term.awaitFile("log", numbers(50000))
+}
+
 func TestPauseFromOutsideLeavesTheShellWaiting(t *testing.T) {
 	term := open(t)
 	term.run("gpurun ./train")

@@ -55,6 +55,15 @@ func TestCtrlCLeavesTheQueue(t *testing.T) {
 	}
 }
 
+func TestCtrlBackslashLeavesTheQueue(t *testing.T) {
+	term := open(t)
+	term.occupy()
+	term.run("gpurun true")
+	term.expect("waiting")
+	term.press(ctrlBackslash)
+	term.prompt(143)
+}
+
 func TestSuspendedWaiterIsPassedOver(t *testing.T) {
 	term := open(t)
 	term.occupy()
