@@ -292,15 +292,17 @@ async function get(path) {
   return response.json();
 }
 
-let pastShows = "", pastDue = 0;
+let pastPeriod = "", pastJobs = "", pastAt = 0, pastTookMs = 0;
 
-// The history is dearer to read than the status, so it waits for a job to come or go.
+// The history is dearer to read than the status, so it waits for a job to come or
+// go, and takes a tenth of the server's time at most.
 async function refreshPast() {
-  const asked = period, shows = asked + report.jobs.map((job) => label(job) + job.state);
-  if (shows === pastShows && Date.now() < pastDue) return;
+  const asked = period, began = Date.now(), jobs = report.jobs.map((job) => label(job) + job.state).join();
+  const rest = Math.max(10 * pastTookMs, jobs === pastJobs ? HISTORY_EVERY_MS : 0);
+  if (asked === pastPeriod && began - pastAt < rest) return;
   const answer = await get(`api/history?since=${asked}&last=1`);
   if (asked !== period) return;
-  [past, pastShows, pastDue] = [answer, shows, Date.now() + HISTORY_EVERY_MS];
+  [past, pastPeriod, pastJobs, pastAt, pastTookMs] = [answer, asked, jobs, began, Date.now() - began];
   drawTimeline();
   drawUsage();
 }
