@@ -24,6 +24,7 @@ func (c *call) cancel(words []string) error {
 	if err != nil {
 		return err
 	}
+	keys, inSlurm := c.partSlurm(keys)
 	stranded := keeper.Stranded(c.store(), c.queue, s)
 	isStranded := func(key state.Key) bool {
 		id, run := key.Split()
@@ -37,6 +38,7 @@ func (c *call) cancel(words []string) error {
 			return err
 		}
 	}
+	c.cancelInSlurm(inSlurm)
 	// Waiters first, or each would start as the one before it went.
 	holds := func(key state.Key) bool { return s.Job(key) != nil && s.Job(key).Holds() }
 	keys = slices.Concat(slices.DeleteFunc(slices.Clone(keys), holds), slices.DeleteFunc(keys, func(key state.Key) bool { return !holds(key) }))

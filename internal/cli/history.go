@@ -49,6 +49,7 @@ func (c *call) history([]string) error {
 	}
 	// This records the jobs that have died. The history can be read without.
 	_, _ = c.snapshot()
+	c.slurmJobs(lately)
 	records, err := c.readHistory(filter)
 	switch {
 	case err != nil:

@@ -40,9 +40,10 @@ func (c *call) findJobs(s *state.State, jobs []value.Job, where scope) ([]state.
 		found := []state.Key{state.NewKey(job.ID, job.Run)}
 		if job.Pattern != "" {
 			if found = nil; where != ended {
-				found = matchLive(s, job)
+				found = append(matchLive(s, job), c.matchInSlurm(job)...)
 			}
 			if found == nil && where != live {
+				c.slurmJobs(lately) // which records those that Slurm has finished
 				found = c.matchEnded(job)
 			}
 		}
@@ -152,7 +153,7 @@ func noSuchJob(key state.Key) error {
 func (c *call) toCome(s *state.State, key state.Key) bool {
 	sweep := s.Job(key.Sweep())
 	if sweep == nil || sweep.Sweep == nil || sweep.Sweep.Left == 0 || s.Job(key) != nil {
-		return false
+		return c.inSlurm(key)
 	}
 	id, run := key.Split()
 	if _, hasEnded := c.queue.Ended(key); hasEnded {

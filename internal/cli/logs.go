@@ -22,6 +22,9 @@ func (c *call) logs(words []string) error {
 	if err != nil {
 		return err
 	}
+	if c.inSlurm(key) {
+		return c.slurmLogs(key)
+	}
 	id, run := key.Split()
 	path := c.store().LogPath(id, run)
 	_, missing := os.Stat(path)

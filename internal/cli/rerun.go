@@ -22,7 +22,7 @@ func (c *call) rerun(words []string) error {
 	}
 	ids := []int64{}
 	for i, spec := range specs {
-		id, err := keeper.Detach(spec, c.say)
+		id, err := c.submit(spec)
 		if err != nil {
 			c.fail(fmt.Errorf("job %s: %w", keys[i], err))
 			continue

@@ -32,7 +32,7 @@ func (c *call) prepare() error {
 	if spec.Log != "" && !filepath.IsAbs(spec.Log) {
 		spec.Log = filepath.Join(spec.Dir, spec.Log)
 	}
-	for _, step := range []func() error{c.checkMixture, c.composeCommand, c.nameJobs} {
+	for _, step := range []func() error{c.checkMixture, c.choosePlace, c.composeCommand, c.nameJobs, c.refuseAfterSlurm} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -142,6 +142,8 @@ func (c *call) programHint(args []string) string {
 		return "; gpurun has no subcommands, so leave out the word run"
 	case meant != nil && meant.do != nil:
 		return "; did you mean gpurun --" + meant.long + "?"
+	case c.spec.Slurm:
+		return "; if only the compute nodes have it, use gpurun -c " + display.Text(display.Quote(display.Command(args)))
 	case !strings.Contains(name, "/"):
 		return "; check its spelling and your PATH"
 	}
@@ -213,6 +215,9 @@ func (c *call) run() error {
 	if c.spec.Detached {
 		return c.detach(c.spec)
 	}
+	if c.spec.Slurm {
+		return c.runInSlurm(options)
+	}
 	// A sweep's runs write to logs, and have no use for a terminal.
 	if !c.sweeps() {
 		if result, stoodIn := wrap.Front(options); stoodIn {
@@ -231,7 +236,7 @@ func (c *call) run() error {
 }
 
 func (c *call) detach(spec *keeper.Spec) error {
-	id, err := keeper.Detach(spec, c.say)
+	id, err := c.submit(spec)
 	if err != nil {
 		return err
 	}

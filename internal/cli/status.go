@@ -18,7 +18,10 @@ func (c *call) takeReport() (status.Report, error) {
 	if err != nil {
 		return status.Report{}, err
 	}
-	return report.Take(q)
+	if err := c.enterAllocation(false); err != nil {
+		return status.Report{}, err
+	}
+	return c.withSlurm(report.Take(q))
 }
 
 func (c *call) status(words []string) error {

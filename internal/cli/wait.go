@@ -14,6 +14,9 @@ import (
 // awaitGone sleeps until the job has left the queue, and reports whether it has
 // done so by the deadline. A zero deadline is none.
 func (c *call) awaitGone(key state.Key, deadline time.Time) bool {
+	if c.inSlurm(key) {
+		return c.awaitInSlurm(key, deadline)
+	}
 	for {
 		// While its keeper lives, the job needs no looking at.
 		if !c.queue.Alive(key) {
@@ -106,6 +109,7 @@ func (c *call) awaitMine(s *state.State) (awaited []state.Key, err error) {
 		}
 		s, err = c.snapshot()
 	}
+	awaited = append(awaited, c.awaitMineInSlurm()...)
 	slices.SortFunc(awaited, state.Key.Compare)
 	return slices.Compact(awaited), err
 }

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"gpurun/internal/private"
 	"gpurun/internal/state"
 	"gpurun/internal/sweep"
 	"gpurun/internal/wire"
@@ -61,6 +62,9 @@ type Spec struct {
 	Sweep       wire.Raw // a sweep.Plan
 	Runs        []int64  // of the sweep; none means all
 	MaxParallel int
+
+	Slurm     bool // it is handed to Slurm
+	SlurmArgs []string
 
 	// From the machine policy, as it was at submission.
 	MaxLimit    time.Duration
@@ -118,6 +122,8 @@ func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Verbatim(c, "sweep", &s.Sweep)
 	wire.Ints(c, "runs", &s.Runs)
 	wire.Int(c, "max_parallel", &s.MaxParallel)
+	wire.Bool(c, "slurm", &s.Slurm)
+	wire.Strings(c, "slurm_args", &s.SlurmArgs)
 	wire.Int(c, "max_limit", &s.MaxLimit)
 	wire.Int(c, "idle_reclaim", &s.IdleReclaim)
 	wire.Int(c, "id", &s.ID)
@@ -129,6 +135,11 @@ func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
 
 // Encode is the spec as one line of JSON.
 func (s *Spec) Encode() []byte { return append(wire.Marshal(nil, s), '\n') }
+
+// Save stores the spec where LoadSpec finds it.
+func (s *Spec) Save(store *private.Store, id int64) error {
+	return store.Write(id, specName, s.Encode(), true)
+}
 
 // DecodeSpec reads what Encode wrote.
 func DecodeSpec(data []byte) (*Spec, error) {

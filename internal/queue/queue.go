@@ -40,6 +40,13 @@ type Paths struct {
 
 // Locate finds the pool that this process is to use.
 func Locate() Paths {
+	if Allocation() != "" {
+		return allocationPaths(machinePaths())
+	}
+	return machinePaths()
+}
+
+func machinePaths() Paths {
 	dir := os.Getenv("GPURUN_DIR")
 	if dir == "" {
 		return Paths{
