@@ -61,6 +61,9 @@ func (r Record) cells(now time.Time) []display.Cell {
 	}
 	if !r.Started.IsZero() {
 		ran = display.Duration(r.Ran)
+		if r.Runs > 0 { // its running time is counted in its runs
+			ran = display.Duration(r.Ended.Sub(r.Started))
+		}
 	}
 	clock := func(at time.Time) display.Cell {
 		if at.IsZero() {
@@ -104,7 +107,7 @@ func (r Record) notes(lastLine func(Record) string) []string {
 	if r.State == Succeeded {
 		return notes
 	}
-	if r.Reason != "" {
+	if r.Reason != "" && (r.RunsFailed == 0 || r.State != Failed) { // a failed sweep's reason is that count
 		notes = append(notes, r.Reason)
 	}
 	if lastLine != nil && r.State != Cancelled {

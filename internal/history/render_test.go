@@ -70,3 +70,14 @@ func TestJSONUsesNullAndEmptyLists(t *testing.T) {
 		}
 	}
 }
+
+func TestRenderGivesASweepItsWholeTimeAndOneNote(t *testing.T) {
+	end := time.Date(2026, 1, 2, 12, 0, 0, 0, time.UTC)
+	sweep := Record{
+		ID: 1, State: Failed, Reason: "2 of 4 runs did not succeed", Runs: 4, RunsFailed: 2,
+		Started: end.Add(-45 * time.Minute), Ended: end,
+	}
+	if text := Render([]Record{sweep}, nil, 0, false, end); !strings.Contains(text, " 45m ") || strings.Count(text, "2 of 4") != 1 {
+		t.Errorf("got:\n%s", text)
+	}
+}

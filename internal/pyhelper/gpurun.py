@@ -51,7 +51,7 @@ def managed() -> bool:
 
 
 def resuming() -> bool:
-    """Whether the job has run before, and was stopped to free its GPUs."""
+    """Whether the job has run before: it gave way, failed or was cut off."""
     return os.environ.get("GPURUN_RESUME") == "1"
 
 
