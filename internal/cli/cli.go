@@ -166,9 +166,8 @@ func (c *call) update(survey bool, change func(*queue.Tx) error) (*state.State, 
 		return nil, err
 	}
 	if survey {
-		// A broken driver or policy must not keep anyone from clearing up.
-		_, _ = q.ReadPolicy()
-		_ = q.Survey()
+		_, _ = q.ReadPolicy() // a bad one must not keep anyone from clearing up
+		q.Acquaint()
 		defer q.CloseProbe()
 	}
 	s, err := q.Update(queue.LockWait, change)

@@ -67,7 +67,7 @@ func allFlags() table {
 		{"Choosing GPUs", choosingFlags}, {"Running", runningFlags}, {"Waiting", waitingFlags},
 		{"Detached jobs and sweeps", detachedFlags}, {"Pre-emption", preemptionFlags},
 		{"Jobs", jobFlags}, {"The machine", machineFlags},
-		{"Insight", slices.Concat(insightFlags, careFlags)}, {"Slurm", slurmFlags}, {"Other", otherFlags},
+		{"Insight", slices.Concat(insightFlags, careFlags)}, {"Slurm", slurmFlags}, {"Other", slices.Concat(otherFlags, releaseFlags)},
 	}
 }
 

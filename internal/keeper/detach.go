@@ -132,7 +132,7 @@ func queueDetached(orders io.Reader, words *logWriter) (*job, error) {
 	for floor := int64(0); err == nil; {
 		var end *ending
 		if end, err = j.submit(floor); end != nil {
-			err = errors.New("gave up waiting for the lock")
+			err = errors.New("the job was not queued")
 		}
 		if err != nil || spec.ID != 0 || !j.store.Has(j.id(), specName) {
 			break

@@ -96,6 +96,9 @@ func (a *admission) capped() bool {
 func (a *admission) shortage(d demand, before []*state.GPU, left int) error {
 	asked := "asked for " + gpuCount(a.need.Num)
 	if d.remedy == "" && left == 0 {
+		if listed := a.state.PolicyGPUs; listed != nil {
+			return fmt.Errorf("%s, but the pool is empty: this machine has none of the gpus in its policy (%s); see gpurun --doctor", asked, display.Text(strings.Join(listed, ",")))
+		}
 		return fmt.Errorf("%s, but the pool is empty; see gpurun --doctor", asked)
 	}
 	if d.remedy == "" {

@@ -7,6 +7,7 @@ import (
 	"gpurun/internal/display"
 	"gpurun/internal/gpu"
 	"gpurun/internal/queue"
+	"gpurun/internal/sched"
 	"gpurun/internal/state"
 )
 
@@ -80,15 +81,8 @@ func (r *running) judgeIdleness(busy bool) {
 	}
 }
 
-// inDemand reports whether a waiting job could use one of this job's GPUs.
+// inDemand reports whether stopping this job would help one that waits.
 func (r *running) inDemand() bool {
-	s, err := r.queue.Peek()
-	if err != nil {
-		return false
-	}
-	return slices.ContainsFunc(s.Jobs, func(other *state.Job) bool {
-		return other.Phase == state.Waiting && other.Num > 0 && other.Parent == "" && !other.Away && !other.Preemptible &&
-			len(other.After)+len(other.AfterAny) == 0 && (other.Sweep == nil || other.Sweep.Left > 0) && other.Key != r.key().Sweep() &&
-			slices.ContainsFunc(s.Claimed(r.member.Job), other.Allows) && r.queue.Alive(other.Key)
-	})
+	s, err := r.queue.Update(queue.LockWait, nil) // which drops the waiters that have died
+	return err == nil && sched.Wanted(s, queue.Now(), r.key())
 }

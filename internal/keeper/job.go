@@ -137,6 +137,12 @@ func (j *job) live() *ending {
 }
 
 func (j *job) record(end *ending) history.Record {
+	// Others add to the job's usage as they sample the driver.
+	if own := j.member.Job; own.View != "" && j.ran > settleTime {
+		if s, err := j.queue.Peek(); err == nil && s.Job(own.Key) != nil {
+			own.Usage = s.Job(own.Key).Usage
+		}
+	}
 	record := queue.RecordOf(j.member.State, j.member.Job, end.state, end.reason)
 	record.ExitCode, record.Attempts = &end.code, j.spec.Attempts
 	if !j.started.IsZero() {

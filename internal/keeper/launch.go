@@ -10,6 +10,7 @@ import (
 	"gpurun/internal/container"
 	"gpurun/internal/gpu"
 	"gpurun/internal/mps"
+	"gpurun/internal/notify"
 	"gpurun/internal/proc"
 	"gpurun/internal/queue"
 	"gpurun/internal/state"
@@ -160,10 +161,11 @@ func withVariables(env []string, settings ...string) []string {
 
 // independent picks the keeper of a job that was queued from inside this one,
 // and an MPS daemon, which may serve other jobs. Both lead their own sessions.
+// Nor is what delivers a notification any part of the task.
 func independent(pid int) bool {
 	p, err := proc.Read(pid)
-	if err != nil {
-		return false
+	if err != nil || notify.Delivers(pid) {
+		return err == nil
 	}
 	leader := proc.Args(p.Session)
 	return len(leader) > 0 && p.Session != os.Getpid() && (leader[0] == detachedName || leader[0] == mps.GuardianName)

@@ -44,19 +44,18 @@ func InOrder(store *private.Store, ids []int64) (ordered []int64) {
 			rank[id][1] = 0
 		}
 	}
-	var add func(id int64)
-	add = func(id int64) {
-		if spec := specs[id]; spec != nil {
-			delete(specs, id)
-			for _, key := range slices.Concat(spec.After, spec.AfterAny) {
-				dependency, _ := key.Split()
-				add(dependency)
-			}
-			ordered = append(ordered, id)
-		}
+	left := slices.SortedStableFunc(slices.Values(ids), func(a, b int64) int { return slices.Compare(rank[a], rank[b]) })
+	free := func(id int64) bool {
+		return !slices.ContainsFunc(slices.Concat(specs[id].After, specs[id].AfterAny), func(key state.Key) bool {
+			dependency, _ := key.Split()
+			return specs[dependency] != nil
+		})
 	}
-	for _, id := range slices.SortedStableFunc(slices.Values(ids), func(a, b int64) int { return slices.Compare(rank[a], rank[b]) }) {
-		add(id)
+	for len(left) > 0 {
+		i := max(slices.IndexFunc(left, free), 0)
+		delete(specs, left[i])
+		ordered = append(ordered, left[i])
+		left = slices.Delete(left, i, i+1)
 	}
 	return ordered
 }

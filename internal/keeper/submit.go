@@ -26,6 +26,9 @@ func (j *job) submit(floor int64) (*ending, error) {
 	if err != nil {
 		return nil, err
 	}
+	if end, err := j.survey(); end != nil || err != nil {
+		return end, err
+	}
 	if spec.Submitted == 0 {
 		spec.Submitted = time.Now().UnixMilli()
 	}
@@ -72,10 +75,14 @@ func (j *job) submit(floor int64) (*ending, error) {
 	}
 }
 
-// checkMachine reads the policy, and sees that the driver and the programs
-// that the job needs are there.
+// checkMachine reads the policy, and sees that the programs that the job needs
+// are there.
 func (j *job) checkMachine() (notices []string, err error) {
 	policy, err := j.queue.ReadPolicy()
+	if err != nil && !policy.Trusted {
+		j.queue.Warn(err.Error()) // anybody's slip must not stop everybody's work
+		err = nil
+	}
 	if err == nil && j.spec.ID == 0 {
 		notices, err = j.spec.obey(policy)
 	}
@@ -85,24 +92,39 @@ func (j *job) checkMachine() (notices []string, err error) {
 	if err == nil && j.spec.Checkpoint {
 		err = pause.CheckpointAvailable()
 	}
-	if err != nil || j.spec.Num == 0 || j.queue.View() == "" {
-		return notices, err
+	return notices, err
+}
+
+// survey waits for the driver, unless the user gives up first.
+func (j *job) survey() (*ending, error) {
+	if j.spec.Num == 0 || j.queue.View() == "" {
+		return nil, nil
 	}
 	surveyed := make(chan error, 1)
-	go func() { surveyed <- j.queue.Survey() }()
+	var since state.Time
+	var giveUp <-chan time.Time
+	if j.spec.MaxWait != Unset {
+		since = queue.Now() // it must not give up over a process that has just gone
+	}
+	if j.spec.MaxWait > 0 {
+		giveUp = time.After(j.spec.MaxWait)
+	}
+	go func() { surveyed <- j.queue.Survey(since) }()
 	for slow := time.After(3 * time.Second); ; {
 		select {
 		case err := <-surveyed:
 			if errors.Is(err, gpu.ErrNoDriver) && j.queue.View() == "" {
 				err = nil // a declared pool will do
 			}
-			return notices, err
+			return nil, err
+		case <-giveUp:
+			j.console.Say("gave up waiting: the GPU driver has not answered")
+			return &ending{state: history.Cancelled, code: ExitGaveUp}, nil
 		case <-slow:
 			j.note("waiting for the GPU driver to answer")
 		case sig := <-j.console.Signals():
 			if end := exitFor(sig); end != nil {
-				j.console.Close()
-				end.result().Exit() // there is nothing to give back, and the survey cannot be cut short
+				return end, nil
 			}
 		}
 	}

@@ -45,9 +45,10 @@ func DriverLimit() time.Duration {
 	return 15 * time.Second
 }
 
-// Survey sees to it that the next update knows the GPUs as they are now. A
-// burst of submissions takes turns, so that one asks the driver for them all.
-func (q *Queue) Survey() error {
+// Survey sees to it that the next update has a recent sample, and one no older
+// than since. A burst of submissions takes turns, so that one asks the driver
+// for them all.
+func (q *Queue) Survey(since state.Time) error {
 	if q.View() == "" {
 		return nil
 	}
@@ -57,7 +58,7 @@ func (q *Queue) Survey() error {
 		if s, _ = q.Peek(); s == nil {
 			s = new(state.State) // the update will deal with it
 		}
-		if s.View == q.View() && s.DriverError == "" && surveyed(s) {
+		if s.View == q.View() && s.DriverError == "" && surveyed(s, since) {
 			q.driver.endTurn()
 			return nil
 		}
@@ -77,12 +78,21 @@ func (q *Queue) Survey() error {
 	return err
 }
 
-func surveyed(s *state.State) bool {
+func surveyed(s *state.State, since state.Time) bool {
 	now := Now()
+	since = max(since, now.Add(-watcherTick-time.Second))
 	return slices.ContainsFunc(s.GPUs, func(g *state.GPU) bool { return g.Sampled != 0 }) &&
 		!slices.ContainsFunc(s.GPUs, func(g *state.GPU) bool {
-			return !g.Fresh(now) && len(s.Claimants(g)) == 0 || g.Sampled > now || g.Sampled != 0 && now.Sub(g.Sampled) > watcherTick+time.Second
+			return !g.Fresh(now) && len(s.Claimants(g)) == 0 || g.Sampled > now || g.Sampled != 0 && g.Sampled < since
 		})
+}
+
+// Acquaint asks the driver only if the state does not list this process's GPUs,
+// so that a hanging driver keeps nobody from clearing up.
+func (q *Queue) Acquaint() {
+	if s, err := q.Peek(); err != nil || s.View != q.View() || len(s.GPUs) == 0 {
+		_ = q.Survey(0) // without an answer, the GPUs that are known will have to do
+	}
 }
 
 // takeTurn fails only while another process has the turn. That is no matter of

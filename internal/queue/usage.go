@@ -30,7 +30,7 @@ func account(s *state.State, j *state.Job, before map[*state.GPU]state.Reading) 
 			return
 		}
 		used := g.UsedBy(j.Key)
-		if used == 0 && !j.Shares() {
+		if used == 0 && len(s.Claimants(g)) == 1 && !j.Shares() {
 			used = g.UsedMiB
 		}
 		u.PeakMiB = max(u.PeakMiB, used)

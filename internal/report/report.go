@@ -27,7 +27,10 @@ func Take(q *queue.Queue) (status.Report, error) {
 	if err != nil {
 		warnings = append(warnings, err.Error())
 	}
-	driverErr := q.Survey()
+	if !policy.Trusted {
+		policy.IdleReclaim = 0
+	}
+	driverErr := q.Survey(queue.Now())
 	s, err := q.Snapshot()
 	if err != nil {
 		return status.Report{}, err

@@ -61,6 +61,23 @@ func Explain(s *state.State, now state.Time) Outlook {
 	return outlook
 }
 
+// Wanted reports whether an ordinary job waits only for its turn, and could use
+// one of the holder's GPUs if the holder were gone.
+func Wanted(s *state.State, now state.Time, holder state.Key) bool {
+	s = s.Clone()
+	j := s.Job(holder)
+	if j == nil {
+		return false
+	}
+	gpus := j.GPUs
+	s.Remove(j, now)
+	p := newPlanner(s, now)
+	return slices.ContainsFunc(p.waiting, func(other *state.Job) bool {
+		return other.Num > 0 && !other.Preemptible && !p.inside(other) && other.Key != holder.Sweep() && p.obstacle(other) == "" &&
+			slices.ContainsFunc(p.slotsOf(gpus), func(s *slot) bool { return p.barrier(other, s) == open })
+	})
+}
+
 // obstacle names what the job waits for, unless that is just its turn.
 func (p *planner) obstacle(j *state.Job) string {
 	switch {

@@ -162,7 +162,9 @@ func (p *planner) run() {
 		switch {
 		case !p.ready(j):
 		case j.Num == 0 && j.Sweep == nil || p.inside(j):
-			for p.try(j) && p.ready(j) { // it competes with nobody in line
+			// It competes with nobody in line.
+			for more := true; more; {
+				more = p.try(j) && p.ready(j)
 			}
 		case j.Preemptible:
 			preemptible.add(j)

@@ -60,7 +60,9 @@ func self() owner {
 	return owner{proc.BootID(), p.PID, p.Start}
 }
 
-func (o owner) alive() bool { return o.PID > 0 && o.Boot == proc.BootID() && proc.Alive(o.PID, o.Start) }
+func (o owner) alive() bool {
+	return o.PID > 0 && o.Boot == proc.BootID() && proc.Alive(o.PID, o.Start)
+}
 
 type job struct {
 	*Desk
