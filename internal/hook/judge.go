@@ -199,6 +199,11 @@ func (in *inspection) examine(source text, words []text, redirects []*syntax.Red
 	}
 	cause := match(in.patterns, values(words))
 	denials, queued := len(in.edits), in.queued
+	// A script within sees the variable as if it had been exported.
+	outer := in.exported.count
+	if own.count > 0 {
+		in.exported.count = own.count
+	}
 	in.queued = false
 	switch operands, isLine := shellOperands(args); {
 	case cause != "":
@@ -215,6 +220,9 @@ func (in *inspection) examine(source text, words []text, redirects []*syntax.Red
 		cause = match(in.patterns, values(operands))
 	default:
 		in.scriptOnStdin(source, redirects)
+	}
+	if own.count > 0 {
+		in.exported.count = outer
 	}
 	within := in.queued || len(in.edits) > denials
 	in.queued = in.queued || queued
