@@ -3,6 +3,7 @@ package doctor
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"gpurun/internal/queue"
@@ -47,17 +48,22 @@ func checkPrivateTmp(root string, paths queue.Paths) Finding {
 	if paths.Custom {
 		level = Warning // a pool of one's own may be what is wanted
 	}
+	dirs := slices.Compact([]string{paths.Live, paths.Lasting})
+	var volumes []string
+	for _, dir := range dirs {
+		volumes = append(volumes, dir+":"+dir)
+	}
 	inContainer := exists(filepath.Join(root, ".dockerenv")) || exists(filepath.Join(root, "run/.containerenv"))
 	switch {
 	case strings.Contains(mine.path, "/systemd-private-"):
 		return found(check, level, "this service has a /tmp of its own, so %s is a second queue for the same GPUs", paths.Live).
-			so("add BindPaths=/tmp/gpurun /var/tmp/gpurun to its unit, or set PrivateTmp=no")
+			so("add BindPaths=%s to its unit, or set PrivateTmp=no", strings.Join(dirs, " "))
 	case machine.device != "" && mine.device != "" && (mine.device != machine.device || mine.path != machine.path):
 		return found(check, level, "%s here is not the machine's, so it is a second queue for the same GPUs", paths.Live).
 			so("mount the machine's %s here, or have everyone set GPURUN_DIR to one directory outside /tmp", paths.Live)
 	case inContainer && (mine.mountPoint == "/" || mine.fileSystem == "tmpfs" && mine.mountPoint == "/tmp" && mine.path == strings.TrimPrefix(paths.Live, "/tmp")):
 		return found(check, Warning, "%s belongs to this container, so jobs outside it are in another queue", paths.Live).
-			so("if they share these GPUs, start it with -v /tmp/gpurun:/tmp/gpurun -v /var/tmp/gpurun:/var/tmp/gpurun")
+			so("if they share these GPUs, start it with -v %s", strings.Join(volumes, " -v "))
 	}
 	return fine(check, "no sign that others see another %s", paths.Live)
 }

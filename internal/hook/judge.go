@@ -136,11 +136,12 @@ func (in *inspection) export(source text, statement syntax.Node, assignments []*
 		return
 	}
 	if d.count > 0 && len(assignments) == 1 {
-		whole := in.cut(source.span(statement))
-		whole.with = "true"
+		start, end := source.span(statement)
+		whole := edit{start, end, "true"}
+		after := in.cut(start, end).end
 		for _, separator := range []string{"&&", ";", "\n"} {
-			if rest, follows := strings.CutPrefix(in.command[whole.end:], separator); follows && whole.start == 0 && strings.TrimSpace(rest) != "" {
-				whole = in.cut(0, whole.end+len(separator))
+			if rest, follows := strings.CutPrefix(in.command[after:], separator); follows && start == 0 && strings.TrimSpace(rest) != "" {
+				whole = in.cut(0, after+len(separator))
 				break
 			}
 		}

@@ -3,7 +3,7 @@ package keeper
 import (
 	"context"
 	"fmt"
-	"os"
+	"strings"
 	"sync"
 	"time"
 
@@ -51,13 +51,14 @@ func (j *job) notifyEnd(record history.Record) {
 }
 
 func (j *job) deliver(ctx context.Context, record history.Record, text string) {
-	console := j.console
+	// Only a line that is said reaches the terminal while no task runs.
+	console, ringing := j.console, fmt.Sprintf("job %s: %s\a", j.key(), strings.ReplaceAll(record.State, "_", " "))
 	notice := notify.Notice{Job: record, Text: text, Env: OutsideJob(j.spec.Env), Bell: func() bool {
 		if !console.OnTerminal() {
 			return false
 		}
-		_, err := os.Stderr.WriteString("\a")
-		return err == nil
+		console.Say(ringing)
+		return true
 	}}
 	deliveries.Go(func() {
 		ctx, cancel := context.WithTimeout(ctx, deliveryTime)
