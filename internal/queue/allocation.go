@@ -39,6 +39,10 @@ func allocationPaths(machine Paths) Paths {
 	if node := os.Getenv("SLURMD_NODENAME"); node != "" {
 		name += "-" + filepath.Base(node)
 	}
+	// So may two steps that each have a part of the job's GPUs.
+	if part := os.Getenv("SLURM_STEP_GPUS"); part != "" && part != os.Getenv("SLURM_JOB_GPUS") {
+		name += "-gpu" + filepath.Base(part)
+	}
 	dir := filepath.Join(base, name)
 	return Paths{Live: dir, Lasting: dir, Legacy: dir + "/gpu_scheduler_info", Policy: []string{dir + "/config.toml"}, Custom: machine.Custom}
 }

@@ -23,8 +23,8 @@ func AllocatedGPUs() []value.GPU {
 }
 
 // Furnish makes an allocation's pool hold the GPUs that this process was given,
-// beside those that others in it have brought: steps may each have a part. It
-// reports whether the pool has any.
+// beside those that others in it have brought, since a caller may have narrowed
+// its list. It reports whether the pool has any.
 func (d *Desk) Furnish() (bool, error) {
 	q := d.Queue
 	known, lacking := d.pooled()

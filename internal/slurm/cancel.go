@@ -44,7 +44,7 @@ func (d *Desk) stop(key state.Key, signal string) error {
 	var running, others []string
 	for k, r := range j.pick(rows) {
 		switch {
-		case run > 0 && k != run || r.ended() || r.phase() == "stopping":
+		case run > 0 && k != run || r.ended():
 		case r.state == "RUNNING" && !j.Foreground && signal != "KILL":
 			running = append(running, r.id)
 		default:

@@ -104,8 +104,8 @@ type attempt struct {
 	ladder  ladder.Ladder
 	kill    <-chan time.Time
 
-	stopping               *outcome // why it was asked to stop
-	interrupted, preempted bool
+	stopping                          *outcome // why it was asked to stop
+	interrupted, preempted, explained bool
 }
 
 func (a *attempt) note(format string, args ...any) {
@@ -157,11 +157,7 @@ func (a *attempt) run() outcome {
 				a.suspend()
 			}
 		case <-explain:
-			if waits := a.waits(); waits && a.row == nil {
-				explain = time.After(2 * time.Second)
-			} else if waits {
-				a.note("job %d waits as Slurm job %s: %s", a.id, a.row.id, display.Text(cmp.Or(a.row.reason, a.row.state)))
-			}
+			explain = a.explain()
 		case <-giveUp:
 			if a.stopping == nil && a.waits() {
 				a.stop(&outcome{state: history.Cancelled, code: keeper.ExitGaveUp, reason: "since Slurm had not started it in time"}, true)
@@ -170,6 +166,28 @@ func (a *attempt) run() outcome {
 			a.srun.Signal(syscall.SIGTERM)
 		}
 	}
+}
+
+// explain says why the job waits, and when to look again. srun has no way to
+// give up on a dependency that has failed, so that is done here.
+func (a *attempt) explain() <-chan time.Time {
+	again := time.After(max(Pause(a.ladder.Started), time.Second))
+	switch waits := a.waits(); {
+	case a.stopping != nil || a.row != nil && a.row.phase() != "waiting":
+		return nil
+	case !waits || a.row == nil:
+		return again
+	case a.row.reason == "DependencyNeverSatisfied":
+		a.stop(&outcome{state: history.Cancelled, code: keeper.ExitCancelled, reason: afterFailure}, true)
+		return nil
+	case !a.explained:
+		a.explained = true
+		a.note("job %d waits as Slurm job %s: %s", a.id, a.row.id, display.Text(cmp.Or(a.row.reason, a.row.state)))
+	}
+	if len(a.conditions) == 0 {
+		return nil
+	}
+	return again
 }
 
 // look asks squeue, and reports whether it has answered.

@@ -3,6 +3,7 @@ package slurm
 import (
 	"cmp"
 	"fmt"
+	"strings"
 	"time"
 
 	"gpurun/internal/history"
@@ -33,15 +34,11 @@ type evidence struct {
 	result    *result // nil if it never started, or the node's files are not ours
 	cancelled bool    // by gpurun --cancel
 	limit     time.Duration
-	dependent bool
 }
 
 func (j *job) evidence(run int64, r *row) evidence {
 	data, _ := j.Store.Read(j.id, fileName(resultName, run)) // a missing one is evidence too
-	return evidence{
-		row: r, result: parseResult(string(data)), cancelled: j.cancelled(run),
-		limit: j.spec.Limit, dependent: len(j.spec.After) > 0,
-	}
+	return evidence{row: r, result: parseResult(string(data)), cancelled: j.cancelled(run), limit: j.spec.Limit}
 }
 
 type outcome struct {
@@ -51,6 +48,8 @@ type outcome struct {
 	started, ended time.Time
 	attempts       int
 }
+
+const afterFailure = "while it waited for another job to succeed"
 
 func exited(code int) (string, int, string) {
 	if code == 0 {
@@ -89,8 +88,8 @@ func (e evidence) verdict() (state string, code int, reason string) {
 		return cancelled("with gpurun --cancel")
 	case r.state == "TIMEOUT" || r.state == "DEADLINE":
 		return history.TimedOut, keeper.ExitTimedOut, ""
-	case r.state == "CANCELLED" && r.reason == "DependencyNeverSatisfied" || r.state == "CANCELLED" && r.reason == "Dependency" && e.dependent:
-		return cancelled("while it waited for another job, which failed or had not ended")
+	case r.state == "CANCELLED" && strings.HasPrefix(r.reason, "Dependency"):
+		return cancelled(afterFailure)
 	case r.state == "CANCELLED":
 		return cancelled("in Slurm")
 	case r.state == "PREEMPTED":

@@ -54,7 +54,7 @@ func (d *Desk) Refresh() ([]status.Job, error) {
 func (j *job) settle(rows map[int64]*row) (over bool, err error) {
 	due := func() (runs []int64) {
 		for _, run := range j.runs() {
-			if r := rows[run]; j.Settled[run] == "" && (r == nil || r.ended()) {
+			if r := rows[run]; j.Settled[run] == "" && (r == nil && !j.inTransit(run) || r != nil && r.ended()) {
 				runs = append(runs, run)
 			}
 		}
@@ -100,6 +100,11 @@ func (j *job) settle(rows map[int64]*row) (over bool, err error) {
 		}
 	}
 	return true, j.close()
+}
+
+// inTransit allows for an sbatch that has outlived the gpurun which started it.
+func (j *job) inTransit(run int64) bool {
+	return time.Since(time.UnixMilli(j.spec.Submitted)) < patience && j.slurmID(run) == ""
 }
 
 func (j *job) record(run int64, o outcome) history.Record {

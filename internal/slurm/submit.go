@@ -185,7 +185,7 @@ func (r *request) submitArrays(say func(string)) error {
 	runs, size := r.runs(), r.maxArraySize()
 	for len(runs) > 0 {
 		var base int64
-		if runs[0] >= size {
+		if runs[0] >= size || len(r.Parts) > 0 {
 			base = runs[0]
 		}
 		var body strings.Builder
