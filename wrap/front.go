@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"strconv"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -89,6 +90,7 @@ type front struct {
 	speaker     speaker
 	buffer      []byte
 	detached    bool
+	suspended   atomic.Bool // by Ctrl-Z, now or when the terminal closed
 	keyboard
 	pipeline
 }
@@ -130,7 +132,11 @@ func (f *front) catchSignals(pipe int) {
 	signal.Ignore(unix.SIGTTOU, unix.SIGTTIN)
 	go func() {
 		for received := range signals {
-			switch sig := received.(syscall.Signal); sig {
+			sig := received.(syscall.Signal)
+			if sig == unix.SIGTERM && f.suspended.Load() && isClosed(f.terminal) {
+				sig = unix.SIGHUP // bash ends its stopped jobs if it reads end of file before its own SIGHUP
+			}
+			switch sig {
 			case unix.SIGTERM, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2:
 				f.tell(sig) // even while the terminal takes no output
 			default:
@@ -255,6 +261,7 @@ func (f *front) handleMessage() bool {
 func (f *front) suspend() {
 	f.drain()
 	f.speaker.progress("")
+	f.suspended.Store(true)
 	typed := f.relaying
 	if f.restore(); typed && f.controlling {
 		f.awaitFilters(time.Second)
@@ -264,6 +271,7 @@ func (f *front) suspend() {
 		// If it was the keeper that woke us, a stopped tee would block the task.
 		sigaction.SendToOthers(unix.SIGCONT)
 	}
+	f.suspended.Store(isClosed(f.terminal))
 	f.copySize()
 	f.check()
 	f.tell(unix.SIGCONT)

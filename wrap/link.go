@@ -197,7 +197,7 @@ func (l *frontLink) awaitHandOver() {
 		return
 	}
 	l.mu.Lock()
-	closed := l.terminalOff || ready(l.terminal, 0, 0)&unix.POLLHUP != 0
+	closed := l.terminalOff || isClosed(l.terminal)
 	l.mu.Unlock()
 	if closed {
 		l.console.Continue()

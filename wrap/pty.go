@@ -56,6 +56,8 @@ func replaceModes(fd int, ours, next *unix.Termios) bool {
 
 func isTerminal(fd int) bool { return getModes(fd) != nil }
 
+func isClosed(terminal int) bool { return ready(terminal, 0, 0)&unix.POLLHUP != 0 }
+
 func has(modes *unix.Termios, localFlags uint32) bool {
 	return modes != nil && modes.Lflag&localFlags == localFlags
 }

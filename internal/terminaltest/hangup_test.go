@@ -73,7 +73,8 @@ func TestNoOutputIsLostToAFileWhenTheTerminalCloses(t *testing.T) {
 			term.hangUp()
 			term.Open("epoch")
 			term.awaitEnd("1", "succeeded")
-			term.awaitFile("out", "training\ntrained\n")
+			term.awaitFile("out", "training\n")
+			term.awaitFile("out", "trained\n")
 		})
 	}
 }
@@ -147,6 +148,19 @@ func TestSuspendedJobGoesOnWhenItsTerminalCloses(t *testing.T) {
 	term.Open("epoch")
 	term.awaitEnd("1", "succeeded")
 	term.awaitLog("1", "trained\n")
+}
+
+func TestSuspendedJobOutlivesBashsLastSIGTERM(t *testing.T) {
+	term := open(t)
+	term.suspendTraining()
+	front := term.front("train")
+	// Bash does this only when it loses a race, so the test plays its part.
+	// The stopped front gets the signal once the terminal has closed.
+	term.check(unix.Kill(front, unix.SIGTERM))
+	term.hangUp()
+	term.awaitJob("1", "running")
+	term.Open("epoch")
+	term.awaitEnd("1", "succeeded")
 }
 
 func TestQuestionAfterTheTerminalClosedGetsEndOfFile(t *testing.T) {

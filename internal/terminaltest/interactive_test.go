@@ -118,6 +118,7 @@ func TestDevTTYBesideRedirectedInput(t *testing.T) {
 	term := open(t)
 	term.run(`echo piped | gpurun -q sh -c 'read a; printf "sure? " >/dev/tty; read b </dev/tty; echo "$a, $b"'`)
 	term.expect(`sure\? `)
+	term.awaitRaw()
 	term.press("yes" + enter)
 	term.prompt(0)
 	term.shows(`^sure\? yes\npiped, yes$`)
