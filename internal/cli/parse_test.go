@@ -72,7 +72,7 @@ var refusals = map[string]string{
 	"--cancel 1 --status":   "does not go with",
 	"--history -- true":     "does not go with a command",
 	"--status python x.py":  "needs -- before it",
-	"--follow true":         "--follow goes with",
+	"--follow true":         "--follow goes only with --logs",
 	"--status -n 2":         "--num does not go with --status",
 	"--name \x1b[2J\n --zz": "unknown option --zz",
 }

@@ -230,7 +230,7 @@ func TestForeignThingIsSetAside(t *testing.T) {
 		"FIFO":          func(_, path string) error { return unix.Mkfifo(path, 0o666) },
 		"directory":     func(_, path string) error { return os.Mkdir(path, 0o777) },
 		"huge file": func(_, path string) error {
-			return errors.Join(os.WriteFile(path, nil, 0o666), os.Truncate(path, 1<<36))
+			return errors.Join(os.WriteFile(path, nil, 0o666), os.Truncate(path, foreignBytes+1))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {

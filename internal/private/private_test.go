@@ -215,7 +215,7 @@ func TestPruneBySizeTakesTheOldestAndSparesTheRecent(t *testing.T) {
 	wantIDs(t, s, 1, 3)
 
 	s, _ = newStore(t)
-	agedJob(t, s, 1, time.Hour, 2*maxTotalBytes)
+	agedJob(t, s, 1, time.Hour, maxTotalBytes+1)
 	s.Prune(nil)
 	wantIDs(t, s, 1)
 }
