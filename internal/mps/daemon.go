@@ -5,11 +5,11 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/proc"
 )
 
 const (
@@ -26,7 +26,7 @@ type daemon struct {
 
 	// Set once it has started. It leads a process group in its first guardian's session.
 	PID, Session int
-	Started      string
+	Started      int64
 	Boot         string
 }
 
@@ -50,25 +50,23 @@ func (h home) writeDaemon(d daemon) error {
 }
 
 func (d daemon) running() bool {
-	return d.Boot == bootID() && process{pid: d.PID, started: d.Started}.alive()
+	return d.Boot == proc.BootID() && proc.Alive(d.PID, d.Started)
 }
 
 func (d daemon) broken() bool { return d.Failure != "" || d.PID != 0 && !d.running() }
 
 // processes is the daemon and its servers, also those that it left behind.
-func (d daemon) processes() []process {
-	if d.PID == 0 || d.Boot != bootID() {
+func (d daemon) processes() []proc.Process {
+	if d.PID == 0 || d.Boot != proc.BootID() {
 		return nil
 	}
-	var ours, rest []process
-	entries, _ := os.ReadDir("/proc")
-	for _, e := range entries {
-		pid, _ := strconv.Atoi(e.Name())
-		switch p, ok := readProcess(pid); {
-		case !ok:
-		case pid == d.PID && p.started != d.Started:
+	var ours, rest []proc.Process
+	for _, p := range proc.All() {
+		switch {
+		case p.Dead():
+		case p.PID == d.PID && p.Start != d.Started:
 			return nil // a pid is used again only after its whole group has gone
-		case pid == d.PID, p.group == d.PID && p.session == d.Session:
+		case p.PID == d.PID, p.Group == d.PID && p.Session == d.Session:
 			ours = append(ours, p)
 		default:
 			rest = append(rest, p)
@@ -76,7 +74,7 @@ func (d daemon) processes() []process {
 	}
 	for i := 0; i < len(ours); i++ {
 		for _, p := range rest {
-			if p.parent == ours[i].pid {
+			if p.Parent == ours[i].PID {
 				ours = append(ours, p)
 			}
 		}
@@ -111,58 +109,30 @@ func (h home) retire(answers bool) ([]client, error) {
 }
 
 func (c client) gone() bool {
-	_, ok := readProcess(c.pid)
-	return !ok
+	p, err := proc.Read(c.pid)
+	return err != nil || p.Dead()
 }
 
-func kill(processes []process) error {
+func kill(processes []proc.Process) error {
 	for _, p := range processes {
-		if p.alive() {
-			_ = unix.Kill(p.pid, unix.SIGKILL)
+		if alive(p) {
+			_ = unix.Kill(p.PID, unix.SIGKILL)
 		}
 	}
 	if left := awaitGone(processes, time.Now().Add(killLimit)); len(left) > 0 {
-		return fmt.Errorf("process %d of the MPS daemon outlasts SIGKILL; the driver may be stuck", left[0].pid)
+		return fmt.Errorf("process %d of the MPS daemon outlasts SIGKILL; the driver may be stuck", left[0].PID)
 	}
 	return nil
 }
 
 // awaitGone has to poll, since the processes need not be our children.
-func awaitGone(processes []process, deadline time.Time) (left []process) {
+func awaitGone(processes []proc.Process, deadline time.Time) (left []proc.Process) {
 	for left = slices.Clone(processes); ; time.Sleep(5 * time.Millisecond) {
-		left = slices.DeleteFunc(left, func(p process) bool { return !p.alive() })
+		left = slices.DeleteFunc(left, func(p proc.Process) bool { return !alive(p) })
 		if len(left) == 0 || time.Now().After(deadline) {
 			return left
 		}
 	}
 }
 
-type process struct {
-	pid, parent, group, session int
-	started                     string
-}
-
-// readProcess counts a zombie as gone.
-func readProcess(pid int) (p process, ok bool) {
-	data, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	stat := string(data)
-	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
-	if len(fields) < 20 || fields[0] == "Z" {
-		return process{}, false
-	}
-	p = process{pid: pid, started: fields[19]}
-	p.parent, _ = strconv.Atoi(fields[1])
-	p.group, _ = strconv.Atoi(fields[2])
-	p.session, _ = strconv.Atoi(fields[3])
-	return p, true
-}
-
-func (p process) alive() bool {
-	now, ok := readProcess(p.pid)
-	return ok && now.started == p.started
-}
-
-func bootID() string {
-	id, _ := os.ReadFile("/proc/sys/kernel/random/boot_id")
-	return strings.TrimSpace(string(id))
-}
+func alive(p proc.Process) bool { return proc.Alive(p.PID, p.Start) }

@@ -8,11 +8,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/proc"
 )
 
 // GuardianName is a guardian's argv[0]. A guardian starts as a child of the
@@ -26,7 +27,7 @@ func IsGuardian() bool { return len(os.Args) == 2 && os.Args[0] == GuardianName 
 // ServeGuardian looks after one daemon until it has gone, and returns the exit
 // status.
 func ServeGuardian() int {
-	closeInherited()
+	proc.CloseInherited() // our starter's pipes and leases
 	g := guardian{home: home(os.Args[1])}
 	err := g.serve()
 	if errors.Is(err, fs.ErrNotExist) {
@@ -43,18 +44,6 @@ func ServeGuardian() int {
 		return 1
 	}
 	return 0
-}
-
-// closeInherited lets go of our starter's pipes and leases. All that this
-// process opened for itself is close-on-exec.
-func closeInherited() {
-	entries, _ := os.ReadDir("/proc/self/fd")
-	for _, e := range entries {
-		fd, _ := strconv.Atoi(e.Name())
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > 2 && err == nil && flags&unix.FD_CLOEXEC == 0 {
-			unix.Close(fd)
-		}
-	}
 }
 
 type guardian struct {
@@ -139,8 +128,8 @@ func (g *guardian) startDaemon(d daemon) {
 		_ = g.home.writeDaemon(d)
 		return
 	}
-	p, _ := readProcess(cmd.Process.Pid)
-	d.PID, d.Session, d.Started, d.Boot = cmd.Process.Pid, os.Getpid(), p.started, bootID()
+	p, _ := proc.Read(cmd.Process.Pid)
+	d.PID, d.Session, d.Started, d.Boot = cmd.Process.Pid, os.Getpid(), p.Start, proc.BootID()
 	if g.home.writeDaemon(d) != nil {
 		_ = cmd.Process.Kill() // nobody else could find it
 	}

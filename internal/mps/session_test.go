@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/proc"
 )
 
 const patience = time.Minute
@@ -218,8 +220,8 @@ func TestKilledKeeper(t *testing.T) {
 func TestKilledGuardianIsReplaced(t *testing.T) {
 	r := newRig(t)
 	s, d := r.start(false, "GPU-a")
-	guardian, _ := readProcess(d.Session)
-	r.must(kill([]process{guardian}))
+	guardian, _ := proc.Read(d.Session)
+	r.must(kill([]proc.Process{guardian}))
 	r.await("another guardian", func() bool {
 		fd, err := unix.Open(s.home.path("guardian"), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
 		r.must(err)
@@ -239,9 +241,9 @@ func TestNextJobClearsAnOrphan(t *testing.T) {
 	s, d := r.start(false, "GPU-a")
 	_, endTask := r.task(s.Lease())
 	die(s)
-	guardian, _ := readProcess(d.Session)
-	r.must(unix.Kill(guardian.pid, unix.SIGKILL))
-	r.await("the guardian to be reaped", func() bool { return unix.Kill(guardian.pid, 0) != nil })
+	guardian, _ := proc.Read(d.Session)
+	r.must(unix.Kill(guardian.PID, unix.SIGKILL))
+	r.await("the guardian to be reaped", func() bool { return unix.Kill(guardian.PID, 0) != nil })
 	endTask()
 	r.start(false, "GPU-b")
 	r.await("the orphan to go", func() bool { return gone(s, d) })
