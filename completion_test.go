@@ -16,7 +16,7 @@ import (
 // Each shell gets a task with a completion of its own, and a Ctrl-T that writes
 // the line down and clears it.
 const bashSetup = `source <(gpurun --completion bash)
-_tool() { [[ $1 == tool && ${COMP_WORDS[0]} == tool && $COMP_LINE == tool* ]] && COMPREPLY=($(compgen -W '--stable' -- "$2")); }
+_tool() { [[ $1 == tool && ${COMP_WORDS[0]} == tool && ${COMP_LINE# } == tool* ]] && COMPREPLY=($(compgen -W '--stable' -- "$2")); }
 complete -F _tool tool
 bind -x '"\C-t": echo "$READLINE_LINE" >>lines; READLINE_LINE='
 `
@@ -32,8 +32,8 @@ note() { print -r -- $BUFFER >>lines; BUFFER= }; zle -N note; bindkey -e '^T' no
 	}{
 		"bash":            {[]string{"bash", "--norc"}, "", bashSetup},
 		"bash-completion": {[]string{"bash", "--norc"}, bashCompletion, "source " + bashCompletion + "\n" + bashSetup},
-		"zsh":             {[]string{"zsh", "-f"}, "", "autoload compinit; compinit -uD; source <(gpurun --completion zsh)\n" + zshSetup},
-		"zsh-fpath":       {[]string{"zsh", "-f"}, "", "gpurun --completion zsh >_gpurun; fpath+=($PWD); autoload compinit; compinit -uD\n" + zshSetup},
+		"zsh":             {[]string{"zsh", "-f"}, "", "autoload compinit; compinit -u -D; source <(gpurun --completion zsh)\n" + zshSetup},
+		"zsh-fpath":       {[]string{"zsh", "-f"}, "", "gpurun --completion zsh >_gpurun; fpath+=($PWD); autoload compinit; compinit -u -D\n" + zshSetup},
 		"fish": {[]string{"fish", "--no-config"}, "", `set fish_autosuggestion_enabled 0; gpurun --completion fish | source
 complete -c tool -f -l stable
 bind \t complete; bind \ct 'commandline >>lines; commandline ""'
