@@ -12,6 +12,7 @@ import (
 
 	"gpurun/internal/display"
 	"gpurun/internal/keeper"
+	"gpurun/internal/queue"
 	"gpurun/internal/state"
 	"gpurun/internal/sweep"
 	"gpurun/wrap"
@@ -166,7 +167,7 @@ func (c *call) nameJobs() error {
 		return fmt.Errorf("--after-any: %w", err)
 	}
 	for _, key := range slices.Concat(c.spec.After, c.spec.AfterAny) {
-		if slices.Contains(enclosing(s), key) {
+		if slices.Contains(c.enclosing(s), key) {
 			return fmt.Errorf("this command is part of job %s, so it cannot wait for that job; leave it out", key)
 		}
 	}
@@ -177,8 +178,8 @@ func (c *call) nameJobs() error {
 }
 
 // enclosing lists the jobs that this process is part of.
-func enclosing(s *state.State) []state.Key {
-	j := keeper.Enclosing(s, os.Environ())
+func (c *call) enclosing(s *state.State) []state.Key {
+	j := c.queue.Enclosing(s, os.Getenv(queue.TagVariable))
 	if j == nil {
 		return nil
 	}

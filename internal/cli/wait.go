@@ -41,7 +41,7 @@ func (c *call) wait(words []string) error {
 		return err
 	}
 	for _, key := range keys {
-		if slices.Contains(enclosing(s), key) {
+		if slices.Contains(c.enclosing(s), key) {
 			return fmt.Errorf("this command is part of job %s, so it would wait for ever; leave that job out", key)
 		}
 		if s.Job(key) == nil && !c.toCome(s, key) {
@@ -90,7 +90,7 @@ func (c *call) outcome(key state.Key) (history.Record, error) {
 
 // awaitMine waits for the user's jobs, also those that are queued meanwhile.
 func (c *call) awaitMine(s *state.State) (awaited []state.Key, err error) {
-	ours := enclosing(s)
+	ours := c.enclosing(s)
 	for err == nil {
 		before := len(awaited)
 		for _, j := range s.Jobs {

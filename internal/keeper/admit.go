@@ -7,11 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"gpurun/internal/config"
 	"gpurun/internal/display"
-	"gpurun/internal/proc"
 	"gpurun/internal/queue"
 	"gpurun/internal/state"
 )
@@ -74,7 +71,9 @@ func admit(q *queue.Queue, s *state.State, spec *Spec) (*admission, error) {
 		Num: spec.Num, Priority: spec.Priority, Limit: spec.Limit, Model: spec.Model, View: q.View(),
 		MemoryMiB: spec.MemoryMiB, Fraction: spec.Fraction, MPS: spec.MPS, Preemptible: spec.Preemptible, Reserve: spec.Reserve,
 	}}
-	parent := Enclosing(s, spec.Env)
+	tag, _ := spec.Getenv(queue.TagVariable)
+	enclosing := q.Enclosing(s, tag)
+	parent := enclosing
 	if spec.Detached || spec.Borrow != "" {
 		parent = nil
 	}
@@ -92,7 +91,7 @@ func admit(q *queue.Queue, s *state.State, spec *Spec) (*admission, error) {
 	}
 	err := a.narrowByEnvironment(parent)
 	if err == nil {
-		err = a.borrow()
+		err = a.borrow(enclosing)
 	}
 	if err == nil {
 		err = a.resolveLists()
@@ -101,25 +100,6 @@ func admit(q *queue.Queue, s *state.State, spec *Spec) (*admission, error) {
 		err = a.count()
 	}
 	return a, err
-}
-
-// Enclosing finds the running job or reservation that this process is part of.
-func Enclosing(s *state.State, env []string) *state.Job {
-	tag, _ := (&Spec{Env: env}).Getenv(queue.TagVariable)
-	key, _, _ := strings.Cut(tag, "@")
-	if j := s.Job(state.Key(key)); j != nil && j.Tag() == tag && j.Holds() {
-		return j
-	}
-	// The environment may have been cleared on the way here. We ourselves may
-	// have been given a new session, but not our parent.
-	session, _ := unix.Getsid(os.Getppid())
-	for _, j := range s.Jobs {
-		if j.Holds() && j.Task != nil && j.Task.Session == session && session > 1 && j.Task.Namespace == proc.Namespace("pid") &&
-			proc.Alive(j.Task.PID, j.Task.PIDStart) {
-			return j
-		}
-	}
-	return nil
 }
 
 func keys(gpus []*state.GPU) []string {
@@ -165,13 +145,13 @@ func (a *admission) narrowByEnvironment(parent *state.Job) error {
 	return nil
 }
 
-func (a *admission) borrow() error {
+func (a *admission) borrow(enclosing *state.Job) error {
 	key := a.spec.Borrow
 	if key == "" {
 		return nil
 	}
 	lender := a.state.Job(key)
-	switch enclosing := Enclosing(a.state, a.spec.Env); {
+	switch {
 	case lender == nil || !lender.Holds() || lender.Reserve || len(lender.GPUs) == 0:
 		return fmt.Errorf("job %s is not running on a GPU, so there is nothing to borrow; see gpurun --status", key)
 	case lender.UID != os.Geteuid() && os.Geteuid() != 0:

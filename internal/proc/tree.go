@@ -2,6 +2,8 @@ package proc
 
 import (
 	"os"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -60,6 +62,20 @@ func numbered(path string) []int {
 		}
 	}
 	return numbers
+}
+
+// HasOpen reports whether the process has a descriptor for the file.
+func HasOpen(pid int, file os.FileInfo) bool {
+	dir := "/proc/" + strconv.Itoa(pid) + "/fd/"
+	return slices.ContainsFunc(numbered(dir), func(fd int) bool {
+		// By name first: a stat of some other file could hang on a dead mount.
+		target, _ := os.Readlink(dir + strconv.Itoa(fd))
+		if filepath.Base(target) != file.Name() {
+			return false
+		}
+		open, err := os.Stat(dir + strconv.Itoa(fd))
+		return err == nil && os.SameFile(open, file)
+	})
 }
 
 // CloseInherited closes the descriptors past 2 that came from the parent. Go's

@@ -13,13 +13,14 @@ import (
 func (q *Queue) Snapshot() (*state.State, error) {
 	var s *state.State
 	var err error
-	// A job that has only just started has not yet written its pid.
+	// A job that has only just started has not yet written its pid, and one that
+	// a lost state has called in has not yet answered.
 	for range 20 {
 		s, err = q.Update(300*time.Millisecond, func(tx *Tx) error {
 			tx.sweepDirectory()
 			return nil
 		})
-		if err != nil || !slices.ContainsFunc(s.Jobs, justStarted) {
+		if err != nil || !slices.ContainsFunc(s.Jobs, justStarted) && len(s.Missing) == 0 {
 			break
 		}
 		time.Sleep(10 * time.Millisecond)
