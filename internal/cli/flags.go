@@ -67,7 +67,7 @@ func allFlags() table {
 		{"Choosing GPUs", choosingFlags}, {"Running", runningFlags}, {"Waiting", waitingFlags},
 		{"Detached jobs and sweeps", detachedFlags}, {"Pre-emption", preemptionFlags},
 		{"Jobs", jobFlags}, {"The machine", machineFlags},
-		{"Insight", slices.Concat(insightFlags, careFlags)}, {"Slurm", slurmFlags}, {"Other", slices.Concat(otherFlags, releaseFlags)},
+		{"Insight", insightFlags}, {"Slurm", slurmFlags}, {"Other", otherFlags},
 	}
 }
 
@@ -105,6 +105,7 @@ var runningFlags = []flag{
 		set: func(c *call, text string) error { return setText(&c.spec.Log, text) }},
 	{long: "retry", value: "N", usage: "run again after a failure, up to N times", with: run,
 		set: func(c *call, text string) error { return setNumber(&c.spec.Retry, text, 0, 1_000_000) }},
+	{long: "notify", usage: "tell me when it starts after a wait, and when it ends", with: run, set: setNotify},
 }
 
 var waitingFlags = []flag{
@@ -176,11 +177,34 @@ var machineFlags = []flag{
 		set: func(c *call, _ string) error { return turnOn(&c.yes) }},
 }
 
+var insightFlags = []flag{
+	{long: "watch", usage: "the status, live, with load bars; q quits", do: (*call).watch},
+	{long: "usage", usage: "GPU-hours, idle time, energy and waits per user (last 7d)", do: (*call).usage},
+	{long: "web", value: "[ADDR]", usage: "serve a read-only page (default 127.0.0.1:8077)", do: (*call).web},
+	{long: "metrics", usage: "the status as Prometheus text", do: (*call).metrics},
+	{long: "doctor", usage: "check this machine, and say how to mend what is wrong", do: (*call).doctor},
+}
+
+var slurmFlags = []flag{
+	{long: "slurm", usage: "hand the job to Slurm", with: "run status logs wait cancel history rerun",
+		set: func(c *call, _ string) error { return turnOn(&c.spec.Slurm) }},
+	{long: "slurm-arg", value: "ARG", usage: "pass ARG to srun or sbatch, as in --slurm-arg=--partition=gpu", with: run,
+		set: func(c *call, text string) error {
+			c.spec.Slurm, c.spec.SlurmArgs = true, append(c.spec.SlurmArgs, text)
+			return setText(new(string), text)
+		}},
+	{long: "local", usage: "run on this machine, despite slurm = true in my settings", with: run,
+		set: func(*call, string) error { return nil }},
+}
+
 var otherFlags = []flag{
 	{long: "json", usage: "report in JSON", with: "status history usage doctor wait release cancel amend drain vacate pause resume restore rerun autostart init",
 		set: func(c *call, _ string) error { return turnOn(&c.json) }},
 	{long: "quiet", short: "q", usage: "say nothing but errors", with: anything,
 		set: func(c *call, _ string) error { return turnOn(&c.spec.Quiet) }},
+	{long: "hook", value: "[install|remove]", usage: "keep a coding agent's GPU commands in the queue", do: (*call).hook},
+	{long: "completion", value: "SHELL", usage: "print the completion script for bash, zsh or fish", do: (*call).completion},
+	{long: "version", usage: "print the version, and how it was built", do: (*call).version},
 	{long: "help", short: "h", usage: "this text", do: (*call).help},
 }
 

@@ -42,9 +42,7 @@ func Manual(version string, date time.Time) string {
 	fmt.Fprintf(&page, ".TH GPURUN 1 %s \"gpurun %s\" \"User Commands\"\n%s", date.UTC().Format(time.DateOnly), roff(version), manualOpening)
 	entry := func(term, meaning string) { fmt.Fprintf(&page, ".TP\n\\fB%s\\fR\n%s\n", roff(term), roff(meaning)) }
 	for _, group := range allFlags() {
-		if len(group.flags) > 0 {
-			fmt.Fprintf(&page, ".SS %s\n", roff(group.title))
-		}
+		fmt.Fprintf(&page, ".SS %s\n", roff(group.title))
 		for _, f := range group.flags {
 			entry(f.synopsis(), f.usage)
 		}

@@ -17,18 +17,6 @@ import (
 	"gpurun/wrap"
 )
 
-var slurmFlags = []flag{
-	{long: "slurm", usage: "hand the job to Slurm", with: "run status logs wait cancel history rerun",
-		set: func(c *call, _ string) error { return turnOn(&c.spec.Slurm) }},
-	{long: "slurm-arg", value: "ARG", usage: "pass ARG to srun or sbatch, as in --slurm-arg=--partition=gpu", with: run,
-		set: func(c *call, text string) error {
-			c.spec.Slurm, c.spec.SlurmArgs = true, append(c.spec.SlurmArgs, text)
-			return setText(new(string), text)
-		}},
-	{long: "local", usage: "run on this machine, despite slurm = true in my settings", with: run,
-		set: func(*call, string) error { return nil }},
-}
-
 // choosePlace decides between Slurm and this machine, and refuses what the place cannot do.
 func (c *call) choosePlace() error {
 	spec := c.spec

@@ -9,8 +9,6 @@ import (
 	"strings"
 )
 
-var releaseFlags = []flag{}
-
 // linkedVersion is set with -ldflags=-X=gpurun/internal/cli.linkedVersion=1.2.3.
 var linkedVersion string
 

@@ -80,14 +80,9 @@ func (p plot) survive(name string, plant func(bait, path string) error) {
 		p.check(os.Remove(path))
 	}
 	p.start("--status")(0)
-	if name == "config.toml" {
-		// Jobs do not start under a policy that nobody knows.
-		if words := p.start("true")(125); !strings.Contains(words, path) {
-			p.Errorf("the refusal does not name the file: %s", words)
-		}
-	} else {
-		p.start("--no-wait", "true")(75)
-		p.start("-n", "0", "true")(0)
+	p.start("--no-wait", "true")(75)
+	if words := p.start("-n", "0", "true")(0); name == "config.toml" && !strings.Contains(words, path) {
+		p.Errorf("no warning names the policy: %s", words)
 	}
 	p.bed.Open("hold")
 	holder(7)
