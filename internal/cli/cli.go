@@ -20,20 +20,20 @@ import (
 	"gpurun/internal/private"
 	"gpurun/internal/queue"
 	"gpurun/internal/state"
+	"gpurun/internal/supervise"
 	"gpurun/status"
-	"gpurun/wrap"
 )
 
 // Main does what the arguments say.
-func Main(args []string) wrap.Result {
+func Main(args []string) supervise.Result {
 	switch child := keeper.Child(); {
 	case gpu.IsProbe():
-		return wrap.Result{Code: gpu.ServeProbe()}
+		return supervise.Result{Code: gpu.ServeProbe()}
 	case mps.IsGuardian():
-		return wrap.Result{Code: mps.ServeGuardian()}
+		return supervise.Result{Code: mps.ServeGuardian()}
 	case child != nil:
 		child()
-		return wrap.Result{}
+		return supervise.Result{}
 	}
 	c := &call{flags: allFlags(), spec: keeper.NewSpec()}
 	err := c.parse(args)
@@ -54,10 +54,10 @@ type call struct {
 	options
 	flags  table
 	spec   *keeper.Spec
-	result wrap.Result
+	result supervise.Result
 
 	queue    *queue.Queue
-	console  *wrap.Console
+	console  *supervise.Console
 	messages []string // kept for --json
 }
 
@@ -67,7 +67,7 @@ func (c *call) perform() error {
 			return err
 		}
 	}
-	if wrap.Fronted() {
+	if supervise.Fronted() {
 		return c.run() // the front has done the rest
 	}
 	if err := c.rehearse(); err != nil {

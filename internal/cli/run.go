@@ -14,8 +14,8 @@ import (
 	"gpurun/internal/keeper"
 	"gpurun/internal/queue"
 	"gpurun/internal/state"
+	"gpurun/internal/supervise"
 	"gpurun/internal/sweep"
-	"gpurun/wrap"
 )
 
 // prepare completes the spec, and refuses what can be refused without the pool.
@@ -202,7 +202,7 @@ func (c *call) reserve([]string) error {
 }
 
 func (c *call) run() error {
-	options := wrap.Options{TTY: c.tty, Prefix: keeper.Prefix, Quiet: c.spec.Quiet}
+	options := supervise.Options{TTY: c.tty, Prefix: keeper.Prefix, Quiet: c.spec.Quiet}
 	if c.spec.Log != "" && !c.sweeps() {
 		file, err := keeper.OpenCopy(c.spec.Log)
 		if err != nil {
@@ -221,12 +221,12 @@ func (c *call) run() error {
 	}
 	// A sweep's runs write to logs, and have no use for a terminal.
 	if !c.sweeps() {
-		if result, stoodIn := wrap.Front(options); stoodIn {
+		if result, stoodIn := supervise.Front(options); stoodIn {
 			c.result = result
 			return nil
 		}
 	}
-	console, err := wrap.OpenConsole(options)
+	console, err := supervise.OpenConsole(options)
 	if err != nil {
 		return err
 	}

@@ -14,7 +14,7 @@ import (
 	"gpurun/internal/keeper"
 	"gpurun/internal/queue"
 	"gpurun/internal/slurm"
-	"gpurun/wrap"
+	"gpurun/internal/supervise"
 )
 
 // choosePlace decides between Slurm and this machine, and refuses what the place cannot do.
@@ -107,7 +107,7 @@ func (c *call) submit(spec *keeper.Spec) (id int64, err error) {
 	return desk.Submit(spec, c.say)
 }
 
-func (c *call) runInSlurm(options wrap.Options) error {
+func (c *call) runInSlurm(options supervise.Options) error {
 	terminal := false
 	if !c.sweeps() {
 		_, err := unix.IoctlGetTermios(0, unix.TCGETS)
@@ -120,12 +120,12 @@ func (c *call) runInSlurm(options wrap.Options) error {
 		if typed {
 			options.TTY = "always" // srun only polls its input, which the front cannot see
 		}
-		if result, stoodIn := wrap.Front(options); stoodIn {
+		if result, stoodIn := supervise.Front(options); stoodIn {
 			c.result = result
 			return nil
 		}
 	}
-	console, err := wrap.OpenConsole(options)
+	console, err := supervise.OpenConsole(options)
 	if err != nil {
 		return err
 	}

@@ -13,7 +13,7 @@ import (
 	"gpurun/internal/proc"
 	"gpurun/internal/queue"
 	"gpurun/internal/state"
-	"gpurun/wrap"
+	"gpurun/internal/supervise"
 )
 
 // settleTime is how long a task runs before its pid is written down. The
@@ -23,10 +23,10 @@ const settleTime = 10 * time.Millisecond
 // running is one attempt at a job's task.
 type running struct {
 	*job
-	task     *wrap.Task
+	task     *supervise.Task
 	uuids    []string
 	mps      *mps.Session
-	result   *wrap.Result
+	result   *supervise.Result
 	stopping *ending // why it was asked to stop
 	released bool
 

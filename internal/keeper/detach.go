@@ -16,7 +16,7 @@ import (
 
 	"gpurun/internal/proc"
 	"gpurun/internal/queue"
-	"gpurun/wrap"
+	"gpurun/internal/supervise"
 )
 
 // The names under which this program is started again. A child reads lines of
@@ -124,7 +124,7 @@ func queueDetached(orders io.Reader, words *logWriter) (*job, error) {
 		return nil, err
 	}
 	unix.Umask(spec.Umask)
-	console, err := wrap.OpenConsole(wrap.Options{Prefix: Prefix, Quiet: spec.Quiet, Words: words})
+	console, err := supervise.OpenConsole(supervise.Options{Prefix: Prefix, Quiet: spec.Quiet, Words: words})
 	if err != nil {
 		return nil, err
 	}

@@ -19,8 +19,8 @@ import (
 	"gpurun/internal/private"
 	"gpurun/internal/queue"
 	"gpurun/internal/state"
+	"gpurun/internal/supervise"
 	"gpurun/internal/sweep"
-	"gpurun/wrap"
 )
 
 // Prefix begins each of gpurun's own lines.
@@ -30,7 +30,7 @@ type job struct {
 	spec    *Spec
 	queue   *queue.Queue
 	member  *queue.Member
-	console *wrap.Console
+	console *supervise.Console
 	signals <-chan os.Signal
 	store   *private.Store
 
@@ -70,17 +70,19 @@ func refused(err error) *ending {
 	return &ending{state: history.Failed, code: ExitRefused, reason: err.Error()}
 }
 
-func (e *ending) result() wrap.Result { return wrap.Result{Code: e.code, Interrupted: e.interrupted} }
+func (e *ending) result() supervise.Result {
+	return supervise.Result{Code: e.code, Interrupted: e.interrupted}
+}
 
 // Run keeps a job in this process. An error means that it was never queued.
-func Run(spec *Spec, console *wrap.Console) (wrap.Result, error) {
+func Run(spec *Spec, console *supervise.Console) (supervise.Result, error) {
 	j, err := newJob(spec, console)
 	if err != nil {
-		return wrap.Result{}, err
+		return supervise.Result{}, err
 	}
 	if end, err := j.submit(0); end != nil || err != nil {
 		if err != nil {
-			return wrap.Result{}, err
+			return supervise.Result{}, err
 		}
 		return end.result(), nil
 	}
@@ -92,7 +94,7 @@ func Run(spec *Spec, console *wrap.Console) (wrap.Result, error) {
 	return j.live().result(), nil
 }
 
-func newJob(spec *Spec, console *wrap.Console) (*job, error) {
+func newJob(spec *Spec, console *supervise.Console) (*job, error) {
 	paths := queue.Locate()
 	q, err := queue.Open(paths, func(warning string) { console.Say("warning: " + warning) })
 	if err != nil {

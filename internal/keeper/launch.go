@@ -14,7 +14,7 @@ import (
 	"gpurun/internal/proc"
 	"gpurun/internal/queue"
 	"gpurun/internal/state"
-	"gpurun/wrap"
+	"gpurun/internal/supervise"
 )
 
 // gpus lists the job's GPUs under the numbers that its task will know them by.
@@ -65,7 +65,7 @@ func (r *running) launch() error {
 			r.console.Say("warning: the driver shows no GPU " + g.Name() + ", so the task may run on the CPU; gpurun --init auto goes back to the real ones")
 		}
 	}
-	command := wrap.Command{
+	command := supervise.Command{
 		Path: path, Args: args, Env: r.environment(gpus), Inherit: []int{r.member.Lease()},
 		StopSignal: spec.StopSignal, Grace: spec.graceOr(defaultGrace), Outlive: spec.Detached,
 		Console: r.console, Independent: independent, Working: r.onGPU,

@@ -9,7 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/private"
-	"gpurun/wrap"
+	"gpurun/internal/supervise"
 )
 
 // logWriter takes the words of a keeper whose task writes to a log. The task
@@ -62,7 +62,7 @@ func OpenCopy(path string) (*os.File, error) {
 
 // copyTo keeps the file of --log in step with the log, until the function that
 // it returns is called.
-func (w *logWriter) copyTo(path string, wanted bool, console *wrap.Console) (finish func()) {
+func (w *logWriter) copyTo(path string, wanted bool, console *supervise.Console) (finish func()) {
 	if path == "" || !wanted {
 		return func() {}
 	}

@@ -16,7 +16,7 @@ import (
 	"gpurun/internal/history"
 	"gpurun/internal/queue"
 	"gpurun/internal/state"
-	"gpurun/wrap"
+	"gpurun/internal/supervise"
 )
 
 // A sweeper writes a runner "run K SPEC" or "signal N", a line each. For each
@@ -93,7 +93,7 @@ type order struct {
 func serveRuns() {
 	input, answers := becomeChild(runnerName)
 	words := new(logWriter)
-	console, err := wrap.OpenConsole(wrap.Options{Prefix: Prefix, Words: words})
+	console, err := supervise.OpenConsole(supervise.Options{Prefix: Prefix, Words: words})
 	if err != nil {
 		return
 	}
@@ -112,7 +112,7 @@ func serveRuns() {
 	}
 }
 
-func readOrders(input *bufio.Reader, console *wrap.Console, orders chan<- order) {
+func readOrders(input *bufio.Reader, console *supervise.Console, orders chan<- order) {
 	defer close(orders)
 	lines := make(chan string)
 	go func() {

@@ -14,22 +14,22 @@ import (
 	"gpurun/internal/history"
 	"gpurun/internal/keeper"
 	"gpurun/internal/ladder"
-	"gpurun/wrap"
+	"gpurun/internal/supervise"
 )
 
 // Run keeps a job in the foreground, through srun, or a sweep through sbatch.
 // With terminal, the task gets one on its node.
-func (d *Desk) Run(spec *keeper.Spec, console *wrap.Console, terminal bool) (wrap.Result, error) {
+func (d *Desk) Run(spec *keeper.Spec, console *supervise.Console, terminal bool) (supervise.Result, error) {
 	if spec.Sweep != "" {
 		return d.runSweep(spec, console)
 	}
 	r, err := d.prepare(spec, console.Say)
 	if err != nil {
-		return wrap.Result{}, err
+		return supervise.Result{}, err
 	}
 	if r.doom != "" {
 		console.Say(fmt.Sprintf("job %d was cancelled before it started: %s", r.id, r.doom))
-		return wrap.Result{Code: keeper.ExitCancelled}, r.abandon()
+		return supervise.Result{Code: keeper.ExitCancelled}, r.abandon()
 	}
 	console.OnHangUp(func() (*os.File, error) { return d.Store.OpenLog(r.id, 0) })
 	r.terminal = terminal
@@ -61,7 +61,7 @@ func (d *Desk) Run(spec *keeper.Spec, console *wrap.Console, terminal bool) (wra
 		if !spec.Quiet || o.code == keeper.ExitRefused && o.reason != "" || o.code == keeper.ExitGaveUp && started.IsZero() {
 			console.Say(closingLine(record))
 		}
-		return wrap.Result{Code: o.code, Interrupted: a.interrupted}, nil
+		return supervise.Result{Code: o.code, Interrupted: a.interrupted}, nil
 	}
 }
 
@@ -98,8 +98,8 @@ func closingLine(r history.Record) string {
 // SIGINT on to the launcher, or gives up waiting. At SIGTERM it kills the job.
 type attempt struct {
 	*request
-	console *wrap.Console
-	srun    *wrap.Task
+	console *supervise.Console
+	srun    *supervise.Task
 	row     *row // the last that squeue gave
 	ladder  ladder.Ladder
 	kill    <-chan time.Time
@@ -121,7 +121,7 @@ func (a *attempt) start() (err error) {
 	}
 	args := slices.Concat([]string{"srun", "--quiet", "--disable-status", mode, "--comment=" + a.comment(0)},
 		dependencyOptions(a.conditions), a.options, []string{shell, "-p", "-c", a.preamble() + `gr_main "$@"`, "gpurun"}, taskArgs(a.spec))
-	command := wrap.Command{Args: args, Env: a.environment(), StopSignal: syscall.SIGINT, Grace: time.Second, Console: a.console}
+	command := supervise.Command{Args: args, Env: a.environment(), StopSignal: syscall.SIGINT, Grace: time.Second, Console: a.console}
 	if command.Path, err = find("srun"); err == nil {
 		a.srun, err = command.Start()
 	}

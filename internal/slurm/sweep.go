@@ -12,8 +12,8 @@ import (
 	"gpurun/internal/ladder"
 	"gpurun/internal/queue"
 	"gpurun/internal/state"
+	"gpurun/internal/supervise"
 	"gpurun/status"
-	"gpurun/wrap"
 )
 
 // Pause is how long to leave the controller alone, for one who has waited since then.
@@ -22,10 +22,10 @@ func Pause(since time.Time) time.Duration {
 }
 
 // runSweep submits a sweep, and stays with it until it ends.
-func (d *Desk) runSweep(spec *keeper.Spec, console *wrap.Console) (wrap.Result, error) {
+func (d *Desk) runSweep(spec *keeper.Spec, console *supervise.Console) (supervise.Result, error) {
 	id, err := d.Submit(spec, console.Say)
 	if err != nil {
-		return wrap.Result{}, err
+		return supervise.Result{}, err
 	}
 	key, began := state.NewKey(id, 0), time.Now()
 	if !spec.Quiet && d.Unsettled(key) {
@@ -49,7 +49,7 @@ func (d *Desk) runSweep(spec *keeper.Spec, console *wrap.Console) (wrap.Result, 
 		}
 		if signal != "" {
 			if began = time.Now(); d.stop(key, signal) != nil {
-				return wrap.Result{}, fmt.Errorf("job %d could not be stopped, and goes on in Slurm; try gpurun --cancel %[1]d", id)
+				return supervise.Result{}, fmt.Errorf("job %d could not be stopped, and goes on in Slurm; try gpurun --cancel %[1]d", id)
 			}
 		}
 		if tally := d.progress(id); tally != nil && !spec.Quiet {
@@ -59,13 +59,13 @@ func (d *Desk) runSweep(spec *keeper.Spec, console *wrap.Console) (wrap.Result, 
 	console.Progress("")
 	record, found := d.Queue.Ended(key)
 	if !found || record.ExitCode == nil {
-		return wrap.Result{}, fmt.Errorf("the end of job %d is not in the history; look for it with squeue", id)
+		return supervise.Result{}, fmt.Errorf("the end of job %d is not in the history; look for it with squeue", id)
 	}
 	d.listFailures(id, console)
 	if !spec.Quiet {
 		console.Say(closingLine(record))
 	}
-	return wrap.Result{Code: *record.ExitCode, Interrupted: interrupted}, nil
+	return supervise.Result{Code: *record.ExitCode, Interrupted: interrupted}, nil
 }
 
 func (d *Desk) progress(id int64) *status.Sweep {
@@ -81,7 +81,7 @@ func (d *Desk) progress(id int64) *status.Sweep {
 }
 
 // climb takes a Ctrl-C, and returns the signal for the launchers, if any.
-func (d *Desk) climb(steps *ladder.Ladder, id int64, console *wrap.Console) string {
+func (d *Desk) climb(steps *ladder.Ladder, id int64, console *supervise.Console) string {
 	if tally := d.progress(id); tally != nil && tally.Waiting == tally.Total {
 		return "TERM"
 	}
@@ -90,7 +90,7 @@ func (d *Desk) climb(steps *ladder.Ladder, id int64, console *wrap.Console) stri
 	return [...]string{ladder.Warn: "", ladder.Stop: "INT", ladder.Kill: "KILL"}[step]
 }
 
-func (d *Desk) listFailures(id int64, console *wrap.Console) {
+func (d *Desk) listFailures(id int64, console *supervise.Console) {
 	j, err := d.load(id)
 	if err != nil {
 		return

@@ -1,4 +1,4 @@
-// Package wrap runs one command apart from its caller, as if nothing stood
+// Package supervise runs one command apart from its caller, as if nothing stood
 // between them.
 //
 // The calling process is the keeper. It becomes the subreaper of the task, so
@@ -9,7 +9,7 @@
 // that the shell started calls [Front], which starts the program again as the
 // keeper, in a new session with a pseudo-terminal, and relays between the two
 // terminals. Either way the keeper meets its user through a [Console].
-package wrap
+package supervise
 
 import (
 	"os"
