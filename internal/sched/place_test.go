@@ -73,6 +73,8 @@ func TestNestedJobs(t *testing.T) {
 		{"pass the line", machine(1, jobs{runs("1", alice, "0"), waits("2", bob, 1, priority(9)), child("3", "1")}, headFor("2", now.Sub(1))), "3 on 0"},
 		{"pass a drain", machine(1, jobs{runs("1", alice, "0"), child("2", "1")}, on("0", drained)), "2 on 0"},
 		{"nest again", machine(2, jobs{runs("1", alice, "0,1"), runs("2", alice, "1", inside("1")), child("3", "2")}), "3 on 1"},
+		{"wait while the parent has given way", machine(1, jobs{runs("1", alice, "0", yielded), runs("2", alice, "0", borrows("0", "1")), child("3", "1")}), ""},
+		{"keep their GPU when the parent waits again", machine(1, jobs{waits("1", alice, 1), runs("2", alice, "0", inside("1")), waits("3", bob, 1)}), ""},
 		{"keep their GPU when the parent is gone", machine(2, jobs{runs("2", alice, "0", inside("1")), waits("3", bob, 2)}), ""},
 	})
 }

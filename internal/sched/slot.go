@@ -71,7 +71,7 @@ func (p *planner) barrier(j *state.Job, s *slot) barrier {
 	case !j.Allows(s.GPU):
 		return unwanted
 	case p.nested(j):
-		if slices.Contains(p.state.Job(j.Parent).GPUs, s.key) {
+		if parent := p.state.Job(j.Parent); !parent.Yielded && slices.Contains(parent.GPUs, s.key) {
 			return open
 		}
 		return unwanted
@@ -161,7 +161,7 @@ func (p *planner) inTheWay(other, j *state.Job) bool {
 	switch {
 	case p.nested(j):
 		return other.Parent == j.Parent
-	case p.nested(other):
+	case p.nested(other) && p.covered(other):
 		return false // its parent's claim stands for it
 	case slices.Contains(j.Over, other.Key):
 		return !other.Yielded
@@ -169,6 +169,11 @@ func (p *planner) inTheWay(other, j *state.Job) bool {
 		return j.Preemptible
 	}
 	return true
+}
+
+// covered is false for a nested job that has outlived its parent's claim.
+func (p *planner) covered(j *state.Job) bool {
+	return !slices.ContainsFunc(j.GPUs, func(key string) bool { return !slices.Contains(p.state.Job(j.Parent).GPUs, key) })
 }
 
 func shareable(s *slot) bool { return !s.MIG() }
