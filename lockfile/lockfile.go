@@ -4,7 +4,7 @@
 // "lock". To change it, take the flock on "lock", read the file, write its
 // successor under another name, rename that into place, and unlock. A crash
 // leaves the old contents or the new, and readers need no lock. Nothing is
-// synced to disk. Nobody sleeps while holding the lock, and nobody steals it.
+// synced to disk. Hold the lock only briefly, since nobody ever steals it.
 package lockfile
 
 import (

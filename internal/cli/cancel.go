@@ -85,7 +85,8 @@ func (c *call) cancelJob(s *state.State, key state.Key) (string, error) {
 	if s, err = c.snapshot(); err != nil || s.Job(key) == nil {
 		return "", err // it has just ended by itself
 	}
-	return "", keeper.StopOrphan(c.store(), j)
+	const lingers = "a server that it started, such as tmux, may hold on to its GPUs until gpurun --release"
+	return lingers, keeper.StopOrphan(c.store(), j)
 }
 
 // changeReservation does for a reservation what a keeper does for a job.

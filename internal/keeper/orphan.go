@@ -35,10 +35,14 @@ func ownOrphans(store *private.Store, entry *state.Job) (*trace, []proc.Process,
 // ThawOrphan continues a frozen job whose keeper is gone.
 func ThawOrphan(store *private.Store, entry *state.Job) error {
 	_, left, err := ownOrphans(store, entry)
-	for _, p := range left {
-		_ = syscall.Kill(p.PID, syscall.SIGCONT) // it may have just gone
-	}
+	signalAll(left, syscall.SIGCONT)
 	return err
+}
+
+func signalAll(processes []proc.Process, sig syscall.Signal) {
+	for _, p := range processes {
+		_ = syscall.Kill(p.PID, sig) // it may have just gone
+	}
 }
 
 // StopOrphan stops a job whose keeper is gone, and returns when its processes are.
@@ -52,20 +56,31 @@ func StopOrphan(store *private.Store, entry *state.Job) error {
 	if err != nil {
 		spec = NewSpec()
 	}
-	signal := func(sig syscall.Signal) {
-		for _, p := range left {
-			_ = syscall.Kill(p.PID, sig) // it may have just gone
+	if spec.Detached && entry.Key.Sweep() == "" {
+		if err := store.SetPending(id, false); err != nil {
+			return err // or --restore would bring it back
 		}
 	}
-	signal(spec.StopSignal)
-	signal(syscall.SIGCONT)
+	asked := map[int]bool{} // by process group
 	// They are not our children, so nothing tells us of their end.
 	const stuck = 10 * time.Second
 	for deadline := time.Now().Add(spec.graceOr(defaultGrace)); len(left) > 0; left = orphans(t) {
 		if late := time.Since(deadline); late > stuck {
 			return fmt.Errorf("pid %d of job %s has outlived SIGKILL; it may be stuck in the driver", left[0].PID, entry.Key)
 		} else if late > 0 {
-			signal(syscall.SIGKILL)
+			signalAll(left, syscall.SIGKILL)
+		}
+		// A launcher passes the signal on to its workers, and a second one would
+		// break into their checkpoints. So what has a parent left is not asked.
+		groups := map[int]bool{}
+		for _, p := range left {
+			if !asked[p.Group] && !slices.ContainsFunc(left, func(parent proc.Process) bool { return parent.PID == p.Parent }) {
+				groups[p.Group], asked[p.Group] = true, true
+			}
+		}
+		if len(groups) > 0 {
+			signalAll(slices.DeleteFunc(slices.Clone(left), func(p proc.Process) bool { return !groups[p.Group] }), spec.StopSignal)
+			signalAll(left, syscall.SIGCONT)
 		}
 		time.Sleep(50 * time.Millisecond)
 	}

@@ -49,6 +49,7 @@ func (r *running) followTerminal(stopped bool) {
 func (r *running) freeze() {
 	r.stopClock()
 	r.frozen = true
+	r.task.PIDs() // may ask the driver about a server, which must not be done under the lock
 	if _, err := r.queue.Update(queue.LockWait, func(*queue.Tx) error {
 		r.task.Freeze()
 		return nil

@@ -113,7 +113,6 @@ func serveRuns() {
 }
 
 func readOrders(input *bufio.Reader, console *supervise.Console, orders chan<- order) {
-	defer close(orders)
 	lines := make(chan string)
 	go func() {
 		defer close(lines)
@@ -137,16 +136,18 @@ func readOrders(input *bufio.Reader, console *supervise.Console, orders chan<- o
 			var verb string
 			_, _ = fmt.Sscan(line, &verb, &number) // an empty line matches no verb
 			switch {
-			case !open && current.spec != nil && !current.spec.Detached:
-				pass(syscall.SIGTERM) // killing a foreground gpurun stops its work
-				return
 			case !open:
-				return
+				if current.spec != nil && !current.spec.Detached {
+					pass(syscall.SIGTERM) // killing a foreground gpurun stops its work
+				}
+				lines = nil // the run that is under way still hears its signals
+				close(orders)
 			case verb == "signal":
 				pass(syscall.Signal(number))
 			default:
 				spec, err := DecodeSpec([]byte(line[strings.IndexByte(line, '{'):]))
 				if err != nil {
+					close(orders)
 					return
 				}
 				current = order{run: number, spec: spec, signals: make(chan os.Signal, 16)}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strconv"
 	"strings"
@@ -33,6 +34,8 @@ type sweeper struct {
 	reason   string
 }
 
+const largePlan = 1 << 20 // bytes
+
 // countRuns works out what a sweep has to do.
 func (j *job) countRuns() {
 	j.todo, j.tally = unfinished(j.queue, j.spec, j.plan)
@@ -45,6 +48,9 @@ func (j *job) runSweep() *ending {
 	j.prepare()
 	s := &sweeper{job: j, reports: make(chan report), began: time.Now()}
 	j.member.Correct = s.correct
+	if len(j.spec.Sweep) > largePlan {
+		j.inBackground(debug.FreeOSMemory) // it was copied on its way here, and may wait for days
+	}
 	j.note("job %s is a sweep of %d runs; see the output of run K with gpurun --logs %[1]s.K", j.key(), s.tally.Total)
 	var giveUp, tick <-chan time.Time
 	if j.spec.MaxWait != Unset {
@@ -106,6 +112,10 @@ func (s *sweeper) dispatch() {
 		return
 	}
 	r, err := s.idleRunner()
+	if err != nil && s.busy() > 0 {
+		s.queue.Complain(fmt.Errorf("%w; the sweep goes on with fewer runs at once", err))
+		return
+	}
 	if err != nil {
 		s.stop(refused(err), withSweep)
 		return
@@ -161,6 +171,9 @@ func (s *sweeper) hear(r report) {
 func (s *sweeper) correct(tx *queue.Tx, entry *state.Job) {
 	if entry.Sweep == nil {
 		entry.Sweep = new(s.tally)
+	}
+	if !s.started.IsZero() {
+		entry.Doomed = "" // its dependencies are behind it
 	}
 	if entry.Sweep.Taken == s.given || tx.Job(state.NewKey(s.id(), s.given)) != nil {
 		s.given = 0

@@ -79,8 +79,9 @@ func (j *job) wait() *ending {
 	return nil
 }
 
+// doomed takes the shared state's word only for a job that has no work to lose.
 func (j *job) doomed() *ending {
-	if reason := j.member.Job.Doomed; reason != "" && len(j.spec.After) > 0 {
+	if reason := j.member.Job.Doomed; reason != "" && len(j.spec.After) > 0 && j.started.IsZero() {
 		return cancelled(display.Text(reason))
 	}
 	return nil

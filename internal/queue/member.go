@@ -10,6 +10,7 @@ import (
 
 	"gpurun/internal/history"
 	"gpurun/internal/proc"
+	"gpurun/internal/sched"
 	"gpurun/internal/state"
 )
 
@@ -165,8 +166,8 @@ func (m *Member) restore(tx *Tx) error {
 	j := m.entry
 	if j.Away = false; m.Suspended && !j.Holds() {
 		passOver(j)
-	} else if j.Phase == state.Offered {
-		j.Since = tx.Now // it has answered
+	} else if j.Phase == state.Offered && tx.Now.Sub(j.Since) > sched.OfferLife/10 {
+		j.Since = tx.Now // it has answered. A prompt answer is not worth a write
 	}
 	if m.filesGone() || j.Key != m.Job.Key {
 		return m.makeFiles()
@@ -240,9 +241,9 @@ func (m *Member) remember(tx *Tx) {
 // Requeue gives the job's GPUs back and makes it wait again.
 func (m *Member) Requeue(front bool) {
 	m.Change(func(tx *Tx, j *state.Job) {
+		tx.Unclaim(j, tx.Now) // while it still holds them, so that they count as just freed
 		j.Enter(state.Waiting, "", tx.Now)
-		tx.Unclaim(j, tx.Now)
-		j.Front, j.Yielded, j.Offloaded, j.EvictedFor = front, false, false, ""
+		j.Front, j.Yielded, j.Offloaded, j.EvictedFor, j.Doomed = front, false, false, "", ""
 		if !front {
 			j.Ran = 0 // a retry has its whole time limit again
 		}

@@ -106,8 +106,10 @@ func (q *Queue) departed(suspects []*state.Job) (tags []string) {
 
 // Belongs reports whether a process is the job's, by its session or by its
 // environment. visible says that the job's pids are those of our namespace.
+// A server that the job has started is spared, as its keeper would have done.
 func Belongs(p proc.Process, j *state.Job, visible bool) bool {
-	if p.Start < int64(time.Duration(j.At)/(time.Second/proc.TicksPerSecond)) {
+	joined := int64(time.Duration(j.At) / (time.Second / proc.TicksPerSecond))
+	if p.Start < joined {
 		return false
 	}
 	if visible && p.Session == j.Task.Session && p.Session > 0 {
@@ -117,7 +119,7 @@ func Belongs(p proc.Process, j *state.Job, visible bool) bool {
 			return true
 		}
 	}
-	return proc.Getenv(p.PID, TagVariable) == j.Tag()
+	return proc.Getenv(p.PID, TagVariable) == j.Tag() && !p.InServer(joined)
 }
 
 // Failure says how a job did not succeed, or "" if it did.

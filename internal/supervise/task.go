@@ -30,11 +30,12 @@ type Task struct {
 	deadline time.Time
 	frozen   bool
 	ladder   ladder.Ladder
+	verdicts map[int]verdict // by a server's pid
 }
 
 func newTask(c Command) *Task {
 	return &Task{
-		command: c, ladder: ladder.Ladder{Started: time.Now()}, earlier: children(),
+		command: c, ladder: ladder.Ladder{Started: time.Now()}, earlier: children(), verdicts: map[int]verdict{},
 		done: make(chan Result, 1), suspended: make(chan bool, 8), nudge: make(chan struct{}, 1),
 	}
 }

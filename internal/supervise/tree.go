@@ -3,7 +3,6 @@ package supervise
 import (
 	"os"
 	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -55,7 +54,7 @@ func (t *Task) descend(root proc.Process) []proc.Process {
 func (t *Task) survey() (tree, spared []proc.Process) {
 	for _, root := range t.roots() {
 		branch := t.descend(root)
-		if len(branch) > 0 && t.isServer(root) && (t.command.Working == nil || !t.command.Working(pidsOf(branch))) {
+		if len(branch) > 0 && t.isServer(root) && !t.working(branch) {
 			spared = append(spared, root)
 		} else {
 			tree = append(tree, branch...)
@@ -69,19 +68,32 @@ func (t *Task) tree() []proc.Process {
 	return tree
 }
 
-// isServer picks programs that a task starts by the way, and that go on to
-// serve the rest of the user's work.
+// isServer picks a server that has left the task's session.
 func (t *Task) isServer(p proc.Process) bool {
 	if p.PID == t.pid || p.Session == t.pid || t.onTerminal && p.Session == os.Getpid() {
 		return false
 	}
-	switch p.Name {
-	case "tmux: server", "screen", "SCREEN", "ssh-agent", "gpg-agent", "dirmngr", "keyboxd", "scdaemon":
-		return true
-	case "ssh":
-		return strings.Contains(strings.Join(proc.Args(p.PID), " "), "[mux]")
+	return p.Server()
+}
+
+// A verdict says whether a server was working, and is good for a moment.
+type verdict struct {
+	working bool
+	until   time.Time
+}
+
+// working remembers its answer, because asking can take seconds.
+func (t *Task) working(server []proc.Process) bool {
+	if t.command.Working == nil {
+		return false
 	}
-	return false
+	known := t.verdicts[server[0].PID]
+	if time.Now().After(known.until) {
+		known.working = t.command.Working(pidsOf(server))
+		known.until = time.Now().Add(2 * time.Second)
+		t.verdicts[server[0].PID] = known
+	}
+	return known.working
 }
 
 func pidsOf(processes []proc.Process) []int {

@@ -1,0 +1,26 @@
+package proc
+
+import "strings"
+
+// Server picks programs that a task starts by the way, and that go on to serve
+// the rest of the user's work.
+func (p Process) Server() bool {
+	switch p.Name {
+	case "tmux: server", "screen", "SCREEN", "ssh-agent", "gpg-agent", "dirmngr", "keyboxd", "scdaemon":
+		return true
+	case "ssh":
+		return strings.Contains(strings.Join(Args(p.PID), " "), "[mux]")
+	}
+	return false
+}
+
+// InServer reports whether the process is, or runs under, a server that began no
+// earlier than since, in clock ticks.
+func (p Process) InServer(since int64) bool {
+	for err := error(nil); err == nil && p.Start >= since; p, err = Read(p.Parent) {
+		if p.Server() {
+			return true
+		}
+	}
+	return false
+}
