@@ -33,7 +33,7 @@ func (s Screen) RenderJob(j Job) string {
 	}
 	fact("command", display.Command(j.Command))
 	fact("directory", j.Dir)
-	fact("needs", plural(j.Num, "GPU"))
+	fact("needs", display.Count(j.Num, "GPU"))
 	if len(j.devices()) > 0 || j.Parent != nil || j.Slurm != nil {
 		fact("where", j.where())
 	}

@@ -52,10 +52,10 @@ func summary(r Report) string {
 	}
 	text := "No GPUs."
 	if len(r.GPUs) > 0 {
-		text = plural(len(r.GPUs), "GPU") + ": " + strings.Join(parts, ", ") + "."
+		text = display.Count(len(r.GPUs), "GPU") + ": " + strings.Join(parts, ", ") + "."
 	}
 	if waiting := len(inLine(r.Jobs)); waiting > 0 {
-		text += " " + plural(waiting, "job") + " waiting."
+		text += " " + display.Count(waiting, "job") + " waiting."
 	}
 	return text
 }

@@ -45,13 +45,6 @@ func orEmpty(text *string) string {
 	return *text
 }
 
-func plural(count int, noun string) string {
-	if count != 1 {
-		noun += "s"
-	}
-	return strconv.Itoa(count) + " " + noun
-}
-
 func size(mib *int64) string {
 	if mib == nil {
 		return unknown

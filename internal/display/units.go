@@ -76,3 +76,11 @@ func follows(name, next string) bool {
 	index, err := strconv.Atoi(name)
 	return err == nil && index >= 0 && strconv.Itoa(index+1) == next
 }
+
+// Count gives a number with its noun, as in "1 GPU" and "2 GPUs".
+func Count(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return strconv.Itoa(n) + " " + noun
+}

@@ -15,24 +15,27 @@ func User(uid int) string {
 	if name, ok := userNames.Load(uid); ok {
 		return name.(string)
 	}
-	name := Text(lookUpUser(strconv.Itoa(uid)))
+	name := LocalUser(uid)
+	if name == strconv.Itoa(uid) {
+		if entry, err := user.LookupId(name); err == nil && entry.Username != "" {
+			name = Text(entry.Username)
+		}
+	}
 	userNames.Store(uid, name)
 	return name
 }
 
-// lookUpUser reads /etc/passwd itself first: the C library may load modules
-// and ask a directory server.
-func lookUpUser(uid string) string {
+// LocalUser is User from /etc/passwd alone. The C library may load modules and
+// ask a directory server, which is too slow under the lock.
+func LocalUser(uid int) string {
+	number := strconv.Itoa(uid)
 	passwd, _ := os.ReadFile("/etc/passwd") // some containers have none
 	for line := range strings.Lines(string(passwd)) {
 		name, rest, _ := strings.Cut(line, ":")
 		_, rest, _ = strings.Cut(rest, ":")
-		if strings.HasPrefix(rest, uid+":") && name != "" && !strings.ContainsAny(name[:1], "#+-") {
-			return name
+		if strings.HasPrefix(rest, number+":") && name != "" && !strings.ContainsAny(name[:1], "#+-") {
+			return Text(name)
 		}
 	}
-	if entry, err := user.LookupId(uid); err == nil && entry.Username != "" {
-		return entry.Username
-	}
-	return uid
+	return number
 }

@@ -88,13 +88,6 @@ func (r Report) Text(color bool) string {
 			fmt.Fprintf(&text, "%26s-> %s\n", "", display.Text(*f.Remedy))
 		}
 	}
-	fmt.Fprintf(&text, "\n%s, %s.\n", counted(r.Count(Problem), "problem"), counted(r.Count(Warning), "warning"))
+	fmt.Fprintf(&text, "\n%s, %s.\n", display.Count(r.Count(Problem), "problem"), display.Count(r.Count(Warning), "warning"))
 	return text.String()
-}
-
-func counted(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
 }

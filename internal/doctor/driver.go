@@ -29,7 +29,7 @@ func checkDriver(paths queue.Paths, usesSlurm bool) Report {
 	case err != nil:
 		return Report{explained("driver", Problem, err, "see whether nvidia-smi works; no job gets a GPU until the driver answers")}
 	}
-	report := Report{fine("driver", "version %s, %s, read in %d ms", sample.Driver, counted(len(sample.Cards), "GPU"), time.Since(began).Milliseconds())}
+	report := Report{fine("driver", "version %s, %s, read in %d ms", sample.Driver, display.Count(len(sample.Cards), "GPU"), time.Since(began).Milliseconds())}
 	report = append(report, checkCards(sample.Cards)...)
 	if list, set := os.LookupEnv("CUDA_VISIBLE_DEVICES"); set && os.Getenv(queue.TagVariable) == "" {
 		report = append(report, found("environment", Warning, "CUDA_VISIBLE_DEVICES=%s keeps your jobs to those GPUs", display.Quote(list)).
@@ -41,7 +41,7 @@ func checkDriver(paths queue.Paths, usesSlurm bool) Report {
 func withoutDriver(paths queue.Paths, usesSlurm bool, err error) Finding {
 	data, _ := readShared(paths.Lasting, "pool") // with none, no pool is declared
 	if declared, _ := strconv.Atoi(strings.TrimSpace(string(data))); declared > 0 {
-		return found("driver", Note, "%v; the pool is the %s of --init, and use outside gpurun is not seen", err, counted(declared, "GPU"))
+		return found("driver", Note, "%v; the pool is the %s of --init, and use outside gpurun is not seen", err, display.Count(declared, "GPU"))
 	}
 	if exists(paths.Legacy) {
 		return found("driver", Note, "%v; the pool is that of %s", err, paths.Legacy)

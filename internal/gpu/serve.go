@@ -7,8 +7,9 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"strconv"
 	"strings"
+
+	"gpurun/internal/proc"
 
 	"golang.org/x/sys/unix"
 )
@@ -23,8 +24,8 @@ func IsProbe() bool { return len(os.Args) == 1 && os.Args[0] == probeName }
 func ServeProbe() int {
 	// What is sent to the parent's process group is meant for the parent.
 	signal.Ignore(unix.SIGINT, unix.SIGTSTP, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
-	closeInherited()
-	_ = os.WriteFile("/proc/self/comm", []byte(probeName), 0) // or top shows "exe"
+	proc.CloseInherited()   // leases, locks and pipes
+	proc.SetName(probeName) // or top shows "exe"
 
 	// The driver gets a goroutine of its own, so that the parent's end is
 	// noticed even while a call hangs.
@@ -43,21 +44,6 @@ func answer(requests <-chan struct{}) {
 	var d driver
 	for range requests {
 		_ = replies.Encode(newReply(d.sample())) // fails only if the parent has gone
-	}
-}
-
-// closeInherited lets go of the leases, locks and pipes that came through
-// exec. The runtime's own descriptors are those marked close-on-exec.
-func closeInherited() {
-	entries, _ := os.ReadDir("/proc/self/fd") // /proc is there: we were started from it
-	for _, entry := range entries {
-		fd, err := strconv.Atoi(entry.Name())
-		if err != nil || fd <= unix.Stderr {
-			continue
-		}
-		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); err == nil && flags&unix.FD_CLOEXEC == 0 {
-			unix.Close(fd)
-		}
 	}
 }
 

@@ -152,11 +152,11 @@ func (r *running) signal(sig os.Signal) {
 	case syscall.SIGKILL: // passed on by a sweep
 		r.stop(interrupted(), 0, 0)
 	case syscall.SIGTERM:
-		r.stop(cancelled(bySignal), 0, r.spec.graceOr(defaultGrace))
+		r.stop(cancelled(bySignal), 0, r.spec.GracePeriod())
 	case withSweep:
-		r.stop(cancelled("with its sweep"), 0, r.spec.graceOr(defaultGrace))
+		r.stop(cancelled("with its sweep"), 0, r.spec.GracePeriod())
 	case syscall.SIGHUP:
-		r.stop(&ending{state: history.Cancelled, code: 128 + int(unix.SIGHUP), reason: "by its terminal closing"}, unix.SIGHUP, r.spec.graceOr(defaultGrace))
+		r.stop(&ending{state: history.Cancelled, code: 128 + int(unix.SIGHUP), reason: "by its terminal closing"}, unix.SIGHUP, r.spec.GracePeriod())
 	case syscall.SIGTSTP:
 		r.followTerminal(true)
 	case syscall.SIGCONT:
@@ -175,7 +175,7 @@ func (r *running) serve(request queue.Request) {
 	}
 	switch request.Verb {
 	case VerbCancel:
-		grace := r.spec.graceOr(defaultGrace)
+		grace := r.spec.GracePeriod()
 		request.Reply("it is killed if it is still there in "+display.Duration(grace), nil)
 		r.stop(cancelledBy(request), 0, grace)
 	case VerbAmend:

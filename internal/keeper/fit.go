@@ -83,7 +83,7 @@ func (a *admission) count() error {
 		}
 	}
 	if limit := a.state.MaxPerUser; a.capped() {
-		return fmt.Errorf("asked for %s, but the machine policy allows each user %d; use -n %d or fewer, or --preemptible", gpuCount(n.Num), limit, limit)
+		return fmt.Errorf("asked for %s, but the machine policy allows each user %d; use -n %d or fewer, or --preemptible", display.Count(n.Num, "GPU"), limit, limit)
 	}
 	return nil
 }
@@ -94,7 +94,7 @@ func (a *admission) capped() bool {
 }
 
 func (a *admission) shortage(d demand, before []*state.GPU, left int) error {
-	asked := "asked for " + gpuCount(a.need.Num)
+	asked := "asked for " + display.Count(a.need.Num, "GPU")
 	if d.remedy == "" && left == 0 {
 		if listed := a.state.PolicyGPUs; listed != nil {
 			return fmt.Errorf("%s, but the pool is empty: this machine has none of the gpus in its policy (%s); see gpurun --doctor", asked, display.Text(strings.Join(listed, ",")))
@@ -133,11 +133,4 @@ func (a *admission) models() string {
 		return "without a driver no model is known, so leave it out"
 	}
 	return "choose from " + display.Text(strings.Join(models, ", "))
-}
-
-func gpuCount(n int) string {
-	if n == 1 {
-		return "1 GPU"
-	}
-	return fmt.Sprintf("%d GPUs", n)
 }

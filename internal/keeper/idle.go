@@ -77,7 +77,7 @@ func (r *running) judgeIdleness(busy bool) {
 		r.console.Say("warning: job " + string(r.key()) + " has been idle for " + display.Duration(idle) +
 			" and another job waits; unless it uses its GPUs, the machine policy stops it in " + display.Duration(notice))
 	case time.Since(r.threat) >= notice:
-		r.stop(cancelled("by the machine policy, for leaving its GPUs idle"), 0, r.spec.graceOr(defaultGrace))
+		r.stop(cancelled("by the machine policy, for leaving its GPUs idle"), 0, r.spec.GracePeriod())
 	}
 }
 

@@ -67,7 +67,7 @@ func (r *running) launch() error {
 	}
 	command := supervise.Command{
 		Path: path, Args: args, Env: r.environment(gpus), Inherit: []int{r.member.Lease()},
-		StopSignal: spec.StopSignal, Grace: spec.graceOr(defaultGrace), Outlive: spec.Detached,
+		StopSignal: spec.StopSignal, Grace: spec.GracePeriod(), Outlive: spec.Detached,
 		Console: r.console, Independent: independent, Working: r.onGPU,
 		Started: func(pid int) {
 			if !spec.Detached {

@@ -58,6 +58,6 @@ func (r *running) checkLimit() {
 			r.stopping = cause // it keeps the time that it was given to save its work
 			return
 		}
-		r.stop(cause, 0, r.spec.graceOr(defaultGrace))
+		r.stop(cause, 0, r.spec.GracePeriod())
 	}
 }

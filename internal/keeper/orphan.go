@@ -64,7 +64,7 @@ func StopOrphan(store *private.Store, entry *state.Job) error {
 	asked := map[int]bool{} // by process group
 	// They are not our children, so nothing tells us of their end.
 	const stuck = 10 * time.Second
-	for deadline := time.Now().Add(spec.graceOr(defaultGrace)); len(left) > 0; left = orphans(t) {
+	for deadline := time.Now().Add(spec.GracePeriod()); len(left) > 0; left = orphans(t) {
 		if late := time.Since(deadline); late > stuck {
 			return fmt.Errorf("pid %d of job %s has outlived SIGKILL; it may be stuck in the driver", left[0].PID, entry.Key)
 		} else if late > 0 {

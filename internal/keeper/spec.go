@@ -202,6 +202,9 @@ const (
 )
 
 // graceOr is the grace period that was asked for, or else this one.
+// GracePeriod is the time from the stop signal to SIGKILL.
+func (s *Spec) GracePeriod() time.Duration { return s.graceOr(defaultGrace) }
+
 func (s *Spec) graceOr(usual time.Duration) time.Duration {
 	if s.Grace == Unset {
 		return usual

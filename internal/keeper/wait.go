@@ -144,7 +144,7 @@ func (w *waiter) tell(s *state.State) {
 			return
 		}
 		if !onTerminal && wait.Reason != w.reason {
-			w.note("job %s is waiting for %s: %s", w.key(), gpuCount(w.member.Job.Num), wait.Reason)
+			w.note("job %s is waiting for %s: %s", w.key(), display.Count(w.member.Job.Num, "GPU"), wait.Reason)
 		}
 		w.reason, w.place, w.expected = wait.Reason, wait.Place, time.Time{}
 		if onTerminal {
@@ -180,7 +180,7 @@ func (w *waiter) giveUp() *ending {
 	if j.spec.MaxWait > 0 {
 		words += " after " + display.Duration(time.Since(w.began))
 	}
-	words += " for " + gpuCount(j.member.Job.Num) + " (" + wait.Reason + ")"
+	words += " for " + display.Count(j.member.Job.Num, "GPU") + " (" + wait.Reason + ")"
 	s := j.member.State
 	var holders []string
 	for _, other := range s.Jobs {

@@ -10,6 +10,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"gpurun/internal/display"
 )
 
 const programName = "nvidia-cuda-mps-control"
@@ -33,7 +35,7 @@ func findProgram() (string, error) {
 func jobFreeEnv() []string {
 	return slices.DeleteFunc(os.Environ(), func(setting string) bool {
 		return slices.ContainsFunc(
-			[]string{"GPURUN_JOB_", "GPURUN_STOP_FILE=", "GPURUN_RESUME=", "CUDA_MPS_", "CUDA_VISIBLE_DEVICES="},
+			[]string{"GPURUN_JOB_", "GPURUN_NUM=", "GPURUN_UUIDS=", "GPURUN_STOP_FILE=", "GPURUN_RESUME=", "CUDA_MPS_", "CUDA_VISIBLE_DEVICES="},
 			func(prefix string) bool { return strings.HasPrefix(setting, prefix) })
 	})
 }
@@ -56,9 +58,9 @@ func (h home) control(program, command string, deadline time.Time) (string, erro
 	select {
 	case <-done:
 		if err != nil {
-			return "", fmt.Errorf("%s: %.200s (%w)", programName, oneLine(out.String()), err)
+			return "", fmt.Errorf("%s: %.200s (%w)", programName, display.OneLine(out.String()), err)
 		}
-		return oneLine(out.String()), nil
+		return display.OneLine(out.String()), nil
 	case <-time.After(time.Until(deadline)):
 	}
 	_ = cmd.Process.Kill()

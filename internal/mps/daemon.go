@@ -108,10 +108,7 @@ func (h home) retire(answers bool) ([]client, error) {
 	return nil, h.remove()
 }
 
-func (c client) gone() bool {
-	p, err := proc.Read(c.pid)
-	return err != nil || p.Dead()
-}
+func (c client) gone() bool { return proc.Gone(c.pid) }
 
 func kill(processes []proc.Process) error {
 	for _, p := range processes {

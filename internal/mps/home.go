@@ -10,7 +10,8 @@ import (
 	"path/filepath"
 	"strings"
 	"time"
-	"unicode"
+
+	"gpurun/internal/display"
 
 	"golang.org/x/sys/unix"
 )
@@ -196,7 +197,7 @@ func (h home) logTail() string {
 		tail, _ := io.ReadAll(io.LimitReader(f, 600))
 		f.Close()
 		for line := range strings.Lines(string(tail)) {
-			if line = oneLine(line); line != "" {
+			if line = display.OneLine(line); line != "" {
 				lines = append(lines, line)
 			}
 		}
@@ -205,11 +206,4 @@ func (h home) logTail() string {
 		return "(empty)"
 	}
 	return strings.Join(lines, " | ")
-}
-
-// oneLine makes another program's words fit for a terminal.
-func oneLine(text string) string {
-	return strings.Join(strings.FieldsFunc(strings.ToValidUTF8(text, "?"), func(r rune) bool {
-		return r == ' ' || !unicode.IsPrint(r)
-	}), " ")
 }

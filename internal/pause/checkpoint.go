@@ -10,6 +10,9 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"gpurun/internal/display"
+	"gpurun/internal/proc"
 )
 
 const toolName = "cuda-checkpoint"
@@ -54,7 +57,7 @@ func checkpoint(pids []int, askLimit, copyLimit time.Duration) (Held, error) {
 	help, err := run(askLimit, toolName, "--help")
 	s := &suspended{help: help, askLimit: askLimit, copyLimit: copyLimit, state: map[int]string{}}
 	if !s.has("--action") && !s.has("--toggle") {
-		return nil, joined(fmt.Errorf("%s --help offers neither --action nor --toggle: %.200q", toolName, oneLine(help)), err)
+		return nil, joined(fmt.Errorf("%s --help offers neither --action nor --toggle: %.200q", toolName, display.OneLine(help)), err)
 	}
 	targets, err := s.findRunning(pids)
 	if err != nil {
@@ -179,7 +182,7 @@ func (s *suspended) move(limit time.Duration, pid int, to string, args ...string
 func (s *suspended) Resume() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.pids = slices.DeleteFunc(s.pids, func(pid int) bool { return !alive(pid) })
+	s.pids = slices.DeleteFunc(s.pids, func(pid int) bool { return proc.Gone(pid) })
 	var failure error
 	for _, pid := range s.pids {
 		s.state[pid], _ = s.askState(pid, s.state[pid]) // with no answer, try what we believe
@@ -204,7 +207,7 @@ func (s *suspended) Resume() error {
 func (s *suspended) call(limit time.Duration, pid int, args ...string) (string, error) {
 	args = slices.Concat(args, []string{"--pid", strconv.Itoa(pid)})
 	out, err := run(limit, toolName, args...)
-	out = oneLine(out)
+	out = display.OneLine(out)
 	if err == nil {
 		return out, nil
 	}

@@ -15,9 +15,9 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"strings"
 	"time"
-	"unicode"
+
+	"gpurun/internal/display"
 
 	"golang.org/x/sys/unix"
 )
@@ -128,14 +128,7 @@ func readLine(r io.Reader) (string, error) {
 		}
 		line = append(line, b[0])
 	}
-	return oneLine(string(line)), nil
-}
-
-// oneLine makes another program's words fit for a terminal.
-func oneLine(text string) string {
-	return strings.Join(strings.FieldsFunc(strings.ToValidUTF8(text, "?"), func(r rune) bool {
-		return r == ' ' || !unicode.IsPrint(r)
-	}), " ")
+	return display.OneLine(string(line)), nil
 }
 
 // joined is errors.Join on one line.

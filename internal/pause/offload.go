@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"gpurun/internal/proc"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -199,7 +201,7 @@ func (h *offloaded) Resume() error {
 	wg.Wait()
 	var left []Server
 	for i, s := range h.paused {
-		if !alive(s.PID) {
+		if proc.Gone(s.PID) {
 			errs[i] = nil
 		} else if errs[i] != nil {
 			left = append(left, s)

@@ -1,7 +1,6 @@
 package pause
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"gpurun/internal/proc"
 
 	"golang.org/x/sys/unix"
 )
@@ -38,7 +39,7 @@ func Stack() ([]Server, error) {
 		return nil, err
 	}
 	closeStack(f)
-	return slices.DeleteFunc(stack, func(s Server) bool { return !alive(s.PID) }), nil
+	return slices.DeleteFunc(stack, func(s Server) bool { return proc.Gone(s.PID) }), nil
 }
 
 // Top is the socket of the GPU's current owner.
@@ -80,7 +81,7 @@ func changeStack(change func([]Server) []Server) error {
 }
 
 func pruned(stack []Server) []Server {
-	for len(stack) > 0 && !alive(stack[len(stack)-1].PID) {
+	for len(stack) > 0 && proc.Gone(stack[len(stack)-1].PID) {
 		stack = stack[:len(stack)-1]
 	}
 	return stack
@@ -142,13 +143,4 @@ func formatStack(stack []Server) []byte {
 		data = fmt.Appendf(data, "%d:%s\n", s.PID, s.Socket)
 	}
 	return data
-}
-
-// alive counts a zombie as gone, and a process that we may not look at as there.
-func alive(pid int) bool {
-	if errors.Is(unix.Kill(pid, 0), unix.ESRCH) {
-		return false
-	}
-	stat, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/stat")
-	return !bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" Z"))
 }

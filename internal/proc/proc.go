@@ -166,3 +166,12 @@ func Runs(pid int, executable os.FileInfo) bool {
 	its, err := os.Stat("/proc/" + strconv.Itoa(pid) + "/exe")
 	return err == nil && os.SameFile(its, executable)
 }
+
+// Gone reports whether the pid has certainly ended. One that is hidden has not.
+func Gone(pid int) bool {
+	if errors.Is(unix.Kill(pid, 0), unix.ESRCH) {
+		return true
+	}
+	p, err := Read(pid)
+	return err == nil && p.Dead()
+}

@@ -2,8 +2,6 @@ package queue
 
 import (
 	"errors"
-	"os"
-	"strconv"
 	"strings"
 	"time"
 
@@ -71,7 +69,7 @@ func (tx *Tx) mirror() {
 		}
 		gpus := tx.Claimed(j)
 		mirror := legacy.Mirror{Job: string(j.Key), Devices: strings.Join(state.Names(gpus), ",")}
-		mirror.User, mirror.Command = loginName(j.UID), j.Describe().Command
+		mirror.User, mirror.Command = display.LocalUser(j.UID), j.Describe().Command
 		if j.Task != nil {
 			mirror.PID, mirror.Started = j.Task.PID, time.UnixMilli(j.Task.Started)
 		}
@@ -81,19 +79,6 @@ func (tx *Tx) mirror() {
 		}
 	}
 	tx.legacy.Mirror(mirrors)
-}
-
-// loginName reads only the local file. A directory service could be slow, and
-// the lock is held.
-func loginName(uid int) string {
-	passwd, _ := os.ReadFile("/etc/passwd") // without it, the number will do
-	number := strconv.Itoa(uid)
-	for line := range strings.Lines(string(passwd)) {
-		if fields := strings.Split(line, ":"); len(fields) > 2 && fields[2] == number {
-			return fields[0]
-		}
-	}
-	return number
 }
 
 func (tx *Tx) closeLegacy() {

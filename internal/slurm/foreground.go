@@ -274,7 +274,7 @@ func (a *attempt) interrupt() {
 
 func (a *attempt) stop(cause *outcome, deadline bool) {
 	if deadline && a.kill == nil {
-		a.kill = time.After(grace(a.spec))
+		a.kill = time.After(a.spec.GracePeriod())
 	}
 	first := a.stopping == nil
 	if first || cause.code == 128+int(syscall.SIGINT) {

@@ -19,15 +19,6 @@ var launcher string
 // shell, with -p, reads no start-up file and takes no options from the environment.
 const shell = "/bin/bash"
 
-const defaultGrace = 30 * time.Second
-
-func grace(spec *keeper.Spec) time.Duration {
-	if spec.Grace == keeper.Unset {
-		return defaultGrace
-	}
-	return spec.Grace
-}
-
 // quote spells out carriage returns, for which sbatch would refuse the script.
 func quote(word string) string {
 	return "'" + strings.NewReplacer("'", `'\''`, "\r", `'$'\r''`).Replace(word) + "'"
@@ -56,7 +47,7 @@ func (j *job) preamble() string {
 	return "#!" + shell + " -p\n" +
 		assign("id", strconv.FormatInt(j.id, 10)) + assign("home", j.Store.Dir(j.id)) + assign("dir", spec.Dir) +
 		assign("umask", strconv.FormatInt(int64(spec.Umask), 8)) + assign("quiet", when(spec.Quiet)) +
-		assign("limit", limit) + assign("grace", seconds(grace(spec))) + assign("signal", strconv.Itoa(int(spec.StopSignal))) +
+		assign("limit", limit) + assign("grace", seconds(spec.GracePeriod())) + assign("signal", strconv.Itoa(int(spec.StopSignal))) +
 		assign("retries", strconv.Itoa(retries)) + assign("attempt", strconv.Itoa(spec.Attempts+1)) +
 		assign("terminal", when(j.terminal)) + assign("run", "") + assign("log", "") + assign("copy", "") + launcher
 }
