@@ -69,6 +69,9 @@ func (s Screen) title(j *Job) string {
 	if title == "" {
 		title = display.Command(j.Command)
 	}
+	if title == "" && j.ReservedUntil == nil {
+		return "a reservation"
+	}
 	if j.ReservedUntil == nil {
 		return title
 	}

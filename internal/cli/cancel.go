@@ -30,13 +30,8 @@ func (c *call) cancel(words []string) error {
 		id, run := key.Split()
 		return run == 0 && slices.Contains(stranded, id)
 	}
-	for _, key := range keys {
-		if c.toCome(s, key) {
-			key = key.Sweep()
-		}
-		if _, err := c.ownLive(s, key); err != nil && !isStranded(key) {
-			return err
-		}
+	if keys, err = c.cancellable(s, keys, isStranded); err != nil {
+		return err
 	}
 	c.cancelInSlurm(inSlurm)
 	// Waiters first, or each would start as the one before it went.
@@ -64,6 +59,29 @@ func (c *call) cancel(words []string) error {
 		}
 	}
 	return nil
+}
+
+// cancellable leaves out the jobs that have ended, which is a matter of luck. Any
+// other mistake may be a slip in the list, so then nothing is done.
+func (c *call) cancellable(s *state.State, keys []state.Key, isStranded func(state.Key) bool) (left []state.Key, err error) {
+	for _, key := range keys {
+		owner := key
+		if c.toCome(s, key) {
+			owner = key.Sweep()
+		}
+		if _, err = c.ownLive(s, owner); err == nil || isStranded(key) {
+			left = append(left, key)
+			continue
+		}
+		if _, hasEnded := c.queue.Ended(key); hasEnded && s.Job(key) == nil {
+			c.fail(err)
+		} else if len(keys) > 1 {
+			return nil, fmt.Errorf("%w. Nothing was cancelled", err)
+		} else {
+			return nil, err
+		}
+	}
+	return left, nil
 }
 
 func (c *call) cancelJob(s *state.State, key state.Key) (string, error) {

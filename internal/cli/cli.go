@@ -43,6 +43,9 @@ func Main(args []string) supervise.Result {
 	if err != nil {
 		c.fail(err)
 	}
+	if c.spec.Reserve && c.result.Code != 0 {
+		failEval(c.result.Code)
+	}
 	if c.console != nil {
 		c.console.Close()
 	}
@@ -69,6 +72,9 @@ func (c *call) perform() error {
 	}
 	if supervise.Fronted() {
 		return c.run() // the front has done the rest
+	}
+	if _, err := queue.ReadDriverLimit(); err != nil {
+		c.say("warning: " + err.Error())
 	}
 	if err := c.rehearse(); err != nil {
 		return err

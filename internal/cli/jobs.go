@@ -40,7 +40,7 @@ func (c *call) findJobs(s *state.State, jobs []value.Job, where scope) ([]state.
 		found := []state.Key{state.NewKey(job.ID, job.Run)}
 		if job.Pattern != "" {
 			if found = nil; where != ended {
-				found = append(matchLive(s, job), c.matchInSlurm(job)...)
+				found = append(c.matchLive(s, job), c.matchInSlurm(job)...)
 			}
 			if found == nil && where != live {
 				c.slurmJobs(lately) // which records those that Slurm has finished
@@ -49,6 +49,9 @@ func (c *call) findJobs(s *state.State, jobs []value.Job, where scope) ([]state.
 		}
 		if found == nil && job.Pattern == "all" {
 			return nil, errors.New("none of your jobs is named all; for every one of them, write '*'")
+		}
+		if found == nil && job.Pattern == "*" {
+			return nil, errors.New("you have no such jobs; see gpurun --status and --history")
 		}
 		if found == nil {
 			return nil, fmt.Errorf("none of your jobs is named %s; see gpurun --status and --history", display.Command([]string{job.Pattern}))
@@ -63,10 +66,14 @@ func (c *call) findJobs(s *state.State, jobs []value.Job, where scope) ([]state.
 	return keys, nil
 }
 
-func matchLive(s *state.State, job value.Job) (keys []state.Key) {
+func (c *call) matchLive(s *state.State, job value.Job) (keys []state.Key) {
 	for _, j := range s.Jobs {
-		if name := j.Describe().Name; j.UID == os.Geteuid() && job.Matches(name) {
+		switch {
+		case j.UID != os.Geteuid():
+		case job.Matches(j.Describe().Name):
 			keys = append(keys, j.Key)
+		case j.Sweep != nil && j.Sweep.Left > 0:
+			keys = append(keys, keeper.RunsNamed(c.store(), c.queue, j.Key, job.Matches)...)
 		}
 	}
 	return keys
@@ -125,6 +132,9 @@ func (c *call) lookUp(words []string, where scope) (*state.State, []state.Key, e
 // ownLive finds a job in the queue that the caller may act on.
 func (c *call) ownLive(s *state.State, key state.Key) (*state.Job, error) {
 	j := s.Job(key)
+	if j == nil && s.Job(key.Sweep()) != nil && c.toCome(s, key) {
+		return nil, fmt.Errorf("run %s has not started; name its whole sweep, job %s", key, key.Sweep())
+	}
 	if j == nil {
 		return nil, c.notLive(key)
 	}

@@ -32,17 +32,21 @@ func (c *call) logs(words []string) error {
 	if toCome {
 		j = s.Job(key.Sweep())
 	}
-	owner := os.Geteuid()
+	owner, sweeps, reserves := os.Geteuid(), false, false
 	if j != nil {
-		owner = j.UID
+		owner, sweeps, reserves = j.UID, j.Sweep != nil && run == 0, j.Reserve
 	} else if record, found := c.queue.Ended(key); found {
-		owner = record.UID
+		owner, sweeps, reserves = record.UID, record.Runs > 0, record.Reservation
 	} else if missing != nil {
 		return noSuchJob(key)
 	}
 	switch {
 	case owner != os.Geteuid():
 		return fmt.Errorf("job %s belongs to %s, and its log is private to them", key, display.User(owner))
+	case missing != nil && sweeps:
+		return fmt.Errorf("job %s is a sweep; name one of its runs, as in %[1]s.1", key)
+	case missing != nil && reserves:
+		return fmt.Errorf("job %s is a reservation, which has no log", key)
 	case missing != nil && (j == nil || run == 0):
 		return fmt.Errorf("job %s has no log: it ran in the foreground, or the log has been pruned; use -d or --log to keep one", key)
 	case missing != nil && !c.follow:

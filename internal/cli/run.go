@@ -87,10 +87,27 @@ func (c *call) composeCommand() error {
 		if err := spec.SetPlan(plan); err != nil {
 			return err
 		}
+		if err := checkLogDirectories(plan, spec.Log); err != nil {
+			return err
+		}
 		args = plan.Args(1, spec.Args, spec.Shell)
 	}
 	if err := spec.CheckProgram(args[0]); err != nil {
 		return fmt.Errorf("%w%s", err, c.programHint(args))
+	}
+	return nil
+}
+
+// checkLogDirectories refuses now what each run would only warn of in its log.
+func checkLogDirectories(plan *sweep.Plan, log string) error {
+	for run, checked := 1, ""; log != "" && run <= plan.Len(); run++ {
+		file := plan.Fill(run, log)
+		if dir := filepath.Dir(file); dir != checked && unix.Access(file, unix.W_OK) != nil {
+			if err := unix.Access(dir+"/.", unix.W_OK); err != nil {
+				return fmt.Errorf("--log: %s: %w; make that directory, or name one that you can write", display.Text(dir), err)
+			}
+			checked = dir
+		}
 	}
 	return nil
 }
@@ -135,6 +152,8 @@ func (c *call) programHint(args []string) string {
 		return "; set variables before gpurun, as in " + display.Text(variable+"="+display.Quote(setting)) + " gpurun ..."
 	case name == "":
 		return "; the command is empty, perhaps from a variable that is not set"
+	case strings.Trim(name, "0123456789,.e-") == "" && c.each != nil:
+		return "; write the values of --each with commas and no spaces, as in --each seed=1,2,3"
 	case strings.Trim(name, "0123456789,") == "":
 		return "; write a list of GPUs with commas and no spaces, as in -f 0,1"
 	case slices.Contains([]string{"cd", "source", ".", "export", "for", "if", "while", "exec", "ulimit"}, name):
@@ -191,14 +210,6 @@ func (c *call) enclosing(s *state.State) []state.Key {
 		}
 	}
 	return keys
-}
-
-func (c *call) reserve([]string) error {
-	if err := c.prepare(); err != nil {
-		return err
-	}
-	c.tty = "never"
-	return c.run()
 }
 
 func (c *call) run() error {

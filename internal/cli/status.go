@@ -1,12 +1,14 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
 
 	"gpurun/internal/display"
 	"gpurun/internal/history"
+	"gpurun/internal/queue"
 	"gpurun/internal/report"
 	"gpurun/internal/state"
 	"gpurun/status"
@@ -97,7 +99,7 @@ func (c *call) showEnded(s *state.State, keys []state.Key) error {
 	text := history.Render(records, c.lastLine, 0, screen().Color, time.Now())
 	for _, record := range records {
 		if record.Reason != "" {
-			text += fmt.Sprintf("\njob %s: %s\n", state.NewKey(record.ID, record.Run), display.Text(record.Reason))
+			text += fmt.Sprintf("\njob %s %s: %s\n", state.NewKey(record.ID, record.Run), cmp.Or(queue.Failure(record), "succeeded"), display.Text(record.Reason))
 		}
 	}
 	return c.print(text)

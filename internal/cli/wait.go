@@ -82,6 +82,11 @@ func (c *call) outcome(key state.Key) (history.Record, error) {
 	if id, run := key.Split(); !found && run == 0 && c.store().Pending(id) {
 		return record, fmt.Errorf("job %s was cut off by a crash or a reboot; bring it back with gpurun --restore", key)
 	}
+	if !found && key.Sweep() != "" {
+		if sweep, _ := c.queue.Ended(key.Sweep()); sweep.Runs > 0 {
+			return record, fmt.Errorf("job %s has ended, and never started a run %s; gpurun --rerun %[1]s queues those that did not succeed", key.Sweep(), key)
+		}
+	}
 	if !found {
 		return record, noSuchJob(key)
 	}

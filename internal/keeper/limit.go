@@ -49,7 +49,7 @@ func (r *running) checkLimit() {
 	switch {
 	case left > 0:
 		r.warnedAt = limit
-		r.note("job %s reaches its time limit of %s in %s; for more, use gpurun --amend %[1]s -t TIME", r.key(), display.Duration(limit), display.Duration(left))
+		r.note("job %s reaches its time limit of %s in %s; for more, use gpurun --amend %[1]s -t TIME", r.key(), display.Duration(limit), display.Duration(left.Round(100*time.Millisecond)))
 		r.setTimer()
 	case r.stopping == nil || r.stopping.preempted:
 		r.console.Say("job " + string(r.key()) + " has reached its time limit of " + display.Duration(limit) + "; stopping it")

@@ -178,6 +178,9 @@ func (r *running) resume() error {
 		if r.held != nil && !r.suspended && !r.spec.Checkpoint {
 			r.thaw() // so that it can answer
 		}
+		if r.asked && !r.yielded {
+			r.enter(state.Paused, "until --resume") // whatever else it was paused for is over
+		}
 		return nil
 	}
 	if err := r.reload(); err != nil {

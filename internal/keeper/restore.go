@@ -10,7 +10,6 @@ import (
 	"gpurun/internal/private"
 	"gpurun/internal/queue"
 	"gpurun/internal/state"
-	"gpurun/internal/sweep"
 )
 
 // Stranded lists the user's detached jobs that neither ended nor are in the
@@ -126,65 +125,4 @@ func settle(store *private.Store, q *queue.Queue, record history.Record) error {
 		return err
 	}
 	return store.SetPending(record.ID, false)
-}
-
-// outcomes is the last state in the history of each run of a sweep.
-func outcomes(q *queue.Queue, id int64) map[int64]string {
-	states := map[int64]string{}
-	if dir, err := q.Lasting(); err == nil {
-		uid := os.Geteuid()
-		records, _ := history.Read(dir, history.Filter{ID: id, UID: &uid}) // a run with no line is run again
-		for _, record := range records {
-			states[record.Run] = record.State
-		}
-	}
-	return states
-}
-
-// unfinished lists the runs of a sweep that are still to be run, and counts them all.
-func unfinished(q *queue.Queue, spec *Spec, plan *sweep.Plan) (runs []int64, tally state.Sweep) {
-	if spec.ID == 0 {
-		runs = spec.RunList(plan)
-		return runs, state.Sweep{Total: int64(len(runs)), Left: int64(len(runs))}
-	}
-	states := outcomes(q, spec.ID)
-	for _, run := range spec.RunList(plan) {
-		switch tally.Total++; states[run] {
-		case "", history.Lost:
-			runs = append(runs, run)
-			tally.Left++
-		case history.Succeeded:
-			tally.Succeeded++
-		default:
-			tally.Failed++
-		}
-	}
-	return runs, tally
-}
-
-// Again is the spec for running an ended job once more, detached. For a sweep
-// it has the runs that did not succeed, or the one that key names.
-func Again(store *private.Store, q *queue.Queue, key state.Key) (*Spec, error) {
-	id, run := key.Split()
-	spec, err := LoadSpec(store, id)
-	if err != nil {
-		return nil, err
-	}
-	plan, err := spec.Plan()
-	if err != nil {
-		return nil, err
-	}
-	switch {
-	case plan != nil && run > 0:
-		spec.Runs = []int64{run}
-	case plan != nil:
-		states := outcomes(q, id)
-		if spec.Runs = slices.DeleteFunc(spec.RunList(plan), func(run int64) bool { return states[run] == history.Succeeded }); len(spec.Runs) == 0 {
-			return nil, fmt.Errorf("all its runs succeeded; name one to run it again, as in %d.1", id)
-		}
-	}
-	spec.ID, spec.Submitted, spec.Attempts, spec.Retried = 0, 0, 0, 0
-	spec.After, spec.AfterAny, spec.Borrow, spec.MaxWait = nil, nil, "", Unset
-	spec.Detached, spec.Env = true, OutsideJob(spec.Env)
-	return spec, nil
 }

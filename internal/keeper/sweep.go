@@ -134,9 +134,7 @@ func (s *sweeper) runSpec(run int64) *Spec {
 	spec.ID, spec.MaxWait, spec.Quiet, spec.Notify = s.id(), Unset, true, false
 	spec.Args, spec.Shell = s.plan.Args(int(run), s.spec.Args, s.spec.Shell), s.spec.Shell || len(s.plan.Lines) > 0
 	spec.Log = s.plan.Fill(int(run), spec.Log)
-	if spec.Name = s.plan.Fill(int(run), spec.Name); spec.Name == "" {
-		spec.Name = strings.Join(display.Mask(strings.Fields(s.plan.Label(int(run)))), " ")
-	}
+	spec.Name = s.spec.runName(s.plan, run)
 	// A log is there already only if a crash has cut the run short.
 	if s.spec.ID != 0 && s.resumable(run) {
 		if _, err := os.Stat(s.store.LogPath(s.id(), run)); err == nil {

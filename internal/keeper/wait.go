@@ -184,7 +184,7 @@ func (w *waiter) giveUp() *ending {
 	s := j.member.State
 	var holders []string
 	for _, other := range s.Jobs {
-		if gpus := s.Claimed(other); slices.ContainsFunc(gpus, j.member.Job.Allows) && other.Key != j.key() && other.Parent == j.member.Job.Parent {
+		if gpus := s.Claimed(other); slices.ContainsFunc(gpus, j.member.Job.Allows) && other.Key != j.key() && s.Job(other.Parent) == s.Job(j.member.Job.Parent) {
 			holders = append(holders, fmt.Sprintf("job %s (%s) holds GPU %s", other.Key, display.User(other.UID), display.List(state.Names(gpus))))
 		}
 	}

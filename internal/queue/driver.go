@@ -2,6 +2,7 @@ package queue
 
 import (
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strconv"
@@ -39,10 +40,21 @@ func (q *Queue) View() string {
 
 // DriverLimit is how long the driver may take to answer.
 func DriverLimit() time.Duration {
-	if limit, err := value.Duration(os.Getenv("GPURUN_DRIVER_TIMEOUT")); err == nil && limit > 0 {
-		return limit
+	limit, _ := ReadDriverLimit() // the user has been told
+	return limit
+}
+
+// ReadDriverLimit is DriverLimit, with what is wrong with the user's setting.
+func ReadDriverLimit() (time.Duration, error) {
+	const variable, usual = "GPURUN_DRIVER_TIMEOUT", 15 * time.Second
+	text := os.Getenv(variable)
+	if text == "" {
+		return usual, nil
 	}
-	return 15 * time.Second
+	if limit, err := value.Duration(text); err == nil && limit > 0 {
+		return limit, nil
+	}
+	return usual, fmt.Errorf("%s=%q is ignored; give a time such as 60s", variable, text)
 }
 
 // Survey sees to it that the next update has a recent sample, and one no older

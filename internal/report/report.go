@@ -178,7 +178,10 @@ func process(p *state.Process) status.Process {
 func (b builder) job(j *state.Job) status.Job {
 	info := j.Describe()
 	id, run := j.Key.Split()
-	parent, _ := j.Parent.Split()
+	var parent int64
+	if b.state.Job(j.Parent) != nil {
+		parent, _ = j.Parent.Split()
+	}
 	row := status.Job{
 		ID: id, Run: known(run), Name: info.Name, User: display.User(j.UID), Command: info.Command, Dir: info.Dir,
 		Num: j.Num, Priority: j.Priority, Submitted: time.UnixMilli(info.Submitted), Parent: known(parent),
