@@ -169,7 +169,7 @@ func Runs(pid int, executable os.FileInfo) bool {
 
 // Gone reports whether the pid has certainly ended. One that is hidden has not.
 func Gone(pid int) bool {
-	if errors.Is(unix.Kill(pid, 0), unix.ESRCH) {
+	if pid <= 0 || errors.Is(unix.Kill(pid, 0), unix.ESRCH) {
 		return true
 	}
 	p, err := Read(pid)

@@ -96,7 +96,7 @@ func (p *planner) obstacle(j *state.Job) string {
 	case p.lending(j):
 		return "its GPUs are borrowed"
 	case !p.ready(j):
-		return fmt.Sprintf("at its limit of runs at once (%d)", parallelLimit(j))
+		return fmt.Sprintf("at its limit of %d running at once", parallelLimit(j))
 	case len(p.state.Missing) > 0:
 		return "the state was lost, and " + jobList(p.state.Missing) + " has not said which GPUs it holds"
 	case p.state.LegacyBusy != 0:

@@ -52,6 +52,7 @@ gr_supervise() {
 	set -m
 	(exec -- "$@") &
 	gr_task=$!
+	umask 077
 	coproc gr_clock { gr_guard >/dev/null 2>&1; }
 	gr_guardian=$!
 	set +m
@@ -100,7 +101,6 @@ gr_main() {
 	umask 077
 	[[ $gr_log ]] && exec >>"$gr_log" 2>&1
 	gr_record running 0
-	umask "$gr_umask"
 	gr_cancelled && gr_record stop 0 && exit 143
 
 	# Slurm would run it in /tmp.
@@ -110,6 +110,7 @@ gr_main() {
 		exit 125
 	fi
 	[[ $gr_quiet ]] || gr_say "job $GPURUN_JOB_ID started on $SLURMD_NODENAME, GPU ${CUDA_VISIBLE_DEVICES:-none}, as Slurm job $gr_slurm_id"
+	umask "$gr_umask"
 	if [[ $gr_terminal ]]; then
 		trap - TERM INT ALRM
 		exec -- "$@"
