@@ -128,6 +128,7 @@ func (b *bench) waitingSweeps(runs int) error {
 		if err := awaitAsleep(pid); err != nil {
 			return t.failure(err)
 		}
+		time.Sleep(settling)
 		resident, err := memoryMiB("Rss", tree(pid))
 		if err != nil {
 			return err

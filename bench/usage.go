@@ -88,10 +88,13 @@ func awaitAsleep(pid int) error {
 	})
 }
 
+// settling is how long a job has to get over its start before it counts as waiting.
+const settling = 5 * time.Second
+
 // restingCPU lets the tools settle, then watches them all for the same ten
 // seconds. It returns the milliseconds that each used.
 func (b *bench) restingCPU(tools []*tool) ([]float64, error) {
-	const settling, window = 5 * time.Second, 10 * time.Second
+	const window = 10 * time.Second
 	share := float64(b.scaled(10)) / 10
 	time.Sleep(time.Duration(share * float64(settling)))
 	used := make([]float64, len(tools))

@@ -69,7 +69,11 @@ func (j *job) saveInBackground() {
 	if j.key().Sweep() != "" {
 		return
 	}
-	store, id, data, durable := j.store, j.id(), j.spec.Encode(), j.spec.Detached
+	spec := *j.spec
+	if j.plan != nil && spec.Sweep == "" && spec.SetPlan(j.plan) != nil {
+		return
+	}
+	store, id, data, durable := j.store, j.id(), spec.Encode(), spec.Detached
 	j.inBackground(func() {
 		// An id comes round again only when the pool's files were lost. The older
 		// job may still be waiting to be restored.

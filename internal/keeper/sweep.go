@@ -49,7 +49,9 @@ func (j *job) runSweep() *ending {
 	s := &sweeper{job: j, reports: make(chan report), began: time.Now()}
 	j.member.Correct = s.correct
 	if len(j.spec.Sweep) > largePlan {
-		j.inBackground(debug.FreeOSMemory) // it was copied on its way here, and may wait for days
+		// It may wait for days, so one copy is enough.
+		j.spec.Sweep = ""
+		j.inBackground(debug.FreeOSMemory)
 	}
 	j.note("job %s is a sweep of %d runs; see the output of run K with gpurun --logs %[1]s.K", j.key(), s.tally.Total)
 	var giveUp, tick <-chan time.Time
@@ -104,7 +106,7 @@ func (s *sweeper) busy() (n int) {
 func (s *sweeper) dispatch() {
 	entry := s.member.Job
 	if entry.Phase != state.Offered || len(s.todo) == 0 || s.given != 0 || s.member.Behind() {
-		if s.started.IsZero() && !s.spec.Quiet && !s.console.OnTerminal() && entry.Phase == state.Waiting {
+		if s.started.IsZero() && s.stopping == nil && !s.spec.Quiet && !s.console.OnTerminal() && entry.Phase == state.Waiting {
 			w := &waiter{job: s.job, reason: s.reason}
 			w.tell(s.member.State)
 			s.reason = w.reason
