@@ -93,26 +93,26 @@ func outputIn(t *testing.T, bed *testbed.Bed, program string, args ...string) st
 
 // completerIn starts the shell on a terminal, and returns what types a line and a Tab there.
 func completerIn(t *testing.T, bed *testbed.Bed, shell []string) func(typed string) string {
-	must := func(err error) {
+	check := func(err error) {
 		t.Helper()
 		if err != nil {
 			t.Fatal(err)
 		}
 	}
 	keyboard, err := os.OpenFile("/dev/ptmx", os.O_RDWR|unix.O_NOCTTY, 0)
-	must(err)
+	check(err)
 	t.Cleanup(func() { keyboard.Close() })
 	fd := int(keyboard.Fd())
-	must(unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
-	must(unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: 50, Col: 200}))
+	check(unix.IoctlSetPointerInt(fd, unix.TIOCSPTLCK, 0))
+	check(unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Row: 50, Col: 200}))
 	number, err := unix.IoctlGetInt(fd, unix.TIOCGPTN)
-	must(err)
+	check(err)
 	terminal, err := os.OpenFile(fmt.Sprint("/dev/pts/", number), os.O_RDWR|unix.O_NOCTTY, 0)
-	must(err)
+	check(err)
 	defer terminal.Close()
 	cmd := bed.Command(shell[0], shell[1:]...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.SysProcAttr.Setctty = terminal, terminal, terminal, true
-	must(cmd.Start())
+	check(cmd.Start())
 	go func() {
 		_, _ = io.Copy(io.Discard, keyboard)
 		_ = cmd.Wait()
@@ -121,7 +121,7 @@ func completerIn(t *testing.T, bed *testbed.Bed, shell []string) func(typed stri
 	written := 0
 	press := func(keys string) string {
 		_, err := keyboard.WriteString(keys)
-		must(err)
+		check(err)
 		var lines []string
 		written++
 		testbed.Eventually(t, fmt.Sprintf("the shell to answer %q", keys), func() bool {
