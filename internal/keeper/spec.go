@@ -201,10 +201,10 @@ const (
 	preemptionGrace = 300 * time.Second
 )
 
-// graceOr is the grace period that was asked for, or else this one.
 // GracePeriod is the time from the stop signal to SIGKILL.
 func (s *Spec) GracePeriod() time.Duration { return s.graceOr(defaultGrace) }
 
+// graceOr is the grace period that was asked for, or else this one.
 func (s *Spec) graceOr(usual time.Duration) time.Duration {
 	if s.Grace == Unset {
 		return usual
