@@ -73,6 +73,8 @@ func TestVim(t *testing.T) {
 	term.expect("first line")
 	term.press(ctrlC)
 	term.expect("to exit Vim")
+	// After Ctrl-C, vim throws away what has been typed.
+	term.eventually("vim to wait", func() bool { return term.taskSleeps("1") })
 	term.press(ctrlZ)
 	term.prompt(148)
 	term.awaitJob("1", "paused")
