@@ -121,7 +121,7 @@ func (a *attempt) start() (err error) {
 	}
 	args := slices.Concat([]string{"srun", "--quiet", "--disable-status", mode, "--comment=" + a.comment(0)},
 		dependencyOptions(a.conditions), a.options, []string{shell, "-p", "-c", a.preamble() + `gr_main "$@"`, "gpurun"}, taskArgs(a.spec))
-	command := supervise.Command{Args: args, Env: a.environment(), StopSignal: syscall.SIGINT, Grace: time.Second, Console: a.console}
+	command := supervise.Command{Args: args, Env: a.environment(), StopSignal: syscall.SIGINT, Grace: time.Second, Console: a.console, Outlive: true}
 	if command.Path, err = find("srun"); err == nil {
 		a.srun, err = command.Start()
 	}
@@ -138,9 +138,15 @@ func (a *attempt) run() outcome {
 		}
 	default:
 	}
-	if err := a.start(); err != nil {
+	deadman, err := startDeadman()
+	if err == nil {
+		defer deadman.disarm()
+		err = a.start()
+	}
+	if err != nil {
 		return outcome{state: history.Failed, code: keeper.ExitRefused, reason: err.Error(), ended: time.Now()}
 	}
+	deadman.arm(a.srun.PID())
 	explain := time.After(time.Second)
 	var giveUp <-chan time.Time
 	if a.spec.MaxWait != keeper.Unset {
@@ -149,6 +155,7 @@ func (a *attempt) run() outcome {
 	for {
 		select {
 		case result := <-a.srun.Done():
+			deadman.disarm() // the pid is no longer srun's
 			return a.conclude(result.Code)
 		case sig := <-a.console.Signals():
 			a.signal(sig.(syscall.Signal))
