@@ -113,7 +113,7 @@ func serveDetached() {
 	fmt.Fprintf(answers, "%s%d\n", queuedReply, j.id())
 	words.before = nil
 	answers.Close()
-	defer words.copyTo(j.spec.Log, j.plan == nil, j.console)()
+	defer j.copyLog(words)()
 	j.live()
 }
 

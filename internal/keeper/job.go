@@ -42,6 +42,7 @@ type job struct {
 	dir       string // its private directory, or "" without a home
 	helperDir string
 	saving    chan struct{} // closed when what goes to the home in the background is there
+	logCopy   *logCopy
 	started   time.Time
 	ran       time.Duration // over all attempts
 	counted   time.Duration // against its time limit, in earlier attempts
@@ -163,6 +164,7 @@ func (j *job) finish(end *ending) *ending {
 	}
 	record := j.record(end)
 	j.markEnded()
+	j.awaitLogCopy()
 	j.member.Leave(record)
 	if end.code == ExitRefused && end.reason != "" || end.code == ExitGaveUp && record.Started.IsZero() {
 		j.console.Say(end.reason)

@@ -7,9 +7,6 @@ import (
 	"sync"
 
 	"golang.org/x/sys/unix"
-
-	"gpurun/internal/private"
-	"gpurun/internal/supervise"
 )
 
 // logWriter takes the words of a keeper whose task writes to a log. The task
@@ -53,32 +50,4 @@ func (w *logWriter) Write(line []byte) (int, error) {
 		}
 	}
 	return unix.Write(2, line)
-}
-
-// OpenCopy opens the file of --log. What is in it already stays.
-func OpenCopy(path string) (*os.File, error) {
-	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
-}
-
-// copyTo keeps the file of --log in step with the log, until the function that
-// it returns is called.
-func (w *logWriter) copyTo(path string, wanted bool, console *supervise.Console) (finish func()) {
-	if path == "" || !wanted {
-		return func() {}
-	}
-	done, copied := make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(copied)
-		file, err := OpenCopy(path)
-		if err == nil {
-			err = errors.Join(private.Follow(w.path, w.start, file, done), file.Close())
-		}
-		if err != nil {
-			console.Say("warning: --log: " + err.Error())
-		}
-	}()
-	return func() {
-		close(done)
-		<-copied
-	}
 }

@@ -193,6 +193,6 @@ func (j *job) keepRun(run int64, words *logWriter) *ending {
 		words.path = ""
 		_ = errors.Join(unix.Dup2(0, 1), unix.Dup2(0, 2))
 	}
-	defer words.copyTo(j.spec.Log, true, j.console)()
+	defer j.copyLog(words)()
 	return j.live()
 }
