@@ -223,11 +223,9 @@ func TestKilledGuardianIsReplaced(t *testing.T) {
 	guardian, _ := proc.Read(d.Session)
 	r.must(kill([]proc.Process{guardian}))
 	r.await("another guardian", func() bool {
-		fd, err := unix.Open(s.home.path("guardian"), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
-		r.must(err)
-		defer unix.Close(fd)
-		_, err = unix.Read(fd, make([]byte, 1))
-		return err != nil
+		return slices.ContainsFunc(proc.All(), func(p proc.Process) bool {
+			return p.PID != guardian.PID && slices.Equal(proc.Args(p.PID), []string{GuardianName, string(s.home)})
+		})
 	})
 	if !d.running() {
 		t.Fatal("the daemon died with its guardian")

@@ -71,10 +71,12 @@ func TestVim(t *testing.T) {
 	term.write("notes", "first line\n")
 	term.run("gpurun vim -u NONE -i NONE -n -N notes")
 	term.expect("first line")
+	// While it is busy, vim takes Ctrl-C in silence, and throws away the keys that follow.
+	waits := func() bool { return term.taskSleeps("1") }
+	term.eventually("vim to wait", waits)
 	term.press(ctrlC)
 	term.expect("to exit Vim")
-	// After Ctrl-C, vim throws away what has been typed.
-	term.eventually("vim to wait", func() bool { return term.taskSleeps("1") })
+	term.eventually("vim to wait again", waits)
 	term.press(ctrlZ)
 	term.prompt(148)
 	term.awaitJob("1", "paused")
