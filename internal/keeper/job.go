@@ -8,13 +8,11 @@
 package keeper
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"syscall"
 	"time"
 
-	"gpurun/internal/display"
 	"gpurun/internal/history"
 	"gpurun/internal/private"
 	"gpurun/internal/queue"
@@ -183,60 +181,4 @@ func (j *job) strand() {
 	j.note("job %s was cut off by a signal; gpurun --restore brings it back", j.key())
 	time.Sleep(500 * time.Millisecond)
 	j.member.Withdraw("was cut off by a signal")
-}
-
-func closingLine(r history.Record) string {
-	line := "job " + string(state.NewKey(r.ID, r.Run))
-	if r.Started.IsZero() {
-		return line + " was cancelled before it started: " + r.Reason
-	}
-	switch r.State {
-	case history.Cancelled:
-		line += " was cancelled " + r.Reason
-	case history.TimedOut:
-		line += " reached its time limit"
-	case history.Failed:
-		if line += " failed"; r.Reason != "" {
-			line += " (" + r.Reason + ")"
-		}
-	default:
-		line += " succeeded"
-	}
-	line += fmt.Sprintf(": exit code %d, started %s, ended %s, total %s", *r.ExitCode,
-		clock(r.Started, r.Ended), clock(r.Ended, r.Ended), display.Duration(r.Ended.Sub(r.Started)))
-	if r.PeakMiB != nil {
-		line += ", peak memory " + display.MiB(*r.PeakMiB)
-	}
-	if r.MeanUtilization != nil {
-		line += fmt.Sprintf(", mean utilisation %.0f%%", *r.MeanUtilization)
-	}
-	if r.EnergyJoules != nil {
-		line += fmt.Sprintf(", energy %.1f Wh", *r.EnergyJoules/3600)
-	}
-	return line
-}
-
-// clock gives the day only when it is not that of now.
-func clock(t, now time.Time) string {
-	if t.YearDay() == now.YearDay() && t.Year() == now.Year() {
-		return t.Format(time.TimeOnly)
-	}
-	return t.Format(time.DateTime)
-}
-
-// reserve waits like a job, and leaves the claim behind with no process.
-func (j *job) reserve() *ending {
-	if end := j.wait(); end != nil {
-		return j.finish(end)
-	}
-	entry, gpus := j.member.Job, j.gpus()
-	j.member.Close()
-	_, err := fmt.Printf("export CUDA_VISIBLE_DEVICES=%s CUDA_DEVICE_ORDER=PCI_BUS_ID GPURUN_JOB_ID=%s %s=%s\n",
-		display.Quote(joinDevices(gpus)), entry.Key, queue.TagVariable, entry.Tag())
-	if err != nil && !errors.Is(err, syscall.EPIPE) {
-		j.console.Say("warning: " + err.Error())
-	}
-	j.note("job %s reserves GPU %s until %s; give it back early with gpurun --cancel %[1]s", entry.Key,
-		display.List(state.Names(gpus)), display.Clock(time.Now().Add(entry.Limit), time.Now()))
-	return &ending{state: history.Succeeded}
 }
