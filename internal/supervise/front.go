@@ -311,6 +311,7 @@ func (f *front) finish() Result {
 		unix.Close(1)
 		unix.Close(2)
 		f.awaitFilters(5 * time.Second)
+		f.awaitReaping()
 		sigaction.SendToOthers(unix.SIGINT)
 		f.interruptShell()
 	}

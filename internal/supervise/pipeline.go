@@ -115,3 +115,15 @@ func (f *front) awaitFilters(patience time.Duration) {
 		}
 	}
 }
+
+// awaitReaping lets the shell collect the filters that have ended. If bash finds
+// one of them after us, it takes the Ctrl-C for handled, and goes on.
+func (f *front) awaitReaping() {
+	uncollected := func(filter proc.Process) bool {
+		p, err := proc.Read(filter.PID)
+		return err == nil && p.Start == filter.Start && p.Dying()
+	}
+	for limit := time.Now().Add(2 * time.Second); slices.ContainsFunc(f.filters, uncollected) && time.Now().Before(limit); {
+		time.Sleep(time.Millisecond)
+	}
+}
