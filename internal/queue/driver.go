@@ -65,7 +65,8 @@ func (q *Queue) Survey(since state.Time) error {
 		return nil
 	}
 	var s *state.State
-	for limit := time.Now().Add(DriverLimit()); ; time.Sleep(10 * time.Millisecond) {
+	// The pause grows, or a large burst would starve the one whose turn it is.
+	for limit, pause := time.Now().Add(DriverLimit()), 10*time.Millisecond; ; pause = min(pause*3/2, time.Second) {
 		ourTurn := q.takeTurn()
 		if s, _ = q.Peek(); s == nil {
 			s = new(state.State) // the update will deal with it
@@ -77,6 +78,7 @@ func (q *Queue) Survey(since state.Time) error {
 		if ourTurn || time.Now().After(limit) {
 			break
 		}
+		time.Sleep(pause)
 	}
 	q.sample = q.sampler(s)()
 	err := q.sample.err
