@@ -89,7 +89,8 @@ func Run(spec *Spec, console *supervise.Console) (supervise.Result, error) {
 		return j.reserve().result(), nil
 	}
 	j.saveInBackground()
-	console.OnHangUp(j.openLog)
+	id := j.id() // the console calls from another goroutine
+	console.OnHangUp(func() (*os.File, error) { return j.store.OpenLog(id, 0) })
 	return j.live().result(), nil
 }
 
