@@ -83,7 +83,7 @@ step "completions, found by each shell on its own"
 # shellcheck disable=SC2016
 expect --status "$(as_user deb XDG_DATA_DIRS="$root/usr/share" bash -c '. /usr/share/bash-completion/bash_completion; _completion_loader gpurun
 	COMP_LINE="gpurun --stat" COMP_POINT=13 COMP_WORDS=(gpurun --stat) COMP_CWORD=1; _gpurun; echo "$COMPREPLY"')"
-expect _gpurun "$(as_user deb zsh -fc "fpath+=($root/usr/share/zsh/vendor-completions); autoload compinit; compinit -uD; echo \$_comps[gpurun]")"
+expect _gpurun "$(as_user deb zsh -fc "fpath+=($root/usr/share/zsh/vendor-completions); autoload compinit; compinit -u -D; echo \$_comps[gpurun]")"
 expect --status "$(as_user deb PATH="$root/usr/bin:/usr/bin:/bin" XDG_DATA_DIRS="$root/usr/share" fish -c 'complete -C "gpurun --stat"')"
 
 step "the cleaner spares the queue"
@@ -125,7 +125,7 @@ systemd-tmpfiles --root="$root" --create --boot 2>/dev/null || true
 step "go install from a fresh clone"
 git clone -q "$repo" "$work/clone"
 for pair in 1:NVML 0:nvidia-smi; do
-	(cd "$work/clone" && CGO_ENABLED=${pair%:*} GOBIN=$work/bin-$pair go install .)
+	(cd "$work/clone" && CGO_ENABLED=${pair%:*} GOBIN=$work/bin-$pair go install -buildvcs=auto .) # Go's default, whatever GOFLAGS says
 done
 commit=$(git -C "$work/clone" describe --tags --exact-match 2>/dev/null || git -C "$work/clone" rev-parse --short=12 HEAD)
 rm -rf "$work/clone"
