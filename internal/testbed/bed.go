@@ -49,6 +49,7 @@ func newBed(t T, dir string) *Bed {
 		"GPURUN_DIR="+b.Path("pool"),
 		"TMPDIR="+b.Path(".tmp"),
 		"TZ=UTC",
+		"SHELL=/bin/sh", // for tmux, if the account has no shell
 		"GORACE=atexit_sleep_ms=0 log_path="+b.Path(".race/report"),
 	)
 	// With no scenario, the fake hides this machine's real GPUs.
