@@ -185,8 +185,9 @@ func (c *call) nameJobs() error {
 	if c.spec.AfterAny, err = c.findJobs(s, c.afterAny, liveOrEnded); err != nil {
 		return fmt.Errorf("--after-any: %w", err)
 	}
+	ours := c.enclosing(s)
 	for _, key := range slices.Concat(c.spec.After, c.spec.AfterAny) {
-		if slices.Contains(c.enclosing(s), key) {
+		if slices.Contains(ours, key) {
 			return fmt.Errorf("this command is part of job %s, so it cannot wait for that job; leave it out", key)
 		}
 	}

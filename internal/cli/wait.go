@@ -40,8 +40,9 @@ func (c *call) wait(words []string) error {
 	if err != nil {
 		return err
 	}
+	ours := c.enclosing(s)
 	for _, key := range keys {
-		if slices.Contains(c.enclosing(s), key) {
+		if slices.Contains(ours, key) {
 			return fmt.Errorf("this command is part of job %s, so it would wait for ever; leave that job out", key)
 		}
 		if s.Job(key) == nil && !c.toCome(s, key) {

@@ -9,9 +9,9 @@ import (
 	"runtime"
 	"strings"
 
-	"gpurun/internal/proc"
-
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/proc"
 )
 
 const probeName = "gpurun-probe"

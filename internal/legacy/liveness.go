@@ -3,9 +3,9 @@ package legacy
 import (
 	"time"
 
-	"gpurun/internal/proc"
-
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/proc"
 )
 
 const (

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/display"
-
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/display"
 )
 
 // gateLimit outlasts the slowest end of a daemon.

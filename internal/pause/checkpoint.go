@@ -182,7 +182,7 @@ func (s *suspended) move(limit time.Duration, pid int, to string, args ...string
 func (s *suspended) Resume() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.pids = slices.DeleteFunc(s.pids, func(pid int) bool { return proc.Gone(pid) })
+	s.pids = slices.DeleteFunc(s.pids, proc.Gone)
 	var failure error
 	for _, pid := range s.pids {
 		s.state[pid], _ = s.askState(pid, s.state[pid]) // with no answer, try what we believe

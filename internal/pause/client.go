@@ -17,9 +17,9 @@ import (
 	"os"
 	"time"
 
-	"gpurun/internal/display"
-
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/display"
 )
 
 const (

@@ -12,9 +12,9 @@ import (
 	"sync"
 	"time"
 
-	"gpurun/internal/proc"
-
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/proc"
 )
 
 // ErrNotOffered means that none of a job's processes speaks gpu_pause v1.

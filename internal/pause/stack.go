@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/proc"
-
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/proc"
 )
 
 const (
