@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/testbed"
+	"gpurun/internal/test/testbed"
 )
 
 // Each shell gets a task with a completion of its own, and a Ctrl-T that writes

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"gpurun/internal/cli"
-	"gpurun/internal/testbed"
+	"gpurun/internal/test/testbed"
 )
 
 func page(path string) string { return string(must(os.ReadFile(path))) }

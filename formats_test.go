@@ -10,11 +10,11 @@ import (
 	"testing"
 	"time"
 
-	"gpurun/internal/config"
-	"gpurun/internal/keeper"
-	"gpurun/internal/state"
-	"gpurun/internal/testbed"
-	"gpurun/internal/wire"
+	"gpurun/internal/backend/local"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/wire"
+	"gpurun/internal/test/testbed"
+	"gpurun/internal/user/config"
 	"gpurun/status"
 )
 
@@ -99,7 +99,7 @@ func TestStoredStateOpensWhole(t *testing.T) {
 
 func TestStoredSpecsOpenWhole(t *testing.T) {
 	for name, lastRun := range map[string]string{"spec.json": "", "spec-each.json": "echo 1e-4 2", "spec-sweep.json": "sh -c echo one"} {
-		spec := must(keeper.DecodeSpec(sample(name)))
+		spec := must(local.DecodeSpec(sample(name)))
 		wantUnderstood(t, reflect.ValueOf(spec))
 		wantWhole(t, name, spec.Encode())
 		var got string

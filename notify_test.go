@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"gpurun/internal/testbed"
+	"gpurun/internal/test/testbed"
 )
 
 func TestWebhookThatFailsCostsAWarningAndStaysSecret(t *testing.T) {

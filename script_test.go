@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"gpurun/internal/testbed"
+	"gpurun/internal/test/testbed"
 )
 
 func TestMain(m *testing.M) { testbed.Main(m) }

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/proc"
+	"gpurun/internal/sys/proc"
 )
 
 // patience bounds every wait, so that a tool that hangs fails its row.

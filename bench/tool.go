@@ -14,7 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/state"
+	"gpurun/internal/pool/state"
 )
 
 // marker is the variable that tells one tool's processes from another's.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/proc"
+	"gpurun/internal/sys/proc"
 )
 
 // processes lists all that the tool has running, servers included, but not its tasks.

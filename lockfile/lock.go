@@ -11,8 +11,8 @@ import (
 	"github.com/gofrs/flock"
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/proc"
-	"gpurun/internal/shareddir"
+	"gpurun/internal/sys/proc"
+	"gpurun/internal/sys/shareddir"
 )
 
 const lockName = "lock"

@@ -15,7 +15,7 @@ import (
 	"io/fs"
 	"time"
 
-	"gpurun/internal/shareddir"
+	"gpurun/internal/sys/shareddir"
 )
 
 // MaxSize is the size in bytes past which a file is neither read nor written.

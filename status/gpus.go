@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strconv"
 
-	"gpurun/internal/display"
+	"gpurun/internal/view/display"
 )
 
 // maxProcessRows bounds the outside processes that are listed for one GPU.

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"gpurun/internal/display"
+	"gpurun/internal/view/display"
 )
 
 const maxQueueRows = 20

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/display"
+	"gpurun/internal/view/display"
 )
 
 // Screen renders reports as text for people. The layout may change from one

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"gpurun/internal/display"
+	"gpurun/internal/view/display"
 )
 
 var update = flag.Bool("update", false, "rewrite testdata/screen.txt")

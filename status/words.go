@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/display"
+	"gpurun/internal/view/display"
 )
 
 const (

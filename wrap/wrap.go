@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"gpurun/internal/supervise"
+	"gpurun/internal/task/supervise"
 )
 
 // Command is what to run. It gets the caller's environment and open files.

@@ -15,7 +15,7 @@ import (
 	"io"
 	"os"
 
-	"gpurun/internal/state"
+	"gpurun/internal/pool/state"
 )
 
 func main() {

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/sched"
-	"gpurun/internal/state"
+	"gpurun/internal/pool/sched"
+	"gpurun/internal/pool/state"
 )
 
 const (

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 
-	"gpurun/internal/display"
-	"gpurun/internal/keeper"
-	"gpurun/internal/queue"
-	"gpurun/internal/state"
+	"gpurun/internal/backend/local"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/view/display"
 )
 
 func (c *call) amend(words []string) error {
@@ -20,7 +20,7 @@ func (c *call) amend(words []string) error {
 	}
 	policy, err := c.queue.ReadPolicy()
 	if err == nil && c.gave("priority") {
-		err = keeper.CheckPriority(policy, c.spec.Priority)
+		err = local.CheckPriority(policy, c.spec.Priority)
 	}
 	for i := 0; err == nil && i < len(keys); i++ {
 		_, err = c.ownLive(s, keys[i])
@@ -43,7 +43,7 @@ func (c *call) amend(words []string) error {
 	for _, key := range keys {
 		switch {
 		case s.Job(key).Phase != state.Reserved:
-			_, err = c.queue.Ask(key, keeper.VerbAmend, argument, askPatience, false)
+			_, err = c.queue.Ask(key, local.VerbAmend, argument, askPatience, false)
 		case c.spec.Limit == 0 || c.gave("priority"):
 			err = errors.New("a reservation has only its length to change; give -t TIME, counted from its start")
 		case policy.Trusted && policy.MaxTime > 0 && c.spec.Limit > policy.MaxTime:

@@ -9,11 +9,11 @@ import (
 	"strconv"
 	"time"
 
-	"gpurun/internal/display"
-	"gpurun/internal/history"
-	"gpurun/internal/keeper"
-	"gpurun/internal/queue"
-	"gpurun/internal/state"
+	"gpurun/internal/backend/local"
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/view/display"
 )
 
 // askPatience is how long a keeper has to answer what takes it no time.
@@ -25,7 +25,7 @@ func (c *call) cancel(words []string) error {
 		return err
 	}
 	keys, inSlurm := c.partSlurm(keys)
-	stranded := keeper.Stranded(c.store(), c.queue, s)
+	stranded := local.Stranded(c.store(), c.queue, s)
 	isStranded := func(key state.Key) bool {
 		id, run := key.Split()
 		return run == 0 && slices.Contains(stranded, id)
@@ -40,7 +40,7 @@ func (c *call) cancel(words []string) error {
 	replies := map[state.Key]string{}
 	for _, key := range keys {
 		if id, _ := key.Split(); isStranded(key) {
-			err = keeper.Abandon(c.store(), c.queue, id, history.Cancelled)
+			err = local.Abandon(c.store(), c.queue, id, history.Cancelled)
 		} else {
 			replies[key], err = c.cancelJob(s, key)
 		}
@@ -88,7 +88,7 @@ func (c *call) cancelJob(s *state.State, key state.Key) (string, error) {
 	j := s.Job(key)
 	if j == nil {
 		_, run := key.Split()
-		return c.queue.Ask(key.Sweep(), keeper.VerbCancel, strconv.FormatInt(run, 10), askPatience, true)
+		return c.queue.Ask(key.Sweep(), local.VerbCancel, strconv.FormatInt(run, 10), askPatience, true)
 	}
 	if j.Phase == state.Reserved {
 		reason := "by " + display.User(os.Geteuid())
@@ -96,7 +96,7 @@ func (c *call) cancelJob(s *state.State, key state.Key) (string, error) {
 			tx.End(j, queue.RecordOf(tx.State, j, history.Cancelled, reason))
 		})
 	}
-	reply, err := c.queue.Ask(key, keeper.VerbCancel, "", askPatience, true)
+	reply, err := c.queue.Ask(key, local.VerbCancel, "", askPatience, true)
 	if !errors.Is(err, queue.ErrNoKeeper) {
 		return reply, err
 	}
@@ -104,7 +104,7 @@ func (c *call) cancelJob(s *state.State, key state.Key) (string, error) {
 		return "", err // it has just ended by itself
 	}
 	const lingers = "a server that it started, such as tmux, may hold on to its GPUs until gpurun --release"
-	return lingers, keeper.StopOrphan(c.store(), j)
+	return lingers, local.StopOrphan(c.store(), j)
 }
 
 // changeReservation does for a reservation what a keeper does for a job.

@@ -14,19 +14,19 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/backend/local"
 	"gpurun/internal/gpu"
-	"gpurun/internal/keeper"
-	"gpurun/internal/mps"
-	"gpurun/internal/private"
-	"gpurun/internal/queue"
-	"gpurun/internal/state"
-	"gpurun/internal/supervise"
+	"gpurun/internal/gpu/mps"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/task/supervise"
+	"gpurun/internal/user/private"
 	"gpurun/status"
 )
 
 // Main does what the arguments say.
 func Main(args []string) supervise.Result {
-	switch child := keeper.Child(); {
+	switch child := local.Child(); {
 	case gpu.IsProbe():
 		return supervise.Result{Code: gpu.ServeProbe()}
 	case mps.IsGuardian():
@@ -35,7 +35,7 @@ func Main(args []string) supervise.Result {
 		child()
 		return supervise.Result{}
 	}
-	c := &call{flags: allFlags(), spec: keeper.NewSpec()}
+	c := &call{flags: allFlags(), spec: local.NewSpec()}
 	err := c.parse(args)
 	if err == nil {
 		err = c.perform()
@@ -56,7 +56,7 @@ func Main(args []string) supervise.Result {
 type call struct {
 	options
 	flags  table
-	spec   *keeper.Spec
+	spec   *local.Spec
 	result supervise.Result
 
 	queue    *queue.Queue
@@ -97,7 +97,7 @@ func (c *call) say(line string) {
 	if c.console != nil {
 		c.console.Say(line)
 	} else {
-		fmt.Fprintln(os.Stderr, keeper.Prefix+line)
+		fmt.Fprintln(os.Stderr, local.Prefix+line)
 	}
 }
 
@@ -113,8 +113,8 @@ func (c *call) tell(format string, args ...any) {
 // fail reports an error. An action on several jobs goes on with the others.
 func (c *call) fail(err error) {
 	c.say(err.Error())
-	c.result.Code = keeper.ExitRefused
-	if program := (*keeper.ProgramError)(nil); errors.As(err, &program) {
+	c.result.Code = local.ExitRefused
+	if program := (*local.ProgramError)(nil); errors.As(err, &program) {
 		c.result.Code = program.Code
 	}
 }

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"gpurun/internal/display"
-	"gpurun/internal/queue"
-	"gpurun/internal/state"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/view/display"
 )
 
 // Each script walks the words as split does. The table of flags, with its

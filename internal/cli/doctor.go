@@ -1,8 +1,8 @@
 package cli
 
 import (
-	"gpurun/internal/doctor"
-	"gpurun/internal/queue"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/view/doctor"
 	"gpurun/status"
 )
 

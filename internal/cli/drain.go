@@ -6,10 +6,10 @@ import (
 	"slices"
 	"sync"
 
-	"gpurun/internal/display"
-	"gpurun/internal/keeper"
-	"gpurun/internal/queue"
-	"gpurun/internal/state"
+	"gpurun/internal/backend/local"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/view/display"
 )
 
 // markDrained returns the GPUs, and the jobs that hold any of them.
@@ -61,7 +61,7 @@ func (c *call) vacate(words []string) error {
 			failures[i] = fmt.Errorf("it belongs to %s and is not pre-emptible; ask them, or root", display.User(j.UID))
 		default:
 			asked.Go(func() {
-				replies[i], failures[i] = c.queue.Ask(j.Key, keeper.VerbVacate, "", keeper.PausePatience, true)
+				replies[i], failures[i] = c.queue.Ask(j.Key, local.VerbVacate, "", local.PausePatience, true)
 			})
 		}
 	}

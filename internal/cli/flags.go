@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/keeper"
-	"gpurun/internal/state"
-	"gpurun/internal/value"
+	"gpurun/internal/backend/local"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/user/value"
 )
 
 // A flag is an option or an action. The help, the man page, the completions and
@@ -240,7 +240,7 @@ func setDuration(p *time.Duration, text string) (err error) {
 }
 
 func setNum(c *call, text string) error {
-	if c.spec.Num = keeper.AllGPUs; text != "all" && setNumber(&c.spec.Num, text, 0, state.MaxGPUs) != nil {
+	if c.spec.Num = local.AllGPUs; text != "all" && setNumber(&c.spec.Num, text, 0, state.MaxGPUs) != nil {
 		return fmt.Errorf("%q is not a number of GPUs; give 0 to %d, or all (to name GPUs, use --force)", text, state.MaxGPUs)
 	}
 	return nil

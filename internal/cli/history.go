@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"time"
 
-	"gpurun/internal/history"
+	"gpurun/internal/pool/history"
 	"gpurun/status"
 )
 

@@ -8,9 +8,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/config"
-	"gpurun/internal/hook"
-	"gpurun/internal/queue"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/user/config"
+	"gpurun/internal/user/hook"
 )
 
 func (c *call) hook(words []string) error {

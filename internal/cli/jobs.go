@@ -7,11 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"gpurun/internal/display"
-	"gpurun/internal/history"
-	"gpurun/internal/keeper"
-	"gpurun/internal/state"
-	"gpurun/internal/value"
+	"gpurun/internal/backend/local"
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/user/value"
+	"gpurun/internal/view/display"
 )
 
 // A scope says where a name pattern is looked for.
@@ -73,7 +73,7 @@ func (c *call) matchLive(s *state.State, job value.Job) (keys []state.Key) {
 		case job.Matches(j.Describe().Name):
 			keys = append(keys, j.Key)
 		case j.Sweep != nil && j.Sweep.Left > 0:
-			keys = append(keys, keeper.RunsNamed(c.store(), c.queue, j.Key, job.Matches)...)
+			keys = append(keys, local.RunsNamed(c.store(), c.queue, j.Key, job.Matches)...)
 		}
 	}
 	return keys
@@ -139,7 +139,7 @@ func (c *call) ownLive(s *state.State, key state.Key) (*state.Job, error) {
 		return nil, c.notLive(key)
 	}
 	if !mayTouch(j.UID) {
-		return nil, keeper.NotYours(j)
+		return nil, local.NotYours(j)
 	}
 	return j, nil
 }
@@ -169,7 +169,7 @@ func (c *call) toCome(s *state.State, key state.Key) bool {
 	if _, hasEnded := c.queue.Ended(key); hasEnded {
 		return false
 	}
-	if spec, err := keeper.LoadSpec(c.store(), id); err == nil && sweep.UID == os.Geteuid() && spec.Runs != nil {
+	if spec, err := local.LoadSpec(c.store(), id); err == nil && sweep.UID == os.Geteuid() && spec.Runs != nil {
 		return slices.Contains(spec.Runs, run)
 	}
 	return run <= sweep.Sweep.Total

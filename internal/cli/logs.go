@@ -5,8 +5,8 @@ import (
 	"os"
 	"time"
 
-	"gpurun/internal/display"
-	"gpurun/internal/private"
+	"gpurun/internal/user/private"
+	"gpurun/internal/view/display"
 )
 
 func (c *call) logs(words []string) error {

@@ -3,8 +3,8 @@ package cli
 import (
 	"time"
 
-	"gpurun/internal/display"
-	"gpurun/internal/metrics"
+	"gpurun/internal/view/display"
+	"gpurun/internal/view/metrics"
 )
 
 func (c *call) metrics([]string) error {

@@ -1,8 +1,8 @@
 package cli
 
 import (
-	"gpurun/internal/config"
-	"gpurun/internal/notify"
+	"gpurun/internal/user/config"
+	"gpurun/internal/user/notify"
 )
 
 // setNotify finds now the mistakes that would otherwise show as a week's silence.

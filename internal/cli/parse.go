@@ -9,7 +9,7 @@ import (
 
 	urfave "github.com/urfave/cli/v2"
 
-	"gpurun/internal/display"
+	"gpurun/internal/view/display"
 )
 
 // parse reads the command line, and refuses a mixture that makes no sense.

@@ -7,11 +7,11 @@ import (
 	"testing"
 	"unicode"
 
-	"gpurun/internal/keeper"
+	"gpurun/internal/backend/local"
 )
 
 func parsed(args []string) (*call, error) {
-	c := &call{flags: allFlags(), spec: keeper.NewSpec()}
+	c := &call{flags: allFlags(), spec: local.NewSpec()}
 	return c, c.parse(args)
 }
 

@@ -5,14 +5,14 @@ import (
 	"fmt"
 	"slices"
 
-	"gpurun/internal/keeper"
-	"gpurun/internal/pause"
-	"gpurun/internal/queue"
-	"gpurun/internal/state"
+	"gpurun/internal/backend/local"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/task/pause"
 )
 
-func (c *call) pause(words []string) error  { return c.pauseOrResume(keeper.VerbPause, words) }
-func (c *call) resume(words []string) error { return c.pauseOrResume(keeper.VerbResume, words) }
+func (c *call) pause(words []string) error  { return c.pauseOrResume(local.VerbPause, words) }
+func (c *call) resume(words []string) error { return c.pauseOrResume(local.VerbResume, words) }
 
 func (c *call) pauseOrResume(verb string, words []string) error {
 	if len(words) == 0 {
@@ -39,16 +39,16 @@ func (c *call) pauseOrResumeJob(s *state.State, j *state.Job, verb string) (stri
 	if j.Reserve {
 		return "", fmt.Errorf("job %s is a reservation, and has nothing to %s", j.Key, verb)
 	}
-	reply, err := c.queue.Ask(j.Key, verb, "", keeper.PausePatience, true)
+	reply, err := c.queue.Ask(j.Key, verb, "", local.PausePatience, true)
 	switch {
 	case !errors.Is(err, queue.ErrNoKeeper) && !errors.Is(err, queue.ErrNoAnswer):
 		return reply, err
-	case verb == keeper.VerbPause || errors.Is(err, queue.ErrNoAnswer):
+	case verb == local.VerbPause || errors.Is(err, queue.ErrNoAnswer):
 		return "", fmt.Errorf("job %s: %w; see gpurun --status %[1]s", j.Key, err)
 	case j.Yielded || slices.ContainsFunc(s.Jobs, func(other *state.Job) bool { return slices.Contains(other.Over, j.Key) }):
 		return "", fmt.Errorf("job %s has given way to other work; try again when its GPUs are free", j.Key)
 	}
-	if err := keeper.ThawOrphan(c.store(), j); err != nil {
+	if err := local.ThawOrphan(c.store(), j); err != nil {
 		return "", err
 	}
 	_, err = c.update(false, func(tx *queue.Tx) error {
@@ -71,7 +71,7 @@ func (c *call) askStack(command string) error {
 	if err != nil {
 		return err
 	}
-	reply, err := pause.Send(socket, command, keeper.PausePatience/3)
+	reply, err := pause.Send(socket, command, local.PausePatience/3)
 	if err != nil {
 		return err
 	}

@@ -6,10 +6,10 @@ import (
 	"slices"
 	"strings"
 
-	"gpurun/internal/display"
-	"gpurun/internal/keeper"
-	"gpurun/internal/queue"
-	"gpurun/internal/state"
+	"gpurun/internal/backend/local"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/view/display"
 )
 
 var errRehearsed = errors.New("rehearsed")
@@ -30,7 +30,7 @@ func (c *call) rehearse() error {
 			}
 		}
 		if c.runs() {
-			if err := keeper.Check(c.queue, tx.State, c.spec); err != nil {
+			if err := local.Check(c.queue, tx.State, c.spec); err != nil {
 				return err
 			}
 		}
@@ -73,7 +73,7 @@ func (c *call) init([]string) error {
 // findGPUs reads an action's words as GPUs. With none, it is the whole pool.
 func (c *call) findGPUs(s *state.State, action string, words []string) ([]*state.GPU, error) {
 	if len(s.GPUs) == 0 {
-		return nil, keeper.ErrNoPool
+		return nil, local.ErrNoPool
 	}
 	if len(words) == 0 || len(words) == 1 && words[0] == "all" {
 		return s.Pool(), nil
@@ -90,7 +90,7 @@ func (c *call) findGPUs(s *state.State, action string, words []string) ([]*state
 	known := slices.DeleteFunc(slices.Clone(c.queue.Local(s)), func(g *state.GPU) bool {
 		return g.Off && g.Drain == nil && len(s.Claimants(g)) == 0
 	})
-	local, err := keeper.Resolve(known, names)
+	local, err := local.Resolve(known, names)
 	if err != nil {
 		return nil, fmt.Errorf("--%s: %w", action, err)
 	}

@@ -5,10 +5,10 @@ import (
 	"os"
 	"slices"
 
-	"gpurun/internal/display"
-	"gpurun/internal/history"
-	"gpurun/internal/queue"
-	"gpurun/internal/state"
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/view/display"
 )
 
 // releasable finds the GPUs, unless releasing one would take from somebody else.

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"os"
 
-	"gpurun/internal/keeper"
-	"gpurun/internal/state"
+	"gpurun/internal/backend/local"
+	"gpurun/internal/pool/state"
 	"gpurun/status"
 )
 
@@ -14,7 +14,7 @@ func (c *call) rerun(words []string) error {
 	if err != nil {
 		return err
 	}
-	specs := make([]*keeper.Spec, len(keys))
+	specs := make([]*local.Spec, len(keys))
 	for i, key := range keys {
 		if specs[i], err = c.again(s, key); err != nil {
 			return err
@@ -45,7 +45,7 @@ func (c *call) rerun(words []string) error {
 	return nil
 }
 
-func (c *call) again(s *state.State, key state.Key) (*keeper.Spec, error) {
+func (c *call) again(s *state.State, key state.Key) (*local.Spec, error) {
 	if s.Job(key) != nil || c.toCome(s, key) {
 		return nil, fmt.Errorf("job %s has not ended; wait for it, or cancel it first", key)
 	}
@@ -58,7 +58,7 @@ func (c *call) again(s *state.State, key state.Key) (*keeper.Spec, error) {
 	case record.Reservation:
 		return nil, fmt.Errorf("job %s was a reservation; make a new one with --reserve", key)
 	}
-	spec, err := keeper.Again(c.store(), c.queue, key)
+	spec, err := local.Again(c.store(), c.queue, key)
 	if err == nil && spec.Sweep == "" {
 		err = spec.CheckProgram(spec.Args[0])
 	}

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/queue"
+	"gpurun/internal/pool/queue"
 )
 
 func (c *call) reserve([]string) error {

@@ -4,9 +4,9 @@ import (
 	"fmt"
 	"os"
 
-	"gpurun/internal/autostart"
-	"gpurun/internal/keeper"
-	"gpurun/internal/queue"
+	"gpurun/internal/backend/local"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/user/autostart"
 )
 
 func (c *call) restore([]string) error {
@@ -20,12 +20,12 @@ func (c *call) restore([]string) error {
 	if err != nil {
 		return err
 	}
-	stranded := keeper.Stranded(store, c.queue, s)
+	stranded := local.Stranded(store, c.queue, s)
 	if len(stranded) == 0 {
 		c.tell("there is nothing to restore")
 	}
-	for _, id := range keeper.InOrder(store, stranded) {
-		if done, err := keeper.Restore(store, c.queue, id, c.say); err != nil {
+	for _, id := range local.InOrder(store, stranded) {
+		if done, err := local.Restore(store, c.queue, id, c.say); err != nil {
 			c.fail(fmt.Errorf("job %d is not restored: %w; try again, or drop it with gpurun --cancel %[1]d", id, err))
 		} else {
 			c.tell("%s", done)

@@ -10,12 +10,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/display"
-	"gpurun/internal/keeper"
-	"gpurun/internal/queue"
-	"gpurun/internal/state"
-	"gpurun/internal/supervise"
-	"gpurun/internal/sweep"
+	"gpurun/internal/backend/local"
+	"gpurun/internal/job/sweep"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/task/supervise"
+	"gpurun/internal/view/display"
 )
 
 // prepare completes the spec, and refuses what can be refused without the pool.
@@ -24,7 +24,7 @@ func (c *call) prepare() error {
 	spec.Umask = unix.Umask(0o077)
 	unix.Umask(spec.Umask)
 	if spec.Env = os.Environ(); spec.Detached {
-		spec.Env = keeper.OutsideJob(spec.Env)
+		spec.Env = local.OutsideJob(spec.Env)
 	}
 	var err error
 	if spec.Dir, err = os.Getwd(); err != nil && spec.Detached {
@@ -214,9 +214,9 @@ func (c *call) enclosing(s *state.State) []state.Key {
 }
 
 func (c *call) run() error {
-	options := supervise.Options{TTY: c.tty, Prefix: keeper.Prefix, Quiet: c.spec.Quiet}
+	options := supervise.Options{TTY: c.tty, Prefix: local.Prefix, Quiet: c.spec.Quiet}
 	if c.spec.Log != "" && !c.sweeps() {
-		file, err := keeper.OpenCopy(c.spec.Log)
+		file, err := local.OpenCopy(c.spec.Log)
 		if err != nil {
 			return fmt.Errorf("--log: %s; name a file that you can write", display.Text(err.Error()))
 		}
@@ -244,11 +244,11 @@ func (c *call) run() error {
 	}
 	// Opening the console has taken the front's variable out.
 	c.console, c.spec.Env = console, os.Environ()
-	c.result, err = keeper.Run(c.spec, console)
+	c.result, err = local.Run(c.spec, console)
 	return err
 }
 
-func (c *call) detach(spec *keeper.Spec) error {
+func (c *call) detach(spec *local.Spec) error {
 	id, err := c.submit(spec)
 	if err != nil {
 		return err

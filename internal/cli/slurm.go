@@ -10,11 +10,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/config"
-	"gpurun/internal/keeper"
-	"gpurun/internal/queue"
-	"gpurun/internal/slurm"
-	"gpurun/internal/supervise"
+	"gpurun/internal/backend/local"
+	"gpurun/internal/backend/slurm"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/task/supervise"
+	"gpurun/internal/user/config"
 )
 
 // choosePlace decides between Slurm and this machine, and refuses what the place cannot do.
@@ -45,7 +45,7 @@ func (c *call) choosePlace() error {
 			return fmt.Errorf("--%s does not work on Slurm%s; %s", option.long, cause, wayOut)
 		}
 	}
-	if spec.Num == keeper.AllGPUs {
+	if spec.Num == local.AllGPUs {
 		return errors.New("-n all does not work on Slurm, whose nodes may differ; give a number")
 	}
 	if err := slurm.CheckArgs(spec.SlurmArgs); err != nil {
@@ -96,9 +96,9 @@ func (c *call) desk() (*slurm.Desk, error) {
 }
 
 // submit queues a detached job, here or in Slurm.
-func (c *call) submit(spec *keeper.Spec) (id int64, err error) {
+func (c *call) submit(spec *local.Spec) (id int64, err error) {
 	if !spec.Slurm {
-		return keeper.Detach(spec, c.say)
+		return local.Detach(spec, c.say)
 	}
 	desk, err := c.desk()
 	if err != nil {

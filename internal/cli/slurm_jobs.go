@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/keeper"
-	"gpurun/internal/private"
-	"gpurun/internal/slurm"
-	"gpurun/internal/state"
-	"gpurun/internal/value"
+	"gpurun/internal/backend/local"
+	"gpurun/internal/backend/slurm"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/user/private"
+	"gpurun/internal/user/value"
 	"gpurun/status"
 )
 
@@ -49,7 +49,7 @@ func (c *call) withSlurm(r status.Report, err error) (status.Report, error) {
 		r.Jobs = append(r.Jobs, jobs...)
 		slices.SortStableFunc(r.Jobs, func(a, b status.Job) int { return keyOf(a).Compare(keyOf(b)) })
 		// A login node needs no GPUs.
-		r.Warnings = slices.DeleteFunc(r.Warnings, func(warning string) bool { return warning == keeper.ErrNoPool.Error() })
+		r.Warnings = slices.DeleteFunc(r.Warnings, func(warning string) bool { return warning == local.ErrNoPool.Error() })
 	}
 	return r, nil
 }

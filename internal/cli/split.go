@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"gpurun/internal/display"
-	"gpurun/internal/value"
+	"gpurun/internal/user/value"
+	"gpurun/internal/view/display"
 )
 
 // A use is one flag as it stood on the command line.

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/display"
-	"gpurun/internal/history"
-	"gpurun/internal/queue"
-	"gpurun/internal/report"
-	"gpurun/internal/state"
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/view/display"
+	"gpurun/internal/view/report"
 	"gpurun/status"
 )
 

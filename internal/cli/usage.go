@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"time"
 
-	"gpurun/internal/history"
-	"gpurun/internal/queue"
-	"gpurun/internal/usage"
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/view/usage"
 )
 
 const defaultUsageWindow = 7 * 24 * time.Hour

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/history"
-	"gpurun/internal/queue"
-	"gpurun/internal/state"
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/state"
 )
 
 // awaitGone sleeps until the job has left the queue, and reports whether it has

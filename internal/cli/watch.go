@@ -7,9 +7,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/display"
-	"gpurun/internal/queue"
-	"gpurun/internal/watch"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/view/display"
+	"gpurun/internal/view/watch"
 	"gpurun/status"
 )
 

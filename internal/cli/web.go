@@ -7,8 +7,8 @@ import (
 	"strings"
 	"syscall"
 
-	"gpurun/internal/history"
-	"gpurun/internal/web"
+	"gpurun/internal/pool/history"
+	"gpurun/internal/view/web"
 	"gpurun/status"
 )
 

@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"gpurun/internal/gpu"
-	"gpurun/internal/testbed"
+	"gpurun/internal/test/testbed"
 )
 
 func TestMain(m *testing.M) {

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"gpurun/internal/gpu"
-	"gpurun/internal/testbed"
+	"gpurun/internal/test/testbed"
 )
 
 func TestSamplesFollowTheDriverAfterOneInit(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/testbed"
+	"gpurun/internal/test/testbed"
 )
 
 // inits lists the pids that have called Init.

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/proc"
+	"gpurun/internal/sys/proc"
 )
 
 const probeName = "gpurun-probe"

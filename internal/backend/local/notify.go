@@ -1,0 +1,96 @@
+package local
+
+import (
+	"context"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/user/config"
+	"gpurun/internal/user/notify"
+	"gpurun/internal/view/display"
+)
+
+const (
+	noticedWait  = time.Second      // a shorter wait is not worth a notice
+	deliveryTime = 10 * time.Second // for one notice
+	headStart    = 2 * time.Second  // that the notice of a start keeps on that of the end
+)
+
+// deliveries counts the notices under way. Of the jobs that one process keeps,
+// at most one notifies.
+var deliveries sync.WaitGroup
+
+func (j *job) notifyStart(waited time.Duration) {
+	if !j.spec.Notify || waited < noticedWait {
+		return
+	}
+	record := queue.RecordOf(j.member.State, j.member.Job, notify.Running, "")
+	record.Started, record.Ended, record.Attempts = time.Now(), time.Time{}, j.spec.Attempts+1
+	text := fmt.Sprintf("job %s has started", j.key())
+	if len(record.GPUs) > 0 {
+		text += " on GPU " + display.List(record.GPUs)
+	}
+	j.deliver(context.Background(), record, text+", after a wait of "+display.Duration(waited))
+}
+
+// notifyEnd runs after the GPUs have been given back. A signal cuts it short.
+func (j *job) notifyEnd(record history.Record) {
+	if !j.spec.Notify {
+		return
+	}
+	ctx, cancel := context.WithCancel(context.Background())
+	defer cancel()
+	if j.awaitDeliveries(headStart) {
+		j.deliver(ctx, record, closingLine(record))
+		j.awaitDeliveries(deliveryTime + time.Second)
+	}
+}
+
+func (j *job) deliver(ctx context.Context, record history.Record, text string) {
+	// Only a line that is said reaches the terminal while no task runs.
+	console, ringing := j.console, fmt.Sprintf("job %s: %s\a", j.key(), strings.ReplaceAll(record.State, "_", " "))
+	notice := notify.Notice{Job: record, Text: text, Env: OutsideJob(j.spec.Env), Bell: func() bool {
+		if !console.OnTerminal() {
+			return false
+		}
+		console.Say(ringing)
+		return true
+	}}
+	deliveries.Go(func() {
+		ctx, cancel := context.WithTimeout(ctx, deliveryTime)
+		defer cancel()
+		// Read now, so that a week-long job follows a webhook that has changed.
+		personal, err := config.LoadPersonal()
+		if err != nil {
+			console.Say("warning: " + err.Error())
+		}
+		for _, err := range notify.Send(ctx, personal.Notify, notice) {
+			console.Say("warning: " + err.Error())
+		}
+	})
+}
+
+// awaitDeliveries returns false if the user wants this process gone.
+func (j *job) awaitDeliveries(limit time.Duration) bool {
+	done := make(chan struct{})
+	go func() {
+		deliveries.Wait()
+		close(done)
+	}()
+	for timeout := time.After(limit); ; {
+		select {
+		case <-done:
+			return true
+		case <-timeout:
+			return true
+		case sig := <-j.signals:
+			if exitFor(sig) != nil {
+				return false
+			}
+		}
+	}
+}

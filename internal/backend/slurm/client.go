@@ -1,0 +1,97 @@
+package slurm
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"syscall"
+	"time"
+
+	"gpurun/internal/view/display"
+)
+
+// patience is longer than Slurm's programs take to give up on a controller.
+const patience = time.Minute
+
+// A client runs Slurm's programs against one cluster.
+type client struct {
+	conf     string // SLURM_CONF as it was at submission
+	patience time.Duration
+}
+
+func find(program string) (string, error) {
+	path, err := exec.LookPath(program)
+	if err != nil {
+		return "", fmt.Errorf("%s is not on your PATH, so Slurm cannot be reached; use a login node of the cluster, or load its module", program)
+	}
+	return path, nil
+}
+
+// ask runs a program that queries or cancels, without the user's defaults for
+// it, which could hide a job or change the format.
+func (c client) ask(program string, args ...string) (string, error) {
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		return slices.ContainsFunc([]string{"SQUEUE_", "SCANCEL_", "SINFO_", "SLURM_CLUSTERS=", "SLURM_CONF="},
+			func(prefix string) bool { return strings.HasPrefix(entry, prefix) })
+	})
+	if env = append(env, "SLURM_TIME_FORMAT=%s"); c.conf != "" {
+		env = append(env, "SLURM_CONF="+c.conf)
+	}
+	out, _, err := c.run(env, "", program, args...)
+	return out, err
+}
+
+func (c client) run(env []string, input, program string, args ...string) (out, remarks string, err error) {
+	path, err := find(program)
+	if err != nil {
+		return "", "", err
+	}
+	limit := cmp.Or(c.patience, patience)
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
+	defer cancel()
+	var stdout, stderr bytes.Buffer
+	cmd := exec.CommandContext(ctx, path, args...)
+	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, strings.NewReader(input), &stdout, &stderr
+	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, time.Second // out of Ctrl-C's way
+	err = cmd.Run()
+	remarks = oneLine(program, stderr.String())
+	switch {
+	case err == nil:
+		return stdout.String(), remarks, nil
+	case ctx.Err() != nil:
+		return "", "", &downError{program + " gave no answer in " + display.Duration(limit)}
+	case slices.ContainsFunc([]string{"Unable to contact", "Socket timed out", "Zero Bytes", "Connection re"},
+		func(sign string) bool { return strings.Contains(remarks, sign) }):
+		return "", "", &downError{program + ": " + remarks}
+	}
+	return "", "", fmt.Errorf("%s failed: %s", program, cmp.Or(remarks, err.Error()))
+}
+
+// downError means that a request may or may not have reached the controller.
+type downError struct{ detail string }
+
+func (e *downError) Error() string {
+	return "Slurm's controller does not answer (" + e.detail + "); check with scontrol ping, and try again later"
+}
+
+func isDown(err error) bool {
+	var down *downError
+	return errors.As(err, &down)
+}
+
+func oneLine(program, text string) string {
+	var lines []string
+	for line := range strings.Lines(text) {
+		line = strings.TrimPrefix(strings.TrimPrefix(strings.TrimSpace(line), program+": "), "error: ")
+		if line != "" && !slices.Contains(lines, line) {
+			lines = append(lines, line)
+		}
+	}
+	return display.Cut(display.Text(strings.Join(lines, "; ")), 600)
+}

@@ -1,0 +1,27 @@
+package slurm
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"testing"
+)
+
+func TestStoredFilesOpenWhole(t *testing.T) {
+	const samples = "../../../testdata/formats/1/"
+	data, err := os.ReadFile(samples + ticketName)
+	must(t, err)
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	decoder.DisallowUnknownFields()
+	var got ticket
+	must(t, decoder.Decode(&got))
+	if len(got.Parts) != 1 || got.Parts[0].ID != "1" || got.Settled[2] != "failed" {
+		t.Errorf("the ticket is %+v", got)
+	}
+
+	data, err = os.ReadFile(samples + resultName)
+	must(t, err)
+	if r := parseResult(string(data)); r == nil || r.cause != "exit" || r.code != 1 {
+		t.Errorf("the result is %+v", r)
+	}
+}

@@ -1,0 +1,149 @@
+package slurm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/state"
+	"gpurun/status"
+)
+
+// Refresh records the jobs that have ended, and lists the others. With an error
+// the list is still complete, though some of it is not known to be true.
+func (d *Desk) Refresh() ([]status.Job, error) {
+	var jobs []*job
+	var trouble error
+	// Owners are looked at before squeue is, or a job that was submitted between
+	// the two would seem forgotten.
+	owned := map[int64]bool{}
+	for _, id := range OpenIDs(d.Store) {
+		j, err := d.load(id)
+		if trouble = cmp.Or(trouble, err); err == nil {
+			jobs, owned[id] = append(jobs, j), j.Owner.alive()
+		}
+	}
+	type answer struct {
+		rows []row
+		err  error
+	}
+	answers := map[string]answer{}
+	var live []status.Job
+	for _, j := range jobs {
+		a, asked := answers[j.Conf]
+		if !asked {
+			a.rows, a.err = j.client().rows()
+			answers[j.Conf] = a
+		}
+		rows, over := j.pick(a.rows), false
+		err := a.err
+		if err == nil && !owned[j.id] {
+			over, err = j.settle(rows)
+		}
+		if trouble = cmp.Or(trouble, err); !over {
+			live = append(live, j.describe(rows, a.err == nil)...)
+		}
+	}
+	return live, trouble
+}
+
+// settle records what has ended, and reports whether that is all of the job.
+func (j *job) settle(rows map[int64]*row) (over bool, err error) {
+	due := func() (runs []int64) {
+		for _, run := range j.runs() {
+			if r := rows[run]; j.Settled[run] == "" && (r == nil && !j.inTransit(run) || r != nil && r.ended()) {
+				runs = append(runs, run)
+			}
+		}
+		return runs
+	}
+	if len(due()) == 0 && len(j.Settled) < len(j.runs()) {
+		return false, nil
+	}
+	unlock, err := j.Store.Lock("slurm")
+	if err != nil {
+		return false, err
+	}
+	defer unlock()
+	if !IsOpen(j.Store, state.NewKey(j.id, 0)) {
+		return true, nil
+	}
+	parts := j.Parts
+	if err := j.loadTicket(); err != nil {
+		return false, err
+	}
+	if j.Parts = parts; j.Settled == nil {
+		j.Settled = map[int64]string{}
+	}
+	for _, run := range due() {
+		o := j.evidence(run, rows[run]).outcome()
+		if err = j.Queue.Record(j.record(run, o)); err != nil {
+			break
+		}
+		j.Settled[run] = o.state
+		if !o.started.IsZero() && (j.Started.IsZero() || o.started.Before(j.Started)) {
+			j.Started = o.started
+		}
+		if o.ended.After(j.Ended) {
+			j.Ended = o.ended
+		}
+	}
+	if err = errors.Join(err, j.save()); err != nil || len(j.Settled) < len(j.runs()) {
+		return false, err
+	}
+	if j.plan != nil {
+		if err := j.Queue.Record(j.sweepRecord()); err != nil {
+			return false, err
+		}
+	}
+	return true, j.close()
+}
+
+// inTransit allows for an sbatch that has outlived the gpurun which started it.
+func (j *job) inTransit(run int64) bool {
+	return time.Since(time.UnixMilli(j.spec.Submitted)) < patience && j.slurmID(run) == ""
+}
+
+func (j *job) record(run int64, o outcome) history.Record {
+	info := j.runSpec(run).Info()
+	record := history.Record{
+		ID: j.id, Run: run, UID: os.Geteuid(), Name: info.Name, Command: info.Command, Dir: info.Dir, Num: j.spec.Num,
+		State: o.state, Reason: o.reason, Attempts: o.attempts, SlurmID: j.slurmID(run),
+		Submitted: time.UnixMilli(j.spec.Submitted), Started: o.started, Ended: o.ended,
+	}
+	if o.state != history.Lost {
+		record.ExitCode = &o.code
+	}
+	if !o.started.IsZero() {
+		record.Ran = max(o.ended.Sub(o.started), 0)
+	}
+	return record
+}
+
+func (j *job) tally() (succeeded, failed int64) {
+	for _, state := range j.Settled {
+		if state == history.Succeeded {
+			succeeded++
+		} else {
+			failed++
+		}
+	}
+	return succeeded, failed
+}
+
+func (j *job) sweepRecord() history.Record {
+	succeeded, failed := j.tally()
+	o := outcome{state: history.Succeeded, started: j.Started, ended: j.Ended}
+	switch {
+	case failed > 0 && j.cancelled(0):
+		o.state, o.code, o.reason = cancelled("with gpurun --cancel")
+	case failed > 0:
+		o.state, o.code, o.reason = history.Failed, 1, fmt.Sprintf("%d of %d runs did not succeed", failed, succeeded+failed)
+	}
+	record := j.record(0, o)
+	record.Runs, record.RunsFailed, record.Ran = succeeded+failed, failed, 0
+	return record
+}

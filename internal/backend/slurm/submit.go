@@ -1,0 +1,226 @@
+package slurm
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"gpurun/internal/backend/local"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/view/display"
+)
+
+// A request is a job that has an id and a ticket, and is ready for Slurm.
+type request struct {
+	*job
+	program    string
+	options    []string
+	conditions []string
+	doom       string
+}
+
+// prepare refuses what it can before it spends an id.
+func (d *Desk) prepare(spec *local.Spec, say func(string)) (*request, error) {
+	plan, err := spec.Plan()
+	if err != nil {
+		return nil, err
+	}
+	if spec.Num == local.NumUnsaid {
+		spec.Num = 1
+	}
+	spec.Submitted = time.Now().UnixMilli()
+	j := &job{Desk: d, spec: spec, plan: plan}
+	j.Owner, j.Foreground, j.Token = self(), !j.batch(), strconv.FormatUint(rand.Uint64(), 36)
+	if j.Conf, _ = spec.Getenv("SLURM_CONF"); j.Conf != "" && !filepath.IsAbs(j.Conf) {
+		j.Conf = filepath.Join(spec.Dir, j.Conf)
+	}
+	r := &request{job: j, program: "srun"}
+	if j.batch() {
+		r.program = "sbatch"
+	}
+	if _, err := find(r.program); err != nil {
+		return nil, err
+	}
+	if spec.Dir == "" {
+		return nil, errors.New("cannot tell the current directory; cd to one that exists")
+	}
+	// Afterwards, srun's failure to reach the controller would look like the task's own.
+	if _, err := j.client().rows(); err != nil {
+		return nil, err
+	}
+	if len(spec.After)+len(spec.AfterAny) > 0 {
+		if _, err := d.Refresh(); isDown(err) {
+			return nil, err
+		}
+	}
+	if r.conditions, r.doom, err = j.dependencies(); err != nil {
+		return nil, err
+	}
+	if r.options, err = j.options(); err != nil {
+		return nil, err
+	}
+	if j.id, err = d.newID(); err != nil {
+		return nil, err
+	}
+	if j.Parts = []part{{}}; plan != nil {
+		j.Parts = nil
+	}
+	if err := j.open(); err != nil && j.batch() {
+		return nil, fmt.Errorf("cannot store the job: %w", err)
+	} else if err != nil {
+		say("warning: --status, --cancel and --rerun will not know this job: " + err.Error())
+	}
+	d.Store.Prune(func(id int64) bool { return d.Store.Pending(id) || d.Queue.Alive(state.NewKey(id, 0)) })
+	return r, nil
+}
+
+// newID stays above the user's stored jobs, in case the pool's files were lost.
+func (d *Desk) newID() (id int64, err error) {
+	stored, _ := d.Store.IDs() // with no home there are none
+	floor := slices.Max(append(stored, 0))
+	take := func(tx *queue.Tx) error { id = tx.NewID(floor); return nil }
+	for _, err = d.Queue.Update(queue.LockWait, take); queue.Busy(err); _, err = d.Queue.Update(queue.LockWait, take) {
+		d.Queue.Warn(err.Error())
+	}
+	_ = d.Queue.SyncLastID() // NewID has warned of trouble with that file
+	return id, err
+}
+
+func dependencyOptions(conditions []string) []string {
+	if len(conditions) == 0 {
+		return nil
+	}
+	return []string{"--dependency=" + strings.Join(conditions, ",")}
+}
+
+// abandon records a job that is never handed over, since what it waits for has failed.
+func (r *request) abandon() error {
+	o := outcome{ended: time.Now()}
+	o.state, o.code, o.reason = cancelled(r.doom)
+	return errors.Join(r.Queue.Record(r.record(0, o)), r.close())
+}
+
+// Submit queues a job with sbatch, or a sweep as job arrays.
+func (d *Desk) Submit(spec *local.Spec, say func(string)) (id int64, err error) {
+	r, err := d.prepare(spec, say)
+	if err != nil {
+		return 0, err
+	}
+	log, err := d.Store.OpenLog(r.id, 0) // or Slurm would make it for all to read
+	if err == nil {
+		log.Close()
+		err = os.MkdirAll(filepath.Dir(d.Store.LogPath(r.id, 1)), 0o700)
+	}
+	switch {
+	case err != nil:
+	case r.doom != "":
+		say(fmt.Sprintf("job %d was cancelled before it started: %s", r.id, r.doom))
+		return r.id, r.abandon()
+	case r.plan == nil:
+		err = r.sbatch(0, r.call(0), dependencyOptions(r.conditions), say)
+	default:
+		err = r.submitArrays(say)
+	}
+	r.Owner = owner{}
+	switch {
+	case err == nil:
+		if err := r.save(); err != nil {
+			say("warning: " + err.Error()) // the comment still finds it
+		}
+		return r.id, nil
+	case isDown(err) || r.slurmID(0) != "":
+		_ = r.save() // as above
+		return 0, fmt.Errorf("%w; Slurm may have some or all of job %d, so see gpurun --status before you submit it again", err, r.id)
+	}
+	_ = errors.Join(r.close(), os.RemoveAll(d.Store.Dir(r.id))) // what stays is settled and pruned
+	return 0, err
+}
+
+func (r *request) sbatch(part int, body string, extra []string, say func(string)) error {
+	requeue := "--no-requeue"
+	if r.spec.Preemptible || r.spec.Retry > 0 {
+		requeue = "--requeue"
+	}
+	args := slices.Concat([]string{
+		"--parsable", "--ignore-pbs", "--kill-on-invalid-dep=yes", "--open-mode=append", requeue, "--comment=" + r.comment(part),
+		"--output=" + strings.ReplaceAll(r.Store.LogPath(r.id, 0), "%", "%%"),
+	}, extra, r.options)
+	out, remarks, err := r.client().run(r.environment(), r.preamble()+body, "sbatch", args...)
+	if err != nil {
+		return err
+	}
+	if remarks != "" && !r.spec.Quiet {
+		say("sbatch: " + remarks)
+	}
+	if r.Parts[part].ID = parseSubmission(out); r.Parts[part].ID == "" {
+		return &downError{"sbatch gave no job id, but " + display.Cut(display.Text(out), 200)}
+	}
+	return nil
+}
+
+// parseSubmission finds ID or ID;CLUSTER, after whatever a site's wrapper has printed.
+func parseSubmission(out string) (id string) {
+	for line := range strings.Lines(out) {
+		if first, _, _ := strings.Cut(strings.TrimSpace(line), ";"); first != "" && strings.Trim(first, "0123456789") == "" {
+			id = first
+		}
+	}
+	return id
+}
+
+// maxScriptBytes is well under the 4 MiB that Slurm allows by default.
+const maxScriptBytes = 1 << 20
+
+// submitArrays makes as many arrays as Slurm's limit on indices calls for. With
+// --max-parallel each waits for the one before, since the limit is per array.
+func (r *request) submitArrays(say func(string)) error {
+	runs, size := r.runs(), r.maxArraySize()
+	for len(runs) > 0 {
+		var base int64
+		if runs[0] >= size || len(r.Parts) > 0 {
+			base = runs[0]
+		}
+		var body strings.Builder
+		var indices []string
+		for ; len(runs) > 0 && runs[0]-base < size && body.Len() < maxScriptBytes; runs = runs[1:] {
+			indices = append(indices, strconv.FormatInt(runs[0]-base, 10))
+			fmt.Fprintf(&body, "%d)\n%s;;\n", runs[0]-base, r.call(runs[0]))
+		}
+		array, conditions := "--array="+display.List(indices), r.conditions
+		if r.spec.MaxParallel > 0 {
+			if array += "%" + strconv.Itoa(r.spec.MaxParallel); len(r.Parts) > 0 {
+				conditions = append(slices.Clone(conditions), "afterany:"+r.Parts[len(r.Parts)-1].ID)
+			}
+		}
+		r.Parts = append(r.Parts, part{Base: base})
+		err := r.save()
+		if err == nil {
+			err = r.sbatch(len(r.Parts)-1, "case $SLURM_ARRAY_TASK_ID in\n"+body.String()+"esac\n", append(dependencyOptions(conditions), array), say)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (j *job) maxArraySize() int64 {
+	out, _ := j.client().ask("scontrol", "show", "config") // sbatch will say if the default is wrong
+	var size int64
+	for line := range strings.Lines(out) {
+		if name, value, _ := strings.Cut(line, "="); strings.TrimSpace(name) == "MaxArraySize" {
+			size, _ = strconv.ParseInt(strings.TrimSpace(value), 10, 64)
+		}
+	}
+	return cmp.Or(max(size, 0), 1001)
+}
+
+func (j *job) has(run int64) bool { return slices.Contains(j.runs(), run) }

@@ -1,0 +1,224 @@
+package slurm
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"gpurun/internal/backend/local"
+	"gpurun/internal/job/sweep"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/proc"
+	"gpurun/internal/user/private"
+)
+
+// The files in a job's private directory. Those of a run have ".K" after the name.
+const (
+	ticketName    = "slurm.json"
+	resultName    = "result"    // from the launcher
+	cancelledName = "cancelled" // from gpurun --cancel
+	holdName      = "hold"      // dated ahead, so that a job which waits for weeks is not pruned
+)
+
+// A ticket ties a gpurun id to Slurm's jobs.
+type ticket struct {
+	Token string `json:"token"`
+	Conf  string `json:"conf,omitempty"`
+	Parts []part `json:"parts"`
+
+	Owner      owner `json:"owner,omitzero"`
+	Foreground bool  `json:"foreground,omitempty"`
+
+	Settled map[int64]string `json:"settled,omitempty"` // how each run that is in the history ended
+	Started time.Time        `json:"started,omitzero"`  // the first of those
+	Ended   time.Time        `json:"ended,omitzero"`    // the last
+}
+
+// A part is one submission: the job, or an array whose task I is run Base+I.
+type part struct {
+	ID   string `json:"id,omitempty"` // until Slurm has said, the comment finds it
+	Base int64  `json:"base,omitempty"`
+}
+
+// owner is the process that is submitting the job, or keeps it in the foreground.
+type owner struct {
+	Boot  string `json:"boot"`
+	PID   int    `json:"pid"`
+	Start int64  `json:"start"`
+}
+
+func self() owner {
+	p, _ := proc.Read(os.Getpid()) // without /proc, the job only looks ownerless
+	return owner{proc.BootID(), p.PID, p.Start}
+}
+
+func (o owner) alive() bool {
+	return o.PID > 0 && o.Boot == proc.BootID() && proc.Alive(o.PID, o.Start)
+}
+
+type job struct {
+	*Desk
+	ticket
+	id       int64
+	spec     *local.Spec
+	plan     *sweep.Plan
+	terminal bool // the task gets a pty on its node
+}
+
+func (j *job) batch() bool { return j.spec.Detached || j.plan != nil }
+
+func (j *job) client() client { return client{conf: j.Conf} }
+
+// runs lists a sweep's runs, or 0 for any other job.
+func (j *job) runs() []int64 {
+	if j.plan == nil {
+		return []int64{0}
+	}
+	return j.spec.RunList(j.plan)
+}
+
+func fileName(name string, run int64) string {
+	if run == 0 {
+		return name
+	}
+	return name + "." + strconv.FormatInt(run, 10)
+}
+
+func (j *job) cancelled(run int64) bool {
+	return j.Store.Has(j.id, cancelledName) || run > 0 && j.Store.Has(j.id, fileName(cancelledName, run))
+}
+
+const commentPrefix = "gpurun:"
+
+func (j *job) comment(part int) string { return fmt.Sprintf("%s%s:%d", commentPrefix, j.Token, part) }
+
+// slurmName never has more of the command than its program, since all users see it.
+func (j *job) slurmName() string {
+	name := cmp.Or(j.spec.Name, filepath.Base(j.runSpec(j.runs()[0]).Args[0]))
+	return strings.Join(strings.Fields(strings.ToValidUTF8(name[:min(len(name), 200)], "")), " ")
+}
+
+// pick finds the job's rows, by run. If somebody has rewritten the comment, the
+// id and the name will do.
+func (j *job) pick(rows []row) map[int64]*row {
+	own, name := map[int64]*row{}, j.slurmName()
+	for i, p := range j.Parts {
+		comment := j.comment(i)
+		for k := range rows {
+			r := &rows[k]
+			id, task, inArray := strings.Cut(r.id, "_")
+			if r.comment != comment && (id != p.ID || r.name != name || strings.HasPrefix(r.comment, commentPrefix)) {
+				continue
+			}
+			j.Parts[i].ID = id
+			if index, err := strconv.ParseInt(task, 10, 64); err == nil && j.plan != nil {
+				own[p.Base+index] = r
+			} else if !inArray && j.plan == nil {
+				own[0] = r
+			}
+		}
+	}
+	return own
+}
+
+// slurmID is Slurm's name for a run, or for the whole job.
+func (j *job) slurmID(run int64) string {
+	var ids []string
+	for _, p := range slices.Backward(j.Parts) {
+		if run > 0 && run >= p.Base && p.ID != "" {
+			return fmt.Sprintf("%s_%d", p.ID, run-p.Base)
+		}
+		if run > 0 && run >= p.Base {
+			return ""
+		}
+		if p.ID != "" {
+			ids = slices.Insert(ids, 0, p.ID)
+		}
+	}
+	return strings.Join(ids, ",")
+}
+
+// The marks of the jobs that are not yet in the history share a directory, so
+// that a user who has none pays one failed open.
+func markPath(store *private.Store, id int64) string {
+	return filepath.Join(filepath.Dir(store.Dir(id)), "slurm", strconv.FormatInt(id, 10))
+}
+
+// IsOpen reports whether key is a job in Slurm, or a run of one, whose end has yet to be recorded.
+func IsOpen(store *private.Store, key state.Key) bool {
+	id, _ := key.Split()
+	_, err := os.Lstat(markPath(store, id))
+	return err == nil
+}
+
+// OpenIDs lists those jobs, in ascending order.
+func OpenIDs(store *private.Store) (ids []int64) {
+	entries, _ := os.ReadDir(filepath.Dir(markPath(store, 0))) // there is none before the first
+	for _, entry := range entries {
+		if id, err := strconv.ParseInt(entry.Name(), 10, 64); err == nil {
+			ids = append(ids, id)
+		}
+	}
+	slices.Sort(ids)
+	return ids
+}
+
+// open stores a new job.
+func (j *job) open() error {
+	mark, ahead := markPath(j.Store, j.id), time.Now().AddDate(1, 0, 0)
+	return cmp.Or(
+		j.spec.Save(j.Store, j.id), j.save(),
+		j.Store.Write(j.id, holdName, nil, false), os.Chtimes(filepath.Join(j.Store.Dir(j.id), holdName), ahead, ahead),
+		os.MkdirAll(filepath.Dir(mark), 0o700), os.WriteFile(mark, nil, 0o600),
+	)
+}
+
+func (j *job) close() error {
+	err := os.Remove(markPath(j.Store, j.id))
+	if errors.Is(err, fs.ErrNotExist) {
+		err = nil
+	}
+	return errors.Join(err, j.Store.Remove(j.id, holdName))
+}
+
+func (j *job) save() error {
+	data, err := json.Marshal(j.ticket)
+	if err != nil {
+		return err
+	}
+	return j.Store.Write(j.id, ticketName, data, true)
+}
+
+func (j *job) loadTicket() error {
+	data, err := j.Store.Read(j.id, ticketName)
+	if j.ticket = (ticket{}); err == nil {
+		err = json.Unmarshal(data, &j.ticket)
+	}
+	return err
+}
+
+func (d *Desk) load(id int64) (*job, error) {
+	j := &job{Desk: d, id: id}
+	err := j.loadTicket()
+	if errors.Is(err, fs.ErrNotExist) {
+		err = errors.Join(err, j.close()) // its directory has been removed
+	}
+	if err == nil {
+		j.spec, err = local.LoadSpec(d.Store, id)
+	}
+	if err == nil {
+		j.plan, err = j.spec.Plan()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot follow job %d in Slurm (%w); look for it with squeue", id, err)
+	}
+	return j, nil
+}

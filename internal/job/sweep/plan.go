@@ -1,0 +1,122 @@
+// Package sweep says what each run of a sweep is: one point of a grid of values
+// (--each), or one line of a file (--sweep).
+//
+// A Plan is small enough to store as JSON with its job, and holds only valid
+// UTF-8, so it comes back from there unchanged. Runs are counted from 1.
+package sweep
+
+import (
+	"slices"
+	"strings"
+
+	"gpurun/internal/view/display"
+)
+
+// MaxRuns is the most runs that one sweep can have.
+const MaxRuns = 100_000
+
+// Plan lists the runs of a sweep. Either Axes or Lines is set.
+type Plan struct {
+	Axes  []Axis   `json:"axes,omitempty"`  // a grid; the last axis changes fastest
+	Lines []string `json:"lines,omitempty"` // shell commands
+}
+
+// Len gives the number of runs.
+func (p *Plan) Len() int {
+	if len(p.Axes) == 0 {
+		return len(p.Lines)
+	}
+	runs := 1
+	for _, axis := range p.Axes {
+		runs *= axis.len()
+	}
+	return runs
+}
+
+// Args gives the command of a run from 1 to Len: its line under sh -c, or
+// template with each {NAME} replaced. With shell, template is sh -c STRING and
+// so on, and the shell sees each value in STRING as text.
+func (p *Plan) Args(run int, template []string, shell bool) []string {
+	if len(p.Axes) == 0 {
+		return []string{"sh", "-c", p.Lines[run-1]}
+	}
+	args := make([]string, len(template))
+	for i, arg := range template {
+		if shell && i == 2 {
+			args[i] = p.fillScript(run, arg)
+		} else {
+			args[i] = p.Fill(run, arg)
+		}
+	}
+	return args
+}
+
+// Fill replaces each {NAME} in text by the run's value, as it is.
+func (p *Plan) Fill(run int, text string) string {
+	values := p.values(run)
+	return replace(text, p.slots(text), func(s slot) string { return values[s.axis] })
+}
+
+// Label names a run by its values, as in "lr=1e-3 seed=2". It is "" for a line.
+func (p *Plan) Label(run int) string {
+	pairs := p.values(run)
+	for i, axis := range p.Axes {
+		pairs[i] = axis.Name + "=" + pairs[i]
+	}
+	return display.Text(strings.Join(pairs, " "))
+}
+
+// Unused lists the axes that appear nowhere in template.
+func (p *Plan) Unused(template []string) []string {
+	slots := p.slots(strings.Join(template, " "))
+	var unused []string
+	for i, axis := range p.Axes {
+		if !slices.ContainsFunc(slots, func(s slot) bool { return s.axis == i }) {
+			unused = append(unused, axis.Name)
+		}
+	}
+	return unused
+}
+
+// values gives the run's value on each axis.
+func (p *Plan) values(run int) []string {
+	values := make([]string, len(p.Axes))
+	rest := run - 1
+	for i, axis := range slices.Backward(p.Axes) {
+		count := max(axis.len(), 1)
+		values[i], rest = axis.at(rest%count), rest/count
+	}
+	return values
+}
+
+// slot is the place of one {NAME} in a text.
+type slot struct{ start, end, axis int }
+
+// slots leaves out ${NAME}, which is the shell's, and names that no axis has.
+func (p *Plan) slots(text string) []slot {
+	var slots []slot
+	for start := range len(text) {
+		if text[start] != '{' || strings.HasSuffix(text[:start], "$") {
+			continue
+		}
+		for i, axis := range p.Axes {
+			if rest, found := strings.CutPrefix(text[start+1:], axis.Name); found && strings.HasPrefix(rest, "}") {
+				slots = append(slots, slot{start, len(text) - len(rest) + 1, i})
+				break
+			}
+		}
+	}
+	return slots
+}
+
+// replace works in one pass, so a value that holds {NAME} keeps it.
+func replace(text string, slots []slot, with func(slot) string) string {
+	var out strings.Builder
+	copied := 0
+	for _, s := range slots {
+		out.WriteString(text[copied:s.start])
+		out.WriteString(with(s))
+		copied = s.end
+	}
+	return out.String() + text[copied:]
+}

@@ -1,0 +1,381 @@
+package history
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io/fs"
+	"math"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/sys/shareddir"
+)
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func newDir(t testing.TB) *shareddir.Dir {
+	t.Helper()
+	dir, err := shareddir.Open(t.TempDir())
+	must(t, err)
+	t.Cleanup(func() { dir.Close() })
+	return dir
+}
+
+func epoch() time.Time { return time.Unix(1_800_000_000, 123456789) }
+
+func ordinary(id int64) Record {
+	ended := epoch().Add(time.Duration(id) * time.Minute)
+	return Record{
+		ID: id, UID: 1000 + int(id%3), Name: "lr-sweep", State: Succeeded, Dir: "/home/someone/projects/language-model",
+		Command: []string{"python", "train.py", "--config", "configs/7b.yaml", "--lr", "3e-4"},
+		Num:     2, GPUs: []string{"0", "1"}, PID: 412123, Attempts: 1, ExitCode: new(0), Ran: time.Hour,
+		Submitted: ended.Add(-2 * time.Hour), Started: ended.Add(-time.Hour), Ended: ended,
+		PeakMiB: new(int64(71002)), MeanUtilization: new(97.5), EnergyJoules: new(2.5e6),
+	}
+}
+
+func full() Record {
+	r := ordinary(7)
+	r.Run, r.Priority, r.Reason, r.Runs, r.RunsFailed = 3, -2, "because", 10, 4
+	r.Reservation, r.Nested, r.SlurmID, r.Idle, r.Share = true, true, "991", time.Minute, 0.25
+	return r
+}
+
+func add(t testing.TB, dir *shareddir.Dir, records ...Record) {
+	t.Helper()
+	for _, r := range records {
+		must(t, Append(dir, r))
+	}
+}
+
+func addRaw(t testing.TB, dir *shareddir.Dir, text string) {
+	t.Helper()
+	file, err := dir.OpenFile(currentName, os.O_WRONLY|os.O_APPEND|os.O_CREATE)
+	must(t, err)
+	_, err = file.WriteString(text)
+	must(t, errors.Join(err, file.Close()))
+}
+
+func ids(t testing.TB, dir *shareddir.Dir, filter Filter) []int64 {
+	t.Helper()
+	records, err := Read(dir, filter)
+	must(t, err)
+	var ids []int64
+	for _, r := range records {
+		ids = append(ids, r.ID)
+	}
+	return ids
+}
+
+func wantIDs(t *testing.T, dir *shareddir.Dir, filter Filter, want ...int64) {
+	t.Helper()
+	if got := ids(t, dir, filter); !slices.Equal(got, want) {
+		t.Errorf("filter %+v gave %v, want %v", filter, got, want)
+	}
+}
+
+func TestEveryFieldComesBack(t *testing.T) {
+	want := full()
+	for field, value := range reflect.ValueOf(want).Fields() {
+		if value.IsZero() {
+			t.Errorf("the fixture lacks %s", field.Name)
+		}
+	}
+	dir := newDir(t)
+	add(t, dir, want)
+	if got, _ := Find(dir, want.ID, want.Run); !reflect.DeepEqual(got, want) {
+		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func FuzzEncodeAgreesWithEncodingJSON(f *testing.F) {
+	f.Add("plain", int64(1), 0.5)
+	f.Add("", int64(0), 0.0)
+	f.Add("\"\\\n\x00\x1b<\u2028é😀\xff", int64(math.MinInt64), 1e300)
+	f.Fuzz(func(t *testing.T, text string, number int64, share float64) {
+		if len(text) > 1000 || math.IsNaN(share) || math.IsInf(share, 0) || share == 0 && math.Signbit(share) {
+			t.Skip()
+		}
+		for _, r := range []Record{full(), {}} {
+			r.Name, r.State, r.Command, r.Runs, r.Share = text, text, []string{text, "", text}, number, share
+			r.Submitted, r.Started, r.Ended = r.Submitted.UTC(), r.Started.UTC(), r.Ended.UTC()
+			reference, err := json.Marshal(storedRecord{version, r})
+			must(t, err)
+			line := encode(nil, r)
+			var got, want any
+			must(t, errors.Join(json.Unmarshal(line, &got), json.Unmarshal(reference, &want)))
+			if !reflect.DeepEqual(got, want) || bytes.IndexByte(line, '\n') != len(line)-1 {
+				t.Errorf("got  %swant %s", line, reference)
+			}
+		}
+	})
+}
+
+func TestOrdinaryLinesTakeTheQuickWay(t *testing.T) {
+	for _, r := range []Record{full(), {}} {
+		if line := bytes.TrimSpace(encode(nil, r)); !quickDecodes(line) {
+			t.Errorf("not %s", line)
+		}
+	}
+}
+
+func quickDecodes(line []byte) bool {
+	_, ok := quickDecode(string(line))
+	return ok
+}
+
+func FuzzQuickDecodeAgreesWithEncodingJSON(f *testing.F) {
+	f.Add(bytes.TrimSpace(encode(nil, full())))
+	f.Add([]byte(`{"version":1,"id":01,"name":"a\\"}`))
+	f.Fuzz(func(t *testing.T, line []byte) {
+		got, quick := quickDecode(string(line))
+		if want, ok := slowDecode(line); quick && (!ok || !reflect.DeepEqual(got, want)) {
+			t.Errorf("got  %+v\nwant %+v (valid: %v)", got, want, ok)
+		}
+	})
+}
+
+func TestExtremeRecordIsCutAndKept(t *testing.T) {
+	long := strings.Repeat("\x01", 1<<20)
+	r := Record{ID: 1, State: long, Name: long, Dir: long, Reason: long, SlurmID: long, Command: []string{long},
+		GPUs: make([]string, 1<<20), EnergyJoules: new(math.NaN()), Share: math.Inf(1)}
+	if size := len(encode(nil, r)); size > maxLineBytes {
+		t.Errorf("the line has %d bytes", size)
+	}
+	dir := newDir(t)
+	add(t, dir, r, ordinary(2))
+	wantIDs(t, dir, Filter{}, 1, 2)
+}
+
+func TestFilters(t *testing.T) {
+	dir := newDir(t)
+	wantIDs(t, dir, Filter{})
+	for id := range int64(6) {
+		add(t, dir, ordinary(id+1))
+	}
+	wantIDs(t, dir, Filter{Last: 2}, 5, 6)
+	wantIDs(t, dir, Filter{UID: new(1001)}, 1, 4)
+	wantIDs(t, dir, Filter{UID: new(0)})
+	wantIDs(t, dir, Filter{Since: ordinary(4).Ended}, 4, 5, 6)
+	wantIDs(t, dir, Filter{ID: 3}, 3)
+	wantIDs(t, dir, Filter{Last: 2, Keep: func(r Record) bool { return r.ID%2 == 1 }}, 3, 5)
+}
+
+func TestFindAndLastID(t *testing.T) {
+	dir := newDir(t)
+	if id := LastID(dir); id != 0 {
+		t.Errorf("an empty history's last id is %d", id)
+	}
+	add(t, dir, Record{ID: 9}, Record{ID: 4, State: Lost}, Record{ID: 4, State: Succeeded}, Record{ID: 4, Run: 2, State: Failed})
+	addRaw(t, dir, `{"version":1,"id":9223372036854775807,"run":0,"uid":0,"state":"lost"}`+"\n")
+	for run, want := range []string{Succeeded, "", Failed} {
+		if r, found := Find(dir, 4, int64(run)); r.State != want || found != (want != "") {
+			t.Errorf("run %d is %q (found: %v), want %q", run, r.State, found, want)
+		}
+	}
+	if id := LastID(dir); id != 9 {
+		t.Errorf("the last id is %d, want 9", id)
+	}
+}
+
+func TestDamageCostsOnlyItsOwnLine(t *testing.T) {
+	whole := string(encode(nil, ordinary(50)))
+	for name, damage := range map[string]string{
+		"torn":          whole[:100],
+		"zeros":         strings.Repeat("\x00", 4*maxLineBytes),
+		"not an object": "[1]\nnull\n\n",
+		"wrong type":    `{"version":1,"id":50,"command":7}` + "\n",
+		"newer version": `{"version":12,"id":50,"run":0,"uid":0,"state":"failed"}` + "\n",
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := newDir(t)
+			add(t, dir, ordinary(1))
+			addRaw(t, dir, damage)
+			add(t, dir, ordinary(2))
+			wantIDs(t, dir, Filter{}, 1, 2)
+		})
+	}
+}
+
+func TestLineRightBehindATornOneIsRead(t *testing.T) {
+	dir := newDir(t)
+	addRaw(t, dir, string(encode(nil, ordinary(1))[:100])+string(encode(nil, ordinary(2))))
+	wantIDs(t, dir, Filter{ID: 2}, 2)
+}
+
+func TestUnknownFieldsAndOtherLayoutsAreRead(t *testing.T) {
+	dir := newDir(t)
+	addRaw(t, dir, `{"later": {"version":5}, "uid": 7, "id": 3, "version": 1}`+"\n")
+	wantIDs(t, dir, Filter{ID: 3, UID: new(7)}, 3)
+	wantIDs(t, dir, Filter{ID: 4})
+}
+
+func TestForeignThingIsSetAside(t *testing.T) {
+	for name, plant := range map[string]func(target, path string) error{
+		"symbolic link": os.Symlink,
+		"hard link":     os.Link,
+		"FIFO":          func(_, path string) error { return unix.Mkfifo(path, 0o666) },
+		"directory":     func(_, path string) error { return os.Mkdir(path, 0o777) },
+		"huge file": func(_, path string) error {
+			return errors.Join(os.WriteFile(path, nil, 0o666), os.Truncate(path, foreignBytes+1))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir, before := newDir(t), encode(nil, ordinary(50))
+			target := dir.Path("target")
+			must(t, os.WriteFile(target, before, 0o666))
+			must(t, errors.Join(plant(target, dir.Path(currentName)), plant(target, dir.Path(archiveName(1)))))
+			wantIDs(t, dir, Filter{})
+			add(t, dir, ordinary(1))
+			wantIDs(t, dir, Filter{}, 1)
+			_, err := os.Lstat(dir.Path(currentName + ".bad"))
+			must(t, err)
+			if after, _ := os.ReadFile(target); !bytes.Equal(after, before) {
+				t.Errorf("the link's target became %s", after)
+			}
+		})
+	}
+}
+
+func TestUnwritableFileBecomesAnArchive(t *testing.T) {
+	if os.Geteuid() == 0 {
+		t.Skip("root can write any file")
+	}
+	dir := newDir(t)
+	add(t, dir, ordinary(1))
+	must(t, os.Chmod(dir.Path(currentName), 0o444))
+	add(t, dir, ordinary(2))
+	wantIDs(t, dir, Filter{}, 1, 2)
+}
+
+func TestRotationBoundsTheSizeAndKeepsTheNewest(t *testing.T) {
+	dir, line := newDir(t), int64(len(encode(nil, ordinary(100))))
+	for id := int64(100); id < 305; id++ {
+		must(t, appendWithin(dir, ordinary(id), limits{fileBytes: 10*line - 5, keptBytes: 20*line - 10}))
+	}
+	got := ids(t, dir, Filter{})
+	if len(got) != 25 || got[0] != 280 || !slices.IsSorted(got) {
+		t.Errorf("kept %v, want 280 to 304", got)
+	}
+}
+
+func TestLimitsHoldTheOrdinaryJobsThatArePromised(t *testing.T) {
+	if jobs := keptBytes / len(encode(nil, ordinary(1_000_000))); jobs < 100_000 {
+		t.Errorf("only %d fit", jobs)
+	}
+}
+
+func TestRivalAppendersLoseNothingAcrossRotations(t *testing.T) {
+	const writers, each = 8, 100
+	dir := newDir(t)
+	var group sync.WaitGroup
+	for writer := range int64(writers) {
+		group.Go(func() {
+			for i := range int64(each) {
+				if err := appendWithin(dir, ordinary(writer*each+i+1), limits{fileBytes: 40 << 10, keptBytes: keptBytes}); err != nil {
+					t.Error(err)
+				}
+			}
+		})
+	}
+	group.Wait()
+	got := ids(t, dir, Filter{})
+	if count, distinct := len(got), len(slices.Compact(slices.Sorted(slices.Values(got)))); count != writers*each || distinct != count {
+		t.Errorf("%d records, %d distinct, want %d", count, distinct, writers*each)
+	}
+}
+
+func TestLateRotatorLeavesTheNewFileAlone(t *testing.T) {
+	dir := newDir(t)
+	stale, _, err := openCurrent(dir)
+	must(t, err)
+	defer stale.Close()
+	must(t, unix.Flock(int(stale.Fd()), unix.LOCK_EX))
+	must(t, appendWithin(dir, ordinary(1), limits{fileBytes: 1, keptBytes: 1}))
+	add(t, dir, ordinary(2))
+	must(t, rotate(dir, stale, limits{fileBytes: 1, keptBytes: 1}))
+	wantIDs(t, dir, Filter{}, 1, 2)
+	if _, err := os.Stat(dir.Path(archiveName(2))); !errors.Is(err, fs.ErrNotExist) {
+		t.Errorf("it rotated twice: %v", err)
+	}
+}
+
+func TestRotationDuringAReadRepeatsNothing(t *testing.T) {
+	dir := newDir(t)
+	add(t, dir, ordinary(1))
+	rotateOnce := sync.OnceFunc(func() { must(t, dir.Rename(currentName, archiveName(1))) })
+	wantIDs(t, dir, Filter{Keep: func(Record) bool { rotateOnce(); return true }}, 1)
+}
+
+func TestEstimateIsTheMedianOfRecentSuccesses(t *testing.T) {
+	dir := newDir(t)
+	estimate := Estimates(dir)
+	command := []string{"train", "\xff", strings.Repeat("x", 2*maxListBytes)}
+	run := func(state string, ran time.Duration) {
+		add(t, dir, Record{ID: 1, UID: 5, Dir: "/a", Command: command, State: state, Ran: ran})
+	}
+	for range 20 {
+		run(Succeeded, time.Hour)
+	}
+	for ran := range time.Duration(estimateSamples) {
+		run(Succeeded, ran+1)
+		run(Failed, time.Hour)
+	}
+	if got, ok := estimate(5, "/a", command); !ok || got != 5 {
+		t.Errorf("got %v, %v; want 5ns", got, ok)
+	}
+	_, otherUser := estimate(6, "/a", command)
+	_, otherDir := estimate(5, "/b", command)
+	_, otherCommand := estimate(5, "/a", command[:1])
+	if otherUser || otherDir || otherCommand {
+		t.Errorf("estimates for another user, directory, command: %v %v %v", otherUser, otherDir, otherCommand)
+	}
+}
+
+func FuzzReadSurvivesAnyFile(f *testing.F) {
+	f.Add(string(encode(nil, full())))
+	f.Add(`{"version":1,"id":5,"run":0,"uid":0,"ended":"`)
+	dir := newDir(f)
+	f.Fuzz(func(t *testing.T, contents string) {
+		must(t, dir.Remove(currentName))
+		addRaw(t, dir, contents)
+		add(t, dir, ordinary(77))
+		got := ids(t, dir, Filter{Since: epoch()})
+		if len(got) == 0 || got[len(got)-1] != 77 || LastID(dir) < 77 {
+			t.Errorf("the record after the damage is lost: %v", got)
+		}
+	})
+}
+
+func BenchmarkHundredThousandJobs(b *testing.B) {
+	dir := newDir(b)
+	for id := range int64(100_000) {
+		add(b, dir, ordinary(id+1))
+	}
+	bench := func(name string, work func()) {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				work()
+			}
+		})
+	}
+	bench("last 20", func() { ids(b, dir, Filter{Last: 20}) })
+	bench("all", func() { ids(b, dir, Filter{}) })
+	bench("find oldest", func() { Find(dir, 1, 0) })
+	bench("last id", func() { LastID(dir) })
+	bench("estimate", func() { Estimates(dir)(0, "", nil) })
+	bench("append", func() { add(b, dir, ordinary(1)) })
+}

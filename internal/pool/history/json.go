@@ -1,0 +1,95 @@
+package history
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"gpurun/internal/view/display"
+)
+
+// publicJob is what people script against: fields are only ever added.
+type publicJob struct {
+	ID            int64    `json:"id"`
+	Run           *int64   `json:"run"`
+	Name          string   `json:"name"`
+	User          string   `json:"user"`
+	State         string   `json:"state"`
+	Command       []string `json:"command"`
+	Dir           string   `json:"dir"`
+	Num           int      `json:"num"`
+	GPUs          []int    `json:"gpus"`
+	Devices       []string `json:"devices"`
+	Priority      int      `json:"priority"`
+	PID           *int     `json:"pid"`
+	Submitted     *string  `json:"submitted"`
+	Started       *string  `json:"started"`
+	Reason        *string  `json:"reason"`
+	ExpectedStart *string  `json:"expected_start"`
+	Ended         *string  `json:"ended"`
+	ExitCode      *int     `json:"exit_code"`
+
+	RanSeconds  float64  `json:"ran_seconds"`
+	Attempts    int      `json:"attempts"`
+	Runs        *int64   `json:"runs"`
+	RunsFailed  *int64   `json:"runs_failed"`
+	Reservation bool     `json:"reservation"`
+	Nested      bool     `json:"nested"`
+	SlurmID     *string  `json:"slurm_id"`
+	Share       *float64 `json:"share"`
+
+	PeakMemoryMiB   *int64   `json:"peak_memory_mib"`
+	MeanUtilization *float64 `json:"mean_utilization"`
+	EnergyJoules    *float64 `json:"energy_joules"`
+	IdleSeconds     *float64 `json:"idle_seconds"`
+}
+
+// JSON returns a record in the shape of one job of `--history --json`.
+func JSON(r Record) any {
+	job := publicJob{
+		ID: r.ID, Run: nullIfZero(r.Run), Name: r.Name, User: display.User(r.UID), State: r.State,
+		Command: append([]string{}, r.Command...), Dir: r.Dir,
+		Num: r.Num, GPUs: cardIndices(r.GPUs), Devices: append([]string{}, r.GPUs...),
+		Priority: r.Priority, PID: nullIfZero(r.PID),
+		Submitted: timestamp(r.Submitted), Started: timestamp(r.Started), Ended: timestamp(r.Ended),
+		Reason: nullIfZero(r.Reason), ExitCode: r.ExitCode,
+		RanSeconds: r.Ran.Seconds(), Attempts: r.Attempts, Runs: nullIfZero(r.Runs),
+		Reservation: r.Reservation, Nested: r.Nested, SlurmID: nullIfZero(r.SlurmID), Share: nullIfZero(r.Share),
+		PeakMemoryMiB: r.PeakMiB, MeanUtilization: r.MeanUtilization, EnergyJoules: r.EnergyJoules,
+	}
+	if r.Runs > 0 {
+		job.RunsFailed = &r.RunsFailed
+	}
+	if r.Idle > 0 || r.MeanUtilization != nil {
+		job.IdleSeconds = new(r.Idle.Seconds())
+	}
+	return job
+}
+
+func nullIfZero[T comparable](value T) *T {
+	var zero T
+	if value == zero {
+		return nil
+	}
+	return &value
+}
+
+func timestamp(at time.Time) *string {
+	if at.IsZero() {
+		return nil
+	}
+	return new(at.Format(time.RFC3339Nano))
+}
+
+// cardIndices names each card once, however many of its MIG instances were held.
+func cardIndices(devices []string) []int {
+	indices := []int{}
+	for _, device := range devices {
+		card, _, _ := strings.Cut(device, ":")
+		if index, err := strconv.Atoi(card); err == nil && !slices.Contains(indices, index) {
+			indices = append(indices, index)
+		}
+	}
+	return indices
+}

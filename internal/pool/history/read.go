@@ -1,0 +1,79 @@
+package history
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"gpurun/internal/sys/shareddir"
+)
+
+// Filter picks records. Its zero value picks them all.
+type Filter struct {
+	Last  int // only the newest so many of those that match
+	UID   *int
+	Since time.Time // ended then or later
+	ID    int64     // the job and all its runs
+	Keep  func(Record) bool
+}
+
+func (f Filter) rulesOut(line []byte) bool {
+	h, ok := parseHead(line)
+	return ok && (f.ID != 0 && h.id != f.ID ||
+		f.UID != nil && h.uid != int64(*f.UID) ||
+		!f.Since.IsZero() && h.endedBefore(f.Since))
+}
+
+func (f Filter) picks(r Record) bool {
+	return (f.ID == 0 || r.ID == f.ID) &&
+		(f.UID == nil || r.UID == *f.UID) &&
+		(f.Since.IsZero() || !r.Ended.Before(f.Since)) &&
+		(f.Keep == nil || f.Keep(r))
+}
+
+// Read returns the records that the filter picks, oldest first.
+func Read(dir *shareddir.Dir, filter Filter) ([]Record, error) {
+	var records []Record
+	err := scan(dir, allBytes, func(line []byte) bool {
+		if filter.rulesOut(line) {
+			return true
+		}
+		if r, ok := decode(line); ok && filter.picks(r) {
+			records = append(records, r)
+		}
+		return filter.Last <= 0 || len(records) < filter.Last
+	})
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the history: %w", err)
+	}
+	slices.Reverse(records)
+	return records, nil
+}
+
+// Find returns the newest record of a job, or of one of its runs.
+func Find(dir *shareddir.Dir, id, run int64) (record Record, found bool) {
+	_ = scan(dir, allBytes, func(line []byte) bool {
+		if h, ok := parseHead(line); ok && (h.id != id || h.run != run) {
+			return true
+		}
+		if r, ok := decode(line); ok && r.ID == id && r.Run == run {
+			record, found = r, true
+		}
+		return !found
+	})
+	return record, found
+}
+
+// LastID returns the highest job id near the end of the history, or 0.
+func LastID(dir *shareddir.Dir) int64 {
+	var highest int64
+	_ = scan(dir, tailBytes, func(line []byte) bool {
+		if h, ok := parseHead(line); ok {
+			highest = max(highest, h.id)
+		} else if r, ok := decode(line); ok {
+			highest = max(highest, r.ID)
+		}
+		return true
+	})
+	return highest
+}

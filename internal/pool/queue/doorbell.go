@@ -1,0 +1,214 @@
+package queue
+
+import (
+	"errors"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/proc"
+	"gpurun/internal/view/display"
+)
+
+// A doorbell is a packet socket that only a job's keeper holds. A connection
+// wakes it. A packet on the connection is a request, and gets one in reply.
+const (
+	bellSuffix = ".bell"
+	socketType = unix.SOCK_SEQPACKET | unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
+	packetSize = 4096
+)
+
+func bellName(key state.Key) string { return string(key) + bellSuffix }
+
+func byDescriptor(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+func (q *Queue) makeBell(key state.Key) (*os.File, error) {
+	socket, err := unix.Socket(unix.AF_UNIX, socketType, 0)
+	if err != nil {
+		return nil, os.NewSyscallError("socket", err)
+	}
+	name := bellName(key)
+	err = q.create(name, func() error {
+		return unix.Bind(socket, &unix.SockaddrUnix{Name: q.dir.PinnedPath(name)})
+	})
+	if err == nil {
+		err = errors.Join(q.setMode(name, unix.S_IFSOCK, 0o666), unix.Listen(socket, 128))
+	}
+	if err != nil {
+		unix.Close(socket)
+		return nil, err
+	}
+	return os.NewFile(uintptr(socket), name), nil
+}
+
+// dial connects to a doorbell. connect would follow a link, so it is given the
+// file that has been checked.
+func (q *Queue) dial(key state.Key) (int, error) {
+	file, err := q.openSpecial(bellName(key), unix.O_PATH, unix.S_IFSOCK)
+	if err != nil {
+		return -1, err
+	}
+	defer unix.Close(file)
+	socket, err := unix.Socket(unix.AF_UNIX, socketType, 0)
+	if err != nil {
+		return -1, err
+	}
+	if err := unix.Connect(socket, &unix.SockaddrUnix{Name: byDescriptor(file)}); err != nil {
+		unix.Close(socket)
+		return -1, err
+	}
+	return socket, nil
+}
+
+type answer int
+
+const (
+	answers answer = iota
+	stopped
+	absent
+)
+
+func (q *Queue) ring(key state.Key) answer {
+	socket, err := q.dial(key)
+	if errors.Is(err, unix.EAGAIN) {
+		return stopped // it has let the rings pile up
+	}
+	if err != nil {
+		return absent
+	}
+	defer unix.Close(socket)
+	if keeper, err := proc.Read(int(peer(socket).Pid)); err == nil && keeper.Stopped() {
+		return stopped
+	}
+	return answers
+}
+
+func peer(socket int) unix.Ucred {
+	credentials, err := unix.GetsockoptUcred(socket, unix.SOL_SOCKET, unix.SO_PEERCRED)
+	if err != nil {
+		return unix.Ucred{Uid: ^uint32(0)}
+	}
+	return *credentials
+}
+
+// Request is something asked of a keeper.
+type Request struct {
+	Verb, Argument string
+	UID            int // as the kernel tells it
+	connection     *os.File
+}
+
+// Reply answers the request, with words for the one who asked or with a refusal.
+func (r Request) Reply(words string, refusal error) {
+	reply := "+" + words
+	if refusal != nil {
+		reply = "-" + refusal.Error()
+	}
+	_, _ = r.connection.WriteString(reply[:min(len(reply), packetSize)]) // they may have left
+	r.connection.Close()
+}
+
+// Why Ask got no reply.
+var (
+	ErrNoKeeper = errors.New("its gpurun process is gone")
+	ErrNoAnswer = errors.New("its gpurun process does not answer")
+)
+
+// Ask puts a request to a job's keeper, and waits for the reply. With wake, a
+// keeper that is stopped is continued, if the kernel lets us.
+func (q *Queue) Ask(key state.Key, verb, argument string, patience time.Duration, wake bool) (string, error) {
+	socket, err := q.dial(key)
+	if errors.Is(err, unix.EAGAIN) {
+		return "", ErrNoAnswer
+	}
+	if err != nil {
+		return "", ErrNoKeeper
+	}
+	connection := os.NewFile(uintptr(socket), string(key))
+	defer connection.Close()
+	if _, err := connection.WriteString(string(key) + " " + verb + " " + argument); err != nil {
+		return "", ErrNoKeeper
+	}
+	if keeper, err := proc.Read(int(peer(socket).Pid)); wake && err == nil && keeper.Stopped() {
+		_ = unix.Kill(keeper.PID, unix.SIGCONT)
+	}
+	reply, err := readPacket(connection, patience)
+	switch {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return "", ErrNoAnswer
+	case err != nil:
+		return "", ErrNoKeeper
+	case reply[0] != '+':
+		return "", errors.New(display.Text(reply[1:]))
+	}
+	return display.Text(reply[1:]), nil
+}
+
+func readPacket(connection *os.File, patience time.Duration) (string, error) {
+	packet := make([]byte, packetSize)
+	if err := connection.SetReadDeadline(time.Now().Add(patience)); err != nil {
+		return "", err
+	}
+	n, err := connection.Read(packet)
+	return string(packet[:n]), err
+}
+
+// awaitVerb is the request that is answered only by the job's end.
+const awaitVerb = "await"
+
+// AwaitEnd sleeps until the job may have ended, and at most for patience.
+func (q *Queue) AwaitEnd(key state.Key, patience time.Duration) {
+	if _, err := q.Ask(key, awaitVerb, "", patience, false); err == nil || errors.Is(err, ErrNoAnswer) {
+		return
+	}
+	if lease, err := q.openLease(key, unix.O_WRONLY); err == nil {
+		defer unix.Close(lease)
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(lease)}}, int(min(patience, time.Second).Milliseconds()))
+		return
+	}
+	time.Sleep(min(patience, 100*time.Millisecond)) // only its processes are left to tell
+}
+
+// answerBell runs until the bell is closed.
+func (m *Member) answerBell(bell *os.File, key state.Key) {
+	raw, _ := bell.SyscallConn() // fails only for a nil file
+	_ = raw.Read(func(fd uintptr) bool {
+		for {
+			socket, _, err := unix.Accept4(int(fd), unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
+			if err != nil {
+				return false
+			}
+			m.rouse()
+			go m.receive(socket, key)
+		}
+	})
+}
+
+func (m *Member) receive(socket int, key state.Key) {
+	request := Request{UID: int(peer(socket).Uid), connection: os.NewFile(uintptr(socket), "")}
+	packet, err := readPacket(request.connection, 5*time.Second)
+	// Anyone can give this doorbell another job's name.
+	packet, ours := strings.CutPrefix(packet, string(key)+" ")
+	if err != nil || !ours {
+		request.connection.Close()
+		return
+	}
+	requests := m.requests
+	if request.Verb, request.Argument, _ = strings.Cut(packet, " "); request.Verb == awaitVerb {
+		// They close the connection when they lose patience.
+		go func() {
+			_, _ = readPacket(request.connection, 24*time.Hour)
+			request.connection.Close()
+		}()
+		requests = nil
+	}
+	select {
+	case requests <- request:
+	case <-m.left:
+		request.Reply("it has ended", nil)
+	}
+}

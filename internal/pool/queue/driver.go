@@ -1,0 +1,179 @@
+package queue
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/gofrs/flock"
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/gpu"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/proc"
+	"gpurun/internal/user/config"
+	"gpurun/internal/user/value"
+)
+
+// driver is this process's line to the GPU driver.
+type driver struct {
+	looked bool
+	view   string
+	probe  *gpu.Probe
+	turn   *flock.Flock
+	cards  []gpu.Card // from our own last sample
+}
+
+// View names what this process can see of the driver, which a container or a
+// Slurm allocation narrows and renumbers. It is "" if there is no driver.
+func (q *Queue) View() string {
+	if d := &q.driver; !d.looked {
+		if d.looked = true; gpu.Installed() {
+			d.view = strconv.FormatInt(proc.Namespace("mnt"), 36) + os.Getenv("SLURM_JOB_ID")
+		}
+	}
+	return q.driver.view
+}
+
+// DriverLimit is how long the driver may take to answer.
+func DriverLimit() time.Duration {
+	limit, _ := ReadDriverLimit() // the user has been told
+	return limit
+}
+
+// ReadDriverLimit is DriverLimit, with what is wrong with the user's setting.
+func ReadDriverLimit() (time.Duration, error) {
+	const variable, usual = "GPURUN_DRIVER_TIMEOUT", 15 * time.Second
+	text := os.Getenv(variable)
+	if text == "" {
+		return usual, nil
+	}
+	if limit, err := value.Duration(text); err == nil && limit > 0 {
+		return limit, nil
+	}
+	return usual, fmt.Errorf("%s=%q is ignored; give a time such as 60s", variable, text)
+}
+
+// Survey sees to it that the next update has a recent sample, and one no older
+// than since. A burst of submissions takes turns, so that one asks the driver
+// for them all.
+func (q *Queue) Survey(since state.Time) error {
+	if q.View() == "" {
+		return nil
+	}
+	var s *state.State
+	// The pause grows, or a large burst would starve the one whose turn it is.
+	for limit, pause := time.Now().Add(DriverLimit()), 10*time.Millisecond; ; pause = min(pause*3/2, time.Second) {
+		ourTurn := q.takeTurn()
+		if s, _ = q.Peek(); s == nil {
+			s = new(state.State) // the update will deal with it
+		}
+		if s.View == q.View() && s.DriverError == "" && surveyed(s, since) {
+			q.driver.endTurn()
+			return nil
+		}
+		if ourTurn || time.Now().After(limit) {
+			break
+		}
+		time.Sleep(pause)
+	}
+	q.sample = q.sampler(s)()
+	err := q.sample.err
+	if errors.Is(err, gpu.ErrNoDriver) && !slices.ContainsFunc(s.GPUs, func(g *state.GPU) bool { return g.UUID != "" }) {
+		q.driver.view, q.sample = "", nil // only the library is here
+		return err
+	}
+	if q.driver.cards = q.sample.cards; err != nil {
+		q.driver.endTurn()
+	}
+	return err
+}
+
+func surveyed(s *state.State, since state.Time) bool {
+	now := Now()
+	since = max(since, now.Add(-watcherTick-time.Second))
+	return slices.ContainsFunc(s.GPUs, func(g *state.GPU) bool { return g.Sampled != 0 }) &&
+		!slices.ContainsFunc(s.GPUs, func(g *state.GPU) bool {
+			return !g.Fresh(now) && len(s.Claimants(g)) == 0 || g.Sampled > now || g.Sampled != 0 && g.Sampled < since
+		})
+}
+
+// Acquaint asks the driver only if the state does not list this process's GPUs,
+// so that a hanging driver keeps nobody from clearing up.
+func (q *Queue) Acquaint() {
+	if s, err := q.Peek(); err != nil || s.View != q.View() || len(s.GPUs) == 0 {
+		_ = q.Survey(0) // without an answer, the GPUs that are known will have to do
+	}
+}
+
+// takeTurn fails only while another process has the turn. That is no matter of
+// safety, so any other trouble counts as success.
+func (q *Queue) takeTurn() bool {
+	const name = "probe"
+	if file, err := q.dir.OpenFile(name, os.O_RDONLY|os.O_CREATE); err == nil {
+		file.Close()
+	}
+	q.driver.turn = flock.New(q.dir.PinnedPath(name), flock.SetFlag(os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK))
+	locked, err := q.driver.turn.TryLock()
+	if locked || err != nil {
+		return true
+	}
+	holder, err := proc.Read(proc.LockHolder(q.dir.Path(name)))
+	return err == nil && holder.Stopped()
+}
+
+func (d *driver) endTurn() {
+	if d.turn != nil {
+		d.turn.Close()
+		d.turn = nil
+	}
+}
+
+// sampler returns a function that asks the driver. It may run in any goroutine.
+func (q *Queue) sampler(s *state.State) func() *sample {
+	warm := q.driver.probe != nil
+	if !warm {
+		q.driver.probe = new(gpu.Probe)
+	}
+	probe, view, policyPaths := q.driver.probe, q.View(), q.Paths.Policy
+	owners := newOwners(s)
+	return func() *sample {
+		result := &sample{view: view, began: Now()}
+		raw, err := probe.Sample(DriverLimit())
+		if took := Now().Sub(result.began); warm && err == nil && took > time.Second {
+			result.slow = took
+		}
+		result.cards, result.err = raw.Cards, err
+		result.policy, _ = config.LoadPolicy(policyPaths...) // as much of it as is good
+		result.processes = owners.identify(raw.Cards)
+		return result
+	}
+}
+
+// CloseProbe lets go of the driver.
+func (q *Queue) CloseProbe() {
+	if q.driver.probe != nil {
+		q.driver.probe.Close()
+		q.driver.probe = nil
+	}
+}
+
+// Local returns the GPUs as this process would name them: those that its own
+// driver shows, under its numbers. The result is for looking at only.
+func (q *Queue) Local(s *state.State) []*state.GPU {
+	if q.View() == "" || s.View == q.View() || q.driver.cards == nil {
+		return s.GPUs
+	}
+	var local []*state.GPU
+	for _, card := range q.driver.cards {
+		if g := s.GPU(card.UUID); g != nil {
+			renumbered := *g
+			renumbered.Index = card.Index
+			local = append(local, &renumbered)
+		}
+	}
+	return local
+}

@@ -1,0 +1,229 @@
+package queue
+
+import (
+	"os"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/pool/state"
+)
+
+// Timers only sample the driver and catch faults. No hand-off waits for one.
+const (
+	holderTick  = 1500 * time.Millisecond // a running job checks that its files are there
+	watcherTick = 2 * time.Second
+	quickTick   = 100 * time.Millisecond
+	maxBackstop = 2 * time.Minute
+
+	thoroughEvery = 10 * time.Second // the watcher checks every lease
+	staleSample   = 3 * watcherTick  // another waiter steps in
+	usageEvery    = 30 * time.Second // running jobs share a sample
+)
+
+// duties is what a member does for the queue while it waits or runs.
+type duties struct {
+	timer   *time.Timer
+	rung    atomic.Bool
+	watches map[string]*os.File // by tag
+	changes []func(*Tx, *state.Job)
+
+	planWake  state.Time
+	suspects  bool
+	failing   bool
+	backoff   time.Duration
+	thorough  state.Time
+	putBackAt state.Time
+	usageDue  state.Time
+	legacy    unix.Timespec
+
+	sampleWanted bool
+	sampling     bool
+	sampled      atomic.Pointer[sample]
+}
+
+func (m *Member) rouse() {
+	m.rung.Store(true)
+	m.tick()
+}
+
+func (m *Member) tick() {
+	select {
+	case m.wake <- struct{}{}:
+	default:
+	}
+}
+
+func (m *Member) watcher() bool { return m.State.Watcher == m.Job.Key }
+
+// Attend does what is due. Afterwards Job may have changed.
+func (m *Member) Attend() {
+	rung, now := m.rung.Swap(false), Now()
+	if sample := m.sampled.Swap(nil); sample != nil {
+		m.q.sample, m.sampling, rung = sample, false, true
+	}
+	waits := !m.Job.Holds() || m.Job.Yielded
+	if !waits && !rung && !m.needsCare(now) {
+		m.timer.Reset(holderTick)
+		return
+	}
+	thorough := m.watcher() && now.Sub(m.thorough) >= thoroughEvery
+	if thorough {
+		m.thorough = now
+	}
+	if m.watcher() && !rung {
+		_, _ = m.q.ReadPolicy() // a bad policy is named to those who submit; the last good one stands
+	}
+	m.sync(thorough)
+	if !rung && m.Job.View != "" && !m.failing {
+		m.sampleWanted = m.sampleWanted || m.sampleDue(now)
+		m.arm()
+	}
+	if m.putBackAt != 0 && now.Sub(m.putBackAt) > rebuildTime {
+		m.putBackAt = 0
+		m.recheckDependencies()
+	}
+}
+
+// needsCare reports whether a running job has cause to take the lock.
+func (m *Member) needsCare(now state.Time) bool {
+	var info unix.Stat_t
+	return m.failing || m.filesGone() || unix.Fstatat(m.q.dir.Fd(), stateName, &info, unix.AT_SYMLINK_NOFOLLOW) != nil ||
+		info.Size == 0 || m.q.dir.Gone() || m.legacyChanged() || m.Job.View != "" && len(m.Job.GPUs) > 0 && now >= m.usageDue
+}
+
+// legacyChanged reports whether the older scheduler has written its file since
+// the last call. It may have wiped our mirror.
+func (m *Member) legacyChanged() bool {
+	var info unix.Stat_t
+	_ = unix.Lstat(m.q.Paths.Legacy, &info) // zero if there is none
+	changed := info.Mtim != m.legacy
+	m.legacy = info.Mtim
+	return changed
+}
+
+func (m *Member) sampleDue(now state.Time) bool {
+	gpus, age := m.State.GPUs, staleSample
+	switch {
+	case m.watcher():
+		return true
+	case m.Job.Holds() && !m.Job.Yielded:
+		// Often at first, so that a short job has figures too.
+		age = min(max(m.Job.Elapsed(now), watcherTick), usageEvery)
+		m.usageDue = now.Add(age)
+		gpus, age = m.State.Claimed(m.Job), age*3/4
+	}
+	return slices.ContainsFunc(gpus, func(g *state.GPU) bool { return g.Sampled != 0 && m.Job.Allows(g) && now.Sub(g.Sampled) > age })
+}
+
+// recheckDependencies looks up those that ended while the job was out of the state.
+func (m *Member) recheckDependencies() {
+	for _, key := range slices.Concat(m.Job.After, m.Job.AfterAny) {
+		if m.State.Job(key) != nil || m.q.Alive(key) {
+			continue
+		}
+		record, found := m.q.Ended(key)
+		if !found {
+			m.putBackAt = Now() // it may yet come back
+			continue
+		}
+		m.Change(func(tx *Tx, _ *state.Job) { tx.resolve(key, Failure(record)) })
+	}
+}
+
+// arm sets up the next wake-up.
+func (m *Member) arm() {
+	m.watchLeases()
+	m.tendProbe()
+	if wait := m.nextWait(Now()); m.timer == nil {
+		m.timer = time.AfterFunc(wait, m.tick)
+	} else {
+		m.timer.Reset(wait)
+	}
+}
+
+func (m *Member) nextWait(now state.Time) time.Duration {
+	switch {
+	case m.failing || m.State.LegacyBusy != 0 && m.watcher():
+		return 2 * quickTick
+	case m.Job.Holds() && !m.Job.Yielded:
+		return holderTick
+	case m.State.Deputy == m.Job.Key || m.Job.Yielded && !m.watcher():
+		return watcherTick
+	case !m.watcher():
+		return min(watcherTick*time.Duration(slices.Index(m.State.Jobs, m.Job)+1), maxBackstop)
+	}
+	wait := watcherTick
+	if m.planWake != 0 {
+		wait = min(wait, max(m.planWake.Sub(now), time.Millisecond))
+	}
+	// A job whose lease is dead may be in its last moments, and the driver may
+	// take a moment to free a job's memory.
+	if m.backoff = min(2*m.backoff+2*time.Millisecond, 5*quickTick); m.suspects {
+		wait = min(wait, m.backoff)
+	} else {
+		m.backoff = 0
+	}
+	if slices.ContainsFunc(m.State.GPUs, func(g *state.GPU) bool { return g.Outside && now.Sub(g.Freed) < watcherTick }) {
+		wait = min(wait, quickTick)
+	}
+	return wait
+}
+
+// watchLeases makes a crash wake the member that has to deal with it.
+func (m *Member) watchLeases() {
+	wanted := map[string]state.Key{}
+	if watcher := m.watcher(); watcher || m.State.Deputy == m.Job.Key {
+		for _, j := range m.State.Jobs {
+			if j != m.Job && (j.Key == m.State.Watcher || watcher && (j.Phase != state.Waiting || len(j.Over) > 0)) {
+				wanted[j.Tag()] = j.Key
+			}
+		}
+	}
+	for tag, watch := range m.watches {
+		if wanted[tag] == "" {
+			watch.Close()
+			delete(m.watches, tag)
+		}
+	}
+	for tag, key := range wanted {
+		if m.watches == nil {
+			m.watches = map[string]*os.File{}
+		}
+		if m.watches[tag] != nil {
+			continue
+		}
+		if watch := m.q.watchLease(key, m.rouse); watch != nil {
+			m.watches[tag] = watch
+		} else if m.State.Job(key).Phase != state.Reserved {
+			m.suspects = true
+		}
+	}
+}
+
+// tendProbe samples in the background, so that a hanging driver delays no
+// signal. Only the watcher keeps its probe open.
+func (m *Member) tendProbe() {
+	switch {
+	case m.sampling || m.Job.View == "":
+	case m.sampleWanted || m.watcher() && m.q.driver.probe == nil && m.State.DriverError == "":
+		m.sampling, m.sampleWanted = true, false
+		take := m.q.sampler(m.State)
+		go func() {
+			m.sampled.Store(take())
+			m.tick()
+		}()
+	case !m.watcher():
+		m.q.CloseProbe()
+	}
+}
+
+func (m *Member) standDown() {
+	m.timer.Stop()
+	for _, watch := range m.watches {
+		watch.Close()
+	}
+	m.q.CloseProbe()
+}

@@ -1,0 +1,291 @@
+package queue
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/sched"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/proc"
+)
+
+// Member is a keeper's own job in the queue.
+type Member struct {
+	// Job and State are as they were after the last update that succeeded.
+	Job   *state.Job
+	State *state.State
+
+	// Suspended makes the job pass up offers and keep its place.
+	Suspended bool
+
+	// Correct, if set, sees the job's entry in every update.
+	Correct func(*Tx, *state.Job)
+
+	q        *Queue
+	entry    *state.Job // Job within the update that is under way
+	lease    int
+	bell     *os.File
+	inodes   [2]uint64 // of those two
+	wake     chan struct{}
+	requests chan Request
+	left     chan struct{}
+	duties
+}
+
+// LockWait is how long a member waits for the lock before it sees to signals.
+const LockWait = time.Second
+
+// Join adds the job that build makes. Its Key is "" for a new id, above floor.
+func (q *Queue) Join(floor int64, build func(*Tx) (*state.Job, error)) (*Member, error) {
+	m := &Member{q: q, lease: -1, wake: make(chan struct{}, 1), requests: make(chan Request), left: make(chan struct{})}
+	_, err := q.apply(update{wait: LockWait, self: m, change: func(tx *Tx) error {
+		if len(tx.Jobs) >= state.MaxJobs && tx.reapAll() >= state.MaxJobs {
+			return fmt.Errorf("the queue is full, with %d jobs; queue many runs as one sweep (--each, --sweep)", state.MaxJobs)
+		}
+		j, err := build(tx)
+		if err != nil {
+			return err
+		}
+		if j.Key == "" {
+			j.Key = state.NewKey(tx.NewID(floor), 0)
+		}
+		if !slices.Contains(tx.Jobs, j) {
+			tx.Jobs = append(tx.Jobs, j)
+		}
+		m.entry = j
+		return m.makeFiles()
+	}})
+	if err != nil {
+		if m.entry != nil {
+			q.removeFiles(m.entry.Key)
+		}
+		m.closeFiles()
+		return nil, err
+	}
+	m.arm()
+	return m, nil
+}
+
+func (tx *Tx) reapAll() (left int) {
+	tx.reap(true, nil)
+	return len(tx.Jobs)
+}
+
+func (m *Member) makeFiles() (err error) {
+	m.closeFiles()
+	if m.lease, err = m.q.makeLease(m.entry.Key, marksOf(m.entry)); err != nil {
+		return err
+	}
+	if m.bell, err = m.q.makeBell(m.entry.Key); err != nil {
+		return err
+	}
+	m.inodes = m.q.inodes(m.entry.Key)
+	go m.answerBell(m.bell, m.entry.Key)
+	return nil
+}
+
+func (m *Member) closeFiles() {
+	if m.lease >= 0 {
+		unix.Close(m.lease)
+	}
+	if m.bell != nil {
+		m.bell.Close()
+	}
+	m.lease, m.bell = -1, nil
+}
+
+func marksOf(j *state.Job) uint32 {
+	if j.Holds() && len(j.GPUs) > 0 {
+		return holding
+	}
+	return 0
+}
+
+func (m *Member) mark(marks uint32) {
+	_ = unix.Fchmod(m.lease, leaseMode|marks) // it is ours
+}
+
+// Lease is the descriptor that the task is to inherit.
+func (m *Member) Lease() int { return m.lease }
+
+// Wake says when Attend is due.
+func (m *Member) Wake() <-chan struct{} { return m.wake }
+
+// Requests delivers what others ask of the keeper.
+func (m *Member) Requests() <-chan Request { return m.requests }
+
+func (m *Member) is(key state.Key) bool { return m != nil && m.entry != nil && m.entry.Key == key }
+
+func (m *Member) joined() bool { return m != nil && m.Job != nil }
+
+// Change alters the job's entry. A failure is only warned of: the change is
+// kept, and made with the next update that succeeds.
+func (m *Member) Change(change func(tx *Tx, j *state.Job)) {
+	m.changes = append(m.changes, change)
+	m.sync(false)
+}
+
+// Sync brings the entry and the member up to date with each other.
+func (m *Member) Sync() { m.Change(func(*Tx, *state.Job) {}) }
+
+// Failing reports whether the last update failed.
+func (m *Member) Failing() bool { return m.failing }
+
+// Behind reports whether a change is still waiting to be made.
+func (m *Member) Behind() bool { return len(m.changes) > 0 }
+
+func (m *Member) sync(thorough bool) {
+	_, err := m.q.apply(update{wait: LockWait, self: m, thorough: thorough, change: func(tx *Tx) error {
+		for _, change := range m.changes {
+			change(tx, m.entry)
+		}
+		if m.Correct != nil {
+			m.Correct(tx, m.entry)
+		}
+		return nil
+	}})
+	if m.failing = err != nil; m.failing {
+		m.q.Complain(err)
+	}
+	m.arm()
+}
+
+// restore finds the job's entry, or puts it back.
+func (m *Member) restore(tx *Tx) error {
+	if !m.joined() {
+		return nil
+	}
+	if m.entry = tx.Job(m.Job.Key); m.entry == nil || m.entry.At != m.Job.At {
+		m.putBack(tx)
+	}
+	j := m.entry
+	if j.Away = false; m.Suspended && !j.Holds() {
+		passOver(j)
+	} else if j.Phase == state.Offered && tx.Now.Sub(j.Since) > sched.OfferLife/10 {
+		j.Since = tx.Now // it has answered. A prompt answer is not worth a write
+	}
+	if m.filesGone() || j.Key != m.Job.Key {
+		return m.makeFiles()
+	}
+	return nil
+}
+
+func (m *Member) filesGone() bool {
+	return m.bell == nil || m.inodes != m.q.inodes(m.Job.Key)
+}
+
+func (q *Queue) inodes(key state.Key) (numbers [2]uint64) {
+	for i, name := range []string{leaseName(key), bellName(key)} {
+		var info unix.Stat_t
+		_ = unix.Fstatat(q.dir.Fd(), name, &info, unix.AT_SYMLINK_NOFOLLOW) // zero if it is not there
+		numbers[i] = info.Ino
+	}
+	return numbers
+}
+
+func (m *Member) putBack(tx *Tx) {
+	j := new(*m.Job)
+	id, _ := j.Key.Split()
+	tx.KnowID(id)
+	tx.KnowID(m.State.LastID)
+	if m.filesGone() {
+		tx.Quiet = tx.Now.Add(rebuildTime) // so have the others', and nobody could ring them
+	}
+	if m.entry != nil {
+		j.Key = state.NewKey(tx.NewID(0), 0) // the directory was lost, and a newcomer got our id
+	}
+	if tx.Declared == 0 && len(tx.GPUs) == 0 && m.State.Declared > 0 {
+		_ = tx.Declare(m.State.Declared) // it holds until a reboot even if it cannot be stored
+	}
+	if len(tx.GPUs) == 0 {
+		known := m.State.Clone()
+		tx.GPUs, tx.View = known.GPUs, known.View
+	}
+	if j.Phase == state.Offered {
+		j.Phase, j.GPUs = state.Waiting, nil
+	}
+	m.entry, m.putBackAt = j, tx.Now
+	tx.Jobs = append(tx.Jobs, j)
+}
+
+// takeUp accepts an offer. A sweep leaves that to the keeper of the run.
+func (m *Member) takeUp(tx *Tx) {
+	if m == nil || m.entry == nil || m.entry.Phase != state.Offered || m.entry.Sweep != nil {
+		return
+	}
+	j := m.entry
+	j.Front, j.NextSince, j.EvictedFor = false, 0, ""
+	j.Task = &state.Task{Started: time.Now().UnixMilli(), Namespace: proc.Namespace("pid")}
+	if j.Reserve {
+		j.Enter(state.Reserved, "", tx.Now)
+		return
+	}
+	j.Enter(state.Running, "", tx.Now)
+	m.mark(marksOf(j))
+}
+
+func (m *Member) remember(tx *Tx) {
+	if m == nil || m.entry == nil {
+		return
+	}
+	m.Job, m.State, m.changes = m.entry, tx.State, nil
+	m.planWake, m.suspects = tx.plan.Wake, len(tx.suspects) > 0
+	m.legacyChanged()
+}
+
+// Requeue gives the job's GPUs back and makes it wait again.
+func (m *Member) Requeue(front bool) {
+	m.Change(func(tx *Tx, j *state.Job) {
+		tx.Unclaim(j, tx.Now) // while it still holds them, so that they count as just freed
+		j.Enter(state.Waiting, "", tx.Now)
+		j.Front, j.Yielded, j.Offloaded, j.EvictedFor, j.Doomed = front, false, false, "", ""
+		if !front {
+			j.Ran = 0 // a retry has its whole time limit again
+		}
+		m.mark(0)
+	})
+}
+
+// Leave records the job's end and gives its GPUs back. It cannot fail: if the
+// state cannot be changed, the lease tells the next process that can.
+func (m *Member) Leave(record history.Record) {
+	if err := m.q.Record(record); err != nil {
+		defer m.q.Warn(err.Error())
+	}
+	m.Withdraw(Failure(record))
+}
+
+// Withdraw is Leave with no line in the history.
+func (m *Member) Withdraw(failure string) {
+	if failure == "" {
+		m.mark(ended | succeeded)
+	} else {
+		m.mark(ended)
+	}
+	own := m.Job
+	_, err := m.q.apply(update{wait: 3 * LockWait, change: func(tx *Tx) error {
+		if j := tx.Job(own.Key); j != nil && j.At == own.At {
+			tx.remove(j, failure) // the lease's mark has not done it
+		}
+		return nil
+	}})
+	if err != nil {
+		m.q.Complain(fmt.Errorf("%w; the job's GPUs are free all the same", err))
+	}
+	m.Close()
+}
+
+// Close lets go of the job without taking it out, as a reservation needs.
+func (m *Member) Close() {
+	if m.Job.Phase == state.Reserved {
+		m.q.removeFiles(m.Job.Key)
+	}
+	m.standDown()
+	m.closeFiles()
+	close(m.left)
+}

@@ -1,0 +1,219 @@
+package queue
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/proc"
+)
+
+const patience = time.Minute
+
+func check(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// openPool opens the pool as another process would.
+func openPool(t testing.TB, dir string) *Queue {
+	t.Helper()
+	q, err := Open(Paths{Live: dir, Lasting: dir, Legacy: dir + "/legacy"}, func(string) {})
+	check(t, err)
+	return q
+}
+
+// join adds a job that wants the pool's one GPU.
+func join(t *testing.T, dir string) *Member {
+	t.Helper()
+	m, err := openPool(t, dir).Join(0, func(tx *Tx) (*state.Job, error) {
+		return &state.Job{At: tx.Now, Need: state.Need{Num: 1}}, tx.Declare(1)
+	})
+	check(t, err)
+	return m
+}
+
+// jobs describes the queue after an update.
+func jobs(t *testing.T, dir string) string {
+	t.Helper()
+	s, err := openPool(t, dir).Update(patience, nil)
+	check(t, err)
+	var words []string
+	for _, j := range s.Jobs {
+		words = append(words, fmt.Sprintf("%s%v", j.Key, j.GPUs))
+	}
+	return strings.Join(words, " ")
+}
+
+func expect(t *testing.T, dir, want string) {
+	t.Helper()
+	if got := jobs(t, dir); got != want {
+		t.Fatalf("the queue is %q, want %q", got, want)
+	}
+}
+
+// rung waits for the member's doorbell or a lease that it watches. Its timer does not count.
+func rung(t *testing.T, m *Member) {
+	t.Helper()
+	for deadline := time.After(patience); !m.rung.Load(); {
+		select {
+		case <-m.Wake():
+		case <-deadline:
+			t.Fatalf("job %s was not rung", m.Job.Key)
+		}
+	}
+	m.Attend()
+}
+
+func awaitGPU(t *testing.T, m *Member) {
+	t.Helper()
+	for !m.Job.Holds() {
+		rung(t, m)
+	}
+}
+
+func TestHandOffNeedsNoTimer(t *testing.T) {
+	dir := t.TempDir()
+	first, second, third := join(t, dir), join(t, dir), join(t, dir)
+	defer third.Close()
+	expect(t, dir, "1[0] 2[] 3[]")
+	first.Withdraw("")
+	awaitGPU(t, second)
+	rung(t, third) // it is the watcher now
+	second.Close() // as if killed
+	awaitGPU(t, third)
+	expect(t, dir, "3[0]")
+	if record, _ := third.q.Ended("2"); record.State != history.Lost {
+		t.Errorf("job 2 is recorded as %q", record.State)
+	}
+}
+
+func TestInheritedLeaseKeepsTheClaimUntilTheEndIsRecorded(t *testing.T) {
+	for name, test := range map[string]struct {
+		end  func(*Member)
+		want string
+	}{
+		"killed":   {(*Member).Close, "1[0]"},
+		"recorded": {func(m *Member) { m.Withdraw("") }, ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			m := join(t, dir)
+			inherited, err := unix.FcntlInt(uintptr(m.Lease()), unix.F_DUPFD_CLOEXEC, 0)
+			check(t, err)
+			test.end(m)
+			expect(t, dir, test.want)
+			unix.Close(inherited)
+			expect(t, dir, "")
+		})
+	}
+}
+
+func TestTaggedProcessKeepsTheClaimWithoutTheLease(t *testing.T) {
+	dir := t.TempDir()
+	m := join(t, dir)
+	task := exec.Command("/bin/sh", "-c", "echo; read line")
+	task.Env = []string{TagVariable + "=" + m.Job.Tag()}
+	in, inErr := task.StdinPipe()
+	out, outErr := task.StdoutPipe()
+	check(t, errors.Join(inErr, outErr, task.Start()))
+	defer in.Close()
+	_, err := out.Read(make([]byte, 1))
+	check(t, err)
+	m.Close()
+	expect(t, dir, "1[0]")
+	_, _ = in.Close(), task.Wait()
+	expect(t, dir, "")
+}
+
+func TestJobThatEndsUnderAStuckLockIsFreedAllTheSame(t *testing.T) {
+	dir := t.TempDir()
+	m := join(t, dir)
+	_, err := openPool(t, dir).Update(patience, func(*Tx) error {
+		m.Leave(RecordOf(m.State, m.Job, history.Succeeded, ""))
+		return nil
+	})
+	check(t, err)
+	expect(t, dir, "")
+	if record, _ := m.q.Ended("1"); record.State != history.Succeeded {
+		t.Errorf("it is recorded as %q", record.State)
+	}
+}
+
+// After the loss of the directory a newcomer can get the id of a job that still runs.
+func TestJobGivesBackOnlyItsOwnClaim(t *testing.T) {
+	dir := t.TempDir()
+	old := join(t, dir)
+	check(t, os.RemoveAll(dir))
+	namesake := join(t, dir)
+	defer namesake.Close()
+	old.Withdraw("")
+	expect(t, dir, "1[0]")
+}
+
+func TestRequestsSayWhoAsks(t *testing.T) {
+	dir := t.TempDir()
+	m, asker := join(t, dir), openPool(t, dir)
+	served := make(chan struct{})
+	go func() {
+		defer close(served)
+		request := <-m.Requests()
+		request.Reply(fmt.Sprint(request.UID, " ", request.Verb, " ", request.Argument, "\x1b"), nil)
+		(<-m.Requests()).Reply("", errors.New(strings.Repeat("no", 1<<20)))
+	}()
+	reply, err := asker.Ask("1", "amend", "a=1 b=2", patience, false)
+	if err != nil || !strings.HasPrefix(reply, fmt.Sprint(os.Geteuid(), " amend a=1 b=2")) || strings.Contains(reply, "\x1b") {
+		t.Errorf("got %q, %v", reply, err)
+	}
+	if _, err = asker.Ask("1", "amend", strings.Repeat("x", 2*packetSize), patience, false); err == nil || len(err.Error()) > packetSize {
+		t.Errorf("got %.20v, want a refusal of one packet", err)
+	}
+	<-served
+	if _, err = asker.Ask("1", "cancel", "", time.Millisecond, false); !errors.Is(err, ErrNoAnswer) {
+		t.Errorf("got %v from a keeper that is busy", err)
+	}
+	m.Close()
+	if _, err = asker.Ask("1", "cancel", "", patience, false); !errors.Is(err, ErrNoKeeper) {
+		t.Errorf("got %v from a keeper that is gone", err)
+	}
+}
+
+// FuzzUpdate puts a stranger's state under a running job, which must neither crash nor drop out.
+func FuzzUpdate(f *testing.F) {
+	for _, fields := range []string{
+		`"declared":2,"watcher":"7","deputy":"7","head":"7","missing":["9"],"jobs":[{"id":"7","num":1,"sweep":{"left":2}},{"id":"7.1","num":1,"phase":"offered","gpus":["1"]}]`,
+		`"legacy_size":3,"policy_gpus":["1"],"gpus":[{"index":-1,"uuid":"GPU-a","sampled":1}],"jobs":[{"id":"5","phase":"reserved","limit":1,"gpus":["0"],"usage":{"measured":1}}]`,
+		`"jobs":[{"id":"1","at":@,"num":1,"phase":"paused","yielded":true,"parent":"1","over":["1"]},{"id":"1","phase":"running","task":{"pid":-1,"session":1}}]`,
+		`"legacy_size":-1`,
+	} {
+		f.Add(fields)
+	}
+	f.Fuzz(func(t *testing.T, fields string) {
+		dir := t.TempDir()
+		m := join(t, dir)
+		defer func() { _, _ = m.q.dir.Close(), m.q.file.Close() }()
+		text := fmt.Sprintf(`{"version":1,"boot":%q,%s}`, proc.BootID(), strings.ReplaceAll(fields, "@", fmt.Sprint(int64(m.Job.At))))
+		if _, err := state.Decode([]byte(text)); errors.As(err, new(*state.NewerError)) {
+			m.Close()
+			return
+		}
+		check(t, os.WriteFile(dir+"/"+stateName, []byte(text), 0o644))
+		m.Change(func(*Tx, *state.Job) {})
+		if m.Behind() || m.State.Job(m.Job.Key) == nil {
+			t.Errorf("the job is not in %s", m.State.Encode(0))
+		}
+		_, err := m.q.Snapshot()
+		check(t, err)
+		m.Leave(RecordOf(m.State, m.Job, history.Succeeded, ""))
+	})
+}

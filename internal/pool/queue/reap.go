@@ -1,0 +1,136 @@
+package queue
+
+import (
+	"slices"
+	"time"
+
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/proc"
+	"gpurun/internal/view/display"
+)
+
+// TagVariable carries Job.Tag in the environment of a job's processes.
+const TagVariable = "GPURUN_JOB_TAG"
+
+// reap drops the jobs that have died. One that ran a task is only a suspect
+// until its processes have been looked for: some programs close the lease.
+func (tx *Tx) reap(thorough bool, gone []string) {
+	tx.Missing = slices.DeleteFunc(tx.Missing, func(key state.Key) bool { return tx.Job(key) != nil || tx.q.inspect(key).dead() })
+	var checked []*state.Job
+	for _, j := range tx.Jobs {
+		if thorough || j.Phase != state.Waiting || len(j.Over) > 0 || j.Key == tx.Head || j.Key == tx.Watcher || j.Key == tx.Deputy {
+			checked = append(checked, j)
+		}
+	}
+	for _, j := range checked {
+		if j.Phase == state.Reserved {
+			tx.expire(j)
+			continue
+		}
+		if tx.self.is(j.Key) {
+			continue
+		}
+		switch lease := tx.q.inspect(j.Key); {
+		case lease.marked(ended):
+			failure := "did not succeed"
+			if lease.marked(succeeded) {
+				failure = ""
+			}
+			tx.remove(j, failure)
+		case lease.held:
+		case !j.Holds() && tx.q.ring(j.Key) != absent: // only its lease has gone, and it will make another
+		case !j.Holds() || slices.Contains(gone, j.Tag()):
+			tx.lose(j)
+		default:
+			tx.suspects = append(tx.suspects, j)
+		}
+	}
+}
+
+func (tx *Tx) expire(reservation *state.Job) {
+	if over := reservation.Elapsed(tx.Now) - reservation.Limit; over >= 0 {
+		record := RecordOf(tx.State, reservation, history.Succeeded, "")
+		record.Ended, record.Ran = record.Ended.Add(-over), reservation.Limit
+		tx.End(reservation, record)
+	}
+}
+
+func (tx *Tx) lose(j *state.Job) {
+	tx.End(j, RecordOf(tx.State, j, history.Lost, "its gpurun process was killed"))
+}
+
+// End takes out a job that has no keeper to do so.
+func (tx *Tx) End(j *state.Job, record history.Record) {
+	tx.records = append(tx.records, record)
+	tx.remove(j, Failure(record))
+}
+
+func (tx *Tx) remove(j *state.Job, failure string) {
+	tx.Remove(j, tx.Now)
+	tx.resolve(j.Key, failure)
+	if sweep := tx.Job(j.Key.Sweep()); sweep != nil && sweep.Sweep != nil {
+		if failure == "" {
+			sweep.Sweep.Succeeded++
+		} else {
+			sweep.Sweep.Failed++
+		}
+	}
+	// If the write fails, the lease must still say how the job ended.
+	tx.written = append(tx.written, func() { tx.q.removeFiles(j.Key) })
+}
+
+func (tx *Tx) resolve(key state.Key, failure string) {
+	for _, doomed := range tx.Resolve(key, failure) {
+		tx.Ring(doomed.Key)
+	}
+}
+
+// departed returns the tags of the suspects of which no process is left.
+func (q *Queue) departed(suspects []*state.Job) (tags []string) {
+	var all []proc.Process
+	for _, j := range suspects {
+		visible := j.Task != nil && j.Task.Namespace == proc.Namespace("pid")
+		if visible && proc.Alive(j.Task.PID, j.Task.PIDStart) || q.ring(j.Key) != absent {
+			continue
+		}
+		if all == nil {
+			all = slices.DeleteFunc(proc.All(), proc.Process.Dying)
+		}
+		if !slices.ContainsFunc(all, func(p proc.Process) bool { return Belongs(p, j, visible) }) {
+			tags = append(tags, j.Tag())
+		}
+	}
+	return tags
+}
+
+// Belongs reports whether a process is the job's, by its session or by its
+// environment. visible says that the job's pids are those of our namespace.
+// A server that the job has started is spared, as its keeper would have done.
+func Belongs(p proc.Process, j *state.Job, visible bool) bool {
+	joined := int64(time.Duration(j.At) / (time.Second / proc.TicksPerSecond))
+	if p.Start < joined {
+		return false
+	}
+	if visible && p.Session == j.Task.Session && p.Session > 0 {
+		// A leader younger than the task has only been given the same pid.
+		leader, err := proc.Read(p.Session)
+		if err != nil || leader.Start <= j.Task.PIDStart {
+			return true
+		}
+	}
+	return proc.Getenv(p.PID, TagVariable) == j.Tag() && !p.InServer(joined)
+}
+
+// Failure says how a job did not succeed, or "" if it did.
+func Failure(record history.Record) string {
+	switch record.State {
+	case history.Succeeded:
+		return ""
+	case history.Failed:
+		return "failed"
+	case history.TimedOut:
+		return "ran out of time"
+	}
+	return "was " + display.Text(record.State)
+}

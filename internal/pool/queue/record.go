@@ -1,0 +1,93 @@
+package queue
+
+import (
+	"fmt"
+	"time"
+
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/state"
+)
+
+// RecordOf is the history's line for a job that ends now.
+func RecordOf(s *state.State, j *state.Job, outcome, reason string) history.Record {
+	info, gpus := j.Describe(), s.Claimed(j)
+	record := history.Record{
+		UID: j.UID, Name: info.Name, Command: info.Command, Dir: info.Dir, State: outcome, Reason: reason,
+		Num: j.Num, Priority: j.Priority, Reservation: j.Reserve, Nested: j.Parent != "",
+		Submitted: time.UnixMilli(info.Submitted), Ended: time.Now(), Ran: j.Elapsed(Now()),
+	}
+	record.ID, record.Run = j.Key.Split()
+	if j.Holds() {
+		record.GPUs = state.Names(gpus)
+	}
+	if j.Task != nil {
+		record.Started, record.PID = time.UnixMilli(j.Task.Started), j.Task.PID
+	}
+	if j.Sweep != nil {
+		record.Runs, record.RunsFailed = j.Sweep.Total, j.Sweep.Total-j.Sweep.Succeeded
+	}
+	record.Share = float64(j.Fraction) / state.WholeCard
+	if j.MemoryMiB > 0 && len(gpus) > 0 && gpus[0].UsableMiB > 0 {
+		record.Share = float64(j.MemoryMiB) / float64(gpus[0].UsableMiB)
+	}
+	if u := j.Usage; u != nil {
+		record.Idle = u.Idle
+		if u.PeakMiB > 0 {
+			record.PeakMiB = new(u.PeakMiB)
+		}
+		if u.Measured > 0 {
+			record.MeanUtilization = new(100 * float64(u.Busy) / float64(u.Measured))
+		}
+		if u.EnergyMJ > 0 {
+			record.EnergyJoules = new(float64(u.EnergyMJ) / 1000)
+		}
+	}
+	return record
+}
+
+// Record adds a line to the history.
+func (q *Queue) Record(record history.Record) error {
+	dir, err := q.Lasting()
+	if err == nil {
+		err = history.Append(dir, record)
+	}
+	if err != nil {
+		return fmt.Errorf("job %s is not in the history: %w", state.NewKey(record.ID, record.Run), err)
+	}
+	return nil
+}
+
+// recordOthers adds the lines of the jobs that this update has taken out. That
+// comes before the write, so that whoever finds a job gone also finds its end.
+// An earlier update may have got as far, and then failed to write.
+func (tx *Tx) recordOthers() {
+	if len(tx.records) == 0 {
+		return
+	}
+	var latest []history.Record
+	if dir, err := tx.q.Lasting(); err == nil {
+		latest, _ = history.Read(dir, history.Filter{Last: len(tx.records) + 100}) // at worst a line is there twice
+	}
+	seen := map[state.Key]history.Record{}
+	for _, r := range latest {
+		seen[state.NewKey(r.ID, r.Run)] = r
+	}
+	for _, r := range tx.records {
+		if last := seen[state.NewKey(r.ID, r.Run)]; last.State == r.State && last.Submitted.Equal(r.Submitted) && last.PID == r.PID {
+			continue
+		}
+		if err := tx.q.Record(r); err != nil {
+			tx.warn(err.Error())
+		}
+	}
+}
+
+// Ended finds a job in the history.
+func (q *Queue) Ended(key state.Key) (history.Record, bool) {
+	dir, err := q.Lasting()
+	if err != nil {
+		return history.Record{}, false
+	}
+	id, run := key.Split()
+	return history.Find(dir, id, run)
+}

@@ -1,0 +1,166 @@
+package queue
+
+import (
+	"slices"
+	"strings"
+	"time"
+
+	"gpurun/internal/gpu"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/user/config"
+)
+
+// A sample is one answer of the driver, ready to go into the state.
+type sample struct {
+	view      string
+	began     state.Time
+	slow      time.Duration
+	cards     []gpu.Card
+	processes map[int]state.Process
+	policy    config.Policy
+	err       error
+}
+
+func (sm *sample) mergeInto(s *state.State) {
+	if sm.err != nil {
+		sm.mergeFailure(s)
+		return
+	}
+	// The numbers that people see are those of the widest view.
+	sees := func(g *state.GPU) bool {
+		return g.UUID == "" || slices.ContainsFunc(sm.cards, func(c gpu.Card) bool { return c.UUID == g.UUID })
+	}
+	if !slices.ContainsFunc(s.GPUs, func(g *state.GPU) bool { return !sees(g) }) {
+		s.View = sm.view
+	}
+	leads := s.View == sm.view
+	if leads {
+		s.DriverError = ""
+	}
+	before := map[*state.GPU]state.Reading{}
+	for _, card := range sm.cards {
+		g := rowFor(s, card, leads)
+		if g == nil {
+			continue
+		}
+		if before[g] = g.Reading; g.Sampled <= sm.began {
+			g.Reading = sm.read(s, g, card)
+		}
+		if !leads {
+			g.Links = before[g].Links // ours go by other numbers
+		}
+	}
+	s.GPUs = slices.DeleteFunc(s.GPUs, func(g *state.GPU) bool {
+		if _, listed := before[g]; listed || !leads || g.Sampled == 0 {
+			return false
+		}
+		g.Fault, g.Sampled = "the driver no longer lists it", sm.began
+		return len(s.Claimants(g)) == 0 && g.Drain == nil
+	})
+	for _, j := range s.Jobs {
+		account(s, j, before)
+	}
+}
+
+// mergeFailure makes the GPUs unknown, which is never free.
+func (sm *sample) mergeFailure(s *state.State) {
+	if s.View != sm.view {
+		return
+	}
+	s.DriverError = sm.err.Error()
+	for _, g := range s.GPUs {
+		if g.Sampled != 0 && g.Sampled <= sm.began {
+			g.Fault, g.Sampled, g.Utilization = s.DriverError, Now(), state.Unknown
+		}
+	}
+}
+
+// rowFor finds or makes the card's row.
+func rowFor(s *state.State, card gpu.Card, leads bool) *state.GPU {
+	var g *state.GPU
+	if card.UUID != "" {
+		g = s.GPU(card.UUID)
+	}
+	if g == nil && leads {
+		// A declared GPU gets its UUID, and a lost one may no longer tell it.
+		if i := slices.IndexFunc(s.GPUs, func(g *state.GPU) bool {
+			return g.Index == card.Index && (card.UUID == "" && !g.MIG() || g.UUID == "")
+		}); i >= 0 {
+			g = s.GPUs[i]
+		}
+	}
+	switch {
+	case g == nil && card.UUID == "" && !leads:
+		return nil
+	case g == nil:
+		g = &state.GPU{UUID: card.UUID}
+		s.GPUs = append(s.GPUs, g)
+	case g.UUID == "" && card.UUID != "":
+		rename(s, g.Key(), card.UUID)
+		g.UUID = card.UUID
+	case !leads:
+		return g
+	}
+	g.Index, g.Instance = card.Index, card.MIG+1
+	return g
+}
+
+func rename(s *state.State, from, to string) {
+	for _, j := range s.Jobs {
+		for _, keys := range [][]string{j.GPUs, j.Force, j.Prefer, j.Exclude, j.Only} {
+			if i := slices.Index(keys, from); i >= 0 {
+				keys[i] = to
+			}
+		}
+	}
+}
+
+func (sm *sample) read(s *state.State, g *state.GPU, card gpu.Card) state.Reading {
+	r := state.Reading{
+		Sampled: sm.began, Slow: sm.slow, Model: card.Name, Fault: card.Fault, Exclusive: card.Exclusive,
+		Utilization: card.Utilization, EnergyMJ: card.EnergyMJ, Links: card.Links,
+	}
+	if r.Model == "" {
+		r.Model = g.Model
+	}
+	var explained, harmless int64
+	for _, listed := range card.Processes {
+		p := sm.processes[listed.PID]
+		p.MiB = listed.MiB
+		owner := s.Job(p.Job)
+		p.Claimed = owner != nil && slices.Contains(owner.GPUs, g.Key())
+		mib := max(p.MiB, 0)
+		explained += mib
+		if !p.Claimed && (listed.Graphics || sm.ignores(p.Name)) {
+			harmless += mib
+			continue
+		}
+		if !p.Claimed {
+			r.Outside = true
+			r.OutsideMiB += mib
+		}
+		const listedAtMost = 128
+		if len(r.Processes) < listedAtMost {
+			r.Processes = append(r.Processes, &p)
+		}
+	}
+	if card.TotalMiB > 0 {
+		r.TotalMiB, r.UsedMiB, r.UsableMiB = card.TotalMiB, card.UsedMiB, max(card.UsableMiB-harmless, 1)
+		// Processes in another pid namespace may be left out of the list, and
+		// some drivers give no memory for those that are in it.
+		unexplained := card.UsedMiB - explained
+		if !slices.ContainsFunc(r.Processes, func(p *state.Process) bool { return p.Claimed && p.MiB < 0 }) && unexplained > sm.policy.OutsideMiB {
+			r.Outside = true
+			r.OutsideMiB += unexplained
+		}
+	}
+	return r
+}
+
+// ignores reports whether a process of this name is no outside use. The kernel
+// keeps only the first 15 bytes of a name.
+func (sm *sample) ignores(name string) bool {
+	const kept = 15
+	matches := func(full string) bool { return name == full || len(name) == kept && strings.HasPrefix(full, name) }
+	return matches("nvidia-cuda-mps-server") || slices.ContainsFunc(sm.policy.IgnoreProcesses, matches)
+}

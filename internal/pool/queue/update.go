@@ -1,0 +1,219 @@
+package queue
+
+import (
+	"fmt"
+	"slices"
+	"syscall"
+	"time"
+
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/legacy"
+	"gpurun/internal/pool/sched"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/sigaction"
+)
+
+// Tx is one hold of the lock.
+type Tx struct {
+	*state.State
+	Now state.Time
+
+	q        *Queue
+	self     *Member
+	plan     sched.Decisions
+	legacy   *legacy.File
+	rings    []state.Key // still to be rung
+	suspects []*state.Job
+	records  []history.Record
+	warnings []string
+	written  []func()
+}
+
+// An update says what to do under the lock.
+type update struct {
+	wait     time.Duration
+	self     *Member
+	thorough bool // check every job's lease, not only those that stand in the way
+	change   func(*Tx) error
+	gone     []string // the tags of jobs of which no process has been found
+}
+
+// Update makes a change, if there is one, and all that follows from it. If the
+// lock is not had within wait, the error is Busy.
+func (q *Queue) Update(wait time.Duration, change func(*Tx) error) (*state.State, error) {
+	tx, err := q.apply(update{wait: wait, thorough: true, change: change})
+	if err != nil {
+		return nil, err
+	}
+	return tx.State, nil
+}
+
+func (q *Queue) apply(u update) (*Tx, error) {
+	tx, err := q.transact(u)
+	if err != nil {
+		return nil, err
+	}
+	// Looking through /proc can be slow, so it is done between two holds.
+	if u.gone = q.departed(tx.suspects); len(u.gone) > 0 {
+		u.change = nil
+		if again, err := q.transact(u); err == nil {
+			return again, nil
+		}
+	}
+	return tx, nil
+}
+
+func (q *Queue) transact(u update) (*Tx, error) {
+	if q.PutOffCtrlZ {
+		defer sigaction.PutOff(syscall.SIGTSTP)()
+	}
+	tx := &Tx{q: q, self: u.self}
+	err := q.file.Transform(u.wait, func(old []byte) (_ []byte, err error) {
+		// Nothing that a stranger writes may take a keeper down, and its task with it.
+		defer func() {
+			if fault := recover(); fault != nil {
+				err = fmt.Errorf("cannot use %s (%v); remove it, and jobs put themselves back", q.dir.Path(stateName), fault)
+			}
+		}()
+		if err := tx.load(old); err != nil {
+			return nil, err
+		}
+		if err := tx.self.restore(tx); err != nil {
+			return nil, err
+		}
+		tx.reap(u.thorough, u.gone)
+		q.absorb(tx.State)
+		tx.readLegacy()
+		defer tx.closeLegacy()
+		if u.change != nil {
+			if err := u.change(tx); err != nil {
+				return nil, err
+			}
+		}
+		tx.settle()
+		tx.mirror()
+		tx.recordOthers()
+		return tx.Encode(len(old)), nil
+	})
+	q.driver.endTurn()
+	for _, warning := range tx.warnings {
+		q.Warn(warning)
+	}
+	if err != nil {
+		return nil, q.explain(err)
+	}
+	q.policy, q.sample, q.rebuilt, q.heldFor = nil, nil, false, 0
+	tx.self.remember(tx)
+	for _, followUp := range tx.written {
+		followUp()
+	}
+	return tx, nil
+}
+
+// Ring wakes a job once the change is made.
+func (tx *Tx) Ring(key state.Key) {
+	if key != "" && !tx.self.is(key) && !slices.Contains(tx.rings, key) {
+		tx.rings = append(tx.rings, key)
+	}
+}
+
+func (tx *Tx) warn(message string) { tx.warnings = append(tx.warnings, message) }
+
+// settle plans, and plans again for as long as a job that was counted on turns
+// out to be dead or stopped.
+func (tx *Tx) settle() {
+	for again := true; again; {
+		tx.decide()
+		tx.appoint()
+		tx.callSampler()
+		again = tx.ringAll()
+	}
+}
+
+func (tx *Tx) decide() {
+	tx.plan = sched.Plan(tx.State, tx.Now)
+	tx.plan.Apply(tx.State, tx.Now)
+	tx.self.takeUp(tx)
+	for _, offer := range tx.plan.Offers {
+		tx.Ring(offer.Job.Key)
+	}
+	for _, eviction := range tx.plan.Evictions {
+		tx.Ring(eviction.Victim.Key)
+	}
+	for _, j := range slices.Concat(tx.plan.Resumed, tx.plan.Lapsed) {
+		tx.Ring(j.Key)
+	}
+}
+
+// ringAll reports whether ringing has changed the state.
+func (tx *Tx) ringAll() (changed bool) {
+	rings := tx.rings
+	tx.rings = nil
+	for _, key := range rings {
+		answer := tx.q.ring(key)
+		j := tx.Job(key)
+		if answer == answers || j == nil || j.Phase == state.Reserved {
+			continue
+		}
+		if answer == absent && !j.Holds() && tx.q.inspect(key).dead() {
+			tx.lose(j)
+			changed = true
+		} else if !j.Away && (!j.Holds() || j.Yielded) {
+			passOver(j)
+			changed = true
+		}
+	}
+	return changed
+}
+
+func passOver(j *state.Job) {
+	if j.Away = true; j.Phase == state.Offered {
+		j.Phase, j.GPUs = state.Waiting, nil
+	}
+}
+
+func mayWatch(j *state.Job) bool {
+	return j != nil && !j.Away && (j.Waits() || j.Sweep != nil && !j.Holds())
+}
+
+// appoint fills the two posts. The newest waiters get them, and keep them until
+// they start: they are the last to, so a post seldom changes hands, and the
+// watcher's probe of the driver stays open.
+func (tx *Tx) appoint() {
+	if !mayWatch(tx.Job(tx.Deputy)) {
+		tx.Deputy = ""
+	}
+	if !mayWatch(tx.Job(tx.Watcher)) {
+		tx.Watcher = ""
+		tx.fill(&tx.Watcher)
+	}
+	if tx.Deputy == "" || tx.Deputy == tx.Watcher {
+		tx.Deputy = ""
+		tx.fill(&tx.Deputy)
+	}
+}
+
+func (tx *Tx) fill(post *state.Key) {
+	for _, j := range slices.Backward(tx.Jobs) {
+		if mayWatch(j) && j.Key != tx.Watcher {
+			*post = j.Key
+			tx.Ring(j.Key)
+			return
+		}
+	}
+}
+
+// callSampler gets the driver asked for the jobs that wait only for that.
+func (tx *Tx) callSampler() {
+	for _, j := range tx.plan.Unsampled {
+		sampler := tx.Job(tx.Watcher)
+		if sampler == nil || sampler.View != j.View {
+			sampler = j
+		}
+		if tx.self.is(sampler.Key) {
+			tx.self.sampleWanted = true
+		} else if !sampler.Away {
+			tx.Ring(sampler.Key)
+		}
+	}
+}

@@ -1,0 +1,138 @@
+package sched
+
+import (
+	"cmp"
+	"slices"
+
+	"gpurun/internal/pool/state"
+)
+
+// makeRoom evicts the fewest and youngest pre-emptible jobs that let this one
+// start, and nobody if that is not enough. The GPUs are then promised to it, so
+// no other pre-emptible job moves in while they are cleared.
+func (p *planner) makeRoom(j *state.Job) {
+	if j.Preemptible || p.inside(j) || p.beingCleared(j) || p.mayNeedNoRoom(j) {
+		return
+	}
+	var leaving, candidates []*state.Job
+	for _, other := range p.holders {
+		switch {
+		case !other.Preemptible || !other.Holds() || p.inside(other) || other.Yielded:
+		case other.EvictedFor != "" || other.Phase == state.Stopping:
+			leaving = append(leaving, other)
+		default:
+			candidates = append(candidates, other)
+		}
+	}
+	if len(leaving)+len(candidates) == 0 {
+		return
+	}
+	without := func(victims []*state.Job) ([]*slot, bool) {
+		gone := func(other *state.Job) bool {
+			return slices.Contains(leaving, other) || slices.Contains(victims, other) ||
+				slices.ContainsFunc(p.Evictions, func(e Eviction) bool { return e.Victim == other })
+		}
+		return p.choose(j, func(s *slot) bool { return p.available(j, s, gone) })
+	}
+	// Its own victims first, or it could take those of a job that has no other choice.
+	own := func(other *state.Job) bool { return other.EvictedFor == j.Key && slices.Contains(leaving, other) }
+	if slots, fits := p.choose(j, func(s *slot) bool { return p.available(j, s, own) }); fits {
+		promiseTo(j, slots)
+		return
+	}
+	if _, fits := without(candidates); !fits {
+		return
+	}
+	slices.SortStableFunc(candidates, func(a, b *state.Job) int { return cmp.Compare(a.Elapsed(p.now), b.Elapsed(p.now)) })
+	victims := fewest(candidates, func(victims []*state.Job) bool {
+		_, fits := without(victims)
+		return fits
+	})
+	slots, _ := without(victims)
+	promiseTo(j, slots)
+	for _, victim := range victims {
+		p.Evictions = append(p.Evictions, Eviction{victim, j})
+	}
+}
+
+func promiseTo(j *state.Job, slots []*slot) {
+	for _, s := range slots {
+		s.promised = j
+	}
+}
+
+// mayNeedNoRoom reports whether the job should first see what becomes of the GPUs
+// that are being cleared: it may fit on them too, or they may take its user to the limit.
+func (p *planner) mayNeedNoRoom(j *state.Job) bool {
+	due, beside := 0, 0
+	for _, s := range p.slots {
+		first := s.promised
+		if first == nil {
+			continue
+		}
+		if first.UID == j.UID && !p.hasUser(s, j.UID) {
+			due++
+		}
+		if j.Shares() && first.Shares() && p.barrier(j, s) == open && promise(j, s)+promise(first, s) <= capacity(s) {
+			beside++
+		}
+	}
+	limit := p.state.MaxPerUser
+	return beside >= j.Num || due > 0 && limit > 0 && p.held[j.UID]+due+j.Num > limit
+}
+
+// fewest finds a smallest subset that is enough, favouring those that come
+// first. All the candidates together are enough.
+func fewest(candidates []*state.Job, enough func([]*state.Job) bool) []*state.Job {
+	budget := 2000 // subsets to try; the plan is made under the lock
+	// search adds size more of the first below candidates, the last as early as can be.
+	var search func(set []*state.Job, below, size int) ([]*state.Job, bool)
+	search = func(set []*state.Job, below, size int) ([]*state.Job, bool) {
+		if size == 0 {
+			budget--
+			return set, enough(set)
+		}
+		for i := size - 1; i < below && budget > 0; i++ {
+			if found, ok := search(append(set, candidates[i]), i, size-1); ok {
+				return found, true
+			}
+		}
+		return nil, false
+	}
+	for size := 0; size < len(candidates) && budget > 0; size++ {
+		if found, ok := search(nil, len(candidates), size); ok {
+			return found
+		}
+	}
+	// Too many to search: spare each that is not needed, the oldest first.
+	set := candidates
+	for i := len(set) - 1; i >= 0; i-- {
+		if smaller := slices.Delete(slices.Clone(set), i, i+1); enough(smaller) {
+			set = smaller
+		}
+	}
+	return set
+}
+
+// mayResume reports whether nobody wants a yielded job's GPUs any more.
+func (p *planner) mayResume(j *state.Job) bool {
+	if p.blind() || p.lending(j) {
+		return false
+	}
+	slots := p.slotsOf(j.GPUs)
+	for _, s := range slots {
+		if s.Drain != nil && s.Drain.Vacate {
+			return false
+		}
+		// A frozen job never let go of its memory, so nobody can have moved in.
+		if j.Offloaded && (s.promised != nil || !p.hasRoom(j, s, func(other *state.Job) bool { return other == j }) ||
+			s.Legacy != nil || j.Preemptible && p.outsidersBar(j, s)) {
+			return false
+		}
+	}
+	if j.Offloaded && !p.sampled(j, slots) {
+		p.Unsampled = append(p.Unsampled, j)
+		return false
+	}
+	return true
+}

@@ -1,0 +1,101 @@
+package sched
+
+import (
+	"slices"
+	"time"
+
+	"gpurun/internal/pool/state"
+)
+
+// forecastSteps bounds the work of a forecast. Further ahead it would say little.
+const forecastSteps = 50
+
+// Forecast plays the queue forward with no new arrivals, and returns when each
+// job starts. A job lasts as long as usual says, or else until its time limit.
+// One with neither never ends here, so no start that depends on it is foretold.
+func Forecast(s *state.State, now state.Time, usual func(*state.Job) (time.Duration, bool)) map[state.Key]state.Time {
+	f := forecast{state: s.Clone(), now: now, usual: usual, starts: map[state.Key]state.Time{}, ends: map[*state.Job]state.Time{}}
+	for _, g := range f.state.GPUs {
+		g.Sampled, g.Freed = now, 0
+	}
+	for _, j := range slices.Clone(f.state.Jobs) {
+		if j.Phase == state.Offered {
+			f.start(j)
+		} else if j.Holds() && j.Phase != state.Paused {
+			f.foretellEnd(j)
+		}
+	}
+	for range forecastSteps {
+		for _, g := range f.state.GPUs {
+			g.Sampled = f.now
+		}
+		plan := Plan(f.state, f.now)
+		plan.Apply(f.state, f.now)
+		for _, offer := range plan.Offers {
+			f.start(offer.Job)
+		}
+		for _, j := range f.state.Jobs {
+			if j.Preemptible && j.EvictedFor != "" && !j.Yielded {
+				f.ends[j] = f.now // it leaves within its grace period, which only its keeper knows
+			}
+		}
+		if len(plan.Offers) == 0 && !f.endNext() {
+			break
+		}
+	}
+	return f.starts
+}
+
+// NothingUsual makes a forecast go by time limits alone.
+func NothingUsual(*state.Job) (time.Duration, bool) { return 0, false }
+
+type forecast struct {
+	state  *state.State
+	now    state.Time
+	usual  func(*state.Job) (time.Duration, bool)
+	starts map[state.Key]state.Time
+	ends   map[*state.Job]state.Time
+}
+
+func (f *forecast) start(j *state.Job) {
+	if _, known := f.starts[j.Key]; !known {
+		f.starts[j.Key] = f.now
+	}
+	if j.Sweep != nil {
+		id, _ := j.Key.Split()
+		run := &state.Job{Key: state.NewKey(id, j.Sweep.Total+j.Sweep.Left), UID: j.UID, Need: j.Need, Info: j.Info}
+		f.state.StartRun(j, run)
+		j = run
+	}
+	j.Enter(state.Running, "", f.now)
+	f.foretellEnd(j)
+}
+
+func (f *forecast) foretellEnd(j *state.Job) {
+	elapsed := j.Elapsed(f.now)
+	// A job that has outrun its usual time could end at any moment, or never.
+	if length, known := f.usual(j); known && !j.Reserve && length > elapsed && (j.Limit == 0 || length < j.Limit) {
+		f.ends[j] = f.now.Add(length - elapsed)
+	} else if j.Limit > 0 {
+		f.ends[j] = f.now.Add(max(j.Limit-elapsed, 0))
+	}
+}
+
+// endNext moves on to the next end, and reports whether there is one.
+func (f *forecast) endNext() bool {
+	var next *state.Job
+	for _, j := range f.state.Jobs {
+		if end, known := f.ends[j]; known && (next == nil || end < f.ends[next]) {
+			next = j
+		}
+	}
+	if next == nil {
+		return false
+	}
+	f.now = f.ends[next]
+	f.state.Remove(next, f.now)
+	if next.EvictedFor == "" {
+		f.state.Resolve(next.Key, "")
+	}
+	return true
+}

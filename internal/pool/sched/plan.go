@@ -1,0 +1,283 @@
+// Package sched decides who gets which GPUs. It touches no file, clock or
+// process: the state and the time arrive as values, and decisions go back.
+//
+// Jobs are served by priority, then by the fewest GPUs that their user holds,
+// then by age, and whatever fits starts. That alone would starve wide jobs, so
+// one job is the head. Others may pass it for a while; after that the GPUs it
+// can use are kept for it. Pre-emptible jobs get what is left, and give it back.
+package sched
+
+import (
+	"slices"
+	"time"
+
+	"gpurun/internal/pool/state"
+)
+
+// OfferLife is how long a job has to take up an offer before it is passed over.
+const OfferLife = 3 * time.Second
+
+// Decisions is what should happen now.
+type Decisions struct {
+	Withdrawn []*state.Job // their offers no longer hold
+	Lapsed    []*state.Job // they did not answer their offers
+	Offers    []Offer
+	Evictions []Eviction
+	Resumed   []*state.Job // they yielded, and may go on
+	Unsampled []*state.Job // they could start, if the driver confirms it
+	Next      []*state.Job // they have just become their user's next job
+	Head      *state.Job
+	Keeping   bool       // the head's GPUs are kept for it
+	Wake      state.Time // when time alone may change the plan, or 0
+}
+
+// Offer grants GPUs to a job.
+type Offer struct {
+	Job  *state.Job
+	GPUs []string
+}
+
+// Eviction asks a pre-emptible job to give way.
+type Eviction struct{ Victim, For *state.Job }
+
+// Plan decides, and changes nothing.
+func Plan(s *state.State, now state.Time) Decisions {
+	p := newPlanner(s, now)
+	p.run()
+	return p.Decisions
+}
+
+// Apply writes the decisions into the state that they were made for.
+func (d Decisions) Apply(s *state.State, now state.Time) {
+	for _, j := range slices.Concat(d.Withdrawn, d.Lapsed) {
+		j.Phase, j.GPUs = state.Waiting, nil
+	}
+	for _, j := range d.Lapsed {
+		j.Away = true
+	}
+	for _, j := range d.Next {
+		j.NextSince = now
+	}
+	for _, offer := range d.Offers {
+		offer.Job.Phase, offer.Job.GPUs, offer.Job.Since = state.Offered, offer.GPUs, now
+	}
+	for _, eviction := range d.Evictions {
+		eviction.Victim.EvictedFor = eviction.For.Key
+	}
+	for _, j := range d.Resumed {
+		j.Yielded, j.EvictedFor = false, ""
+	}
+	if s.Keeping = d.Keeping; d.Head == nil {
+		s.Head, s.HeadSince = "", 0
+	} else if d.Head.Key != s.Head {
+		s.Head, s.HeadSince = d.Head.Key, now
+	}
+}
+
+type planner struct {
+	Decisions
+	state *state.State
+	now   state.Time
+	slots []*slot
+
+	waiting   []*state.Job // in the order of joining
+	holders   []*state.Job
+	yielded   []*state.Job
+	borrowers []*state.Job
+	held      map[int]int        // GPUs by uid
+	runs      map[state.Key]int  // runs under way, by sweep
+	granted   map[*state.Job]int // in this plan; a sweep may be granted several times
+	room      []*slot            // scratch for choose
+	shadow    state.Time         // the earliest that the head could start
+	order     func(j *state.Job) // if set, told of each job as its turn comes
+}
+
+func newPlanner(s *state.State, now state.Time) *planner {
+	p := &planner{
+		state: s, now: now, slots: newSlots(s),
+		waiting: make([]*state.Job, 0, len(s.Jobs)),
+		held:    map[int]int{}, runs: map[state.Key]int{}, granted: map[*state.Job]int{},
+	}
+	for _, j := range s.Jobs {
+		if sweep := j.Key.Sweep(); sweep != "" {
+			p.runs[sweep]++
+		}
+		if len(j.Over) > 0 {
+			p.borrowers = append(p.borrowers, j)
+		}
+		switch {
+		case j.Phase == state.Waiting:
+			p.waiting = append(p.waiting, j)
+		case j.Phase == state.Offered && now.Sub(j.Since) >= OfferLife:
+			p.Lapsed = append(p.Lapsed, j)
+		case j.Phase == state.Offered && !p.offerHolds(j):
+			p.Withdrawn = append(p.Withdrawn, j)
+			p.waiting = append(p.waiting, j)
+		default:
+			p.seat(j)
+		}
+	}
+	return p
+}
+
+// seat puts a job that has GPUs on the board.
+func (p *planner) seat(j *state.Job) {
+	p.holders = append(p.holders, j)
+	p.occupy(j, p.slotsOf(j.GPUs))
+	switch {
+	case j.Phase == state.Offered:
+		p.wakeAt(j.Since.Add(OfferLife))
+		if j.Sweep != nil {
+			p.granted[j]++
+			p.waiting = append(p.waiting, j)
+		}
+	case j.Phase == state.Reserved:
+		p.wakeAt(p.endOf(j))
+	case j.Yielded:
+		p.yielded = append(p.yielded, j)
+	}
+}
+
+func (p *planner) offerHolds(j *state.Job) bool {
+	slots := p.slotsOf(j.GPUs)
+	return len(slots) == j.Num && p.sampled(j, slots) &&
+		!slices.ContainsFunc(slots, func(s *slot) bool { return p.barrier(j, s) != open })
+}
+
+func (p *planner) wakeAt(t state.Time) {
+	if t > p.now && (p.Wake == 0 || t < p.Wake) {
+		p.Wake = t
+	}
+}
+
+// blind reports whether there may be claims that the state does not show.
+func (p *planner) blind() bool {
+	return len(p.state.Missing) > 0 || p.now < p.state.Quiet || p.state.LegacyBusy != 0
+}
+
+func (p *planner) run() {
+	p.wakeAt(p.state.Quiet)
+	var ordinary, preemptible line
+	for _, j := range p.waiting {
+		switch {
+		case !p.ready(j):
+		case j.Num == 0 && j.Sweep == nil || p.inside(j):
+			// It competes with nobody in line.
+			for more := true; more; {
+				more = p.try(j) && p.ready(j)
+			}
+		case j.Preemptible:
+			preemptible.add(j)
+		default:
+			ordinary.add(j)
+		}
+	}
+	p.serveOrdinary(&ordinary)
+	for _, j := range p.yielded {
+		if p.mayResume(j) {
+			p.Resumed = append(p.Resumed, j)
+			for _, s := range p.slotsOf(j.GPUs) {
+				s.promised = j
+			}
+		}
+	}
+	preemptible.sort()
+	p.serve(&preemptible)
+}
+
+func (p *planner) serveOrdinary(l *line) {
+	l.sort()
+	if p.chooseHead(l); p.Keeping && p.try(p.Head) {
+		p.Keeping = false
+	}
+	p.serve(l)
+	if p.Head != nil && p.granted[p.Head] > 0 {
+		p.chooseHead(l)
+	}
+}
+
+func (p *planner) serve(l *line) {
+	for j := l.first(p.held); j != nil; j = l.first(p.held) {
+		if p.order != nil {
+			p.order(j)
+		}
+		if !p.ready(j) || !p.try(j) {
+			l.pass(j)
+		}
+	}
+}
+
+// ready reports whether the job would take GPUs if it were given them.
+func (p *planner) ready(j *state.Job) bool {
+	if j.Away || j.Doomed != "" || len(j.After)+len(j.AfterAny) > 0 || p.lending(j) {
+		return false
+	}
+	if j.Sweep == nil {
+		return len(p.granted) == 0 || p.granted[j] == 0
+	}
+	granted := p.granted[j]
+	return int64(granted) < j.Sweep.Left && p.runs[j.Key]+granted < parallelLimit(j)
+}
+
+// lending reports whether a borrower has the job's GPUs, or is about to.
+func (p *planner) lending(j *state.Job) bool {
+	return slices.ContainsFunc(p.borrowers, func(b *state.Job) bool { return slices.Contains(b.Over, j.Key) })
+}
+
+// parallelLimit keeps a sweep of tiny shares, or of no GPU, from starting all at once.
+func parallelLimit(sweep *state.Job) int {
+	const most = 256
+	if limit := sweep.Sweep.MaxParallel; limit > 0 {
+		return min(limit, most)
+	}
+	return most
+}
+
+// try grants the job GPUs if it can have them, and otherwise makes room if it may.
+func (p *planner) try(j *state.Job) bool {
+	if j.Num > 0 && p.blind() || p.overLimit(j) {
+		return false
+	}
+	slots, fits := p.choose(j, func(s *slot) bool { return p.available(j, s, nil) })
+	if !fits {
+		p.makeRoom(j)
+		return false
+	}
+	// A sweep takes one offer at a time. What it will take next is only withheld
+	// from those behind it.
+	switch {
+	case p.granted[j] > 0:
+	case p.sampled(j, slots):
+		p.Offers = append(p.Offers, Offer{j, keysOf(slots)})
+		p.wakeAt(p.now.Add(OfferLife))
+	default:
+		p.Unsampled = append(p.Unsampled, j)
+	}
+	p.granted[j]++
+	p.occupy(j, slots)
+	return true
+}
+
+func (p *planner) sampled(j *state.Job, slots []*slot) bool {
+	return j.View == "" || p.inside(j) || !slices.ContainsFunc(slots, func(s *slot) bool { return !s.Fresh(p.now) })
+}
+
+// inside reports whether the job runs within another's claim.
+func (p *planner) inside(j *state.Job) bool { return p.nested(j) || len(j.Over) > 0 }
+
+func (p *planner) nested(j *state.Job) bool { return j.Parent != "" && p.state.Job(j.Parent) != nil }
+
+func (p *planner) counts(j *state.Job) bool { return !j.Preemptible && !p.inside(j) }
+
+func (p *planner) overLimit(j *state.Job) bool {
+	limit := p.state.MaxPerUser
+	if limit <= 0 || j.Num == 0 || !p.counts(j) || p.held[j.UID]+j.Num <= limit {
+		return false
+	}
+	// Another share of a card that the user is on already adds nothing.
+	if j.Shares() {
+		_, fits := p.choose(j, func(s *slot) bool { return p.available(j, s, nil) })
+		return !fits
+	}
+	return true
+}

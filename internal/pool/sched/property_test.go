@@ -1,0 +1,299 @@
+package sched_test
+
+import (
+	"bytes"
+	"fmt"
+	"slices"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"gpurun/internal/pool/sched"
+	"gpurun/internal/pool/state"
+)
+
+func forEveryPlan(t *testing.T, check func(*world, sched.Decisions)) {
+	t.Helper()
+	rapid.Check(t, func(t *rapid.T) { newWorld(t, check).live() })
+}
+
+func anyPlan(*world, sched.Decisions) {}
+
+func TestNoGPUIsBookedTwiceOrOverfilled(t *testing.T) {
+	forEveryPlan(t, func(w *world, _ sched.Decisions) {
+		for _, g := range w.GPUs {
+			siblings := map[state.Key]jobs{} // by parent
+			for _, j := range w.Claimants(g) {
+				if !j.Offloaded {
+					siblings[j.Parent] = append(siblings[j.Parent], j)
+				}
+			}
+			for _, together := range siblings {
+				var promised int64
+				for _, j := range together {
+					if promised += j.PromisedMiB(g); !j.Shares() && len(together) > 1 {
+						w.fail("job %s is not alone on GPU %s", j.Key, g.Name())
+					}
+				}
+				if promised > g.UsableMiB {
+					w.fail("%d MiB of GPU %s are promised", promised, g.Name())
+				}
+			}
+		}
+	})
+}
+
+func TestGrantsHonourTheRequest(t *testing.T) {
+	forEveryPlan(t, func(w *world, d sched.Decisions) {
+		for _, offer := range d.Offers {
+			j, parent := offer.Job, w.Job(offer.Job.Parent)
+			granted := slices.DeleteFunc(slices.Clone(w.GPUs), func(g *state.GPU) bool {
+				return !slices.Contains(offer.GPUs, g.Key()) ||
+					parent == nil && g.Drain != nil || parent != nil && !slices.Contains(parent.GPUs, g.Key())
+			})
+			if len(offer.GPUs) != j.Num || !fits(j, granted) || len(j.Force) == j.Num && !slices.Equal(offer.GPUs, j.Force) {
+				w.fail("job %s is offered %v", j.Key, offer.GPUs)
+			}
+		}
+	})
+}
+
+func TestNobodyExceedsThePerUserLimit(t *testing.T) {
+	forEveryPlan(t, func(w *world, _ sched.Decisions) {
+		for user := alice; user <= carol && w.MaxPerUser > 0; user++ {
+			var held []string
+			for _, j := range w.where(func(j *state.Job) bool { return j.UID == user && !j.Preemptible }) {
+				held = append(held, j.GPUs...)
+			}
+			if slices.Sort(held); len(slices.Compact(held)) > w.MaxPerUser {
+				w.fail("user %d holds too many", user)
+			}
+		}
+	})
+}
+
+func TestPlanningIsPure(t *testing.T) {
+	summary := func(d sched.Decisions) string {
+		text := fmt.Sprint(describe(d), d.Wake, len(d.Next))
+		if d.Head != nil {
+			text += " head " + string(d.Head.Key)
+		}
+		return text
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(t, anyPlan)
+		w.live()
+		w.giveWay()
+		w.submit()
+		before, clone := w.Encode(0), w.Clone()
+		first := summary(sched.Plan(w.State, w.now))
+		sched.Explain(w.State, w.now)
+		sched.Forecast(w.State, w.now, sched.NothingUsual)
+		if !bytes.Equal(before, w.Encode(0)) {
+			w.fail("the state changed; it was\n%s", before)
+		}
+		if second := summary(sched.Plan(clone, w.now)); first != second {
+			w.fail("the same state gave %q and %q", first, second)
+		}
+	})
+}
+
+func TestEveryWaiterHasAReasonAndAPlace(t *testing.T) {
+	forEveryPlan(t, func(w *world, _ sched.Decisions) {
+		waiting := w.where(func(j *state.Job) bool { return j.Phase == state.Waiting })
+		outlook, taken := sched.Explain(w.State, w.now), map[int]bool{}
+		for _, j := range waiting {
+			wait := outlook.Waits[j.Key]
+			if wait.Reason == "" || wait.Place < 1 || wait.Place > len(waiting) || taken[wait.Place] {
+				w.fail("job %s has %+v", j.Key, wait)
+			}
+			taken[wait.Place] = true
+		}
+	})
+}
+
+func TestEveryRequestEndsUpRunning(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(t, anyPlan)
+		w.live()
+		for _, g := range w.GPUs {
+			g.Drain = nil
+		}
+		for w.settle(); len(w.Jobs) > 0; w.settle() {
+			running := w.where(w.mayEnd)
+			if len(running) == 0 {
+				w.fail("jobs wait on an idle machine")
+			}
+			w.now = w.now.Add(time.Minute)
+			w.Remove(w.pick(running), w.now)
+		}
+	})
+}
+
+// With no new job and no end, evicting and making way must stop.
+func TestEvictionNeverLoops(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(t, anyPlan)
+		w.live()
+		leaving := func(j *state.Job) bool { return j.EvictedFor != "" && !j.Yielded }
+		for round := 0; len(w.where(leaving)) > 0; round++ {
+			if round > 100 {
+				w.fail("jobs are still being evicted")
+			}
+			w.giveWay()
+			w.settle()
+		}
+	})
+}
+
+func TestEvictionTakesOnlyGuestsAndOnlyForOthers(t *testing.T) {
+	forEveryPlan(t, func(w *world, d sched.Decisions) {
+		for _, e := range d.Evictions {
+			if !e.Victim.Preemptible || e.Victim.Phase != state.Running || e.Victim.EvictedFor != "" || e.For.Preemptible {
+				w.fail("job %s is evicted for %s", e.Victim.Key, e.For.Key)
+			}
+		}
+	})
+}
+
+// While nothing changes, the victims that are leaving are enough.
+func TestReplanningEvictsNoMore(t *testing.T) {
+	forEveryPlan(t, func(w *world, d sched.Decisions) {
+		if len(d.Evictions) == 0 || len(d.Offers)+len(d.Resumed) > 0 {
+			return
+		}
+		next := w.Clone()
+		sched.Plan(next, w.now).Apply(next, w.now)
+		if again := sched.Plan(next, w.now); len(again.Evictions) > 0 {
+			w.fail("%q is followed by %q", describe(d), describe(again))
+		}
+	})
+}
+
+// fill starts jobs of one or two GPUs on most of a new machine.
+func (w *world) fill(each func(*state.Job)) {
+	for rest := state.Names(w.GPUs); len(rest) > 0; {
+		num := w.draw("num", 1, min(2, len(rest)))
+		if w.LastID++; !w.oneIn(4, "free") {
+			j := runs(state.NewKey(w.LastID, 0), carol, "", since(time.Duration(w.draw("age", 1, 9))*time.Minute))
+			j.Num, j.GPUs = num, rest[:num]
+			each(j)
+			w.Jobs = append(w.Jobs, j)
+		}
+		rest = rest[num:]
+	}
+	w.MaxPerUser = 0
+}
+
+func (w *world) freeWithout(gone jobs) []*state.GPU {
+	return slices.DeleteFunc(slices.Clone(w.GPUs), func(g *state.GPU) bool {
+		return slices.ContainsFunc(w.Claimants(g), func(j *state.Job) bool { return !slices.Contains(gone, j) })
+	})
+}
+
+// The plan's victims are compared with the best of all subsets.
+func TestEvictionTakesTheFewestAndYoungest(t *testing.T) {
+	cost := func(victims jobs) []time.Duration {
+		var oldest time.Duration
+		for _, j := range victims {
+			oldest = max(oldest, j.Elapsed(now))
+		}
+		return []time.Duration{time.Duration(len(victims)), oldest}
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(t, anyPlan)
+		w.fill(func(j *state.Job) { j.Preemptible = !w.oneIn(4, "ordinary") })
+		guests := w.where(func(j *state.Job) bool { return j.Preemptible })
+		waiter := waits("99", alice, w.draw("num", 1, len(w.GPUs)))
+		if w.oneIn(3, "forced") {
+			waiter.Force = w.someGPUs("force")
+		}
+		w.Jobs = append(w.Jobs, waiter)
+
+		var best, victims jobs
+		helps := false
+		for bits := range 1 << len(guests) {
+			var subset jobs
+			for i, j := range guests {
+				if bits>>i&1 == 1 {
+					subset = append(subset, j)
+				}
+			}
+			if fits(waiter, w.freeWithout(subset)) && (!helps || slices.Compare(cost(subset), cost(best)) < 0) {
+				best, helps = subset, true
+			}
+		}
+		d := sched.Plan(w.State, now)
+		for _, e := range d.Evictions {
+			victims = append(victims, e.Victim)
+		}
+		if !slices.Equal(cost(victims), cost(best)) || helps != fits(waiter, w.freeWithout(victims)) {
+			w.fail("got %q; the best has %d victims", describe(d), len(best))
+		}
+	})
+}
+
+// Every job is played to its limit, with and without the jobs behind the head.
+func TestBackfillNeverDelaysTheHead(t *testing.T) {
+	const head = state.Key("50")
+	headStarts := func(w *world) state.Time {
+		end := func(j *state.Job) state.Time { return j.Since.Add(j.Limit) }
+		for w.settle(); w.started[head] == 0; w.settle() {
+			next := slices.MinFunc(w.where(w.mayEnd), func(a, b *state.Job) int { return int(end(a) - end(b)) })
+			w.now = end(next)
+			w.Remove(next, w.now)
+		}
+		return w.now
+	}
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(t, anyPlan)
+		someLimit := func(j *state.Job) { j.Limit = time.Duration(w.draw("minutes", 10, 100)) * time.Minute }
+		w.fill(someLimit)
+		w.Jobs = append(w.Jobs, waits(head, alice, w.draw("num", 1, len(w.GPUs))))
+		headFor(head, 12*time.Hour)(w.State)
+		alone := &world{T: t, State: w.Clone(), now: now, started: map[state.Key]int{}, check: anyPlan}
+		for i := range w.draw("behind", 1, 10) {
+			w.Jobs = append(w.Jobs, waits(state.NewKey(int64(51+i), 0), w.draw("user", alice, carol), w.draw("num", 1, len(w.GPUs)), someLimit))
+		}
+		if got, want := headStarts(w), headStarts(alone); got != want {
+			w.fail("the head starts after %v, and alone after %v", got.Sub(now), want.Sub(now))
+		}
+	})
+}
+
+// However many runs the sweeps have left, a colleague's job waits only for a few of them.
+func TestASweepHasOnePlaceInLine(t *testing.T) {
+	const longest = 10 * time.Minute
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(t, anyPlan)
+		w.MaxPerUser = 0
+		ends := map[*state.Job]state.Time{}
+		runUntil := func(done func() bool) {
+			for w.settle(); !done(); w.settle() {
+				running := w.where(w.mayEnd)
+				for _, j := range running {
+					if ends[j] == 0 {
+						ends[j] = w.now.Add(time.Duration(w.draw("minutes", 3, 10)) * time.Minute)
+					}
+				}
+				next := slices.MinFunc(running, func(a, b *state.Job) int { return int(ends[a] - ends[b]) })
+				w.now = ends[next]
+				w.Remove(next, w.now)
+			}
+		}
+		sweeps := w.draw("sweeps", 1, 2)
+		w.Jobs = jobs{waits("1", alice, 1, sweep(100_000, 0)), waits("2", bob, 1, sweep(100_000, 0))}[:sweeps]
+		runUntil(func() bool { return w.now.Sub(now) >= longest })
+		late := waits("3", carol, w.draw("num", 1, len(w.GPUs)))
+		late.At = w.now
+		w.Jobs = append(w.Jobs, late)
+		// A run for each sweep to have its turn, two of being passed, and one to clear the GPUs.
+		runUntil(func() bool {
+			if waited := w.now.Sub(late.At); waited > time.Duration(sweeps+3)*longest {
+				w.fail("the job has waited %v", waited)
+			}
+			return late.Holds()
+		})
+	})
+}

@@ -1,0 +1,249 @@
+package state
+
+import (
+	"strconv"
+	"time"
+
+	"gpurun/internal/sys/wire"
+)
+
+// Phase is where a job stands.
+type Phase string
+
+// A job waits, is offered GPUs, and takes them up by running or reserving.
+const (
+	Waiting  Phase = ""
+	Offered  Phase = "offered"
+	Running  Phase = "running"
+	Paused   Phase = "paused"
+	Stopping Phase = "stopping"
+	Reserved Phase = "reserved" // has no process; ends at its Limit
+)
+
+// WholeCard is the value of Need.Fraction that means 100%.
+const WholeCard = 10_000
+
+// Job is one entry in the queue. A sweep is one entry that never runs itself:
+// each offer to it becomes a new entry, for one run.
+type Job struct {
+	Key Key
+	UID int
+	At  Time // when it joined. With Key, it tells this job from every other
+	Need
+	Progress
+	Sweep *Sweep
+	Info  wire.Raw // an Info, which only reports need to decode
+
+	unknown wire.Unknown
+}
+
+// Need is what a job asks for. GPUs are named by GPU.Key.
+type Need struct {
+	Num      int
+	Priority int
+	Limit    time.Duration // of running time
+	View     string        // of the driver; "" if the keeper has none to ask
+
+	Force, Prefer, Exclude []string
+	Only                   []string // if set, all that the job can see
+	Model                  string
+
+	MemoryMiB int64 // a share of each GPU, or
+	Fraction  int64 // the same as a part of WholeCard
+
+	MPS, Preemptible, Reserve bool
+
+	Parent          Key   // shares out this job's GPUs
+	Over            []Key // borrows from the last, which borrows from the one before
+	After, AfterAny []Key // dependencies that have not ended
+}
+
+// Progress is what has happened to a job.
+type Progress struct {
+	Phase     Phase
+	GPUs      []string // its claim
+	Since     Time     // when it was offered, started or last resumed
+	Ran       time.Duration
+	NextSince Time   // when it became its user's next job
+	Away      bool   // it does not answer, so it is passed over
+	Front     bool   // it was pre-empted, and goes before its equals
+	Doomed    string // why it must be cancelled
+	Note      string // why it is paused or stopping
+
+	EvictedFor Key  // it is asked to give way to this job
+	Yielded    bool // it is paused until nobody else wants its GPUs
+	Offloaded  bool // its GPU memory is free while it is paused
+
+	Task  *Task
+	Usage *Usage
+}
+
+// Fields implements wire.Object.
+func (j *Job) Fields(c *wire.Codec) *wire.Unknown {
+	wire.String(c, "id", &j.Key)
+	wire.Int(c, "uid", &j.UID)
+	wire.Int(c, "at", &j.At)
+	wire.Int(c, "num", &j.Num)
+	wire.Verbatim(c, "info", &j.Info)
+	if c.Done() {
+		return &j.unknown // most waiters have no more
+	}
+	wire.String(c, "view", &j.View)
+	wire.Int(c, "priority", &j.Priority)
+	wire.Int(c, "limit", &j.Limit)
+	wire.Strings(c, "force", &j.Force)
+	wire.Strings(c, "prefer", &j.Prefer)
+	wire.Strings(c, "exclude", &j.Exclude)
+	wire.Strings(c, "only", &j.Only)
+	wire.String(c, "model", &j.Model)
+	wire.Int(c, "memory_mib", &j.MemoryMiB)
+	wire.Int(c, "fraction", &j.Fraction)
+	wire.Bool(c, "mps", &j.MPS)
+	wire.Bool(c, "preemptible", &j.Preemptible)
+	wire.Bool(c, "reserve", &j.Reserve)
+	wire.String(c, "parent", &j.Parent)
+	wire.Strings(c, "over", &j.Over)
+	wire.Strings(c, "after", &j.After)
+	wire.Strings(c, "after_any", &j.AfterAny)
+	wire.String(c, "phase", &j.Phase)
+	wire.Strings(c, "gpus", &j.GPUs)
+	wire.Int(c, "since", &j.Since)
+	wire.Int(c, "ran", &j.Ran)
+	wire.Int(c, "next_since", &j.NextSince)
+	wire.Bool(c, "away", &j.Away)
+	wire.Bool(c, "front", &j.Front)
+	wire.String(c, "doomed", &j.Doomed)
+	wire.String(c, "note", &j.Note)
+	wire.String(c, "evicted_for", &j.EvictedFor)
+	wire.Bool(c, "yielded", &j.Yielded)
+	wire.Bool(c, "offloaded", &j.Offloaded)
+	wire.Nested(c, "task", &j.Task)
+	wire.Nested(c, "usage", &j.Usage)
+	wire.Nested(c, "sweep", &j.Sweep)
+	return &j.unknown
+}
+
+// Holds reports whether the job has taken up its GPUs.
+func (j *Job) Holds() bool { return j.Phase != Waiting && j.Phase != Offered }
+
+// Waits reports whether the job's keeper is waiting for GPUs, to start or to go on.
+func (j *Job) Waits() bool { return j.Phase == Waiting || j.Yielded }
+
+// Shares reports whether the job asks for a part of each GPU.
+func (n *Need) Shares() bool { return n.MemoryMiB > 0 || n.Fraction > 0 }
+
+// Lender is the job that this one borrows from, or "".
+func (n *Need) Lender() Key {
+	if len(n.Over) == 0 {
+		return ""
+	}
+	return n.Over[len(n.Over)-1]
+}
+
+// Elapsed is the job's running time, without its pauses.
+func (j *Job) Elapsed(now Time) time.Duration {
+	if !j.Holds() || j.Phase == Paused {
+		return j.Ran
+	}
+	return j.Ran + now.Sub(j.Since)
+}
+
+// Enter moves the job to another phase, and keeps count of its running time.
+func (j *Job) Enter(phase Phase, note string, now Time) {
+	j.Ran, j.Since = j.Elapsed(now), now
+	j.Phase, j.Note = phase, note
+}
+
+// Tag marks the job's processes through their environment. Unlike the id, it
+// is never shared with a job of another pool.
+func (j *Job) Tag() string { return string(j.Key) + "@" + strconv.FormatInt(int64(j.At), 36) }
+
+// Task is a job's command once it has started. Others use these numbers to see
+// whether it lives, and never to signal it.
+type Task struct {
+	Started   int64 // Unix milliseconds
+	PID       int
+	PIDStart  int64
+	Session   int
+	Namespace int64 // of the pids
+	unknown   wire.Unknown
+}
+
+// Fields implements wire.Object.
+func (t *Task) Fields(c *wire.Codec) *wire.Unknown {
+	wire.Int(c, "started", &t.Started)
+	wire.Int(c, "pid", &t.PID)
+	wire.Int(c, "pid_start", &t.PIDStart)
+	wire.Int(c, "session", &t.Session)
+	wire.Int(c, "namespace", &t.Namespace)
+	return &t.unknown
+}
+
+// Usage is what the driver's samples have shown of a job.
+type Usage struct {
+	PeakMiB   int64
+	Measured  time.Duration // the time for which the utilisation is known
+	Busy      time.Duration // Measured, weighted by the utilisation
+	EnergyMJ  int64
+	Idle      time.Duration
+	IdleSince Time
+	unknown   wire.Unknown
+}
+
+// Fields implements wire.Object.
+func (u *Usage) Fields(c *wire.Codec) *wire.Unknown {
+	wire.Int(c, "peak_mib", &u.PeakMiB)
+	wire.Int(c, "measured", &u.Measured)
+	wire.Int(c, "busy", &u.Busy)
+	wire.Int(c, "energy_mj", &u.EnergyMJ)
+	wire.Int(c, "idle", &u.Idle)
+	wire.Int(c, "idle_since", &u.IdleSince)
+	return &u.unknown
+}
+
+// Sweep counts a sweep's runs.
+type Sweep struct {
+	Total, Left, Succeeded, Failed int64
+	Taken                          int64 // the run that last took up an offer
+	MaxParallel                    int
+	unknown                        wire.Unknown
+}
+
+// Fields implements wire.Object.
+func (s *Sweep) Fields(c *wire.Codec) *wire.Unknown {
+	wire.Int(c, "total", &s.Total)
+	wire.Int(c, "left", &s.Left)
+	wire.Int(c, "succeeded", &s.Succeeded)
+	wire.Int(c, "failed", &s.Failed)
+	wire.Int(c, "taken", &s.Taken)
+	wire.Int(c, "max_parallel", &s.MaxParallel)
+	return &s.unknown
+}
+
+// Info describes a job to people. Its command is masked and cut, and is never run.
+type Info struct {
+	Name      string
+	Command   []string
+	Dir       string
+	Submitted int64 // Unix milliseconds
+	unknown   wire.Unknown
+}
+
+// Fields implements wire.Object.
+func (i *Info) Fields(c *wire.Codec) *wire.Unknown {
+	wire.String(c, "name", &i.Name)
+	wire.Strings(c, "command", &i.Command)
+	wire.String(c, "dir", &i.Dir)
+	wire.Int(c, "submitted", &i.Submitted)
+	return &i.unknown
+}
+
+// Pack is the form in which a Job carries its Info.
+func (i Info) Pack() wire.Raw { return wire.Raw(wire.Marshal(nil, &i)) }
+
+// Describe decodes the job's Info.
+func (j *Job) Describe() Info {
+	var info Info
+	_ = wire.Unmarshal(string(j.Info), &info) // show as much as can be read
+	return info
+}

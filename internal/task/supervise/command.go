@@ -1,0 +1,148 @@
+// Package supervise runs one command apart from its caller, as if nothing stood
+// between them.
+//
+// The calling process is the keeper. It becomes the subreaper of the task, so
+// that every descendant stays in sight, and the task counts as ended only when
+// the last of them is gone. A keeper runs one task at a time.
+//
+// With no terminal the task gets a session of its own. With one, the process
+// that the shell started calls [Front], which starts the program again as the
+// keeper, in a new session with a pseudo-terminal, and relays between the two
+// terminals. Either way the keeper meets its user through a [Console].
+package supervise
+
+import (
+	"os"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/sys/sigaction"
+)
+
+// Command describes a task. It gets the keeper's standard streams, and every
+// other descriptor that the keeper inherited.
+type Command struct {
+	Path string
+	Args []string // with the command's name first
+	Env  []string
+	Dir  string // "" is the keeper's
+
+	// Inherit lists more descriptors for the task. They get high numbers, clear
+	// of those that scripts use.
+	Inherit []int
+
+	StopSignal syscall.Signal // TERM if zero
+	Grace      time.Duration  // for what is left when the task exits by itself
+
+	// Outlive lets the task run on if the keeper is killed. Otherwise it gets
+	// the stop signal.
+	Outlive bool
+
+	// Console, if set, lends the task its terminal and hears what becomes of
+	// its processes.
+	Console *Console
+
+	// Started, if set, is called before any of the task's output is relayed.
+	Started func(pid int)
+
+	// Independent, if set, picks descendants that are no part of the task.
+	Independent func(pid int) bool
+
+	// Working, if set, is asked about each server that the task leaves behind,
+	// such as tmux or ssh-agent. One that is not working is spared.
+	Working func(pids []int) bool
+
+	// BeforeSignal, if set, is called before processes get the stop signal or SIGKILL.
+	BeforeSignal func(sig syscall.Signal, pids []int)
+}
+
+// Result is how a task ended.
+type Result struct {
+	Code        int            // as a shell reports it: 128+N after signal N
+	Signal      syscall.Signal // that ended it, or 0
+	Stopped     bool           // it was asked to stop before it exited
+	Interrupted bool           // Ctrl-C stopped it, whatever it returned
+}
+
+func resultOf(status unix.WaitStatus) Result {
+	if status.Signaled() {
+		return Result{Code: 128 + int(status.Signal()), Signal: status.Signal()}
+	}
+	return Result{Code: status.ExitStatus()}
+}
+
+// Exit ends this process with the result. After Ctrl-C it dies of SIGINT, which
+// is how a shell knows to stop its loop or script too.
+func (r Result) Exit() {
+	if r.Interrupted {
+		sigaction.Raise(unix.SIGINT)
+		r.Code = 128 + int(unix.SIGINT) // the first process of a container cannot die of it
+	}
+	os.Exit(r.Code)
+}
+
+// Start starts the task.
+func (c Command) Start() (*Task, error) {
+	if c.StopSignal == 0 {
+		c.StopSignal = unix.SIGTERM
+	}
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return nil, os.NewSyscallError("become a subreaper", err)
+	}
+	t := newTask(c)
+	sys := &syscall.SysProcAttr{Setsid: true}
+	if front := c.Console.front(); front != nil && !front.closed() {
+		// A session leader would never receive Ctrl-Z, so the keeper is the leader.
+		sys = &syscall.SysProcAttr{Foreground: true, Ctty: front.slave}
+		t.onTerminal = true
+	}
+	if !c.Outlive {
+		// This fires when the starting thread ends. Go ends a thread only with a
+		// goroutine that is still locked to it.
+		sys.Pdeathsig = c.StopSignal
+	}
+	var err error
+	if t.pid, err = spawn(c.Path, c.Args, c.Inherit, sys, c.Dir, func([]int) []string { return c.Env }); err != nil {
+		return nil, &os.PathError{Op: "run", Path: c.Path, Err: err}
+	}
+	if c.Started != nil {
+		c.Started(t.pid)
+	}
+	c.Console.front().send(taskStarted, itoa(t.pid))
+	go t.supervise()
+	return t, nil
+}
+
+// highDescriptor is below 64 because growing the table past that makes a
+// process with threads sleep for milliseconds.
+const highDescriptor = 50
+
+// spawn starts a program with copies of the descriptors, whose numbers env is
+// told. ForkExec's own list would overwrite the caller's 3, 4 and so on.
+func spawn(path string, args []string, inherit []int, sys *syscall.SysProcAttr, dir string, env func(fds []int) []string) (int, error) {
+	var copies []int
+	for _, fd := range inherit {
+		high, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD, highDescriptor)
+		if err != nil {
+			high, err = unix.Dup(fd) // under a very low limit
+		}
+		if err != nil {
+			return 0, err
+		}
+		defer unix.Close(high)
+		copies = append(copies, high)
+	}
+	attr := &syscall.ProcAttr{Dir: dir, Env: env(copies), Files: []uintptr{0, 1, 2}, Sys: sys}
+	pid, err := syscall.ForkExec(path, args, attr)
+	if err == unix.ENOEXEC { //nolint:errorlint // a bare errno
+		// A script with no #! line, which shells run too.
+		return syscall.ForkExec("/bin/sh", append([]string{"sh", path}, args[1:]...), attr)
+	}
+	return pid, err
+}
+
+// send signals a process or a group. One that has just gone, or has changed its
+// user, is beyond us.
+func send(pid int, sig syscall.Signal) { _ = unix.Kill(pid, sig) }

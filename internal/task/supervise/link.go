@@ -1,0 +1,271 @@
+package supervise
+
+import (
+	"encoding/binary"
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/sys/proc"
+)
+
+// frontLink is the keeper's side of a front. While the front is there it relays
+// the pty's output. After that the keeper does, to the terminal or to a log.
+type frontLink struct {
+	console                         *Console
+	pid                             int
+	socket, master, slave, terminal int
+	replaced                        [3]bool
+	streams                         [3]int        // where the caller's own are
+	gone                            chan struct{} // closed when the front is
+
+	mu          sync.Mutex
+	pumps       []*pump
+	ptyClosed   bool
+	openLog     func() (*os.File, error)
+	log         *os.File
+	terminalOff bool
+	standIn     func() // starts reading in the place of a filter that has died
+}
+
+// attach makes the front's pty this process's terminal. With no front it returns nil.
+func attach(c *Console) (*frontLink, error) {
+	description, fronted := os.LookupEnv(frontVariable)
+	if !fronted {
+		return nil, nil
+	}
+	l := &frontLink{console: c, streams: [3]int{0, 1, 2}, gone: make(chan struct{})}
+	var replace int
+	_, err := fmt.Sscanf(description, frontFormat, &l.pid, &replace, &l.socket, &l.master, &l.terminal)
+	if err = errors.Join(err, os.Unsetenv(frontVariable)); err == nil {
+		l.slave, err = openSlave(l.master, 0)
+	}
+	if err == nil {
+		err = unix.IoctlSetInt(l.slave, unix.TIOCSCTTY, 0)
+	}
+	for fd := range l.replaced {
+		if l.replaced[fd] = replace>>fd&1 != 0; l.replaced[fd] && err == nil {
+			err = unix.Dup2(l.slave, fd)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("cannot set up the task's terminal (%w); try --tty never", err)
+	}
+	for _, fd := range []int{l.socket, l.master, l.terminal} {
+		unix.CloseOnExec(fd)
+	}
+	proc.SetName("gpurun")
+	return l, nil
+}
+
+func (l *frontLink) attached() bool {
+	if l == nil {
+		return false
+	}
+	select {
+	case <-l.gone:
+		return false
+	default:
+		return true
+	}
+}
+
+func (l *frontLink) closed() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.ptyClosed
+}
+
+func (l *frontLink) send(k kind, text string) bool { return l.attached() && post(l.socket, k, text) }
+
+// say reports whether it has dealt with the line.
+func (l *frontLink) say(line string) bool {
+	if l == nil {
+		return false
+	}
+	if l.awaitHandOver(); l.send(say, line) {
+		return true
+	}
+	l.flush()
+	if !l.replaced[2] && !l.lostTerminal() {
+		return false
+	}
+	l.emit([]byte(line + "\n"))
+	return true
+}
+
+func (l *frontLink) listen() {
+	var taken [2]unix.Termios
+	buffer := make([]byte, 2*chunkSize)
+	for {
+		switch k, text := receive(l.socket, buffer); k {
+		case signalled:
+			l.console.deliver(syscall.Signal(text[0]))
+		case modesTaken:
+			_, _ = binary.Decode(text, binary.NativeEndian, &taken) // the front encoded the same type
+		case filterFound:
+			var filter proc.Process
+			var fd int
+			if _, err := fmt.Sscan(string(text), &filter.PID, &filter.Start, &fd); err == nil {
+				l.standInFor(filter, fd)
+			}
+		case hungUp, hungUpInteractive:
+			l.hangUp(text, k == hungUpInteractive)
+			return
+		default:
+			if !replaceModes(l.terminal, &taken[1], &taken[0]) {
+				replaceModes(l.terminal, untranslated(taken[1]), &taken[0]) // it died in a bulk write
+			}
+			l.takeOver()
+			l.console.deliver(unix.SIGTERM)
+			return
+		}
+	}
+}
+
+func (l *frontLink) hangUp(unsent []byte, interactive bool) {
+	l.mu.Lock()
+	l.terminalOff, l.ptyClosed = true, interactive
+	unix.Close(l.terminal)
+	l.mu.Unlock()
+	if interactive {
+		close(l.gone)
+		unix.Close(l.master)
+		l.console.deliver(unix.SIGHUP)
+		return
+	}
+	l.emit(unsent)
+	l.takeOver()
+}
+
+// takeOver relays the pty in the front's place.
+func (l *frontLink) takeOver() {
+	l.addPump(l.master, func() { endInput(l.master, l.slave) }, func(data []byte) {
+		if data = untranslate(data); l.console.options.Copy != nil {
+			_, _ = l.console.options.Copy.Write(data) // a full disk must not stop the task
+		}
+		l.emit(data)
+	})
+	close(l.gone)
+	l.console.deliver(unix.SIGCONT) // nobody is left to type fg
+}
+
+func (l *frontLink) addPump(from int, idle func(), deliver func([]byte)) {
+	p := startPump(from, idle, func(data []byte) bool {
+		deliver(data)
+		return true
+	})
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.pumps = append(l.pumps, p)
+}
+
+func (l *frontLink) lostTerminal() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.terminalOff
+}
+
+// emit writes to the terminal while there is one, and then to the log. With
+// neither the output is dropped, and the task goes on.
+func (l *frontLink) emit(data []byte) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if !l.terminalOff {
+		if data = writeAll(l.terminal, data, 5*time.Second); len(data) == 0 {
+			return
+		}
+		l.terminalOff = true
+	}
+	if l.log == nil && l.openLog != nil {
+		l.log, _ = l.openLog()
+	}
+	if l.log != nil {
+		_, _ = l.log.Write(data)
+	}
+}
+
+// awaitHandOver waits for a front that has yet to notice that its terminal has
+// closed. What was left to it now would be lost.
+func (l *frontLink) awaitHandOver() {
+	if !l.attached() {
+		return
+	}
+	l.mu.Lock()
+	closed := l.terminalOff || isClosed(l.terminal)
+	l.mu.Unlock()
+	if closed {
+		l.console.Continue()
+		select {
+		case <-l.gone:
+		case <-time.After(5 * time.Second):
+		}
+	}
+}
+
+func (l *frontLink) flush() {
+	if l == nil {
+		return
+	}
+	l.awaitHandOver()
+	l.mu.Lock()
+	standIn := l.standIn
+	l.mu.Unlock()
+	if standIn != nil && !l.attached() {
+		standIn()
+	}
+	l.mu.Lock()
+	pumps := l.pumps
+	l.mu.Unlock()
+	for _, p := range pumps {
+		p.flush()
+	}
+}
+
+// standInFor guards against `gpurun train | tee log` losing its terminal, which
+// kills tee, and then the task by SIGPIPE. We hold the pipe open too. If the
+// filter goes with the terminal we read on in its place, and otherwise let go.
+func (l *frontLink) standInFor(filter proc.Process, fd int) {
+	pipe, err := unix.Open("/proc/self/fd/"+itoa(l.streams[fd]), unix.O_RDONLY|unix.O_NONBLOCK|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return
+	}
+	var settled sync.Once
+	standIn := func() {
+		if !proc.Alive(filter.PID, filter.Start) {
+			settled.Do(func() { l.addPump(pipe, nil, l.emit) })
+		}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.standIn = standIn
+	go func() {
+		awaitDeath(filter)
+		select {
+		case <-l.gone:
+			standIn()
+		case <-time.After(time.Second):
+			settled.Do(func() { unix.Close(pipe) })
+		}
+	}()
+}
+
+// awaitDeath polls on kernels before 5.3, which have no pidfd.
+func awaitDeath(p proc.Process) {
+	handle, err := unix.PidfdOpen(p.PID, 0)
+	if err == nil {
+		defer unix.Close(handle)
+	}
+	for proc.Alive(p.PID, p.Start) {
+		if err == nil {
+			ready(handle, unix.POLLIN, forever)
+		} else {
+			time.Sleep(time.Second)
+		}
+	}
+}

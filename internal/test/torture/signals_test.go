@@ -1,0 +1,117 @@
+package torture
+
+import (
+	"math/rand/v2"
+	"os"
+	"slices"
+	"strconv"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/sys/proc"
+)
+
+// A process is one of a job's.
+type process struct {
+	proc.Process
+	job  *job
+	role string
+}
+
+var roles = []string{"front", "keeper", "waiter", "sweeper", "task"}
+
+// identify returns false for any process that this machine's jobs did not start.
+func (m *machine) identify(pid int) (process, bool) {
+	if proc.Getenv(pid, "TESTBED") != m.bed.Dir {
+		return process{}, false
+	}
+	number, err := strconv.Atoi(proc.Getenv(pid, jobVariable))
+	p, readErr := proc.Read(pid)
+	args := proc.Args(pid)
+	if err != nil || readErr != nil || len(args) == 0 {
+		return process{}, false
+	}
+	found := process{Process: p, job: m.job(number), role: "waiter"}
+	isTask := func(p proc.Process) bool { return slices.Index(proc.Args(p.PID), taskName) == 0 }
+	switch j := found.job; {
+	case args[0] == taskName:
+		found.role = "task"
+	case args[0] == "gpurun-probe":
+		found.role = "probe"
+	case slices.ContainsFunc(proc.Children(pid), isTask):
+		found.role = "keeper"
+	case p.Parent == os.Getpid() && (j.terminal || j.detached):
+		found.role = "front"
+	case j.runs > 1 && args[0] != "gpurun-run":
+		found.role = "sweeper"
+	}
+	return found, true
+}
+
+func pids() (all []int) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil {
+			all = append(all, pid)
+		}
+	}
+	return all
+}
+
+// harass sends signals until done is closed, and counts them. One for every
+// few jobs leaves enough of them unhit on a machine of any speed.
+func (m *machine) harass(done <-chan struct{}) map[string]int {
+	random := rand.New(rand.NewPCG(m.seed, 1<<63))
+	counts := map[string]int{}
+	for sent := int64(0); ; {
+		select {
+		case <-done:
+			return counts
+		case <-time.After(time.Duration(random.IntN(20_000)) * time.Microsecond):
+		}
+		if sent*5 > m.ended.Load() {
+			continue
+		}
+		role := roles[random.IntN(len(roles))]
+		if random.IntN(3) == 0 {
+			role = "keeper" // the most is at stake there, and it is the hardest to catch
+		}
+		sig := []unix.Signal{unix.SIGKILL, unix.SIGKILL, unix.SIGTERM, unix.SIGSTOP}[random.IntN(4)]
+		pause := time.Duration(random.IntN(100)) * time.Millisecond
+		if random.IntN(200) == 0 {
+			pause = 4 * time.Second // longer than an offer stands, or anybody waits for the lock
+		}
+		all := pids()
+		random.Shuffle(len(all), func(a, b int) { all[a], all[b] = all[b], all[a] })
+		if slices.ContainsFunc(all, func(pid int) bool { return m.strike(pid, role, sig, pause) }) {
+			counts[role+" "+unix.SignalName(sig)]++
+			sent++
+		}
+	}
+}
+
+// strike signals the process if it has this role. It looks at the process
+// again through a handle, so the signal cannot meet another with the same pid.
+func (m *machine) strike(pid int, role string, sig unix.Signal, pause time.Duration) bool {
+	if p, ours := m.identify(pid); !ours || p.role != role {
+		return false
+	}
+	handle, err := os.FindProcess(pid)
+	if err != nil {
+		return false
+	}
+	p, ours := m.identify(pid)
+	if ours && sig != unix.SIGSTOP {
+		p.job.hit.Store(true)
+	}
+	if ours = ours && handle.Signal(sig) == nil; !ours || sig != unix.SIGSTOP {
+		_ = handle.Release()
+		return ours
+	}
+	time.AfterFunc(pause, func() {
+		_ = handle.Signal(unix.SIGCONT) // it may have been killed since
+		_ = handle.Release()
+	})
+	return true
+}

@@ -1,0 +1,339 @@
+package torture
+
+import (
+	"bufio"
+	"encoding/json"
+	"errors"
+	"flag"
+	"fmt"
+	"maps"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"gpurun/internal/sys/proc"
+	"gpurun/internal/test/testbed"
+)
+
+var (
+	seedFlag = flag.Uint64("seed", 0, "the seed of the jobs and signals; 0 draws one")
+	jobsFlag = flag.Int("jobs", 0, "how many jobs to submit to each pool, counting a sweep's runs; 0 goes by -for")
+	forFlag  = flag.Duration("for", 6*time.Second, "how long to submit jobs to each pool")
+)
+
+const (
+	gpus       = 8
+	users      = 4
+	firstUID   = 61001
+	submitters = 24
+)
+
+func TestMain(m *testing.M) {
+	if os.Args[0] == taskName {
+		os.Exit(runTask())
+	}
+	testbed.Main(m)
+}
+
+func TestTorture(t *testing.T) {
+	t.Run("declared", func(t *testing.T) {
+		m := newMachine(t, func(*testbed.Bed) {})
+		m.must("--init", strconv.Itoa(gpus))
+		m.torture()
+	})
+	// The tasks never show in the driver, so that it cannot cover for a mistake.
+	t.Run("driver", func(t *testing.T) {
+		newMachine(t, func(bed *testbed.Bed) { bed.GPUs("cards " + strconv.Itoa(gpus)) }).torture()
+	})
+}
+
+type machine struct {
+	t     *testing.T
+	bed   *testbed.Bed
+	seed  uint64
+	users [users]*exec.Cmd // gpurun, as each of them runs it
+
+	mu       sync.Mutex
+	jobs     []*job
+	runs     int
+	underWay map[*job]bool
+	ended    atomic.Int64
+	faults   chan string
+}
+
+func newMachine(t *testing.T, equip func(*testbed.Bed)) *machine {
+	m := &machine{t: t, bed: testbed.New(t), seed: *seedFlag, underWay: map[*job]bool{}, faults: make(chan string, submitters)}
+	if m.seed == 0 {
+		m.seed = rand.Uint64N(1e9) + 1
+	}
+	t.Logf("-seed %d", m.seed)
+	if os.Geteuid() != 0 {
+		t.Log("not root, so all jobs run as one user")
+	}
+	equip(m.bed)
+	self, err := os.ReadFile("/proc/self/exe") // copied, because other users may have no way to it
+	err = errors.Join(err, os.WriteFile(m.bed.Path(taskName), self, 0o755))
+	names := []string{journalName, violationsName}
+	for gpu := range gpus {
+		names = append(names, "gpu"+strconv.Itoa(gpu))
+	}
+	for _, name := range names {
+		err = errors.Join(err, os.WriteFile(m.bed.Path(name), nil, 0o666), os.Chmod(m.bed.Path(name), 0o666))
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	for user := range m.users {
+		cmd := m.bed.Command("gpurun")
+		if cmd.Env = append(cmd.Env, "PATH="+m.bed.Dir); os.Geteuid() == 0 {
+			m.bed.As(firstUID+user, cmd)
+		}
+		m.users[user] = cmd
+	}
+	return m
+}
+
+func (m *machine) gpurun(user int, args ...string) *exec.Cmd {
+	model := m.users[user]
+	return &exec.Cmd{
+		Path: model.Path, Args: append([]string{"gpurun"}, args...), Dir: model.Dir,
+		Env: slices.Clone(model.Env), SysProcAttr: new(*model.SysProcAttr),
+	}
+}
+
+func (m *machine) must(args ...string) []byte {
+	m.t.Helper()
+	var words strings.Builder
+	cmd := m.gpurun(0, args...)
+	cmd.Stderr = &words
+	out, err := cmd.Output()
+	if err != nil {
+		m.t.Fatalf("gpurun %v: %v\n%s", args, err, &words)
+	}
+	return out
+}
+
+func (m *machine) job(number int) *job {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	return m.jobs[number]
+}
+
+// next notes that the last job has ended, and returns another, or nil.
+func (m *machine) next(last *job, began time.Time) *job {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	delete(m.underWay, last)
+	if *jobsFlag > 0 && m.runs >= *jobsFlag || *jobsFlag == 0 && time.Since(began) > *forFlag && len(m.jobs) >= 100 {
+		return nil
+	}
+	j := newJob(m.seed, len(m.jobs))
+	m.jobs, m.runs, m.underWay[j] = append(m.jobs, j), m.runs+j.runs, true
+	return j
+}
+
+func (m *machine) torture() {
+	began, drained := time.Now(), make(chan struct{})
+	var submitting sync.WaitGroup
+	for range submitters {
+		submitting.Go(func() { m.keepSubmitting(began) })
+	}
+	go func() {
+		submitting.Wait()
+		close(drained)
+	}()
+	signals := make(chan map[string]int, 1)
+	go func() { signals <- m.harass(drained) }()
+	m.watch(drained)
+	sent := <-signals
+
+	m.checkNothingIsLeft()
+	hit := m.checkJournal()
+	m.checkHistory()
+	m.t.Logf("%d jobs in %d submissions, in %v. The %d that were not hit ran exactly once", m.runs, len(m.jobs), time.Since(began).Round(time.Second), m.runs-hit)
+	for _, kind := range slices.Sorted(maps.Keys(sent)) {
+		m.t.Logf("%6d %s", sent[kind], kind)
+	}
+	if len(sent) == 0 || hit == m.runs {
+		m.t.Errorf("%d of %d jobs were hit, which tests too little", hit, m.runs)
+	}
+}
+
+func (m *machine) keepSubmitting(began time.Time) {
+	for j := m.next(nil, began); j != nil && m.t.Context().Err() == nil; j = m.next(j, began) {
+		code, words, err := m.submit(j)
+		m.ended.Add(1)
+		switch {
+		case err != nil:
+		case strings.Contains(words, "goroutine ") || strings.Contains(words, "the state was damaged"):
+			err = errors.New("gpurun crashed or lost its state")
+		case code != j.code && !j.hit.Load():
+			err = fmt.Errorf("it was not hit, and its exit code is %d, not %d", code, j.code)
+		default:
+			continue
+		}
+		m.faults <- fmt.Sprintf("%v: %v\n%s", j, err, words)
+		return
+	}
+}
+
+// watch ends the test at the first fault, or when no job ends any more.
+func (m *machine) watch(drained <-chan struct{}) {
+	tick := time.NewTicker(100 * time.Millisecond)
+	defer tick.Stop()
+	for ended, moved := int64(0), time.Now(); ; {
+		select {
+		case fault := <-m.faults:
+			m.fail(fault)
+		case <-drained:
+			if len(m.faults) == 0 {
+				return
+			}
+		case <-tick.C:
+		}
+		m.checkViolations()
+		if now := m.ended.Load(); now != ended {
+			ended, moved = now, time.Now()
+		} else if time.Since(moved) > testbed.Patience {
+			m.mu.Lock()
+			stuck := fmt.Sprint(slices.Collect(maps.Keys(m.underWay)))
+			m.mu.Unlock()
+			m.fail(fmt.Sprintf("no job has ended for %v: %s", testbed.Patience, stuck))
+		}
+	}
+}
+
+func (m *machine) checkViolations() {
+	if violations, _ := os.ReadFile(m.bed.Path(violationsName)); len(violations) > 0 {
+		m.t.Fatalf("after %d submissions:\n%s", m.ended.Load(), violations)
+	}
+}
+
+func (m *machine) fail(fault string) {
+	m.checkViolations()
+	state, _ := os.ReadFile(m.bed.Path("pool/state.json"))
+	m.t.Fatalf("%s\nprocesses:\n%s\nstate:\n%s", fault, strings.Join(m.processes(), "\n"), state)
+}
+
+func (m *machine) processes() (lines []string) {
+	for _, pid := range pids() {
+		if p, ours := m.identify(pid); ours {
+			lines = append(lines, fmt.Sprintf("j%d %s: pid %d, parent %d, stopped %v, hit %v: %s",
+				p.job.job, p.role, pid, p.Parent, p.Stopped(), p.job.hit.Load(), proc.Args(pid)[:1]))
+		}
+	}
+	return lines
+}
+
+// report is what this test needs of --status and --history.
+type report struct {
+	GPUs []struct{ State string }
+	Jobs []struct {
+		ID          json.RawMessage
+		Run         json.RawMessage
+		Name, State string
+	}
+}
+
+func (m *machine) report(args ...string) (r report) {
+	if err := json.Unmarshal(m.must(append(args, "--json")...), &r); err != nil {
+		m.t.Fatal(err)
+	}
+	return r
+}
+
+func (m *machine) checkNothingIsLeft() {
+	// A process in mid-exec shows no environment, so one empty list proves little.
+	for empty, deadline := 0, time.Now().Add(testbed.Patience); empty < 3; time.Sleep(20 * time.Millisecond) {
+		if empty++; len(m.processes()) > 0 {
+			empty = 0
+		}
+		if time.Now().After(deadline) {
+			m.fail("processes are left over")
+		}
+	}
+	m.checkViolations()
+	status := m.report("--status")
+	if len(status.Jobs) > 0 || len(status.GPUs) != gpus || slices.ContainsFunc(status.GPUs, func(g struct{ State string }) bool { return g.State != "free" }) {
+		m.fail(fmt.Sprintf("GPUs are still held: %s", status))
+	}
+	m.must("--max-wait", "1m", "-n", "all", "/bin/true")
+	files, err := os.ReadDir(m.bed.Path("pool"))
+	if err != nil {
+		m.t.Fatal(err)
+	}
+	for _, file := range files {
+		if name := file.Name(); !slices.Contains([]string{"state.json", "lock", "probe", "last_id", "pool"}, name) && !strings.HasPrefix(name, "history") {
+			m.t.Errorf("%s is left over in the shared directory", name)
+		}
+	}
+}
+
+// checkJournal returns how many jobs were hit. Not even those may start twice.
+func (m *machine) checkJournal() (hit int) {
+	journal, err := os.Open(m.bed.Path(journalName))
+	if err != nil {
+		m.t.Fatal(err)
+	}
+	defer journal.Close()
+	type tally struct{ started, finished int }
+	tallies := make([][]tally, len(m.jobs))
+	for number, j := range m.jobs {
+		tallies[number] = make([]tally, j.runs)
+	}
+	for lines := bufio.NewScanner(journal); lines.Scan(); {
+		var event string
+		var number, run int
+		if _, err := fmt.Sscan(lines.Text(), &event, &number, &run); err != nil {
+			m.t.Fatalf("the journal has %q: %v", lines.Text(), err)
+		}
+		if event == started {
+			tallies[number][run].started++
+		} else {
+			tallies[number][run].finished++
+		}
+	}
+	for number, j := range m.jobs {
+		for run, n := range tallies[number] {
+			// A pre-emption can come before the first line, or after the last.
+			right := n.started == 1 && n.finished == 1 || j.preemptible && n.started <= 1 && n.finished >= 1
+			if j.hit.Load() {
+				right = n.started <= 1 && (n.finished <= 1 || j.preemptible)
+				hit++
+			}
+			if !right {
+				m.t.Errorf("%v, hit %v: run %d started %d times and finished %d times", j, j.hit.Load(), run, n.started, n.finished)
+			}
+		}
+	}
+	return hit
+}
+
+// checkHistory looks at as much as the history has kept.
+func (m *machine) checkHistory() {
+	seen := map[string]bool{}
+	for _, record := range m.report("--history", "--last", "20000").Jobs {
+		number, err := strconv.Atoi(strings.TrimPrefix(record.Name, "j"))
+		if err != nil || m.jobs[number].hit.Load() {
+			continue
+		}
+		key, want := fmt.Sprintf("%s run %s", record.ID, record.Run), "succeeded"
+		if m.jobs[number].code != 0 {
+			want = "failed"
+		}
+		if seen[key] || record.State != want {
+			m.t.Errorf("%v was not hit, and the history has job %s as %s (a second time: %v)", m.jobs[number], key, record.State, seen[key])
+		}
+		seen[key] = true
+	}
+	if len(seen) == 0 {
+		m.t.Error("the history has none of the jobs")
+	}
+}

@@ -1,0 +1,80 @@
+package doctor
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"gpurun/internal/gpu"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/view/display"
+)
+
+const driverPatience = 30 * time.Second
+
+func checkDriver(paths queue.Paths, usesSlurm bool) Report {
+	sample, err := gpu.Sample{}, gpu.ErrNoDriver
+	began := time.Now()
+	if gpu.Installed() {
+		var probe gpu.Probe
+		defer probe.Close()
+		sample, err = probe.Sample(driverPatience)
+	}
+	switch {
+	case errors.Is(err, gpu.ErrNoDriver):
+		return Report{withoutDriver(paths, usesSlurm, err)}
+	case err != nil:
+		return Report{explained("driver", Problem, err, "see whether nvidia-smi works; no job gets a GPU until the driver answers")}
+	}
+	report := Report{fine("driver", "version %s, %s, read in %d ms", sample.Driver, display.Count(len(sample.Cards), "GPU"), time.Since(began).Milliseconds())}
+	report = append(report, checkCards(sample.Cards)...)
+	if list, set := os.LookupEnv("CUDA_VISIBLE_DEVICES"); set && os.Getenv(queue.TagVariable) == "" {
+		report = append(report, found("environment", Warning, "CUDA_VISIBLE_DEVICES=%s keeps your jobs to those GPUs", display.Quote(list)).
+			so("unset CUDA_VISIBLE_DEVICES, unless you mean that"))
+	}
+	return report
+}
+
+func withoutDriver(paths queue.Paths, usesSlurm bool, err error) Finding {
+	data, _ := readShared(paths.Lasting, "pool") // with none, no pool is declared
+	if declared, _ := strconv.Atoi(strings.TrimSpace(string(data))); declared > 0 {
+		return found("driver", Note, "%v; the pool is the %s of --init, and use outside gpurun is not seen", err, display.Count(declared, "GPU"))
+	}
+	if exists(paths.Legacy) {
+		return found("driver", Note, "%v; the pool is that of %s", err, paths.Legacy)
+	}
+	if usesSlurm {
+		return found("driver", Note, "%v; your jobs go to Slurm", err)
+	}
+	return found("driver", Problem, "%v, so there are no GPUs to hand out", err).
+		so("install or load the driver until nvidia-smi works, or declare a pool with gpurun --init N")
+}
+
+func checkCards(cards []gpu.Card) Report {
+	level := Problem
+	if slices.ContainsFunc(cards, func(c gpu.Card) bool { return c.Fault == "" }) {
+		level = Warning
+	}
+	var report Report
+	var fleeting []string
+	for _, card := range cards {
+		switch index := strconv.Itoa(card.Index); {
+		case card.Fault != "":
+			report = append(report, found("gpu", level, "GPU %s gets no jobs: %s", index, card.Fault).
+				so("see nvidia-smi -q -i %s and dmesg; it is used again once the driver shows it sound", index))
+		case !card.Persistent && !slices.Contains(fleeting, index):
+			fleeting = append(fleeting, index)
+		}
+	}
+	switch {
+	case fleeting != nil:
+		return append(report, found("persistence", Warning, "off on GPU %s, so starting a job can take seconds", display.List(fleeting)).
+			so("sudo systemctl enable --now nvidia-persistenced, or until the next boot sudo nvidia-smi -pm 1"))
+	case level == Problem:
+		return report
+	}
+	return append(report, fine("persistence", "on"))
+}

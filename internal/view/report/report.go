@@ -1,0 +1,266 @@
+// Package report turns the state into what people and programs are shown.
+package report
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"gpurun/internal/backend/local"
+	"gpurun/internal/gpu"
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/sched"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/user/private"
+	"gpurun/internal/view/display"
+	"gpurun/status"
+)
+
+// Take reports on the pool as it is now. It leaves the probe of the driver open
+// for the next call.
+func Take(q *queue.Queue) (status.Report, error) {
+	var warnings []string
+	policy, err := q.ReadPolicy()
+	if err != nil {
+		warnings = append(warnings, err.Error())
+	}
+	if !policy.Trusted {
+		policy.IdleReclaim = 0
+	}
+	driverErr := q.Survey(queue.Now())
+	s, err := q.Snapshot()
+	if err != nil {
+		return status.Report{}, err
+	}
+	switch {
+	case driverErr != nil && (!errors.Is(driverErr, gpu.ErrNoDriver) || q.View() != ""):
+		warnings = append(warnings, driverErr.Error())
+	case len(s.Pool()) == 0 && q.View() == "":
+		warnings = append(warnings, local.ErrNoPool.Error())
+	}
+	store := private.Open(q.Paths.Live)
+	if n := len(local.Stranded(store, q, s)); n > 0 {
+		warnings = append(warnings, fmt.Sprintf("a crash or a reboot has cut off %d of your detached jobs; bring them back with gpurun --restore", n))
+	}
+	now := queue.Now()
+	b := builder{
+		state: s, now: now, store: store, outlook: sched.Explain(s, now), starts: sched.Forecast(s, now, usual(q)),
+		idleAfter: local.IdleAfter(policy.IdleReclaim),
+	}
+	report := status.Report{Version: status.Version, Warnings: warnings}
+	for _, g := range s.GPUs {
+		if !g.Off || len(s.Claimants(g)) > 0 {
+			report.GPUs = append(report.GPUs, b.gpu(g))
+		}
+	}
+	for _, j := range slices.SortedStableFunc(slices.Values(s.Jobs), func(a, b *state.Job) int { return a.Key.Compare(b.Key) }) {
+		report.Jobs = append(report.Jobs, b.job(j))
+	}
+	return report, nil
+}
+
+// usual says how long earlier runs of a job's command took.
+func usual(q *queue.Queue) func(*state.Job) (time.Duration, bool) {
+	dir, err := q.Lasting()
+	if err != nil {
+		return sched.NothingUsual
+	}
+	estimate := history.Estimates(dir)
+	return func(j *state.Job) (time.Duration, bool) {
+		info := j.Describe()
+		return estimate(j.UID, info.Dir, info.Command)
+	}
+}
+
+type builder struct {
+	state     *state.State
+	now       state.Time
+	store     *private.Store
+	outlook   sched.Outlook
+	starts    map[state.Key]state.Time
+	idleAfter time.Duration
+}
+
+// known is nil for the zero value.
+func known[T comparable](value T) *T {
+	var zero T
+	if value == zero {
+		return nil
+	}
+	return &value
+}
+
+func (b builder) gpu(g *state.GPU) status.GPU {
+	row := status.GPU{Index: g.Index, UUID: known(g.UUID), Name: known(g.Model), MemoryTotalMiB: known(g.TotalMiB)}
+	if g.MIG() {
+		row.MIG = new(g.Instance - 1)
+	}
+	if g.TotalMiB > 0 && g.Fault == "" {
+		row.MemoryUsedMiB = &g.UsedMiB
+	}
+	if g.Sampled != 0 && g.Utilization >= 0 && g.Fault == "" {
+		row.Utilization = &g.Utilization
+	}
+	holders := slices.DeleteFunc(b.state.Claimants(g), func(j *state.Job) bool { return !j.Holds() })
+	for _, j := range holders {
+		if id, _ := j.Key.Split(); !slices.Contains(row.Jobs, id) {
+			row.Jobs = append(row.Jobs, id)
+		}
+	}
+	for _, p := range g.Outsiders() {
+		// On a held GPU, one that cannot be identified is most likely the holder.
+		if len(holders) == 0 || p.UID != state.Unknown {
+			row.Processes = append(row.Processes, process(p))
+		}
+	}
+	if g.Legacy != nil {
+		row.Processes = append(row.Processes, process(g.Legacy))
+	}
+	var reason string
+	row.State, reason = b.condition(g, holders)
+	row.Reason = known(reason)
+	return row
+}
+
+func (b builder) condition(g *state.GPU, holders []*state.Job) (condition, reason string) {
+	if g.Drain != nil {
+		if reason = "drained by " + g.Drain.User; g.Drain.Vacate {
+			reason = "vacated for " + g.Drain.User
+		}
+	}
+	active := slices.DeleteFunc(slices.Clone(holders), func(j *state.Job) bool { return j.Parent != "" && b.state.Job(j.Parent) != nil })
+	switch {
+	case g.Fault != "" && len(active) == 0:
+		return "bad", g.Fault
+	case g.Drain != nil && !slices.ContainsFunc(active, func(j *state.Job) bool { return !j.Yielded }):
+		return "drained", reason
+	case g.Fault != "":
+		reason = g.Fault
+	}
+	switch {
+	case len(active) > 0 && active[0].Shares():
+		return "shared", reason
+	case len(active) > 0 && active[0].Reserve:
+		return "reserved", reason
+	case len(active) > 0:
+		return "busy", reason
+	case g.Legacy != nil:
+		return "outside", "held through the older scheduler"
+	case g.Outside:
+		return "outside", ""
+	case len(b.state.Missing) > 0:
+		return "busy", "perhaps held by job " + string(b.state.Missing[0]) + ", whose claim was lost with the state"
+	}
+	kept := b.outlook.Kept[g.Key()]
+	for _, offered := range b.state.Claimants(g) {
+		kept = offered.Key
+	}
+	if kept != "" {
+		reason = "kept for job " + string(kept)
+	}
+	return "free", reason
+}
+
+func process(p *state.Process) status.Process {
+	row := status.Process{PID: known(p.PID), User: known(p.User), Command: p.Name}
+	if p.MiB >= 0 {
+		row.MemoryMiB = &p.MiB
+	}
+	if p.Started != 0 {
+		row.Started = new(time.UnixMilli(p.Started))
+	}
+	return row
+}
+
+func (b builder) job(j *state.Job) status.Job {
+	info := j.Describe()
+	id, run := j.Key.Split()
+	var parent int64
+	if b.state.Job(j.Parent) != nil {
+		parent, _ = j.Parent.Split()
+	}
+	row := status.Job{
+		ID: id, Run: known(run), Name: info.Name, User: display.User(j.UID), Command: info.Command, Dir: info.Dir,
+		Num: j.Num, Priority: j.Priority, Submitted: time.UnixMilli(info.Submitted), Parent: known(parent),
+		TimeLimitSeconds: known(j.Limit.Seconds()), Preemptible: j.Preemptible,
+		MemoryPromisedMiB: known(j.MemoryMiB), MemoryPercent: known(100 * float64(j.Fraction) / state.WholeCard),
+	}
+	if j.UID == os.Geteuid() {
+		if _, err := os.Stat(b.store.LogPath(id, run)); err == nil {
+			row.Log = new(b.store.LogPath(id, run))
+		}
+	}
+	if j.Holds() {
+		b.describeHolder(j, &row)
+	} else {
+		b.describeWaiter(j, &row)
+	}
+	return row
+}
+
+func (b builder) describeWaiter(j *state.Job, row *status.Job) {
+	wait, waits := b.outlook.Waits[j.Key]
+	if !waits {
+		wait.Reason = sched.AboutToStart
+	}
+	row.State, row.Reason, row.Place = "waiting", &wait.Reason, known(wait.Place)
+	if start, foretold := b.starts[j.Key]; foretold {
+		row.ExpectedStart = new(queue.Wall(start))
+	}
+	if tally := j.Sweep; tally != nil {
+		row.Sweep = &status.Sweep{Total: tally.Total, Waiting: tally.Left, Succeeded: tally.Succeeded, Failed: tally.Failed}
+		for _, other := range b.state.Jobs {
+			if other.Key.Sweep() == j.Key {
+				row.Sweep.Running++
+			}
+		}
+		if tally.Left == 0 {
+			row.State, row.Reason, row.Place = "running", nil, nil
+		}
+	}
+}
+
+func (b builder) describeHolder(j *state.Job, row *status.Job) {
+	gpus := b.state.Claimed(j)
+	row.State, row.Reason, row.Devices = string(j.Phase), known(j.Note), state.Names(gpus)
+	if j.Phase == state.Reserved {
+		row.State, row.ReservedUntil = "running", new(queue.Wall(j.Since.Add(j.Limit)))
+	}
+	if j.Task != nil {
+		row.PID, row.Started = known(j.Task.PID), new(time.UnixMilli(j.Task.Started))
+	}
+	var used int64
+	for _, g := range gpus {
+		row.GPUs = append(row.GPUs, g.Index)
+		used = max(used, g.UsedBy(j.Key))
+		if j.Shares() {
+			row.MemoryPromisedMiB = known(j.PromisedMiB(g))
+		}
+	}
+	row.MemoryUsedMiB = known(used)
+	if promised := row.MemoryPromisedMiB; promised != nil && used > *promised {
+		row.Flags = append(row.Flags, "over its promise")
+	}
+	if j.Usage != nil && j.Usage.IdleSince != 0 && j.Phase != state.Paused {
+		if idle := b.now.Sub(j.Usage.IdleSince); idle >= b.idleAfter {
+			row.IdleSeconds = new(idle.Seconds())
+		}
+	}
+	for _, g := range b.state.GPUs {
+		if g.Drain != nil && !j.Yielded && slices.Contains(gpus, g) {
+			row.Flags = append(row.Flags, "is on GPU "+g.Name()+", which is drained by "+g.Drain.User)
+		}
+		if g.Fault != "" && slices.Contains(gpus, g) {
+			row.Flags = append(row.Flags, "is on GPU "+g.Name()+", which is bad: "+g.Fault)
+		}
+		if slices.ContainsFunc(g.Outsiders(), func(p *state.Process) bool { return p.Job == j.Key }) {
+			row.Flags = append(row.Flags, "uses GPU "+g.Name()+", which it was not given")
+		}
+	}
+	if len(gpus) < j.Num {
+		row.Flags = append(row.Flags, "has lost a claim to --release")
+	}
+}

@@ -1,0 +1,73 @@
+package usage
+
+import (
+	"slices"
+	"time"
+
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/view/display"
+)
+
+// Span is a time for which one user held one GPU.
+type Span struct {
+	Device string    `json:"device"`
+	User   string    `json:"user"`
+	From   time.Time `json:"from"`
+	To     time.Time `json:"to"`
+	Job    string    `json:"job"`   // the first, if there are several
+	Title  string    `json:"title"` // its name or command
+	Jobs   int       `json:"jobs"`
+	Live   bool      `json:"live"`
+}
+
+// Jobs shorter than this part of the period are joined, so that a sweep of
+// thousands of runs gives no more spans than a chart could show.
+const grains = 300
+
+// Timeline lists who held which GPU, earliest first.
+func (p Period) Timeline() []Span {
+	type holder struct {
+		device string
+		uid    int
+	}
+	grain := p.To.Sub(p.From) / grains
+	spans, joinable := []Span{}, map[holder]int{}
+	for _, r := range slices.SortedStableFunc(p.jobs(), func(a, b history.Record) int { return began(a).Compare(began(b)) }) {
+		start := began(r)
+		length := p.overlap(start, r.Ended)
+		if length == 0 {
+			continue
+		}
+		if start.Before(p.From) {
+			start = p.From
+		}
+		end, brief := start.Add(length), length < grain && r.State != Running
+		for _, device := range r.GPUs {
+			if i, found := joinable[holder{device, r.UID}]; found && brief && start.Sub(spans[i].To) < grain {
+				if spans[i].Jobs++; end.After(spans[i].To) {
+					spans[i].To = end
+				}
+				continue
+			}
+			if brief {
+				joinable[holder{device, r.UID}] = len(spans)
+			}
+			spans = append(spans, Span{
+				Device: device, User: display.User(r.UID), From: start, To: end,
+				Job: string(state.NewKey(r.ID, r.Run)), Title: title(r), Jobs: 1, Live: r.State == Running,
+			})
+		}
+	}
+	return spans
+}
+
+func title(r history.Record) string {
+	text := display.Command(r.Command)
+	if r.Name != "" {
+		text = display.Text(r.Name)
+	} else if r.Reservation {
+		text = "reservation"
+	}
+	return display.Cut(text, 120)
+}

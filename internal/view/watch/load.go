@@ -1,0 +1,71 @@
+package watch
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+
+	"gpurun/internal/view/display"
+)
+
+// load is how hard the machine's CPUs and memory work. A GPU that starves is
+// often waiting for them.
+type load struct {
+	busy                *float64 // since the update before; nil until there have been two
+	allTicks, idleTicks int64
+	cores               int
+	average             string
+	totalKiB, unusedKiB int64
+}
+
+func (l *load) update() {
+	read := func(name string) string {
+		text, _ := os.ReadFile("/proc/" + name) // what is missing shows as unknown
+		return string(text)
+	}
+	l.parse(read("stat"), read("meminfo"), read("loadavg"))
+}
+
+func (l *load) parse(stat, meminfo, loadavg string) {
+	var all, idle int64
+	// The fields after the eighth, for guests, are already part of the first two.
+	const idleField, waitField, fields = 3, 4, 8
+	for i, ticks := range numbersAfter(stat, "cpu ") {
+		if i < fields {
+			all += ticks
+		}
+		if i == idleField || i == waitField {
+			idle += ticks
+		}
+	}
+	if l.allTicks > 0 && all > l.allTicks {
+		l.busy = new(1 - float64(idle-l.idleTicks)/float64(all-l.allTicks))
+	}
+	l.allTicks, l.idleTicks, l.cores = all, idle, strings.Count(stat, "\ncpu")
+	if total, unused := numbersAfter(meminfo, "MemTotal:"), numbersAfter(meminfo, "MemAvailable:"); len(total) > 0 && len(unused) > 0 {
+		l.totalKiB, l.unusedKiB = total[0], unused[0]
+	}
+	l.average, _, _ = strings.Cut(loadavg, " ")
+}
+
+// numbersAfter gives the numbers on the line that starts with prefix.
+func numbersAfter(text, prefix string) (numbers []int64) {
+	_, rest, _ := strings.Cut("\n"+text, "\n"+prefix)
+	line, _, _ := strings.Cut(rest, "\n")
+	for field := range strings.FieldsSeq(line) {
+		if number, err := strconv.ParseInt(field, 10, 64); err == nil {
+			numbers = append(numbers, number)
+		}
+	}
+	return numbers
+}
+
+func (l *load) memory() *float64 { return ratio(new(l.totalKiB-l.unusedKiB), &l.totalKiB) }
+
+func (l *load) String() string {
+	if l.totalKiB == 0 || l.average == "" {
+		return ""
+	}
+	return fmt.Sprintf("%s RAM, %d cores, load %s", display.MiB(l.totalKiB>>10), l.cores, display.Text(l.average))
+}

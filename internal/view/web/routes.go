@@ -1,0 +1,171 @@
+package web
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"strconv"
+	"sync"
+	"time"
+
+	"gpurun/internal/pool/history"
+	"gpurun/internal/user/value"
+	"gpurun/internal/view/metrics"
+	"gpurun/internal/view/usage"
+	"gpurun/status"
+)
+
+// Source is where the answers come from. Its functions are called one at a time,
+// and must return nothing private.
+type Source struct {
+	Status  func() (status.Report, error)
+	History func(history.Filter) ([]history.Record, error)
+	Period  func(length time.Duration) (usage.Period, error)
+}
+
+// Reading takes the queue's lock, so however many people look, it pauses between reads.
+const restBetweenReads = 50 * time.Millisecond
+
+type handler struct {
+	hosts        hosts
+	page, policy string
+
+	turn     sync.Mutex // guards the rest
+	source   Source
+	lastRead time.Time
+	report   status.Report
+	reported time.Time // when the taking of report began
+}
+
+func newHandler(source Source, allowed hosts) *handler {
+	h := &handler{source: source, hosts: allowed}
+	h.page, h.policy = buildPage(hostname())
+	return h
+}
+
+// badRequest is an error that is the asker's.
+type badRequest struct{ error }
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("Content-Security-Policy", h.policy)
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cross-Origin-Resource-Policy", "same-origin")
+	w.Header().Set("Cache-Control", "no-store")
+	if !h.hosts.allow(r.Host) {
+		http.Error(w, "this server does not go by that name; use its IP address, or start it with gpurun --web NAME:PORT", http.StatusForbidden)
+		return
+	}
+	if r.Method != http.MethodGet && r.Method != http.MethodHead {
+		w.Header().Set("Allow", "GET, HEAD")
+		http.Error(w, "this page is read-only; use gpurun on the machine to change anything", http.StatusMethodNotAllowed)
+		return
+	}
+	var body []byte
+	var err error
+	contentType := "application/json"
+	switch r.URL.Path {
+	case "/":
+		body, contentType = []byte(h.page), "text/html; charset=utf-8"
+	case "/api/status":
+		body, err = h.statusAs(func(report status.Report) ([]byte, error) { return json.Marshal(report) })
+	case "/api/history":
+		body, err = h.history(r.URL.Query())
+	case "/metrics":
+		contentType = metrics.ContentType
+		body, err = h.statusAs(func(report status.Report) ([]byte, error) { return []byte(metrics.Text(report, time.Now())), nil })
+	default:
+		http.Error(w, "there is only /, /api/status, /api/history and /metrics", http.StatusNotFound)
+		return
+	}
+	switch {
+	case errors.As(err, new(badRequest)):
+		http.Error(w, err.Error(), http.StatusBadRequest)
+	case err != nil:
+		http.Error(w, err.Error(), http.StatusServiceUnavailable)
+	default:
+		w.Header().Set("Content-Type", contentType)
+		_, _ = w.Write(body) // the asker has gone
+	}
+}
+
+// read calls the source. The caller has the turn.
+func (h *handler) read(call func()) {
+	time.Sleep(restBetweenReads - time.Since(h.lastRead))
+	call()
+	h.lastRead = time.Now()
+}
+
+// statusAs gives a report that is no older than the request. Requests that
+// queue up share one.
+func (h *handler) statusAs(format func(status.Report) ([]byte, error)) (body []byte, err error) {
+	asked := time.Now()
+	h.turn.Lock()
+	defer h.turn.Unlock()
+	if h.reported.Before(asked) {
+		h.read(func() {
+			h.reported = time.Now()
+			h.report, err = h.source.Status()
+		})
+	}
+	if err != nil {
+		h.reported = time.Time{}
+		return nil, err
+	}
+	return format(h.report)
+}
+
+// historyAnswer is `--history --json`, and what the page needs of the same period.
+type historyAnswer struct {
+	Version  int           `json:"version"`
+	Jobs     []any         `json:"jobs"`
+	Usage    *usage.Report `json:"usage,omitzero"`
+	Timeline []usage.Span  `json:"timeline,omitzero"`
+}
+
+func (h *handler) history(query url.Values) ([]byte, error) {
+	since, last, err := parseQuery(query)
+	if err != nil {
+		return nil, badRequest{err}
+	}
+	var period usage.Period
+	h.turn.Lock()
+	defer h.turn.Unlock()
+	h.read(func() {
+		if since > 0 {
+			period, err = h.source.Period(since)
+		} else {
+			period.Ended, err = h.source.History(history.Filter{Last: last})
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+	answer := historyAnswer{Version: status.Version, Jobs: []any{}}
+	for _, record := range period.Ended[max(len(period.Ended)-cmp.Or(last, len(period.Ended)), 0):] {
+		answer.Jobs = append(answer.Jobs, history.JSON(record))
+	}
+	if since > 0 {
+		answer.Usage, answer.Timeline = new(period.Report()), period.Timeline()
+	}
+	return json.Marshal(answer)
+}
+
+// parseQuery reads since and last, which mean what the flags of those names do.
+func parseQuery(query url.Values) (since time.Duration, last int, err error) {
+	if query.Has("since") {
+		if since, err = value.Duration(query.Get("since")); err != nil {
+			return 0, 0, fmt.Errorf("since: %w", err)
+		}
+	}
+	if query.Has("last") {
+		if last, err = strconv.Atoi(query.Get("last")); err != nil || last < 0 {
+			return 0, 0, fmt.Errorf("last: %q is not a count; give a whole number, or 0 for all", query.Get("last"))
+		}
+	} else if since == 0 {
+		last = 10_000
+	}
+	return since, last, nil
+}
