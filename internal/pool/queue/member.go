@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -36,6 +37,9 @@ type Member struct {
 	left     chan struct{}
 	duties
 }
+
+// ForVariable names the process for which a job holds its GPUs, as gpurun.acquire has it.
+const ForVariable = "_GPURUN_FOR"
 
 // LockWait is how long a member waits for the lock before it sees to signals.
 const LockWait = time.Second
@@ -221,6 +225,7 @@ func (m *Member) takeUp(tx *Tx) {
 	j := m.entry
 	j.Front, j.NextSince, j.EvictedFor = false, 0, ""
 	j.Task = &state.Task{Started: time.Now().UnixMilli(), Namespace: proc.Namespace("pid")}
+	j.Task.For, _ = strconv.Atoi(os.Getenv(ForVariable)) // most jobs have none
 	if j.Reserve {
 		j.Enter(state.Reserved, "", tx.Now)
 		return

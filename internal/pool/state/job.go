@@ -166,6 +166,7 @@ type Task struct {
 	PIDStart  int64
 	Session   int
 	Namespace int64 // of the pids
+	For       int   // a process outside the task, for which it holds the GPUs
 	unknown   wire.Unknown
 }
 
@@ -176,6 +177,7 @@ func (t *Task) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "pid_start", &t.PIDStart)
 	wire.Int(c, "session", &t.Session)
 	wire.Int(c, "namespace", &t.Namespace)
+	wire.Int(c, "for", &t.For)
 	return &t.unknown
 }
 
