@@ -85,17 +85,35 @@ func (f *File) Transform(wait time.Duration, change func(old []byte) ([]byte, er
 
 // Update is [File.Transform] for a value that encoding/json can store. With no
 // file, change gets the zero value.
+//
+// If *T is both a [json.Marshaler] and a [json.Unmarshaler], its methods are
+// called directly, which keeps encoding/json's checks and reflection out of the
+// time under the lock. UnmarshalJSON then gets the file as it is, valid or not.
 func Update[T any](f *File, wait time.Duration, change func(*T) error) error {
 	return f.Transform(wait, func(old []byte) ([]byte, error) {
-		var value T
+		value := new(T)
+		codec, ok := any(value).(jsonCodec)
+		if !ok {
+			codec = reflected{value}
+		}
 		if old != nil {
-			if err := json.Unmarshal(old, &value); err != nil {
+			if err := codec.UnmarshalJSON(old); err != nil {
 				return nil, fmt.Errorf("%s: %w", f.dir.Path(f.name), err)
 			}
 		}
-		if err := change(&value); err != nil {
+		if err := change(value); err != nil {
 			return nil, err
 		}
-		return json.Marshal(value)
+		return codec.MarshalJSON()
 	})
 }
+
+type jsonCodec interface {
+	json.Marshaler
+	json.Unmarshaler
+}
+
+type reflected struct{ value any }
+
+func (r reflected) MarshalJSON() ([]byte, error)    { return json.Marshal(r.value) }
+func (r reflected) UnmarshalJSON(data []byte) error { return json.Unmarshal(data, r.value) }

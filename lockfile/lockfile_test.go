@@ -247,3 +247,21 @@ func TestLinkIsSetAsideAndNotFollowed(t *testing.T) {
 		t.Error("the lock was made through a link")
 	}
 }
+
+// verbatim is no JSON at all, so encoding/json would refuse it in both directions.
+type verbatim struct{ text string }
+
+func (v *verbatim) MarshalJSON() ([]byte, error) { return []byte(v.text), nil }
+
+func (v *verbatim) UnmarshalJSON(data []byte) error {
+	v.text = string(data)
+	return nil
+}
+
+func TestUpdateCallsAValuesOwnMethodsDirectly(t *testing.T) {
+	dir := t.TempDir()
+	for range 2 {
+		check(t, lockfile.Update(open(t, dir), patience, func(v *verbatim) error { v.text += "{ \n"; return nil }))
+	}
+	expect(t, dir, "{ \n{ \n")
+}
