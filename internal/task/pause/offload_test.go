@@ -53,9 +53,9 @@ type trainer struct {
 func train(t *testing.T, register, offload string) trainer {
 	needPython(t)
 	cmd := exec.Command("python3", "-uBc", `
-import gpurun, os, time
-home = gpurun._SOCKET_DIR = os.environ["HOME"]
-gpurun._RECHECK_SECONDS = 0.05
+import gpurun._pause_server, os, time
+home = gpurun._pause_server._SOCKET_DIR = os.environ["HOME"]
+gpurun._pause_server._RECHECK_SECONDS = 0.05
 def meet(ranks):
     open(f"{home}/rank{os.getpid()}", "w").close()
     while sum(name.startswith("rank") for name in os.listdir(home)) < ranks:
@@ -67,7 +67,7 @@ print(os.getpid(), server.socket_path)
 while True:
     server.check(offload)
     time.sleep(0.01)`)
-	cmd.Env, cmd.Stderr = append(os.Environ(), "PYTHONPATH=../pyhelper"), t.Output()
+	cmd.Env, cmd.Stderr = append(os.Environ(), "PYTHONPATH=../../user/pyhelper"), t.Output()
 	out, err := cmd.StdoutPipe()
 	must(t, err)
 	must(t, cmd.Start())

@@ -1,27 +1,31 @@
-// Package pyhelper puts gpurun.py where a job's Python can import it.
+// Package pyhelper puts the Python package where a job's Python can import it.
 //
-// Each version of the file has a directory of its own, named for its content,
-// so binaries of different ages never disturb each other's jobs. The file
-// appears by rename: racing installers and crashes leave all of it or none.
+// Each version has a directory of its own, named for its content, so binaries
+// of different ages never disturb each other's jobs. Each file appears by
+// rename, and __init__.py last: where that is whole, the rest is there.
 package pyhelper
 
 import (
-	_ "embed" // for the helper's source
+	"cmp"
+	"embed"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
-	"strconv"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 )
 
-//go:embed gpurun.py
-var source string
+//go:embed gpurun/*.py gpurun/py.typed
+var sources embed.FS
 
-const fileName = "gpurun.py"
+const lastFile = "gpurun/__init__.py"
+
+// version is the hash of sources. A test keeps it true, so that no job pays for the hashing.
+const version = "28528813bc6d"
 
 // Install returns the directory for the end of PYTHONPATH. Only this user can
 // write it. When the helper is already there, it costs two system calls.
@@ -30,7 +34,7 @@ func Install() (dir string, err error) {
 }
 
 func install(tmp string) (string, error) {
-	name := "python-" + version()
+	name := "python-" + version
 	// PYTHONPATH has no way to quote a colon.
 	if state := stateHome(); state != "" && !strings.Contains(state, ":") {
 		dir := filepath.Join(state, "gpurun", name)
@@ -49,16 +53,7 @@ func install(tmp string) (string, error) {
 			return dir, nil
 		}
 	}
-	return "", fmt.Errorf("cannot install %s: %w; set XDG_STATE_HOME to a directory that you can write", fileName, err)
-}
-
-// version is the source's FNV-1a hash, which takes some microseconds.
-func version() string {
-	sum := uint64(14695981039346656037)
-	for i := range len(source) {
-		sum = (sum ^ uint64(source[i])) * 1099511628211
-	}
-	return strconv.FormatUint(sum, 36)
+	return "", fmt.Errorf("cannot install the Python package: %w; set XDG_STATE_HOME to a directory that you can write", err)
 }
 
 func stateHome() string {
@@ -88,8 +83,8 @@ func installed(dir string) bool {
 	if _, ok := private(filepath.Dir(dir), unix.S_IFDIR); !ok {
 		return false
 	}
-	size, ok := private(filepath.Join(dir, fileName), unix.S_IFREG)
-	return ok && size == int64(len(source))
+	size, ok := private(filepath.Join(dir, lastFile), unix.S_IFREG)
+	return ok && size > 0
 }
 
 // private reports whether path is of this kind, and ours alone to write.
@@ -109,18 +104,27 @@ func write(dir string) error {
 			return fmt.Errorf("%s is not a private directory of yours", d)
 		}
 	}
+	names, _ := fs.Glob(sources, "*/*") // the pattern is sound
+	for _, name := range append(slices.DeleteFunc(names, func(name string) bool { return name == lastFile }), lastFile) {
+		if err := writeFile(dir, name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func writeFile(dir, name string) error {
 	// Made in the parent, so that a crash leaves nothing on Python's path.
-	f, err := os.CreateTemp(parent, ".python-")
+	f, err := os.CreateTemp(filepath.Dir(dir), ".python-")
 	if err != nil {
 		return err
 	}
 	defer os.Remove(f.Name())
-	_, err = f.WriteString(source)
-	if closeErr := f.Close(); err == nil {
-		err = closeErr
-	}
-	if err != nil {
+	source, _ := sources.ReadFile(name) // it was just listed
+	_, err = f.Write(source)
+	path := filepath.Join(dir, name)
+	if err = cmp.Or(err, f.Close(), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
 		return err
 	}
-	return os.Rename(f.Name(), filepath.Join(dir, fileName))
+	return os.Rename(f.Name(), path)
 }

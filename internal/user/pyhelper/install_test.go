@@ -1,6 +1,9 @@
 package pyhelper
 
 import (
+	"crypto/sha256"
+	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -10,7 +13,7 @@ import (
 
 func TestPythonHelper(t *testing.T) {
 	if _, err := exec.LookPath("python3"); err != nil {
-		t.Skip("no python3, so gpurun.py is not tested")
+		t.Skip("no python3, so the package is not tested")
 	}
 	if _, err := os.Stat("test_gpurun.py"); err != nil { // also ties the cached result to the file
 		t.Fatal(err)
@@ -27,6 +30,26 @@ func must(t *testing.T, err error) {
 	}
 }
 
+func digest(t *testing.T, tree fs.FS) string {
+	t.Helper()
+	sum := sha256.New()
+	must(t, fs.WalkDir(tree, ".", func(name string, entry fs.DirEntry, err error) error {
+		if err != nil || entry.IsDir() {
+			return err
+		}
+		data, err := fs.ReadFile(tree, name)
+		fmt.Fprintf(sum, "%q %q\n", name, data)
+		return err
+	}))
+	return fmt.Sprintf("%.6x", sum.Sum(nil))
+}
+
+func TestVersionIsTheHashOfTheSources(t *testing.T) {
+	if want := digest(t, sources); version != want {
+		t.Errorf("the Python has changed; in install.go, write: const version = %q", want)
+	}
+}
+
 func installUnder(t *testing.T, tmp, parent string) string {
 	t.Helper()
 	dir, err := install(tmp)
@@ -34,10 +57,8 @@ func installUnder(t *testing.T, tmp, parent string) string {
 	if !strings.HasPrefix(dir, parent+"/") {
 		t.Fatalf("installed in %s, want it under %s", dir, parent)
 	}
-	entries, _ := os.ReadDir(dir)
-	data, _ := os.ReadFile(filepath.Join(dir, fileName))
-	if len(entries) != 1 || string(data) != source {
-		t.Fatalf("%s holds %v, and %d bytes of the helper", dir, entries, len(data))
+	if got := digest(t, os.DirFS(dir)); got != digest(t, sources) {
+		t.Fatalf("%s differs from the package", dir)
 	}
 	if info, _ := os.Lstat(filepath.Dir(dir)); info.Mode() != os.ModeDir|0o700 {
 		t.Fatalf("its parent has mode %v", info.Mode())
@@ -49,7 +70,7 @@ func TestInstallsOnceAndRepairs(t *testing.T) {
 	home, tmp := t.TempDir(), t.TempDir()
 	t.Setenv("HOME", home)
 	t.Setenv("XDG_STATE_HOME", "relative/is/ignored")
-	file := filepath.Join(installUnder(t, tmp, home+"/.local/state/gpurun"), fileName)
+	file := filepath.Join(installUnder(t, tmp, home+"/.local/state/gpurun"), lastFile)
 	before, _ := os.Stat(file)
 	installUnder(t, tmp, home)
 	if after, _ := os.Stat(file); !os.SameFile(before, after) {

@@ -1,4 +1,4 @@
-"""Tests of gpurun.py. `go test` runs them, as does `python3 -m unittest`."""
+"""Tests that need no binary. `go test` runs them, as does `python3 -m unittest`."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from typing import Callable
 from unittest import mock
 
 import gpurun
+from gpurun import _pause_server
 
 PATIENCE = 60.0
 
@@ -28,10 +29,10 @@ class Case(unittest.TestCase):
         self.dir = Path(scratch.name)
         self.stack = self.dir / ".gpu_owner_stack"
         env = {k: v for k, v in os.environ.items() if not k.startswith("GPURUN_")}
-        env.update(HOME=scratch.name, PYTHONPATH=os.path.dirname(os.path.abspath(gpurun.__file__)))
+        env.update(HOME=scratch.name, PYTHONPATH=os.path.dirname(os.path.abspath(__file__)))
         self.addCleanup(mock.patch.stopall)
-        mock.patch.object(gpurun, "_SOCKET_DIR", scratch.name).start()
-        mock.patch.object(gpurun, "_RECHECK_SECONDS", 0.05).start()
+        mock.patch.object(_pause_server, "_SOCKET_DIR", scratch.name).start()
+        mock.patch.object(_pause_server, "_RECHECK_SECONDS", 0.05).start()
         self.addCleanup(os.environ.update, dict(os.environ))
         self.addCleanup(os.environ.clear)
         os.environ.clear()
@@ -42,6 +43,19 @@ class Case(unittest.TestCase):
         done = subprocess.run([sys.executable, "-B", "-c", prelude + textwrap.dedent(source)],
                               env={**os.environ, **env}, timeout=PATIENCE, capture_output=True)
         self.assertEqual(done.returncode, 0, done.stderr.decode())
+
+
+class Importing(Case):
+    def test_every_name_is_there_and_only_the_used_are_loaded(self) -> None:
+        self.script("""
+            import sys
+            assert not {"socket", "subprocess", "concurrent.futures"} & set(sys.modules)
+            assert {"GpuPauseServer", "atomic_path", "gpu_pause_client", "gpu_pause_context",
+                    "install", "job_id", "latest_checkpoint", "managed", "resuming",
+                    "should_stop"} <= set(gpurun.__all__) <= set(dir(gpurun))
+            assert all(callable(getattr(gpurun, name)) for name in gpurun.__all__)
+            assert not hasattr(gpurun, "absent")
+        """)
 
 
 class Stopping(Case):
@@ -139,7 +153,7 @@ class Pausing(Case):
     def setUp(self) -> None:
         super().setUp()
         self.events: queue.Queue[str] = queue.Queue()
-        mock.patch.object(gpurun, "_warn").start()
+        mock.patch.object(_pause_server, "warn").start()
 
     def train(self, offload: Callable[[], object] | None = None,
               reload: Callable[[], object] | None = None) -> str:
@@ -165,8 +179,9 @@ class Pausing(Case):
         self.assertEqual(tuple(self.events.get(timeout=PATIENCE) for _ in events), events)
 
     def spawn(self, source: str) -> subprocess.Popen[str]:
-        prelude = ("import gpurun, sys, time\ngpurun._RECHECK_SECONDS = 0.05\n"
-                   f"gpurun._SOCKET_DIR = {str(self.dir)!r}\n")
+        prelude = ("import gpurun._pause_server, sys, time\n"
+                   "gpurun._pause_server._RECHECK_SECONDS = 0.05\n"
+                   f"gpurun._pause_server._SOCKET_DIR = {str(self.dir)!r}\n")
         child = subprocess.Popen([sys.executable, "-uBc", prelude + textwrap.dedent(source)],
                                  stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
         self.addCleanup(child.communicate)
@@ -280,7 +295,8 @@ class Pausing(Case):
     def test_the_context_resumes_the_owner_after_an_exception(self) -> None:
         path = self.train()
         self.script(f"""
-            gpurun._SOCKET_DIR = {str(self.dir)!r}
+            import gpurun._pause_server
+            gpurun._pause_server._SOCKET_DIR = {str(self.dir)!r}
             try:
                 with gpurun.gpu_pause_context():
                     assert gpurun.gpu_pause_client("status", {path!r}) == "paused"
