@@ -140,7 +140,7 @@ func (w *waiter) tell(s *state.State) {
 			}
 		}
 		wait := w.standing(s)
-		if wait.Place == 0 || strings.HasPrefix(wait.Reason, sched.AboutToStart) {
+		if wait.Place == 0 || wait.Starting {
 			return
 		}
 		if !onTerminal && wait.Reason != w.reason {
@@ -168,7 +168,7 @@ func (w *waiter) tell(s *state.State) {
 func (w *waiter) giveUp() *ending {
 	j, wait := w.job, w.standing(w.member.State)
 	patience := queue.DriverLimit() + 10*time.Second
-	if !strings.HasPrefix(wait.Reason, sched.AboutToStart) {
+	if !wait.Starting {
 		patience = PausePatience
 	}
 	if j.member.Failing() && time.Since(w.began) >= 3*queue.LockWait {

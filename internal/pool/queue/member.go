@@ -169,7 +169,7 @@ func (m *Member) restore(tx *Tx) error {
 	}
 	j := m.entry
 	if j.Away = false; m.Suspended && !j.Holds() {
-		passOver(j)
+		j.PassOver()
 	} else if j.Phase == state.Offered && tx.Now.Sub(j.Since) > sched.OfferLife/10 {
 		j.Since = tx.Now // it has answered. A prompt answer is not worth a write
 	}
@@ -210,9 +210,7 @@ func (m *Member) putBack(tx *Tx) {
 		known := m.State.Clone()
 		tx.GPUs, tx.View = known.GPUs, known.View
 	}
-	if j.Phase == state.Offered {
-		j.Phase, j.GPUs = state.Waiting, nil
-	}
+	j.Retract()
 	m.entry, m.putBackAt = j, tx.Now
 	tx.Jobs = append(tx.Jobs, j)
 }

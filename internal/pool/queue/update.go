@@ -158,18 +158,12 @@ func (tx *Tx) ringAll() (changed bool) {
 		if answer == absent && !j.Holds() && tx.q.inspect(key).dead() {
 			tx.lose(j)
 			changed = true
-		} else if !j.Away && (!j.Holds() || j.Yielded) {
-			passOver(j)
+		} else if !j.Away && (!j.Holds() || j.Yielded || j.EvictedFor != "") {
+			j.PassOver()
 			changed = true
 		}
 	}
 	return changed
-}
-
-func passOver(j *state.Job) {
-	if j.Away = true; j.Phase == state.Offered {
-		j.Phase, j.GPUs = state.Waiting, nil
-	}
 }
 
 func mayWatch(j *state.Job) bool {

@@ -17,7 +17,7 @@ func (p *planner) makeRoom(j *state.Job) {
 	var leaving, candidates []*state.Job
 	for _, other := range p.holders {
 		switch {
-		case !other.Preemptible || !other.Holds() || p.inside(other) || other.Yielded:
+		case !other.Preemptible || !other.Holds() || p.inside(other) || other.Yielded || other.Away:
 		case other.EvictedFor != "" || other.Phase == state.Stopping:
 			leaving = append(leaving, other)
 		default:
@@ -114,9 +114,15 @@ func fewest(candidates []*state.Job, enough func([]*state.Job) bool) []*state.Jo
 	return set
 }
 
+// fitsBack reports whether the memory that the job had is known to be free. A
+// restore that runs out of it can leave the process stuck for good.
+func fitsBack(j *state.Job, s *slot) bool {
+	return j.Usage != nil && j.Usage.PeakMiB > 0 && s.TotalMiB > 0 && s.OutsideMiB+j.Usage.PeakMiB <= s.UsableMiB
+}
+
 // mayResume reports whether nobody wants a yielded job's GPUs any more.
 func (p *planner) mayResume(j *state.Job) bool {
-	if p.blind() || p.lending(j) {
+	if p.blind() || p.lending(j) || j.Away {
 		return false
 	}
 	slots := p.slotsOf(j.GPUs)
@@ -126,7 +132,7 @@ func (p *planner) mayResume(j *state.Job) bool {
 		}
 		// A frozen job never let go of its memory, so nobody can have moved in.
 		if j.Offloaded && (s.promised != nil || !p.hasRoom(j, s, func(other *state.Job) bool { return other == j }) ||
-			s.Legacy != nil || j.Preemptible && p.outsidersBar(j, s)) {
+			s.Legacy != nil || p.outsidersBar(j, s) && (j.Preemptible || j.Checkpoint && !fitsBack(j, s))) {
 			return false
 		}
 	}

@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -19,10 +20,11 @@ type Outlook struct {
 type Wait struct {
 	Place    int // in line, from 1
 	Reason   string
-	Imminent bool // it has its GPUs, but for a word from the driver or a job that is giving way
+	Starting bool // it has its GPUs, but for a word from the driver
+	Imminent bool // that, or it waits only for a job to give way or for a moment's trouble
 }
 
-// AboutToStart is the reason of a job that waits only for a word from the driver.
+// AboutToStart is the reason of a job that is Starting.
 const AboutToStart = "about to start"
 
 // Explain gives every waiting job its place and the reason why it waits.
@@ -49,7 +51,10 @@ func Explain(s *state.State, now state.Time) Outlook {
 				ahead = j
 			}
 		}
-		outlook.Waits[j.Key] = Wait{Place: len(outlook.Waits) + 1, Reason: reason, Imminent: p.granted[j] > 0 || p.beingCleared(j) || len(j.Over) > 0 || briefly}
+		outlook.Waits[j.Key] = Wait{
+			Place: len(outlook.Waits) + 1, Reason: reason, Starting: p.granted[j] > 0,
+			Imminent: p.granted[j] > 0 || p.beingCleared(j) || len(j.Over) > 0 || briefly,
+		}
 	}
 	for _, slot := range p.slots {
 		if slot.promised != nil {
@@ -83,6 +88,8 @@ func (p *planner) obstacle(j *state.Job) string {
 	switch {
 	case j.Doomed != "":
 		return j.Doomed
+	case j.Held:
+		return "it is paused until --resume; it keeps its place"
 	case j.Away || slices.Contains(p.Lapsed, j):
 		return "it is stopped or does not answer; it keeps its place"
 	case len(j.After) > 0:
@@ -104,7 +111,7 @@ func (p *planner) obstacle(j *state.Job) string {
 	case p.blind():
 		return "the state was lost, and running jobs are putting themselves back"
 	case !p.fitsWithout(j, everyJob):
-		return p.barriers(j)
+		return cmp.Or(p.barriers(j), "the pool no longer has the GPUs that it needs")
 	case p.overLimit(j):
 		return fmt.Sprintf("its user holds %d of the %d GPUs that one may hold", p.held[j.UID], p.state.MaxPerUser)
 	case len(j.Over) > 0:
@@ -153,13 +160,11 @@ func (p *planner) competition(j, ahead *state.Job) string {
 	case ahead != nil:
 		return "behind " + string(ahead.Key)
 	}
-	if barriers := p.barriers(j); barriers != poolTooSmall {
+	if barriers := p.barriers(j); barriers != "" {
 		supply += "; " + barriers
 	}
 	return "next; " + supply
 }
-
-const poolTooSmall = "the pool no longer has the GPUs that it needs"
 
 // barriers says what keeps the job off the GPUs that it could otherwise use.
 func (p *planner) barriers(j *state.Job) string {
@@ -172,9 +177,6 @@ func (p *planner) barriers(j *state.Job) string {
 			}
 			names[cause] = append(names[cause], s.Name())
 		}
-	}
-	if len(causes) == 0 {
-		return poolTooSmall
 	}
 	const shown = 3
 	var parts []string

@@ -96,5 +96,14 @@ func (p *planner) keptFrom(j *state.Job, s *slot) bool {
 		j.Limit > 0 && p.now.Add(j.Limit-j.Ran) <= p.shadow {
 		return false
 	}
-	return p.barrier(p.Head, s) == open
+	return p.barrier(p.Head, s) == open && !p.holdsUpHead(j)
+}
+
+// holdsUpHead reports whether the job was queued by one that may be waiting for
+// it, and the head needs the GPUs of such jobs. Keeping it out would be a deadlock.
+func (p *planner) holdsUpHead(j *state.Job) bool {
+	if origin := p.state.Job(j.From); origin == nil || len(origin.GPUs) == 0 {
+		return false
+	}
+	return !p.fitsWithout(p.Head, func(holder *state.Job) bool { return !p.origins[holder.Key] })
 }

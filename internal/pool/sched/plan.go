@@ -49,17 +49,17 @@ func Plan(s *state.State, now state.Time) Decisions {
 
 // Apply writes the decisions into the state that they were made for.
 func (d Decisions) Apply(s *state.State, now state.Time) {
-	for _, j := range slices.Concat(d.Withdrawn, d.Lapsed) {
-		j.Phase, j.GPUs = state.Waiting, nil
+	for _, j := range d.Withdrawn {
+		j.Retract()
 	}
 	for _, j := range d.Lapsed {
-		j.Away = true
+		j.PassOver()
 	}
 	for _, j := range d.Next {
 		j.NextSince = now
 	}
 	for _, offer := range d.Offers {
-		offer.Job.Phase, offer.Job.GPUs, offer.Job.Since = state.Offered, offer.GPUs, now
+		offer.Job.Offer(offer.GPUs, now)
 	}
 	for _, eviction := range d.Evictions {
 		eviction.Victim.EvictedFor = eviction.For.Key
@@ -86,6 +86,7 @@ type planner struct {
 	borrowers []*state.Job
 	held      map[int]int        // GPUs by uid
 	runs      map[state.Key]int  // runs under way, by sweep
+	origins   map[state.Key]bool // jobs that have queued one which still waits
 	granted   map[*state.Job]int // in this plan; a sweep may be granted several times
 	room      []*slot            // scratch for choose
 	shadow    state.Time         // the earliest that the head could start
@@ -96,11 +97,14 @@ func newPlanner(s *state.State, now state.Time) *planner {
 	p := &planner{
 		state: s, now: now, slots: newSlots(s),
 		waiting: make([]*state.Job, 0, len(s.Jobs)),
-		held:    map[int]int{}, runs: map[state.Key]int{}, granted: map[*state.Job]int{},
+		held:    map[int]int{}, runs: map[state.Key]int{}, granted: map[*state.Job]int{}, origins: map[state.Key]bool{},
 	}
 	for _, j := range s.Jobs {
 		if sweep := j.Key.Sweep(); sweep != "" {
 			p.runs[sweep]++
+		}
+		if j.From != "" && !j.Holds() {
+			p.origins[j.From] = true
 		}
 		if len(j.Over) > 0 {
 			p.borrowers = append(p.borrowers, j)
@@ -187,11 +191,17 @@ func (p *planner) run() {
 
 func (p *planner) serveOrdinary(l *line) {
 	l.sort()
-	if p.chooseHead(l); p.Keeping && p.try(p.Head) {
+	p.chooseHead(l)
+	kept := p.Keeping
+	if kept && p.try(p.Head) {
 		p.Keeping = false
 	}
 	p.serve(l)
-	if p.Head != nil && p.granted[p.Head] > 0 {
+	switch {
+	case p.Head == nil || p.granted[p.Head] == 0:
+	case slices.Contains(p.Unsampled, p.Head):
+		p.Keeping = kept // it has not started, and must not begin its wait again
+	default:
 		p.chooseHead(l)
 	}
 }
@@ -209,7 +219,7 @@ func (p *planner) serve(l *line) {
 
 // ready reports whether the job would take GPUs if it were given them.
 func (p *planner) ready(j *state.Job) bool {
-	if j.Away || j.Doomed != "" || len(j.After)+len(j.AfterAny) > 0 || p.lending(j) {
+	if j.Away || j.Held || j.Doomed != "" || len(j.After)+len(j.AfterAny) > 0 || p.lending(j) {
 		return false
 	}
 	if j.Sweep == nil {

@@ -7,19 +7,6 @@ import (
 	"gpurun/internal/sys/wire"
 )
 
-// Phase is where a job stands.
-type Phase string
-
-// A job waits, is offered GPUs, and takes them up by running or reserving.
-const (
-	Waiting  Phase = ""
-	Offered  Phase = "offered"
-	Running  Phase = "running"
-	Paused   Phase = "paused"
-	Stopping Phase = "stopping"
-	Reserved Phase = "reserved" // has no process; ends at its Limit
-)
-
 // WholeCard is the value of Need.Fraction that means 100%.
 const WholeCard = 10_000
 
@@ -37,7 +24,8 @@ type Job struct {
 	unknown wire.Unknown
 }
 
-// Need is what a job asks for. GPUs are named by GPU.Key.
+// Need is what a job asks of the pool. Its spec has it as typed; its entry has
+// the count settled, and GPUs named by GPU.Key.
 type Need struct {
 	Num      int
 	Priority int
@@ -51,11 +39,35 @@ type Need struct {
 	MemoryMiB int64 // a share of each GPU, or
 	Fraction  int64 // the same as a part of WholeCard
 
-	MPS, Preemptible, Reserve bool
+	MPS, Preemptible, Checkpoint, Reserve bool
 
 	Parent          Key   // shares out this job's GPUs
+	From            Key   // was queued from inside this job, and has GPUs of its own
 	Over            []Key // borrows from the last, which borrows from the one before
 	After, AfterAny []Key // dependencies that have not ended
+}
+
+// Terms stores all but Num, for an entry and a spec alike.
+func (n *Need) Terms(c *wire.Codec) {
+	wire.String(c, "view", &n.View)
+	wire.Int(c, "priority", &n.Priority)
+	wire.Int(c, "limit", &n.Limit)
+	wire.Strings(c, "force", &n.Force)
+	wire.Strings(c, "prefer", &n.Prefer)
+	wire.Strings(c, "exclude", &n.Exclude)
+	wire.Strings(c, "only", &n.Only)
+	wire.String(c, "model", &n.Model)
+	wire.Int(c, "memory_mib", &n.MemoryMiB)
+	wire.Int(c, "fraction", &n.Fraction)
+	wire.Bool(c, "mps", &n.MPS)
+	wire.Bool(c, "preemptible", &n.Preemptible)
+	wire.Bool(c, "cuda_checkpoint", &n.Checkpoint)
+	wire.Bool(c, "reserve", &n.Reserve)
+	wire.String(c, "parent", &n.Parent)
+	wire.String(c, "from", &n.From)
+	wire.Strings(c, "over", &n.Over)
+	wire.Strings(c, "after", &n.After)
+	wire.Strings(c, "after_any", &n.AfterAny)
 }
 
 // Progress is what has happened to a job.
@@ -66,6 +78,8 @@ type Progress struct {
 	Ran       time.Duration
 	NextSince Time   // when it became its user's next job
 	Away      bool   // it does not answer, so it is passed over
+	Held      bool   // its user has paused it, so it is not to start
+	Cancelled string // by whom, once it has been: whatever else ends it, that is its end
 	Front     bool   // it was pre-empted, and goes before its equals
 	Doomed    string // why it must be cancelled
 	Note      string // why it is paused or stopping
@@ -88,29 +102,15 @@ func (j *Job) Fields(c *wire.Codec) *wire.Unknown {
 	if c.Done() {
 		return &j.unknown // most waiters have no more
 	}
-	wire.String(c, "view", &j.View)
-	wire.Int(c, "priority", &j.Priority)
-	wire.Int(c, "limit", &j.Limit)
-	wire.Strings(c, "force", &j.Force)
-	wire.Strings(c, "prefer", &j.Prefer)
-	wire.Strings(c, "exclude", &j.Exclude)
-	wire.Strings(c, "only", &j.Only)
-	wire.String(c, "model", &j.Model)
-	wire.Int(c, "memory_mib", &j.MemoryMiB)
-	wire.Int(c, "fraction", &j.Fraction)
-	wire.Bool(c, "mps", &j.MPS)
-	wire.Bool(c, "preemptible", &j.Preemptible)
-	wire.Bool(c, "reserve", &j.Reserve)
-	wire.String(c, "parent", &j.Parent)
-	wire.Strings(c, "over", &j.Over)
-	wire.Strings(c, "after", &j.After)
-	wire.Strings(c, "after_any", &j.AfterAny)
+	j.Terms(c)
 	wire.String(c, "phase", &j.Phase)
 	wire.Strings(c, "gpus", &j.GPUs)
 	wire.Int(c, "since", &j.Since)
 	wire.Int(c, "ran", &j.Ran)
 	wire.Int(c, "next_since", &j.NextSince)
 	wire.Bool(c, "away", &j.Away)
+	wire.Bool(c, "held", &j.Held)
+	wire.String(c, "cancelled", &j.Cancelled)
 	wire.Bool(c, "front", &j.Front)
 	wire.String(c, "doomed", &j.Doomed)
 	wire.String(c, "note", &j.Note)
@@ -146,12 +146,6 @@ func (j *Job) Elapsed(now Time) time.Duration {
 		return j.Ran
 	}
 	return j.Ran + now.Sub(j.Since)
-}
-
-// Enter moves the job to another phase, and keeps count of its running time.
-func (j *Job) Enter(phase Phase, note string, now Time) {
-	j.Ran, j.Since = j.Elapsed(now), now
-	j.Phase, j.Note = phase, note
 }
 
 // Tag marks the job's processes through their environment. Unlike the id, it

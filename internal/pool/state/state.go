@@ -200,22 +200,11 @@ func (s *State) Remove(j *Job, now Time) {
 	s.Jobs = slices.DeleteFunc(s.Jobs, func(other *Job) bool { return other == j })
 }
 
-// StartRun moves a sweep's offer to a new entry, for one of its runs.
-func (s *State) StartRun(sweep, run *Job) {
-	run.Phase, run.GPUs, run.Since = Offered, sweep.GPUs, sweep.Since
-	sweep.Phase, sweep.GPUs, sweep.NextSince = Waiting, nil, 0
-	sweep.Sweep.Left--
-	_, sweep.Sweep.Taken = run.Key.Split()
-	if s.Head == sweep.Key {
-		s.Head = ""
-	}
-	s.Jobs = append(s.Jobs, run)
-}
-
 // Resolve tells the jobs that depend on one that it has ended. failure says how
 // it did not succeed, if so. It returns the jobs that this dooms.
 func (s *State) Resolve(key Key, failure string) (doomed []*Job) {
-	is := func(k Key) bool { return k == key }
+	// A run that a sweep has not started by its end never will be.
+	unstarted := func(k Key) bool { return k.Sweep() == key && s.Job(k) == nil }
 	for _, j := range s.Jobs {
 		if len(j.After)+len(j.AfterAny) == 0 {
 			continue
@@ -224,7 +213,12 @@ func (s *State) Resolve(key Key, failure string) (doomed []*Job) {
 			j.Doomed = Doom(key, failure)
 			doomed = append(doomed, j)
 		}
-		j.After, j.AfterAny = slices.DeleteFunc(j.After, is), slices.DeleteFunc(j.AfterAny, is)
+		if i := slices.IndexFunc(j.After, unstarted); i >= 0 {
+			j.Doomed = Doom(j.After[i], "never started")
+			doomed = append(doomed, j)
+		}
+		over := func(k Key) bool { return k == key || unstarted(k) }
+		j.After, j.AfterAny = slices.DeleteFunc(j.After, over), slices.DeleteFunc(j.AfterAny, over)
 	}
 	return doomed
 }

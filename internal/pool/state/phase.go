@@ -1,0 +1,49 @@
+package state
+
+// Phase is where a job stands in the queue. Only this file changes it.
+type Phase string
+
+// A job waits, is offered GPUs, and takes them up by running or reserving.
+const (
+	Waiting  Phase = ""
+	Offered  Phase = "offered"
+	Running  Phase = "running"
+	Paused   Phase = "paused"
+	Stopping Phase = "stopping"
+	Reserved Phase = "reserved" // has no process; ends at its Limit
+)
+
+// Offer grants the job GPUs, which it has yet to take up.
+func (j *Job) Offer(gpus []string, now Time) { j.Phase, j.GPUs, j.Since = Offered, gpus, now }
+
+// Retract takes back the job's offer, if it has one.
+func (j *Job) Retract() {
+	if j.Phase == Offered {
+		j.Phase, j.GPUs = Waiting, nil
+	}
+}
+
+// PassOver leaves a job that does not answer out of the plans, until it does.
+func (j *Job) PassOver() {
+	j.Away = true
+	j.Retract()
+}
+
+// Enter moves the job to another phase, and keeps count of its running time.
+func (j *Job) Enter(phase Phase, note string, now Time) {
+	j.Ran, j.Since = j.Elapsed(now), now
+	j.Phase, j.Note = phase, note
+}
+
+// StartRun moves a sweep's offer to a new entry, for one of its runs.
+func (s *State) StartRun(sweep, run *Job) {
+	run.Offer(sweep.GPUs, sweep.Since)
+	sweep.Retract()
+	sweep.NextSince = 0
+	sweep.Sweep.Left--
+	_, sweep.Sweep.Taken = run.Key.Split()
+	if s.Head == sweep.Key {
+		s.Head = ""
+	}
+	s.Jobs = append(s.Jobs, run)
+}
