@@ -88,7 +88,12 @@ func parseAxis(spec string) (Axis, error) {
 	case strings.IndexAny(axis.Name, letters) != 0 || !only(axis.Name, letters+digits+".-"):
 		return Axis{}, errors.New("the name must start with a letter, and hold only letters, digits and _ . -")
 	}
-	for _, text := range splitValues(list) {
+	values := splitValues(list)
+	if whole := cutQuotation(values); whole != "" {
+		return Axis{}, fmt.Errorf(`quotes do not keep a comma in its value; write that comma as \, as in %s`,
+			display.Cut(display.Text(display.Quote(axis.Name+"="+whole)), 80))
+	}
+	for _, text := range values {
 		item, err := parseItem(strings.TrimSpace(text))
 		if err != nil {
 			return Axis{}, err
@@ -119,6 +124,32 @@ func splitValues(list string) []string {
 		}
 	}
 	return values
+}
+
+// cutQuotation finds a quotation that commas have cut into several values, and
+// gives the one value that was meant. An apostrophe or an inch mark opens none.
+func cutQuotation(values []string) string {
+	for _, quote := range []string{`"`, `'`} {
+		first := -1
+		for i, text := range values {
+			if strings.Count(text, quote)%2 == 0 {
+				continue
+			}
+			before := text[:strings.LastIndex(text, quote)]
+			opens := before == "" || strings.HasSuffix(before, " ") || strings.HasSuffix(before, "=")
+			switch {
+			case first >= 0 && (strings.HasSuffix(text, quote) || !opens && strings.Contains(text, quote+" ")):
+				whole := strings.TrimSpace(strings.Join(values[first:i+1], `\,`))
+				if strings.HasPrefix(whole, quote) && strings.HasSuffix(whole, quote) {
+					return whole[1 : len(whole)-1]
+				}
+				return whole
+			case opens:
+				first = i
+			}
+		}
+	}
+	return ""
 }
 
 func parseItem(text string) (Item, error) {

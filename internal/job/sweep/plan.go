@@ -6,6 +6,7 @@
 package sweep
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -19,6 +20,7 @@ const MaxRuns = 100_000
 type Plan struct {
 	Axes  []Axis   `json:"axes,omitempty"`  // a grid; the last axis changes fastest
 	Lines []string `json:"lines,omitempty"` // shell commands
+	Shell string   `json:"shell,omitempty"` // the program that runs Lines; "" is sh
 }
 
 // Len gives the number of runs.
@@ -33,12 +35,12 @@ func (p *Plan) Len() int {
 	return runs
 }
 
-// Args gives the command of a run from 1 to Len: its line under sh -c, or
+// Args gives the command of a run from 1 to Len: its line under Shell, or
 // template with each {NAME} replaced. With shell, template is sh -c STRING and
 // so on, and the shell sees each value in STRING as text.
 func (p *Plan) Args(run int, template []string, shell bool) []string {
 	if len(p.Axes) == 0 {
-		return []string{"sh", "-c", p.Lines[run-1]}
+		return []string{cmp.Or(p.Shell, "sh"), "-c", p.Lines[run-1]}
 	}
 	args := make([]string, len(template))
 	for i, arg := range template {

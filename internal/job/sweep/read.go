@@ -10,12 +10,8 @@ import (
 	"gpurun/internal/user/value"
 )
 
-const (
-	// MaxFileBytes is the size of the largest file that Read takes.
-	MaxFileBytes = 32 << 20
-	// maxLineBytes is the longest argument that Linux passes to a program.
-	maxLineBytes = 128<<10 - 1
-)
+// MaxFileBytes is the size of the largest file that Read takes.
+const MaxFileBytes = 32 << 20
 
 // Read makes a run of each command in a file, which errors call name. It skips
 // blank lines and # comments, and joins a line that ends in \ to the next.
@@ -46,7 +42,7 @@ func Read(r io.Reader, name string) (*Plan, error) {
 		}
 		var continued bool
 		line, quote, continued = cutContinuation(strings.TrimRightFunc(line, blank), quote)
-		if command.WriteString(line); command.Len() > maxLineBytes {
+		if command.WriteString(line); command.Len() > maxArgBytes {
 			return nil, fmt.Errorf("%s, line %d: the command is over Linux's limit of 128 KiB; put it in a script", name, number)
 		}
 		if continued {

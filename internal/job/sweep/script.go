@@ -10,6 +10,9 @@ import (
 	"gpurun/internal/view/display"
 )
 
+// plain has the characters that mean nothing to a shell.
+const plain = letters + digits + "+-./:@"
+
 // setting is what surrounds a slot in a shell script.
 type setting int
 
@@ -18,8 +21,8 @@ const (
 	doubleQuoted         // or in a here-document that expands variables
 	singleQuoted
 	dollarQuoted // $'...'
-	arithmetic
-	verbatim // in a here-document that expands nothing
+	arithmetic   // where bash would run the command in a[$(command)], even from a variable
+	verbatim     // in a here-document that expands nothing
 )
 
 // region is a part of a script, and how the shell reads it.
@@ -68,9 +71,11 @@ func (p *Plan) fillScript(run int, script string) string {
 }
 
 // inert reports whether text can stand between before and after as it is. In
-// $a{x} it would lengthen the name, and in {x}>file become a descriptor.
+// $a{x} it would lengthen the name, in {x}>file become a descriptor, and in
+// {{x}} bash would take a..c for a range.
 func inert(text, before, after string) bool {
-	return only(text, letters+digits+"+-./:@") &&
+	return only(text, plain) &&
+		(!strings.Contains(text, "..") || !strings.Contains(after, "}") || !strings.HasSuffix(strings.TrimRight(before, plain), "{")) &&
 		!strings.HasSuffix(strings.TrimRight(before, letters+digits), "$") &&
 		!strings.HasPrefix(after, ">") && !strings.HasPrefix(after, "<")
 }
@@ -88,27 +93,58 @@ func (s setting) reference(variable string) string {
 	return `"` + expansion + `"`
 }
 
+// parse reads a script as bash does, or else as sh. It gives nil if neither can.
+func parse(parser *syntax.Parser, script string) *syntax.File {
+	for _, language := range []syntax.LangVariant{syntax.LangBash, syntax.LangPOSIX} {
+		syntax.Variant(language)(parser)
+		if file, err := parser.Parse(strings.NewReader(script), ""); err == nil {
+			return file
+		}
+	}
+	return nil
+}
+
 // findRegions lists outer regions before those within them. A script that does
 // not parse has none, and the shell will say what is wrong with it.
 func findRegions(script string) []region {
-	file, err := syntax.NewParser(syntax.Variant(syntax.LangBash)).Parse(strings.NewReader(script), "")
-	if err != nil {
-		file, err = syntax.NewParser(syntax.Variant(syntax.LangPOSIX)).Parse(strings.NewReader(script), "")
-	}
-	if err != nil {
+	file := parse(syntax.NewParser(), script)
+	if file == nil {
 		return nil
 	}
 	var regions []region
 	add := func(node syntax.Node, setting setting, delimiter string) {
 		regions = append(regions, region{int(node.Pos().Offset()), int(node.End().Offset()), setting, delimiter})
 	}
+	addNumbers := func(numbers ...syntax.ArithmExpr) {
+		for _, number := range numbers {
+			if number != nil {
+				add(number, arithmetic, "")
+			}
+		}
+	}
+	indexed := !strings.Contains(script, " -A ") // an associative array's keys are text
 	syntax.Walk(file, func(node syntax.Node) bool {
 		switch node := node.(type) {
+		case *syntax.BinaryTest:
+			if slices.Contains([]string{"-eq", "-ne", "-lt", "-le", "-gt", "-ge"}, node.Op.String()) {
+				add(node, arithmetic, "")
+			}
+		case *syntax.ParamExp:
+			if node.Slice != nil {
+				addNumbers(node.Slice.Offset, node.Slice.Length)
+			}
+			if indexed {
+				addNumbers(node.Index)
+			}
+		case *syntax.Assign:
+			if indexed {
+				addNumbers(node.Index)
+			}
 		case *syntax.CmdSubst:
 			add(node, bare, "")
 		case *syntax.DblQuoted:
 			add(node, doubleQuoted, "")
-		case *syntax.ArithmExp, *syntax.ArithmCmd, *syntax.CStyleLoop:
+		case *syntax.ArithmExp, *syntax.ArithmCmd, *syntax.CStyleLoop, *syntax.LetClause:
 			add(node, arithmetic, "")
 		case *syntax.SglQuoted:
 			if node.Dollar {
@@ -145,11 +181,13 @@ func unquoted(word *syntax.Word) string {
 	return text
 }
 
-func innermost(regions []region, s slot) region {
-	for _, r := range slices.Backward(regions) {
-		if r.start <= s.start && s.start < r.end {
-			return r
+// innermost gives the region that decides how a slot is read. Quotes do not
+// take it out of arithmetic; only a command's substitution does.
+func innermost(regions []region, s slot) (found region) {
+	for _, r := range regions {
+		if r.start <= s.start && s.start < r.end && (found.setting != arithmetic || r.setting == bare) {
+			found = r
 		}
 	}
-	return region{}
+	return found
 }

@@ -20,11 +20,14 @@ func each(t *testing.T, specs ...string) *Plan {
 
 func TestEach(t *testing.T) {
 	for specs, want := range map[string]string{
-		"lr=1e-3,1e-4|seed=0..1": "lr=1e-3 seed=0|lr=1e-3 seed=1|lr=1e-4 seed=0|lr=1e-4 seed=1",
-		"x=1..-1, a":             "x=1|x=0|x=-1|x=a",
-		"x=08..10,0..10..4":      "x=08|x=09|x=10|x=0|x=4|x=8",
-		`x=[1,2],a\,b,k=v`:       "x=[1,2]|x=a,b|x=k=v",
-		"x=../a,v1..2,:(,b":      "x=../a|x=v1..2|x=:(|x=b",
+		"lr=1e-3,1e-4|seed=0..1":    "lr=1e-3 seed=0|lr=1e-3 seed=1|lr=1e-4 seed=0|lr=1e-4 seed=1",
+		"x=1..-1, a":                "x=1|x=0|x=-1|x=a",
+		"x=08..10,0..10..4":         "x=08|x=09|x=10|x=0|x=4|x=8",
+		`x=[1,2],a\,b,k=v`:          "x=[1,2]|x=a,b|x=k=v",
+		"x=../a,v1..2,:(,b":         "x=../a|x=v1..2|x=:(|x=b",
+		`x="a b","c",'d',"e\,f"`:    `x="a b"|x="c"|x='d'|x="e,f"`,
+		`x=5",6",it's,dogs'`:        `x=5"|x=6"|x=it's|x=dogs'`,
+		`x='80s,the '90s,["a","b"]`: `x='80s|x=the '90s|x=["a","b"]`,
 	} {
 		plan := each(t, strings.Split(specs, "|")...)
 		var labels []string
@@ -42,6 +45,7 @@ func TestEachRefuses(t *testing.T) {
 		"lr": "NAME=VALUES", "=1": "the name", "a b=1": "the name", "x=": "empty", "x=1,,2": "empty", "x=\xff": "UTF-8",
 		"x=0.1..0.5": "whole numbers", "x={1..3}": "whole numbers", "x=0..9..0": "whole numbers", "x=1|x=2": "twice",
 		"x=0..100000": "100001 values", "x=0..99999999999999999999": "whole numbers", "x=1..1000|y=0..100": "101000 runs",
+		`p="a cat, asleep","a dog"`: `'p=a cat\, asleep'`, `p=b, 'a,b,c'`: `'p=a\,b\,c'`, `p=say "a, b" twice`: `'p=say "a\, b" twice'`, `p=",",a`: `'p=\,'`,
 	} {
 		if _, err := Each(strings.Split(specs, "|")); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v; want %q", specs, err, want)
@@ -114,6 +118,69 @@ func TestValuesThatAShellCannotTakeAsText(t *testing.T) {
 	}
 }
 
+func TestValuesStayTextInWhatOnlyBashHas(t *testing.T) {
+	if _, err := exec.LookPath("bash"); err != nil {
+		t.Skip("no bash")
+	}
+	for _, script := range []string{
+		`printf %s $'[{x}]'`, `printf %s $"[{x}]"`, `cat <<<[{x}]`, `cat <(printf %s [{x}])`, `a=({x}); printf %s "[${a[0]}]"`,
+		`a={{x}}; b=({{x}}); [[ $a == "$b" ]] && printf %s [{x}]`, `declare -A m; m[{x}]=[{x}]; printf %s "${m[{x}]}"`,
+		`[[ $(printf %s {x} | wc -c) -gt 0 ]] && printf %s [{x}]`, `printf %s [{x}] &>out; cat out`,
+	} {
+		for _, text := range []string{"2", "a..c", "a,b", "~", "a  b", "'; echo no; '\" $(echo no) * \\n"} {
+			if got, err := runScript(t, "bash", script, text); err != nil || got != "["+text+"]" {
+				t.Errorf("%q with %q: got %q, %v", script, text, got, err)
+			}
+		}
+	}
+	for _, script := range []string{
+		`[[ {x} -eq 1 ]] && echo b`, `[[ 2 -gt "{x}" ]] && echo b`, `a=(a b); echo "${a[{x}]}"`, `a[{x}]=b; echo ${a[1]}`,
+		`a=abc; echo ${a:{x}:{x}}`, `let "a={x}" && echo b`, `(("{x}")) && echo b`,
+	} {
+		if got, err := runScript(t, "bash", script, "1"); err != nil || got != "b" {
+			t.Errorf("%q with 1: got %q, %v", script, got, err)
+		}
+		if got, err := runScript(t, "bash", script, "a[$(echo no >&2)]"); err == nil || !strings.HasPrefix(got, "gpurun: {x} is used in arithmetic") {
+			t.Errorf("%q with a command: got %q, %v", script, got, err)
+		}
+	}
+}
+
+func TestLinesKeepTheShellThatTheyWereStoredWith(t *testing.T) {
+	for stored, want := range map[string]string{`{"lines":["a"]}`: "sh", `{"lines":["a"],"shell":"/bin/bash"}`: "/bin/bash"} {
+		var plan Plan
+		if err := json.Unmarshal([]byte(stored), &plan); err != nil || !slices.Equal(plan.Args(1, nil, false), []string{want, "-c", "a"}) {
+			t.Errorf("%s: got %q, %v", stored, plan.Args(1, nil, false), err)
+		}
+		if again, _ := json.Marshal(plan); string(again) != stored {
+			t.Errorf("%s is stored as %s", stored, again)
+		}
+	}
+}
+
+func TestCheckSize(t *testing.T) {
+	word, prose := strings.Repeat("a", 100_000), strings.Repeat("a ", 50_000)
+	for i, c := range []struct {
+		values   string
+		template []string
+		want     string
+	}{
+		{word, []string{"echo", "{x}", "{x}"}, ""},
+		{"b," + word, []string{"echo", strings.Repeat("{x}", 4000)}, "128 KiB"},
+		{word, slices.Repeat([]string{"{x}"}, 4000), "6 MiB"},
+		{word, []string{"sh", "-c", "echo {x} {x}"}, "128 KiB"},
+		{prose, []string{"sh", "-c", "a {x}; b {x}"}, ""},
+		{prose, []string{"python", "-c", strings.Repeat("{x}", 4000)}, "6 MiB"},
+		{"1..10", []string{strings.Repeat("a", maxArgBytes-2) + "{x}"}, ""},
+		{"1..100", []string{strings.Repeat("a", maxArgBytes-2) + "{x}"}, "128 KiB"},
+	} {
+		err := each(t, "x="+c.values).CheckSize(c.template)
+		if (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+			t.Errorf("case %d: got %v; want %q", i, err, c.want)
+		}
+	}
+}
+
 func TestRead(t *testing.T) {
 	for text, want := range map[string][]string{
 		"\ufeff# caf\xe9\r\n\r\n a \r\n\ufeffb": {"a", "b"},
@@ -135,7 +202,7 @@ func TestRead(t *testing.T) {
 func TestReadRefuses(t *testing.T) {
 	for want, text := range map[string]string{
 		"runs has no commands": "# a\n\n", "runs, line 2: the text is not UTF-8": "a\ncaf\xe9", "not plain text": "PK\x03\x04\x00",
-		"over 100000 commands": strings.Repeat("a\n", MaxRuns+1), "128 KiB": strings.Repeat("a", maxLineBytes+1),
+		"over 100000 commands": strings.Repeat("a\n", MaxRuns+1), "128 KiB": strings.Repeat("a", maxArgBytes+1),
 		"32 MiB": strings.Repeat("\n", MaxFileBytes+1),
 	} {
 		if _, err := Read(strings.NewReader(text), "runs"); err == nil || !strings.Contains(err.Error(), want) {
@@ -154,6 +221,7 @@ func FuzzPlan(f *testing.F) {
 			if plan == nil {
 				continue
 			}
+			plan.Warnings()
 			var again Plan
 			data, _ := json.Marshal(plan)
 			if err := json.Unmarshal(data, &again); err != nil || !reflect.DeepEqual(plan, &again) {
