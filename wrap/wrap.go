@@ -18,7 +18,7 @@ import (
 // Command is what to run. It gets the caller's environment and open files.
 type Command struct {
 	Args       []string       // the program, found on PATH, and its arguments
-	StopSignal syscall.Signal // how it is asked to stop; SIGTERM if zero
+	StopSignal syscall.Signal // how it is asked to stop. If zero: SIGTERM, or SIGINT for Python that handles only that
 	Grace      time.Duration  // from then until SIGKILL
 }
 
@@ -59,7 +59,7 @@ func (c Command) keep(path string, options supervise.Options) (supervise.Result,
 	defer console.Close()
 	signals := console.Signals()
 	task, err := supervise.Command{
-		Path: path, Args: c.Args, Env: os.Environ(), StopSignal: c.StopSignal, Grace: c.Grace, Console: console,
+		Path: path, Args: c.Args, Env: os.Environ(), StopSignal: c.StopSignal, ExactSignal: c.StopSignal != 0, Grace: c.Grace, Console: console,
 	}.Start()
 	if err != nil {
 		return supervise.Result{}, err

@@ -64,6 +64,29 @@ func numbered(path string) []int {
 	return numbers
 }
 
+// PIDs lists their numbers.
+func PIDs(processes []Process) []int {
+	pids := make([]int, len(processes))
+	for i, p := range processes {
+		pids[i] = p.PID
+	}
+	return pids
+}
+
+// Link reads /proc/PID/name, or gives "".
+func Link(pid int, name string) string {
+	target, _ := os.Readlink("/proc/" + strconv.Itoa(pid) + "/" + name)
+	return target
+}
+
+// OpenFiles names what the process has open.
+func OpenFiles(pid int) (names []string) {
+	for _, fd := range numbered("/proc/" + strconv.Itoa(pid) + "/fd") {
+		names = append(names, Link(pid, "fd/"+strconv.Itoa(fd)))
+	}
+	return names
+}
+
 // HasOpen reports whether the process has a descriptor for the file.
 func HasOpen(pid int, file os.FileInfo) bool {
 	dir := "/proc/" + strconv.Itoa(pid) + "/fd/"

@@ -13,12 +13,14 @@ package supervise
 
 import (
 	"os"
+	"os/signal"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/sys/sigaction"
+	"gpurun/internal/task/stop"
 )
 
 // Command describes a task. It gets the keeper's standard streams, and every
@@ -33,8 +35,9 @@ type Command struct {
 	// of those that scripts use.
 	Inherit []int
 
-	StopSignal syscall.Signal // TERM if zero
-	Grace      time.Duration  // for what is left when the task exits by itself
+	StopSignal  syscall.Signal // TERM if zero
+	ExactSignal bool           // the user chose it, so Python does not get SIGINT instead
+	Grace       time.Duration  // for what is left when the task exits by itself
 
 	// Outlive lets the task run on if the keeper is killed. Otherwise it gets
 	// the stop signal.
@@ -90,6 +93,11 @@ func (c Command) Start() (*Task, error) {
 	}
 	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
 		return nil, os.NewSyscallError("become a subreaper", err)
+	}
+	// A script's & has SIGINT ignored, and Python would then never raise
+	// KeyboardInterrupt. No terminal's Ctrl-C reaches the task in any case.
+	if signal.Ignored(unix.SIGINT) && (c.Outlive || stop.MayBePython(c.Args)) {
+		signal.Notify(make(chan os.Signal, 1), unix.SIGINT)
 	}
 	t := newTask(c)
 	sys := &syscall.SysProcAttr{Setsid: true}

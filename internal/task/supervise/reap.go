@@ -47,15 +47,19 @@ func (t *Task) awaitCommand() Result {
 		}
 		t.mu.Lock()
 		t.exited = err != nil || status.Exited() || status.Signaled()
-		exited, frozen, asked := t.exited, t.frozen, t.asked != nil
+		exited, frozen, asked := t.exited, t.frozen, t.stop != nil
+		interrupted, held := asked && t.stop.Interrupted(t.pid), asked && t.stop.Holds(t.pid)
 		t.mu.Unlock()
 		if exited {
 			result := resultOf(status)
+			if interrupted && result.Signal == unix.SIGINT {
+				result = resultOf(unix.WaitStatus(unix.SIGTERM)) // for which SIGINT stood
+			}
 			result.Stopped = asked
 			return result
 		}
 		// Freeze and Thaw show up here too.
-		if p, err := proc.Read(t.pid); err == nil && p.Stopped() != frozen {
+		if p, err := proc.Read(t.pid); err == nil && p.Stopped() != frozen && !held {
 			select {
 			case t.suspended <- p.Stopped():
 			default:
@@ -139,8 +143,8 @@ func (t *Task) pressLeftovers() (left, spared []proc.Process) {
 		return left, spared
 	}
 	for _, p := range left {
-		if t.asked != nil && p.Parent == os.Getpid() && p.Group > 1 && !t.asked[p.Group] {
-			t.askGroup(p.Group, t.command.StopSignal)
+		if t.stop != nil && p.Parent == os.Getpid() {
+			t.askGroup(p.Group)
 		}
 	}
 	return left, spared
@@ -148,7 +152,7 @@ func (t *Task) pressLeftovers() (left, spared []proc.Process) {
 
 func (t *Task) stopLeftovers() {
 	t.mu.Lock()
-	stopping := t.asked != nil || t.ended
+	stopping := t.stop != nil || t.ended
 	t.mu.Unlock()
 	if !stopping {
 		t.command.Console.note("stopping what the command left running")

@@ -9,6 +9,7 @@ import (
 
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/ladder"
+	"gpurun/internal/task/stop"
 	"gpurun/internal/view/display"
 )
 
@@ -25,7 +26,7 @@ type Task struct {
 	mu       sync.Mutex
 	exited   bool
 	ended    bool
-	asked    map[int]bool // process groups that have had the stop signal; nil until a stop
+	stop     *stop.Request // nil until it is asked to stop
 	killing  bool
 	deadline time.Time
 	frozen   bool
@@ -99,17 +100,17 @@ func (t *Task) Signal(sig syscall.Signal) {
 	}
 }
 
-// ask signals the task's own group only. A launcher forwards the signal to
-// workers elsewhere, and those that it forgets get theirs when it has exited.
+// ask signals the task's own group. What is elsewhere, and forgotten by its
+// launcher, gets its turn when the command has exited.
 func (t *Task) ask(sig syscall.Signal) {
-	if t.asked != nil || t.ended {
+	if t.stop != nil || t.ended {
 		return
 	}
-	t.asked = map[int]bool{}
+	t.stop = &stop.Request{Signal: sig, Exact: t.command.ExactSignal, Before: t.command.BeforeSignal}
 	if !t.exited {
-		t.askGroup(t.pid, sig)
-		if p, err := proc.Read(t.pid); err == nil && p.Group != t.pid {
-			send(t.pid, sig) // it has moved to another group
+		t.askGroup(t.pid)
+		if p, err := proc.Read(t.pid); err == nil && p.Group != unix.Getpgrp() {
+			t.askGroup(p.Group) // it may have moved
 		}
 	}
 	if t.frozen {
@@ -118,26 +119,27 @@ func (t *Task) ask(sig syscall.Signal) {
 	t.poke()
 }
 
-func (t *Task) askGroup(group int, sig syscall.Signal) {
-	t.asked[group] = true
-	if t.command.BeforeSignal != nil {
-		var pids []int
-		for _, p := range t.tree() {
-			if p.Group == group {
-				pids = append(pids, p.PID)
-			}
-		}
-		t.command.BeforeSignal(sig, pids)
+func (t *Task) askGroup(group int) {
+	if t.stop.Asked(group) {
+		return
 	}
-	send(-group, sig)
-	send(-group, unix.SIGCONT)
+	t.stop.Ask(t.tree(), group)
+	var tend func()
+	tend = func() {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		if t.stop.Tend(t.tree) {
+			time.AfterFunc(stop.Interval, tend)
+		}
+	}
+	time.AfterFunc(stop.Interval, tend)
 }
 
 func (t *Task) kill() {
 	if t.ended {
 		return
 	}
-	pids := pidsOf(t.tree())
+	pids := proc.PIDs(t.tree())
 	if !t.killing && t.command.BeforeSignal != nil {
 		t.command.BeforeSignal(unix.SIGKILL, pids)
 	}

@@ -89,26 +89,18 @@ func (t *Task) working(server []proc.Process) bool {
 	}
 	known := t.verdicts[server[0].PID]
 	if time.Now().After(known.until) {
-		known.working = t.command.Working(pidsOf(server))
+		known.working = t.command.Working(proc.PIDs(server))
 		known.until = time.Now().Add(2 * time.Second)
 		t.verdicts[server[0].PID] = known
 	}
 	return known.working
 }
 
-func pidsOf(processes []proc.Process) []int {
-	pids := make([]int, len(processes))
-	for i, p := range processes {
-		pids[i] = p.PID
-	}
-	return pids
-}
-
 // PIDs lists the task's live processes.
 func (t *Task) PIDs() []int {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return pidsOf(t.tree())
+	return proc.PIDs(t.tree())
 }
 
 // Freeze stops all the task's processes, until Thaw or a request to stop.
