@@ -32,8 +32,11 @@ func scriptParams(t T, dir string) testscript.Params {
 			"await":    plain(2, "file|grep|gone|stopped|output|json|job ...", (*script).await),
 			"finish":   plain(2, "NAME STATUS", (*script).finish),
 			"gpus":     plain(1, "N|FILE", (*script).gpus),
+			"home":     plain(2, "UID apart|full|read-only|hangs|works", (*script).home),
 			"json":     negatable(2, "PATH VALUE [FILE]", (*script).json),
 			"open":     plain(1, "GATE...", (*script).open),
+			"quiet":    plain(0, "", (*script).quiet),
+			"reboot":   plain(1, "KILL|TERM", (*script).reboot),
 			"run":      plain(2, "[FLAGS] STATUS COMMAND...", (*script).run),
 			"scenario": plain(1, "WORD...", (*script).scenario),
 			"signal":   plain(2, "[-group] SIGNAL NAME|PIDFILE", (*script).signal),
@@ -63,6 +66,7 @@ type script struct {
 	env        *testscript.Env
 	bed        *Bed
 	background map[string]*started
+	disk       *homeDisk // nil until a home is set apart
 }
 
 type scriptKey struct{}
@@ -70,6 +74,7 @@ type scriptKey struct{}
 func setUpScript(env *testscript.Env) error {
 	s := &script{env: env, background: map[string]*started{}}
 	s.bed = newBed(s, env.WorkDir)
+	s.Cleanup(s.checkLogs)
 	env.Vars = append([]string{"WORK=" + env.WorkDir, "$=$", "devnull=" + os.DevNull}, s.bed.Env...)
 	env.Values[scriptKey{}] = s
 	return nil

@@ -6,6 +6,8 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -17,6 +19,7 @@ import (
 // started is a command that a script has started. Its output goes to files,
 // so that a process it leaves behind cannot keep the script waiting.
 type started struct {
+	script *script
 	cmd    *exec.Cmd
 	output string // the path of its .out and .err files
 	done   chan struct{}
@@ -60,9 +63,9 @@ func (s *script) launch(f runFlags, output string, argv []string) *started {
 	defer stdout.Close()
 	defer stderr.Close()
 	cmd.Stdout, cmd.Stderr = stdout, stderr
-	check(s, cmd.Start())
+	check(s, s.disk.inside(cmd.Start))
 
-	c := &started{cmd: cmd, output: output, done: make(chan struct{})}
+	c := &started{script: s, cmd: cmd, output: output, done: make(chan struct{})}
 	go func() {
 		_ = cmd.Wait() // status reads the outcome
 		close(c.done)
@@ -87,11 +90,30 @@ func (c *started) status() string {
 	case <-time.After(Patience):
 		return fmt.Sprintf("still running after %v", Patience)
 	}
+	if stdout, stderr := c.printed(); traceback.MatchString(stdout + stderr) {
+		c.script.Fatalf("%s crashed:\n%s%s", c.cmd.Args[0], stdout, stderr)
+	}
 	status := c.cmd.ProcessState.Sys().(syscall.WaitStatus)
 	if status.Signaled() {
 		return unix.SignalName(status.Signal())
 	}
 	return strconv.Itoa(status.ExitStatus())
+}
+
+// traceback is what Go prints with a panic or a fatal error, whose exit code a
+// script could take for a refusal.
+var traceback = regexp.MustCompile(`(?m)^goroutine \d+ .*\]:\r?$`)
+
+// checkLogs finds the crashes of processes that the script never waited for.
+func (s *script) checkLogs() {
+	_ = filepath.WalkDir(s.bed.Dir, func(path string, entry os.DirEntry, err error) error {
+		if err == nil && entry.Type().IsRegular() && slices.Contains([]string{".log", ".out", ".err"}, filepath.Ext(path)) {
+			if text, _ := os.ReadFile(path); traceback.Match(text) {
+				s.Errorf("%s shows a crash:\n%s", path, text)
+			}
+		}
+		return nil
+	})
 }
 
 func (c *started) printed() (stdout, stderr string) {

@@ -42,6 +42,8 @@ func (r *recorder) Run(_ string, f func(testscript.T)) {
 
 func TestScriptsFailWhenTheyShould(t *testing.T) {
 	for text, says := range map[string]string{
+		"run any sh -c 'echo goroutine 1 [running]: >&2; exit 2'":     "sh crashed",
+		"run 0 sh -c 'echo goroutine 7 m=0 [idle]: >home/output.log'": "output.log shows a crash",
 		"run 0 false":                                   "got 1, want 0",
 		"run 143 sh -c 'kill $$'":                       "got SIGTERM, want 143",
 		"start a true\nfinish a SIGKILL":                "got 0, want SIGKILL",

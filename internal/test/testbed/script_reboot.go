@@ -1,0 +1,67 @@
+package testbed
+
+import (
+	"os"
+	"path/filepath"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+func (b *Bed) processes() (pids []int) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && bedOf(pid) == b.Dir {
+			pids = append(pids, pid)
+		}
+	}
+	return pids
+}
+
+func (b *Bed) signalAll(sig unix.Signal) {
+	for _, pid := range b.processes() {
+		_ = unix.Kill(pid, sig) // it may have just gone
+	}
+}
+
+// AwaitQuiet waits until none of the Bed's processes is left.
+func (b *Bed) AwaitQuiet() {
+	b.t.Helper()
+	// One empty pass proves little: a process in mid-exec shows no environment.
+	emptyPasses := 0
+	Eventually(b.t, "every process to end", func() bool {
+		if emptyPasses++; len(b.processes()) > 0 {
+			emptyPasses = 0
+		}
+		return emptyPasses == 5
+	})
+}
+
+// Reboot ends the Bed's processes as a power cut does, with SIGKILL, or as a
+// shutdown does, with SIGTERM. Then it removes what would be in /tmp.
+func (b *Bed) Reboot(sig unix.Signal) {
+	b.t.Helper()
+	if sig == unix.SIGKILL {
+		b.signalAll(unix.SIGSTOP) // in a power cut, nobody sees another die
+		check(b.t, killMarked(func(bed string) bool { return bed == b.Dir }))
+	}
+	b.signalAll(sig)
+	b.AwaitQuiet()
+	live, _ := filepath.Glob(b.Path("pool/*"))
+	pidFiles, _ := filepath.Glob(b.Path("*.pid"))
+	for _, path := range append(live, pidFiles...) {
+		if name := filepath.Base(path); name != "last_id" && name != "pool" && name != "config.toml" && !strings.HasPrefix(name, "history") {
+			check(b.t, os.RemoveAll(path))
+		}
+	}
+}
+
+func (s *script) quiet([]string) { s.bed.AwaitQuiet() }
+
+func (s *script) reboot(args []string) {
+	if args[0] != "KILL" && args[0] != "TERM" {
+		s.Fatalf("expected: KILL|TERM")
+	}
+	s.bed.Reboot(unix.SignalNum("SIG" + args[0]))
+}
