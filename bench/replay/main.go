@@ -1,7 +1,7 @@
 // Replay plays a trace of jobs through gpurun's scheduler, and through first
 // come, first served, and prints how long the jobs waited.
 //
-//	go run ./bench/replay [-gpus N] FILE.csv
+//	go run ./bench/replay [-gpus N] [-declared] FILE.csv
 //	go run ./bench/replay -workload sweep
 //
 // The file has the columns submit_s, gpus, duration_s and user, under a header.
@@ -21,18 +21,19 @@ import (
 func main() {
 	gpus := flag.Int("gpus", 8, "the machine has `N` GPUs")
 	workload := flag.String("workload", "", "replay a built-in workload instead of a file: "+workloadNames)
+	declared := flag.Bool("declared", false, "the pool is declared with --init, so no job waits for a sample from the driver")
 	flag.Usage = func() {
 		fmt.Fprintln(os.Stderr, "usage: go run ./bench/replay [flags] FILE.csv")
 		flag.PrintDefaults()
 	}
 	flag.Parse()
-	if err := run(os.Stdout, flag.Args(), *workload, *gpus); err != nil {
+	if err := run(os.Stdout, flag.Args(), *workload, *gpus, *declared); err != nil {
 		fmt.Fprintln(os.Stderr, "replay:", err)
 		os.Exit(1)
 	}
 }
 
-func run(out io.Writer, files []string, workload string, gpus int) (err error) {
+func run(out io.Writer, files []string, workload string, gpus int, declared bool) (err error) {
 	var trace []job
 	switch {
 	case gpus < 1 || gpus > state.MaxGPUs:
@@ -47,7 +48,7 @@ func run(out io.Writer, files []string, workload string, gpus int) (err error) {
 	if err != nil {
 		return err
 	}
-	waits, err := throughPlan(trace, gpus)
+	waits, err := throughPlan(trace, gpus, declared)
 	if err != nil {
 		return err
 	}

@@ -14,14 +14,23 @@ import (
 const (
 	boot  = state.Time(time.Second) // the trace's zero; a state's zero means never
 	never = state.Time(math.MaxInt64)
+
+	sampleTime = 20 * time.Millisecond // from asking the driver to its answer
 )
 
 // throughPlan returns each job's wait under gpurun. As on a real machine, a plan
-// is made after every arrival and every end, and when the last plan asked for one.
-func throughPlan(trace []job, gpus int) ([]time.Duration, error) {
-	m := machine{trace: trace, waits: make([]time.Duration, len(trace))}
+// is made after every arrival, end and sample, and when the last plan asked for
+// one. A declared pool has no driver, and so needs no samples.
+func throughPlan(trace []job, gpus int, declared bool) ([]time.Duration, error) {
+	m := machine{trace: trace, waits: make([]time.Duration, len(trace)), answer: never}
+	view, sampled := "driver", boot-1
+	if declared {
+		view, sampled = "", 0
+	}
 	for i := range gpus {
-		m.state.GPUs = append(m.state.GPUs, &state.GPU{Index: i})
+		g := &state.GPU{Index: i}
+		g.Sampled = sampled
+		m.state.GPUs = append(m.state.GPUs, g)
 	}
 	for arrived := 0; arrived < len(trace) || len(m.state.Jobs) > 0; m.plan() {
 		arrival, end, wake := never, never, never
@@ -34,9 +43,14 @@ func throughPlan(trace []job, gpus int) ([]time.Duration, error) {
 		if m.wake != 0 {
 			wake = m.wake
 		}
-		switch m.now = min(arrival, end, wake); m.now {
+		switch m.now = min(arrival, end, wake, m.answer); m.now {
 		case never:
 			return nil, fmt.Errorf("the scheduler left %d jobs waiting on an idle machine", len(m.state.Jobs))
+		case m.answer:
+			for _, g := range m.state.GPUs {
+				g.Sampled = m.now.Add(-sampleTime) // a sample is dated from when it began
+			}
+			m.answer = never
 		case end:
 			m.state.Remove(m.running[0], m.now)
 			m.running = m.running[1:]
@@ -44,7 +58,7 @@ func throughPlan(trace []job, gpus int) ([]time.Duration, error) {
 			j := trace[arrived]
 			arrived++
 			m.state.Jobs = append(m.state.Jobs, &state.Job{
-				Key: state.NewKey(int64(arrived), 0), UID: j.user, At: m.now, Need: state.Need{Num: j.gpus},
+				Key: state.NewKey(int64(arrived), 0), UID: j.user, At: m.now, Need: state.Need{Num: j.gpus, View: view},
 			})
 		}
 	}
@@ -56,6 +70,7 @@ type machine struct {
 	waits     []time.Duration
 	state     state.State
 	now, wake state.Time
+	answer    state.Time   // when the driver gives the sample that it has been asked for
 	running   []*state.Job // the first to end comes first
 }
 
@@ -64,6 +79,9 @@ func (m *machine) plan() {
 	for {
 		plan := sched.Plan(&m.state, m.now)
 		plan.Apply(&m.state, m.now)
+		if len(plan.Unsampled) > 0 {
+			m.answer = min(m.answer, m.now.Add(sampleTime))
+		}
 		if m.wake = plan.Wake; len(plan.Offers) == 0 {
 			return
 		}

@@ -18,13 +18,26 @@ func TestComparesWithFirstComeFirstServed(t *testing.T) {
 		t.Fatal(err)
 	}
 	var out strings.Builder
-	if err := run(&out, []string{path}, "", 4); err != nil {
+	if err := run(&out, []string{path}, "", 4, false); err != nil {
 		t.Fatal(err)
 	}
 	words := strings.Join(strings.Fields(out.String()), " ")
 	for _, want := range []string{"3 jobs on 4 GPUs", "gpurun 3.00 0.00 9.00 9.00", "first served 6.00 9.00 9.00 9.00", "ratio 0.50x"} {
 		if !strings.Contains(words, want) {
 			t.Errorf("no %q in\n%s", want, &out)
+		}
+	}
+}
+
+func TestAJobWaitsForASampleUnlessThePoolIsDeclared(t *testing.T) {
+	// The first finds a fresh sample, the second a GPU that has just been left, the third an old sample.
+	trace := []job{{0, time.Second, 1, 1}, {0, time.Second, 1, 1}, {time.Hour, time.Second, 1, 1}}
+	for declared, want := range map[bool][]time.Duration{
+		false: {0, time.Second + sampleTime, sampleTime},
+		true:  {0, time.Second, 0},
+	} {
+		if got, err := throughPlan(trace, 1, declared); err != nil || !slices.Equal(got, want) {
+			t.Errorf("declared %v: got %v, %v, want %v", declared, got, err, want)
 		}
 	}
 }
@@ -45,7 +58,7 @@ func TestGeneratedWorkloads(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			waits, err := throughPlan(trace, gpus)
+			waits, err := throughPlan(trace, gpus, false)
 			if err != nil {
 				t.Fatal(err)
 			}
@@ -108,7 +121,7 @@ func FuzzTrace(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if waits, err := throughPlan(trace, 8); err != nil || slices.Min(waits) < 0 {
+		if waits, err := throughPlan(trace, 8, false); err != nil || slices.Min(waits) < 0 {
 			t.Errorf("got %v, %v", waits, err)
 		}
 	})

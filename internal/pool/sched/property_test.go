@@ -2,7 +2,9 @@ package sched_test
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"testing"
 	"time"
@@ -16,6 +18,21 @@ import (
 func forEveryPlan(t *testing.T, check func(*world, sched.Decisions)) {
 	t.Helper()
 	rapid.Check(t, func(t *rapid.T) { newWorld(t, check).live() })
+}
+
+// forEveryEviction fails if it has seen too few to mean anything.
+func forEveryEviction(t *testing.T, check func(*world, sched.Decisions)) {
+	t.Helper()
+	seen := 0
+	forEveryPlan(t, func(w *world, d sched.Decisions) {
+		if len(d.Evictions) > 0 {
+			seen++
+			check(w, d)
+		}
+	})
+	if seen < 10 {
+		t.Errorf("only %d plans evicted anybody", seen)
+	}
 }
 
 func anyPlan(*world, sched.Decisions) {}
@@ -54,6 +71,22 @@ func TestGrantsHonourTheRequest(t *testing.T) {
 			})
 			if len(offer.GPUs) != j.Num || !fits(j, granted) || len(j.Force) == j.Num && !slices.Equal(offer.GPUs, j.Force) {
 				w.fail("job %s is offered %v", j.Key, offer.GPUs)
+			}
+		}
+	})
+}
+
+func TestGPUsAreGivenOnlyOnAFreshSample(t *testing.T) {
+	forEveryPlan(t, func(w *world, d sched.Decisions) {
+		given := slices.Clone(d.Offers)
+		for _, j := range d.Resumed {
+			given = append(given, sched.Offer{Job: j, GPUs: j.GPUs})
+		}
+		for _, offer := range given {
+			for _, key := range offer.GPUs {
+				if g := w.GPU(key); w.view != "" && offer.Job.Parent == "" && (g.Sampled < g.Freed || w.now.Sub(g.Sampled) > 2*time.Second) {
+					w.fail("job %s gets GPU %s on a stale sample", offer.Job.Key, key)
+				}
 			}
 		}
 	})
@@ -117,38 +150,80 @@ func TestEveryRequestEndsUpRunning(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t, anyPlan)
 		w.live()
-		for _, g := range w.GPUs {
-			g.Drain = nil
-		}
-		for w.settle(); len(w.Jobs) > 0; w.settle() {
-			running := w.where(w.mayEnd)
-			if len(running) == 0 {
-				w.fail("jobs wait on an idle machine")
-			}
-			w.now = w.now.Add(time.Minute)
-			w.Remove(w.pick(running), w.now)
-		}
+		w.undrain()
+		w.runUntil(func() time.Duration { return time.Minute }, func() bool { return len(w.Jobs) == 0 })
 	})
 }
 
-// With no new job and no end, evicting and making way must stop.
-func TestEvictionNeverLoops(t *testing.T) {
+// Whatever waits when narrow jobs begin to come without end gets its turn. Only a
+// lower priority, or being pre-emptible, may wait for ever.
+func TestNoReadyJobWaitsForEver(t *testing.T) { checkNobodyStarves(t, false) }
+
+// With ownUnderLimit, the narrow jobs may also be what keeps a waiter's user at the per-user limit.
+func checkNobodyStarves(t *testing.T, ownUnderLimit bool) {
+	const longest, turn = 6 * time.Hour, 7 * 24 * time.Hour
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t, anyPlan)
 		w.live()
-		leaving := func(j *state.Job) bool { return j.EvictedFor != "" && !j.Yielded }
-		for round := 0; len(w.where(leaving)) > 0; round++ {
-			if round > 100 {
-				w.fail("jobs are still being evicted")
+		w.undrain()
+		w.LastID++
+		wide := waits(state.NewKey(w.LastID, 0), carol, cmp.Or(w.MaxPerUser, len(w.GPUs)))
+		wide.At = w.now
+		w.join(wide)
+
+		watched := w.where(func(j *state.Job) bool { return !j.Preemptible && j.Priority >= 0 })
+		streams, had, progress := w.draw("streams", 1, 3), 0, w.now
+		first := alice
+		if w.MaxPerUser > 0 && !ownUnderLimit {
+			first = carol + 1
+		}
+		// Not drawn, because a case with so many draws would be cut short.
+		random := rand.New(rand.NewPCG(uint64(w.draw("lengths", 0, 1<<20)), 0))
+		w.runUntil(func() time.Duration { return longest - time.Duration(random.Int64N(int64(longest/2))) }, func() bool {
+			for user := first; user < first+streams; user++ {
+				for len(w.where(func(j *state.Job) bool { return j.UID == user && j.At > wide.At && !j.Holds() })) <= len(w.GPUs) {
+					w.LastID++
+					w.join(&state.Job{Key: state.NewKey(w.LastID, 0), UID: user, At: w.now + 1, Need: state.Need{Num: 1}})
+				}
 			}
-			w.giveWay()
-			w.settle()
+			w.evictAll()
+			waiting := w.where(func(j *state.Job) bool { return j.Phase == state.Waiting && slices.Contains(watched, j) })
+			turns := 0
+			for _, j := range watched {
+				turns += w.started[j.Key]
+			}
+			if turns != had {
+				had, progress = turns, w.now
+			} else if len(waiting) > 0 && w.now.Sub(progress) > turn {
+				w.fail("job %s still waits, and for a week only newer jobs have started", waiting[0].Key)
+			}
+			return len(waiting) == 0
+		})
+	})
+}
+
+// With no new job and no end, evicting and making way must stop, and only when
+// no ordinary job waits for GPUs that pre-emptible ones have.
+func TestEvictionEndsWhenOrdinaryJobsHaveRoom(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := newWorld(t, anyPlan)
+		w.live()
+		w.undrain()
+		w.evictAll()
+		if w.Keeping || w.MaxPerUser > 0 {
+			return // either keeps a job off GPUs that it fits
+		}
+		room := w.freeWithout(w.where(func(j *state.Job) bool { return j.Preemptible }))
+		for _, j := range w.Jobs {
+			if j.Phase == state.Waiting && !j.Preemptible && j.Parent == "" && j.Sweep == nil && fits(j, room) {
+				w.fail("job %s waits for pre-emptible jobs", j.Key)
+			}
 		}
 	})
 }
 
 func TestEvictionTakesOnlyGuestsAndOnlyForOthers(t *testing.T) {
-	forEveryPlan(t, func(w *world, d sched.Decisions) {
+	forEveryEviction(t, func(w *world, d sched.Decisions) {
 		for _, e := range d.Evictions {
 			if !e.Victim.Preemptible || e.Victim.Phase != state.Running || e.Victim.EvictedFor != "" || e.For.Preemptible {
 				w.fail("job %s is evicted for %s", e.Victim.Key, e.For.Key)
@@ -159,8 +234,8 @@ func TestEvictionTakesOnlyGuestsAndOnlyForOthers(t *testing.T) {
 
 // While nothing changes, the victims that are leaving are enough.
 func TestReplanningEvictsNoMore(t *testing.T) {
-	forEveryPlan(t, func(w *world, d sched.Decisions) {
-		if len(d.Evictions) == 0 || len(d.Offers)+len(d.Resumed) > 0 {
+	forEveryEviction(t, func(w *world, d sched.Decisions) {
+		if len(d.Offers)+len(d.Resumed) > 0 {
 			return
 		}
 		next := w.Clone()
@@ -179,7 +254,7 @@ func (w *world) fill(each func(*state.Job)) {
 			j := runs(state.NewKey(w.LastID, 0), carol, "", since(time.Duration(w.draw("age", 1, 9))*time.Minute))
 			j.Num, j.GPUs = num, rest[:num]
 			each(j)
-			w.Jobs = append(w.Jobs, j)
+			w.join(j)
 		}
 		rest = rest[num:]
 	}
@@ -209,7 +284,7 @@ func TestEvictionTakesTheFewestAndYoungest(t *testing.T) {
 		if w.oneIn(3, "forced") {
 			waiter.Force = w.someGPUs("force")
 		}
-		w.Jobs = append(w.Jobs, waiter)
+		w.join(waiter)
 
 		var best, victims jobs
 		helps := false
@@ -250,11 +325,11 @@ func TestBackfillNeverDelaysTheHead(t *testing.T) {
 		w := newWorld(t, anyPlan)
 		someLimit := func(j *state.Job) { j.Limit = time.Duration(w.draw("minutes", 10, 100)) * time.Minute }
 		w.fill(someLimit)
-		w.Jobs = append(w.Jobs, waits(head, alice, w.draw("num", 1, len(w.GPUs))))
+		w.join(waits(head, alice, w.draw("num", 1, len(w.GPUs))))
 		headFor(head, 12*time.Hour)(w.State)
-		alone := &world{T: t, State: w.Clone(), now: now, started: map[state.Key]int{}, check: anyPlan}
+		alone := &world{T: t, State: w.Clone(), now: now, view: w.view, started: map[state.Key]int{}, check: anyPlan}
 		for i := range w.draw("behind", 1, 10) {
-			w.Jobs = append(w.Jobs, waits(state.NewKey(int64(51+i), 0), w.draw("user", alice, carol), w.draw("num", 1, len(w.GPUs)), someLimit))
+			w.join(waits(state.NewKey(int64(51+i), 0), w.draw("user", alice, carol), w.draw("num", 1, len(w.GPUs)), someLimit))
 		}
 		if got, want := headStarts(w), headStarts(alone); got != want {
 			w.fail("the head starts after %v, and alone after %v", got.Sub(now), want.Sub(now))
@@ -268,28 +343,17 @@ func TestASweepHasOnePlaceInLine(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t, anyPlan)
 		w.MaxPerUser = 0
-		ends := map[*state.Job]state.Time{}
-		runUntil := func(done func() bool) {
-			for w.settle(); !done(); w.settle() {
-				running := w.where(w.mayEnd)
-				for _, j := range running {
-					if ends[j] == 0 {
-						ends[j] = w.now.Add(time.Duration(w.draw("minutes", 3, 10)) * time.Minute)
-					}
-				}
-				next := slices.MinFunc(running, func(a, b *state.Job) int { return int(ends[a] - ends[b]) })
-				w.now = ends[next]
-				w.Remove(next, w.now)
-			}
-		}
+		minutes := func() time.Duration { return time.Duration(w.draw("minutes", 3, 10)) * time.Minute }
 		sweeps := w.draw("sweeps", 1, 2)
-		w.Jobs = jobs{waits("1", alice, 1, sweep(100_000, 0)), waits("2", bob, 1, sweep(100_000, 0))}[:sweeps]
-		runUntil(func() bool { return w.now.Sub(now) >= longest })
+		for i := range sweeps {
+			w.join(waits(state.NewKey(int64(1+i), 0), alice+i, 1, sweep(100_000, 0)))
+		}
+		w.runUntil(minutes, func() bool { return w.now.Sub(now) >= longest })
 		late := waits("3", carol, w.draw("num", 1, len(w.GPUs)))
 		late.At = w.now
-		w.Jobs = append(w.Jobs, late)
+		w.join(late)
 		// A run for each sweep to have its turn, two of being passed, and one to clear the GPUs.
-		runUntil(func() bool {
+		w.runUntil(minutes, func() bool {
 			if waited := w.now.Sub(late.At); waited > time.Duration(sweeps+3)*longest {
 				w.fail("the job has waited %v", waited)
 			}

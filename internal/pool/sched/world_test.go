@@ -1,6 +1,7 @@
 package sched_test
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -10,17 +11,20 @@ import (
 	"gpurun/internal/pool/state"
 )
 
-// A world is a random machine on which jobs come and go. It plays the keepers' part.
+// A world is a random machine on which jobs come and go. It plays the keepers' part,
+// and the driver's, whose samples are taken only when a plan asks for one.
 type world struct {
 	*rapid.T
 	*state.State
 	now     state.Time
+	view    string // of every keeper; "" in a declared pool
 	started map[state.Key]int
+	ends    map[*state.Job]state.Time
 	check   func(w *world, d sched.Decisions) // sees each plan before it is applied
 }
 
 func newWorld(t *rapid.T, check func(*world, sched.Decisions)) *world {
-	w := &world{T: t, now: now, started: map[state.Key]int{}, check: check}
+	w := &world{T: t, now: now, started: map[state.Key]int{}, ends: map[*state.Job]state.Time{}, check: check}
 	w.State = machine(w.draw("gpus", 1, 6), nil)
 	for _, g := range w.GPUs {
 		if w.oneIn(3, "large") {
@@ -31,6 +35,10 @@ func newWorld(t *rapid.T, check func(*world, sched.Decisions)) *world {
 			memory(48)(g)
 		}
 	}
+	if !w.oneIn(5, "declared") {
+		w.view = "driver"
+		w.sample()
+	}
 	if w.oneIn(3, "linked") {
 		linked("0,2,3", 5)(w.State)
 	}
@@ -38,6 +46,17 @@ func newWorld(t *rapid.T, check func(*world, sched.Decisions)) *world {
 		w.MaxPerUser = w.draw("per user", 1, len(w.GPUs))
 	}
 	return w
+}
+
+func (w *world) sample() {
+	for _, g := range w.GPUs {
+		g.Sampled = w.now
+	}
+}
+
+func (w *world) join(j *state.Job) {
+	j.View = w.view
+	w.Jobs = append(w.Jobs, j)
 }
 
 func (w *world) draw(what string, least, most int) int {
@@ -60,7 +79,8 @@ func (w *world) where(is func(*state.Job) bool) jobs {
 
 func (w *world) pick(list jobs) *state.Job { return list[w.draw("job", 0, len(list)-1)] }
 
-// live lets random things happen, with a plan after each.
+// live lets random things happen, with a plan after each. Some come before the
+// driver has answered, and some while its last answer is still good.
 func (w *world) live() {
 	for range w.draw("events", 10, 60) {
 		w.now = w.now.Add(time.Duration(w.draw("seconds", 1, 3600)) * time.Second)
@@ -80,8 +100,13 @@ func (w *world) live() {
 				g.Drain = nil
 			}
 		}
-		w.settle()
+		if w.oneIn(4, "slow driver") {
+			w.plan()
+		} else {
+			w.settle()
+		}
 	}
+	w.settle()
 }
 
 func (w *world) mayEnd(j *state.Job) bool {
@@ -99,7 +124,7 @@ func (w *world) submit() {
 	if len(parents) > 0 && w.oneIn(8, "nested") {
 		parent := w.pick(parents)
 		j.Parent, j.UID, j.Num = parent.Key, parent.UID, w.draw("num", 1, parent.Num)
-		w.Jobs = append(w.Jobs, j)
+		w.join(j)
 		return
 	}
 	j.Preemptible = w.oneIn(3, "pre-emptible")
@@ -119,7 +144,7 @@ func (w *world) submit() {
 		}
 	}
 	if fits(j, w.GPUs) && (w.MaxPerUser == 0 || j.Num <= w.MaxPerUser) {
-		w.Jobs = append(w.Jobs, j)
+		w.join(j)
 	}
 }
 
@@ -137,25 +162,69 @@ func (w *world) giveWay() {
 	}
 }
 
+// evictAll lets jobs give way until no more are asked to.
+func (w *world) evictAll() {
+	leaving := func(j *state.Job) bool { return j.EvictedFor != "" && !j.Yielded }
+	for range 100 {
+		if w.settle(); len(w.where(leaving)) == 0 {
+			return
+		}
+		w.giveWay()
+	}
+	w.fail("jobs are still being evicted")
+}
+
 // settle plans until there is nothing more to do.
 func (w *world) settle() {
 	for range 1000 {
-		d := sched.Plan(w.State, w.now)
-		w.Logf("plan: %s", describe(d))
-		w.check(w, d)
-		d.Apply(w.State, w.now)
-		for _, offer := range d.Offers {
-			w.start(offer.Job)
-		}
-		for _, j := range d.Resumed {
-			j.Enter(state.Running, "", w.now)
-			j.Offloaded = false
-		}
+		d := w.plan()
 		if describe(d) == "" {
 			return
 		}
+		if len(d.Unsampled) > 0 {
+			w.sample()
+		}
 	}
 	w.fail("the plans never come to rest")
+}
+
+func (w *world) plan() sched.Decisions {
+	d := sched.Plan(w.State, w.now)
+	w.Logf("plan: %s", describe(d))
+	w.check(w, d)
+	d.Apply(w.State, w.now)
+	for _, offer := range d.Offers {
+		w.start(offer.Job)
+	}
+	for _, j := range d.Resumed {
+		j.Enter(state.Running, "", w.now)
+		j.Offloaded = false
+	}
+	return d
+}
+
+// runUntil ends one job after another, each a length after it was first seen to run.
+func (w *world) runUntil(length func() time.Duration, done func() bool) {
+	for w.settle(); !done(); w.settle() {
+		running := w.where(w.mayEnd)
+		if len(running) == 0 {
+			w.fail("jobs wait on an idle machine")
+		}
+		for _, j := range running {
+			if w.ends[j] == 0 {
+				w.ends[j] = w.now.Add(length())
+			}
+		}
+		next := slices.MinFunc(running, func(a, b *state.Job) int { return cmp.Compare(w.ends[a], w.ends[b]) })
+		w.now = max(w.now+1, w.ends[next])
+		w.Remove(next, w.now)
+	}
+}
+
+func (w *world) undrain() {
+	for _, g := range w.GPUs {
+		g.Drain = nil
+	}
 }
 
 func (w *world) start(j *state.Job) {
