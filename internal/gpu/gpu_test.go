@@ -115,7 +115,7 @@ func TestCards(t *testing.T) {
 			process 0,1 14 40 ghost graphics
 			process 1 999999999 500 # not alive`,
 			[]string{
-				"0:-1 170/1000/1000 0% [{11 100 false} {12 -1 false} {13 30 false} {14 40 true}]",
+				"0:-1 270/1000/1000 0% [{11 100 false} {12 -1 false} {13 30 false} {14 40 true}]",
 				"1:-1 40/1000/1000 0% [{14 40 true}]",
 			},
 		},

@@ -11,6 +11,8 @@
 #include "scenario.h"
 
 #define MIB (1ULL << 20)
+#define CONTEXT_MIB 100
+#define FOREIGN 5000000 // past the kernel's greatest pid, so that it is nobody's
 
 // QUERY starts a call about one device, which it names d.
 #define QUERY(handle)                          \
@@ -52,10 +54,10 @@ static nvmlReturn_t check(struct device *d)
 // check_use adds the failures of calls about memory and processes.
 static nvmlReturn_t check_use(struct device *d) { return d->mig ? NVML_ERROR_NO_PERMISSION : d->query_error; }
 
-static int counts(struct process *p, struct device *d)
+static int alive(struct process *p)
 {
-	if (p->device != d || p->ghost)
-		return p->device == d;
+	if (p->ghost)
+		return 1;
 	char text[512];
 	snprintf(text, sizeof text, "/proc/%d/stat", p->pid);
 	int fd = open(text, O_RDONLY | O_CLOEXEC);
@@ -72,8 +74,8 @@ static unsigned long long allocated(struct device *d)
 {
 	long long mib = d->used, usable = d->total - d->reserved;
 	for (struct process *p = now.process; p < now.process + now.processes; p++)
-		if (p->mib != NONE && counts(p, d))
-			mib += p->mib;
+		if (index_of(p->device) == index_of(d) && p->device->gi == d->gi && alive(p))
+			mib += p->mib == NONE ? CONTEXT_MIB : p->mib;
 	return (mib < usable ? mib : usable) * MIB;
 }
 
@@ -169,10 +171,24 @@ nvmlReturn_t nvmlDeviceGetPersistenceMode(nvmlDevice_t handle, nvmlEnableState_t
 nvmlReturn_t nvmlDeviceGetUtilizationRates(nvmlDevice_t handle, nvmlUtilization_t *rates)
 {
 	QUERY(handle);
-	if (d->util == NONE || d->mig || slot_of(d))
+	if (d->util == NONE || d->reset || d->mig || slot_of(d))
 		return NVML_ERROR_NOT_SUPPORTED;
 	*rates = (nvmlUtilization_t){.gpu = d->util};
 	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetPerformanceState(nvmlDevice_t handle, nvmlPstates_t *state)
+{
+	QUERY(handle);
+	*state = NVML_PSTATE_0;
+	return d->reset ? NVML_ERROR_RESET_REQUIRED : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetDriverModel(nvmlDevice_t handle, nvmlDriverModel_t *current, nvmlDriverModel_t *pending)
+{
+	QUERY(handle);
+	*current = *pending = NVML_DRIVER_WDDM;
+	return d->wddm ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
 }
 
 nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t handle, nvmlMemory_t *memory)
@@ -202,14 +218,15 @@ static nvmlReturn_t list(nvmlDevice_t handle, int which, unsigned *count, void *
 	unsigned room = *count;
 	*count = 0;
 	for (struct process *p = now.process; p < now.process + now.processes; p++) {
-		if (!(p->lists & which) || !counts(p, d) || ++*count > room)
+		if (!(p->lists & which) || p->device != d || now.pids == PIDS_HIDDEN || !alive(p) || ++*count > room)
 			continue;
-		unsigned long long bytes = p->mib == NONE ? ~0ULL : p->mib * MIB;
+		unsigned long long bytes = p->mib == NONE || d->wddm ? ~0ULL : p->mib * MIB;
+		unsigned pid = now.pids == PIDS_ONE ? 1 : p->pid + (now.pids == PIDS_FOREIGN) * FOREIGN;
 #ifdef OLD_DRIVER
-		((nvmlProcessInfo_v1_t *)entries)[*count - 1] = (nvmlProcessInfo_v1_t){p->pid, bytes};
+		((nvmlProcessInfo_v1_t *)entries)[*count - 1] = (nvmlProcessInfo_v1_t){pid, bytes};
 #else
 		((nvmlProcessInfo_t *)entries)[*count - 1] =
-			(nvmlProcessInfo_t){p->pid, bytes, slot_of(d) ? (unsigned)slot_of(d) : ~0U, slot_of(d) ? 0 : ~0U};
+			(nvmlProcessInfo_t){pid, bytes, slot_of(d) ? (unsigned)d->gi : ~0U, slot_of(d) ? slot_of(d) - 1U : ~0U};
 #endif
 	}
 	return *count > room ? NVML_ERROR_INSUFFICIENT_SIZE : NVML_SUCCESS;
@@ -271,6 +288,13 @@ nvmlReturn_t nvmlDeviceGetMigDeviceHandleByIndex(nvmlDevice_t handle, unsigned n
 		return NVML_ERROR_INVALID_ARGUMENT;
 	instance->handle = (void *)&d[1 + number];
 	return d->mig && d[1 + number].exists ? NVML_SUCCESS : NVML_ERROR_NOT_FOUND;
+}
+
+nvmlReturn_t nvmlDeviceGetGpuInstanceId(nvmlDevice_t handle, unsigned *id)
+{
+	QUERY(handle);
+	*id = d->gi;
+	return slot_of(d) ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
 }
 
 nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t handle, nvmlDevice_t peer, nvmlGpuP2PCapsIndex_t kind, nvmlGpuP2PStatus_t *status)

@@ -101,6 +101,9 @@ static void set(struct device *d, char *key)
 	else if (IS(key, "mig")) d->mig = CHOICE(value, "off", "on");
 	else if (IS(key, "error")) d->error = amount(value);
 	else if (IS(key, "query-error")) d->query_error = amount(value);
+	else if (IS(key, "reset")) d->reset = CHOICE(value, "done", "needed");
+	else if (IS(key, "model")) d->wddm = CHOICE(value, "linux", "wddm");
+	else if (IS(key, "gi")) d->gi = amount(value);
 	else if (IS(key, "lost")) d->error = 15;
 	else reject(key);
 }
@@ -129,7 +132,7 @@ static void read_card(void)
 		d->mig = 1;
 		d += 1 + number;
 		if (!d->exists) {
-			*d = (struct device){.exists = 1, .total = 10240};
+			*d = (struct device){.exists = 1, .total = 10240, .gi = 1 + number};
 			struct device card = *now.device[index];
 			SET(d->name, "%.80s MIG 1g.10gb", card.name);
 			SET(d->uuid, "MIG-%08x-%04x-4000-8000-%012x", 0xfa4e0000 + index, number, index);
@@ -198,6 +201,7 @@ static void read_line(const char *path)
 	else if (IS(word, "process")) read_process();
 	else if (IS(word, "link")) read_link();
 	else if (IS(word, "driver")) SET(now.driver, "%s", next());
+	else if (IS(word, "pids")) now.pids = CHOICE(next(), "ours", "foreign", "one", "hidden");
 	else if (IS(word, "init-error")) now.init_error = amount(next());
 	else if (IS(word, "init-delay")) now.init_delay = amount(next());
 	else if (IS(word, "hang")) CHOICE(word = next(), "init", "query", "off"), SET(now.hang, "%s", word);
@@ -214,7 +218,7 @@ int load(void)
 {
 	SET(now.driver, "580.65.06");
 	now.log[0] = now.hang[0] = now.crash[0] = 0;
-	now.init_error = now.init_delay = now.cards = now.processes = 0;
+	now.init_error = now.init_delay = now.cards = now.processes = now.pids = 0;
 
 	const char *path = getenv("FAKE_GPUS");
 	FILE *file = path ? fopen(path, "re") : NULL;

@@ -153,6 +153,14 @@ func (b *Bed) GPUs(scenario string) {
 	b.Setenv("LD_LIBRARY_PATH", FakeDriver(b.t))
 }
 
+// Machine returns a scenario of testdata/fakenvml/machines, such as "desktop".
+func Machine(t T, name string) string {
+	t.Helper()
+	scenario, err := os.ReadFile(filepath.Join(repo, "testdata", "fakenvml", "machines", name))
+	check(t, err)
+	return string(scenario)
+}
+
 // Scenario appends a line to the scenario that GPUs set.
 func (b *Bed) Scenario(line string) {
 	b.t.Helper()

@@ -31,7 +31,7 @@ func scriptParams(t T, dir string) testscript.Params {
 			"alive":    negatable(1, "NAME|PIDFILE", (*script).alive),
 			"await":    plain(2, "file|grep|gone|stopped|output|json|job ...", (*script).await),
 			"finish":   plain(2, "NAME STATUS", (*script).finish),
-			"gpus":     plain(1, "N|FILE", (*script).gpus),
+			"gpus":     plain(1, "N|MACHINE|FILE", (*script).gpus),
 			"home":     plain(2, "UID apart|full|read-only|hangs|works", (*script).home),
 			"json":     negatable(2, "PATH VALUE [FILE]", (*script).json),
 			"open":     plain(1, "GATE...", (*script).open),
@@ -126,8 +126,10 @@ func (s *script) environ() []string {
 func (s *script) gpus(args []string) {
 	if _, err := strconv.Atoi(args[0]); err == nil {
 		s.bed.GPUs("cards " + strings.Join(args, " "))
-	} else {
+	} else if _, err := os.Stat(s.ts.MkAbs(args[0])); err == nil {
 		s.bed.GPUs(s.ts.ReadFile(args[0]))
+	} else {
+		s.bed.GPUs(Machine(s, args[0]))
 	}
 	s.ts.Setenv("FAKE_GPUS", s.bed.Path(scenarioFile))
 	s.ts.Setenv("LD_LIBRARY_PATH", FakeDriver(s))
