@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/sys/atomicfile"
 	"gpurun/internal/sys/proc"
 )
 
@@ -43,10 +44,7 @@ func (h home) writeDaemon(d daemon) error {
 	if err != nil {
 		return err
 	}
-	if err := os.WriteFile(h.path("daemon.new"), data, 0o600); err != nil {
-		return err
-	}
-	return os.Rename(h.path("daemon.new"), h.path("daemon"))
+	return atomicfile.Write(h.path("daemon"), data, 0o600, false)
 }
 
 func (d daemon) running() bool {

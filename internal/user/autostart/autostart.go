@@ -15,6 +15,8 @@ import (
 	"path/filepath"
 	"strconv"
 
+	"gpurun/internal/sys/atomicfile"
+
 	"golang.org/x/sys/unix"
 )
 
@@ -94,22 +96,8 @@ func install(dir, name, text string) error {
 	if err := os.MkdirAll(filepath.Join(dir, wantsDir), 0o700); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(dir, "."+name)
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	defer draft.Close()
-	if _, err := draft.WriteString(text); err != nil {
-		return err
-	}
-	if err := draft.Chmod(0o644); err != nil { // systemd warns about a unit that others cannot read
-		return err
-	}
-	if err := draft.Sync(); err != nil {
-		return err
-	}
-	if err := os.Rename(draft.Name(), filepath.Join(dir, name)); err != nil {
+	// systemd warns about a unit that others cannot read.
+	if err := atomicfile.Write(filepath.Join(dir, name), []byte(text), 0o644, true); err != nil {
 		return err
 	}
 	link := filepath.Join(dir, wantsDir, name)

@@ -7,11 +7,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/sys/atomicfile"
 	"gpurun/internal/view/display"
 )
 
@@ -162,15 +162,5 @@ func replace(path, content string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	draft, err := os.CreateTemp(filepath.Dir(path), ".settings")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(draft.Name())
-	_, err = draft.WriteString(content)
-	steps := []error{err, draft.Chmod(mode), draft.Sync(), draft.Close()}
-	if i := slices.IndexFunc(steps, func(err error) bool { return err != nil }); i >= 0 {
-		return steps[i]
-	}
-	return os.Rename(draft.Name(), path)
+	return atomicfile.Write(path, []byte(content), mode, true)
 }

@@ -4,10 +4,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"strconv"
+
+	"gpurun/internal/sys/atomicfile"
 
 	"golang.org/x/sys/unix"
 )
@@ -29,27 +29,16 @@ func (s *Store) Write(id int64, name string, data []byte, durable bool) error {
 	if err != nil {
 		return err
 	}
-	draft, err := create(path+".new"+strconv.FormatUint(rand.Uint64(), 36), os.O_WRONLY|os.O_EXCL)
-	if err != nil {
-		return err
+	err = atomicfile.Write(path, data, fileMode, durable)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err = makeDirs(filepath.Dir(path)); err == nil {
+			err = atomicfile.Write(path, data, fileMode, durable)
+		}
 	}
-	if _, err = draft.Write(data); err == nil && durable {
-		err = draft.Sync()
-	}
-	if closeErr := draft.Close(); err == nil {
-		err = closeErr
-	}
-	if err == nil {
-		err = os.Rename(draft.Name(), path)
-	}
-	if err != nil {
-		os.Remove(draft.Name())
-		return err
-	}
-	if durable {
+	if err == nil && durable {
 		return s.syncParents(path)
 	}
-	return nil
+	return err
 }
 
 // syncParents does not ask which directories are new: Make, or another process,
