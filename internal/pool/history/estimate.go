@@ -34,8 +34,7 @@ type workload struct {
 }
 
 func workloadOf(uid int, dirName string, command []string) workload {
-	// Going through runes replaces bytes that are not UTF-8, as storing does.
-	return workload{uid, string([]rune(dirName + "\x00" + strings.Join(command, "\x00")))}
+	return workload{uid, dirName + "\x00" + strings.Join(command, "\x00")}
 }
 
 // recentRuns gives each workload's latest running times, shortest first.

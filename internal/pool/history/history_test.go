@@ -112,7 +112,7 @@ func FuzzEncodeAgreesWithEncodingJSON(f *testing.F) {
 		for _, r := range []Record{full(), {}} {
 			r.Name, r.State, r.Command, r.Runs, r.Share = text, text, []string{text, "", text}, number, share
 			r.Submitted, r.Started, r.Ended = r.Submitted.UTC(), r.Started.UTC(), r.Ended.UTC()
-			reference, err := json.Marshal(storedRecord{version, r})
+			reference, err := json.Marshal(storedRecord{Version: version, Record: r})
 			must(t, err)
 			line := encode(nil, r)
 			var got, want any
@@ -124,26 +124,29 @@ func FuzzEncodeAgreesWithEncodingJSON(f *testing.F) {
 	})
 }
 
-func TestOrdinaryLinesTakeTheQuickWay(t *testing.T) {
-	for _, r := range []Record{full(), {}} {
-		if line := bytes.TrimSpace(encode(nil, r)); !quickDecodes(line) {
-			t.Errorf("not %s", line)
+func TestALineStartsWithItsHead(t *testing.T) {
+	for _, r := range []Record{full(), {ID: 1}} {
+		if h, ok := parseHead(encode(nil, Record{ID: r.ID, Run: r.Run, UID: r.UID, State: Lost})); !ok || h.id != r.ID || h.run != r.Run || h.uid != int64(r.UID) {
+			t.Errorf("job %d.%d has the head %+v (%v)", r.ID, r.Run, h, ok)
 		}
 	}
 }
 
-func quickDecodes(line []byte) bool {
-	_, ok := quickDecode(string(line))
-	return ok
-}
-
-func FuzzQuickDecodeAgreesWithEncodingJSON(f *testing.F) {
-	f.Add(bytes.TrimSpace(encode(nil, full())))
-	f.Add([]byte(`{"version":1,"id":01,"name":"a\\"}`))
-	f.Fuzz(func(t *testing.T, line []byte) {
-		got, quick := quickDecode(string(line))
-		if want, ok := slowDecode(line); quick && (!ok || !reflect.DeepEqual(got, want)) {
-			t.Errorf("got  %+v\nwant %+v (valid: %v)", got, want, ok)
+func FuzzDecodeAgreesWithEncodingJSON(f *testing.F) {
+	f.Add("plain", int64(1), 0.5)
+	f.Add("\"\\\n\x00\x1b<\u2028é😀\xff", int64(math.MinInt64), 1e300)
+	f.Fuzz(func(t *testing.T, text string, number int64, share float64) {
+		r := full()
+		r.Name, r.Command, r.PeakMiB, r.EnergyJoules = text, []string{text, ""}, &number, &share
+		line, err := json.Marshal(storedRecord{Version: version, Record: r})
+		if err != nil {
+			t.Skip()
+		}
+		var want Record
+		must(t, json.Unmarshal(line, &want))
+		want.Submitted, want.Started, want.Ended = want.Submitted.Local(), want.Started.Local(), want.Ended.Local()
+		if got, ok := decode(line); !ok || !reflect.DeepEqual(got, want) {
+			t.Errorf("got  %+v (%v)\nwant %+v", got, ok, want)
 		}
 	})
 }
@@ -198,6 +201,8 @@ func TestDamageCostsOnlyItsOwnLine(t *testing.T) {
 		"zeros":         strings.Repeat("\x00", 4*maxLineBytes),
 		"not an object": "[1]\nnull\n\n",
 		"wrong type":    `{"version":1,"id":50,"command":7}` + "\n",
+		"not a time":    `{"version":1,"id":50,"ended":"noon"}` + "\n",
+		"not a number":  `{"version":1,"id":50,"share":"half"}` + "\n",
 		"newer version": `{"version":12,"id":50,"run":0,"uid":0,"state":"failed"}` + "\n",
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -14,6 +14,8 @@ package history
 import (
 	"time"
 	"unicode/utf8"
+
+	"gpurun/internal/view/display"
 )
 
 // How a job ended.
@@ -25,13 +27,14 @@ const (
 	Lost      = "lost"
 )
 
-// Record is one ended job, or one ended run of a sweep.
+// Record is one ended job, or one ended run of a sweep. A new field also needs
+// its line in storedRecord.Fields.
 type Record struct {
 	ID        int64     `json:"id"`
 	Run       int64     `json:"run"` // 0 unless it is a sweep's run
 	UID       int       `json:"uid"`
 	Ended     time.Time `json:"ended,omitzero"`
-	State     string    `json:"state"`
+	State     string    `json:"state,omitempty"`
 	Name      string    `json:"name,omitempty"`
 	Command   []string  `json:"command,omitempty"` // public: the caller masks secrets
 	Dir       string    `json:"dir,omitempty"`
@@ -70,26 +73,24 @@ const (
 	maxLineBytes = 256 << 10
 )
 
+// clip also replaces bytes that are not UTF-8, which not every JSON reader takes.
 func clip(text string, limit int) string {
-	if len(text) <= limit {
-		return text
+	if !utf8.ValidString(text) {
+		text = string([]rune(text))
 	}
-	for limit > 0 && !utf8.RuneStart(text[limit]) {
-		limit--
-	}
-	return text[:limit] + "…"
+	return display.Clip(text, limit)
 }
 
 func clipList(words []string) []string {
-	room := maxListBytes
-	for i, word := range words {
+	kept, room := make([]string, 0, min(len(words), maxListBytes)), maxListBytes
+	for _, word := range words {
 		if room <= 0 {
-			return append(words[:i:i], "…")
+			return append(kept, "…")
 		}
-		if len(word) > room {
-			return append(words[:i:i], clip(word, room))
+		if kept = append(kept, clip(word, room)); len(word) > room {
+			break
 		}
 		room -= len(word) + 1
 	}
-	return words
+	return kept
 }

@@ -9,7 +9,9 @@ package wire
 
 import (
 	"fmt"
+	"math"
 	"strconv"
+	"time"
 )
 
 // Object is a type that is stored as a JSON object.
@@ -93,6 +95,50 @@ func Int[T ~int | ~int64](c *Codec, name string, p *T) {
 	}
 }
 
+// RequiredInt stores a number that is written even when it is 0.
+func RequiredInt[T ~int | ~int64](c *Codec, name string, p *T) {
+	if c.at(name, true) {
+		c.field(name, func() { intValue(c, p) })
+	}
+}
+
+// OptionalInt stores a number that may be absent, which is not the same as 0.
+func OptionalInt[T ~int | ~int64](c *Codec, name string, p **T) {
+	if c.at(name, *p != nil) {
+		c.field(name, func() { intValue(c, present(c, p)) })
+	}
+}
+
+// Float stores a number. One that JSON cannot hold is left out.
+func Float(c *Codec, name string, p *float64) {
+	if c.at(name, *p != 0 && finite(*p)) {
+		c.field(name, func() { floatValue(c, p) })
+	}
+}
+
+// OptionalFloat is to Float as OptionalInt is to Int.
+func OptionalFloat(c *Codec, name string, p **float64) {
+	if c.at(name, *p != nil && finite(**p)) {
+		c.field(name, func() { floatValue(c, present(c, p)) })
+	}
+}
+
+// Time stores a time in RFC 3339. It writes UTC, which spares loading the local
+// zone, and reads local time.
+func Time(c *Codec, name string, p *time.Time) {
+	if !c.at(name, !p.IsZero()) {
+		return
+	}
+	c.field(name, func() {
+		if c.writing {
+			c.out = append(p.UTC().AppendFormat(append(c.out, '"'), time.RFC3339Nano), '"')
+			return
+		}
+		at, err := time.Parse(time.RFC3339, c.text())
+		*p, c.bad = at.Local(), c.bad || err != nil
+	})
+}
+
 // String stores any bytes as a string.
 func String[T ~string](c *Codec, name string, p *T) {
 	if c.at(name, *p != "") {
@@ -150,7 +196,7 @@ type objectPointer[T any] interface {
 // Nested stores an object that may be absent.
 func Nested[T any, P objectPointer[T]](c *Codec, name string, p **T) {
 	if c.at(name, *p != nil) {
-		c.field(name, func() { objectValue[T, P](c, p) })
+		c.field(name, func() { c.object(P(present(c, p))) })
 	}
 }
 
@@ -163,7 +209,7 @@ func Objects[T any, P objectPointer[T]](c *Codec, name string, p *[]*T) {
 		if c.writing {
 			c.out = append(c.out, '\n')
 		}
-		objectValue[T, P](c, item)
+		c.object(P(present(c, item)))
 	})
 }
 
@@ -183,11 +229,23 @@ func stringValue[T ~string](c *Codec, p *T) {
 	}
 }
 
-func objectValue[T any, P objectPointer[T]](c *Codec, p **T) {
+func floatValue(c *Codec, p *float64) {
+	if c.writing {
+		c.out = strconv.AppendFloat(c.out, *p, 'f', -1, 64)
+		return
+	}
+	number, err := strconv.ParseFloat(c.skip(), 64)
+	*p, c.bad = number, c.bad || err != nil
+}
+
+func finite(number float64) bool { return math.Abs(number) <= math.MaxFloat64 }
+
+// present gives the value to write, or a new one to read into.
+func present[T any](c *Codec, p **T) *T {
 	if !c.writing {
 		*p = new(T)
 	}
-	c.object(P(*p))
+	return *p
 }
 
 func list[T any](c *Codec, name string, p *[]T, item func(*T)) {

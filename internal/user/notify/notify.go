@@ -87,17 +87,10 @@ func (n Notice) body() string {
 	if n.Job.Name != "" {
 		what = display.Text(n.Job.Name) + ": " + what
 	}
-	return clip(display.Text(n.Text), 350) + "\n" + clip(what, 350)
+	return display.Clip(display.Text(n.Text), 350) + "\n" + display.Clip(what, 350)
 }
 
 func (n Notice) message() string { return title() + ": " + n.body() }
-
-func clip(text string, bytes int) string {
-	if len(text) <= bytes {
-		return text
-	}
-	return strings.ToValidUTF8(text[:bytes], "") + "…"
-}
 
 // encode takes only values that always have an encoding.
 func encode(value any) []byte {

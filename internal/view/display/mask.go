@@ -2,7 +2,6 @@ package display
 
 import (
 	"strings"
-	"unicode/utf8"
 )
 
 const (
@@ -21,13 +20,12 @@ func Mask(args []string) []string {
 	room, previous := maxMaskBytes, ""
 	for _, arg := range args {
 		text := strings.ToValidUTF8(maskArg(previous, arg), "\ufffd")
-		if len(text) > room || room <= 0 {
-			for room > 0 && !utf8.RuneStart(text[room]) {
-				room--
-			}
-			return append(shown, text[:max(room, 0)]+ellipsis)
+		if room <= 0 {
+			return append(shown, ellipsis)
 		}
-		shown = append(shown, text)
+		if shown = append(shown, Clip(text, room)); len(text) > room {
+			break
+		}
 		room, previous = room-len(text)-1, arg
 	}
 	return shown

@@ -3,6 +3,7 @@ package display
 import (
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 const ellipsis = "…"
@@ -32,6 +33,17 @@ func Cut(s string, width int) string {
 		}
 	}
 	return s
+}
+
+// Clip is Cut for a limit in bytes, to which the mark is added.
+func Clip(s string, limit int) string {
+	if len(s) <= limit {
+		return s
+	}
+	for limit > 0 && !utf8.RuneStart(s[limit]) {
+		limit--
+	}
+	return s[:limit] + ellipsis
 }
 
 // Wrap breaks s into lines of at most width cells, between words where it can.

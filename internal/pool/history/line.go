@@ -1,0 +1,125 @@
+package history
+
+import (
+	"bytes"
+	"encoding/json"
+	"time"
+
+	"gpurun/internal/sys/wire"
+)
+
+const (
+	version    = 1
+	lineOpener = `{"version":`
+	linePrefix = lineOpener + "1"
+
+	// maxID is the largest id that every JSON reader holds exactly.
+	maxID = 1 << 53
+)
+
+// storedRecord is a line of the history.
+type storedRecord struct {
+	Version int `json:"version"`
+	Record
+	unknown wire.Unknown
+}
+
+// Fields starts with those of head.
+func (r *storedRecord) Fields(c *wire.Codec) *wire.Unknown {
+	wire.Int(c, "version", &r.Version)
+	wire.RequiredInt(c, "id", &r.ID)
+	wire.RequiredInt(c, "run", &r.Run)
+	wire.RequiredInt(c, "uid", &r.UID)
+	wire.Time(c, "ended", &r.Ended)
+	wire.String(c, "state", &r.State)
+	wire.String(c, "name", &r.Name)
+	wire.Strings(c, "command", &r.Command)
+	wire.String(c, "dir", &r.Dir)
+	wire.Int(c, "num", &r.Num)
+	wire.Strings(c, "gpus", &r.GPUs)
+	wire.Int(c, "priority", &r.Priority)
+	wire.Int(c, "pid", &r.PID)
+	wire.Time(c, "submitted", &r.Submitted)
+	wire.Time(c, "started", &r.Started)
+	wire.Int(c, "ran_ns", &r.Ran)
+	wire.OptionalInt(c, "exit_code", &r.ExitCode)
+	wire.String(c, "reason", &r.Reason)
+	wire.Int(c, "attempts", &r.Attempts)
+	wire.Int(c, "runs", &r.Runs)
+	wire.Int(c, "runs_failed", &r.RunsFailed)
+	wire.Bool(c, "reservation", &r.Reservation)
+	wire.Bool(c, "nested", &r.Nested)
+	wire.String(c, "slurm_id", &r.SlurmID)
+	wire.OptionalInt(c, "peak_mib", &r.PeakMiB)
+	wire.OptionalFloat(c, "mean_utilization", &r.MeanUtilization)
+	wire.OptionalFloat(c, "energy_joules", &r.EnergyJoules)
+	wire.Int(c, "idle_ns", &r.Idle)
+	wire.Float(c, "share", &r.Share)
+	return &r.unknown
+}
+
+func encode(buffer []byte, r Record) []byte {
+	for _, text := range []*string{&r.State, &r.Name, &r.Dir, &r.Reason, &r.SlurmID} {
+		*text = clip(*text, maxTextBytes)
+	}
+	r.Command, r.GPUs = clipList(r.Command), clipList(r.GPUs)
+	return append(wire.Marshal(buffer, &storedRecord{Version: version, Record: r}), '\n')
+}
+
+func decode(line []byte) (Record, bool) {
+	var r storedRecord
+	err := wire.Unmarshal(string(line), &r)
+	return r.Record, err == nil && r.Version == version && r.ID > 0 && r.ID <= maxID
+}
+
+// head is the start of a line, which is enough to rule most lines out at a
+// small part of the cost of decoding them.
+type head struct {
+	id, run, uid int64
+	rest         []byte
+}
+
+// parseHead fails on a line that is not laid out as encode does it. Such a line
+// may still decode.
+func parseHead(line []byte) (h head, ok bool) {
+	if h.id, line, ok = cutNumber(line, linePrefix+`,"id":`); !ok {
+		return h, false
+	}
+	if h.run, line, ok = cutNumber(line, `,"run":`); !ok {
+		return h, false
+	}
+	h.uid, h.rest, ok = cutNumber(line, `,"uid":`)
+	return h, ok
+}
+
+func cutNumber(line []byte, prefix string) (number int64, rest []byte, ok bool) {
+	if line, ok = bytes.CutPrefix(line, []byte(prefix)); !ok {
+		return 0, nil, false
+	}
+	for i, c := range line {
+		if c < '0' || c > '9' || number > maxID {
+			return number, line[i:], i > 0 && c == ',' && number <= maxID
+		}
+		number = number*10 + int64(c-'0')
+	}
+	return 0, nil, false
+}
+
+func (h head) endedBefore(limit time.Time) bool {
+	rest, ok := bytes.CutPrefix(h.rest, []byte(`,"ended":"`))
+	if !ok {
+		return false
+	}
+	text, _, _ := bytes.Cut(rest, []byte(`"`))
+	var ended time.Time
+	return ended.UnmarshalText(text) == nil && ended.Before(limit)
+}
+
+// dropTornStart rescues a line that landed right behind a torn one. An appender
+// looks for a torn end first, but one can appear between its look and its write.
+func dropTornStart(line []byte) []byte {
+	if len(line) == 0 || !bytes.Contains(line[1:], []byte(lineOpener)) || json.Valid(line) {
+		return line
+	}
+	return line[bytes.LastIndex(line, []byte(lineOpener)):]
+}
