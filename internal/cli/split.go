@@ -5,7 +5,8 @@ import (
 	"slices"
 	"strings"
 
-	"gpurun/internal/user/value"
+	"github.com/xrash/smetrics"
+
 	"gpurun/internal/view/display"
 )
 
@@ -129,7 +130,7 @@ func (t table) nearest(name string) *flag {
 	var best *flag
 	least := min(len(name)/3, 2) + 1
 	for f := range t.each {
-		distance := value.Distance(name, f.long)
+		distance := smetrics.WagnerFischer(name, f.long, 1, 1, 1)
 		if slices.Equal(slices.Sorted(slices.Values([]byte(name))), slices.Sorted(slices.Values([]byte(f.long)))) {
 			distance = 1 // its letters are in another order
 		}

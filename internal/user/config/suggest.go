@@ -1,12 +1,12 @@
 package config
 
 import (
-	"gpurun/internal/user/value"
-
 	"fmt"
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/xrash/smetrics"
 )
 
 // unknown explains a key that is not known, with the one that was probably meant.
@@ -19,7 +19,7 @@ func (known keys) unknown(key string) error {
 	meant, least := "", max(1, len(typed)/3)+1
 	for _, name := range names {
 		table, member := splitKey(name)
-		if edits := value.Distance(typed, member); edits < least {
+		if edits := smetrics.WagnerFischer(typed, member, 1, 1, 1); edits < least {
 			meant, least = member, edits
 			if table != "" {
 				meant += " under [" + table + "]"
@@ -27,7 +27,7 @@ func (known keys) unknown(key string) error {
 				meant += ", above the first [table]"
 			}
 		}
-		if edits := value.Distance(typed, table); table != "" && edits < least {
+		if edits := smetrics.WagnerFischer(typed, table, 1, 1, 1); table != "" && edits < least {
 			meant, least = "["+table+"]", edits
 		}
 	}

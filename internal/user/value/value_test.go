@@ -78,7 +78,8 @@ func TestMatches(t *testing.T) {
 
 func TestFileText(t *testing.T) {
 	check(t, func(s string) (string, error) { return FileText([]byte(s)) }, map[string]string{
-		"\ufeffa\r\nb\rc": "a\nb\nc", "\xff\xfea\x00\xe9\x00": "aé", "\xfe\xff\x00a\x00\n": "a\n", "a\x00b\x00": "ab", "\x00a\x00b": "ab",
+		"\ufeffa\r\nb\rc": "a\nb\nc", "\xff\xfea\x00\xe9\x00": "aé", "\xfe\xff\x00a\x00\n": "a\n", "a\r\r\nb\n\x1a": "a\nb\n",
+		"\xe9\ufffd": "\xe9\ufffd", "a\x00b\x00": "!UTF-16 with no byte-order mark", "\x00a\x00b": "!UTF-16 with no byte-order mark",
 		"\xff\xfea": "!middle of a character", "\x7fELF\x00\x00": "!not plain text",
 	})
 }
