@@ -1,11 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
 	"strings"
+	"time"
 
 	urfave "github.com/urfave/cli/v2"
 
@@ -18,19 +19,12 @@ func (c *call) parse(args []string) error {
 	if err != nil {
 		return err
 	}
-	c.words, c.spec.Args = l.words, l.command
-	for _, u := range l.uses {
-		switch {
-		case u.flag.long == "help":
-			c.actions, c.spec.Args = []*flag{u.flag}, nil
-			return nil
-		case u.flag.do == nil:
-			c.given = append(c.given, u.flag)
-		case !c.acts(u.flag.long):
-			c.actions = append(c.actions, u.flag)
-		}
+	if help := cmp.Or(l.named["help"], l.named["h"]); help != nil {
+		c.actions = []*flag{help}
+		return nil
 	}
-	if err := c.setOptions(l.uses); err != nil {
+	c.words, c.spec.Args = l.words, l.command
+	if err := c.readOptions(l); err != nil {
 		return err
 	}
 	if len(args) == 0 {
@@ -42,46 +36,48 @@ func (c *call) parse(args []string) error {
 	return c.checkOptions()
 }
 
-// setter feeds one option's values to its flag.
-type setter struct {
-	call *call
-	flag *flag
-	err  *error // urfave/cli would bury it in words of its own
-}
-
-func (s setter) String() string { return "" }
-
-func (s setter) Set(text string) error {
-	if err := s.flag.set(s.call, text); err != nil {
-		*s.err = fmt.Errorf("--%s: %w", s.flag.long, err)
-	}
-	return *s.err
-}
-
-func (c *call) setOptions(uses []use) (err error) {
-	app := &urfave.App{
-		HideHelp: true, Writer: io.Discard, ErrWriter: io.Discard,
-		Action:         func(*urfave.Context) error { return nil },
-		OnUsageError:   func(_ *urfave.Context, err error, _ bool) error { return err },
-		ExitErrHandler: func(*urfave.Context, error) {},
-	}
-	args := []string{"gpurun"}
-	for i, u := range uses {
-		if u.flag.set == nil {
-			continue
-		}
-		if !slices.ContainsFunc(uses[:i], func(earlier use) bool { return earlier.flag.long == u.flag.long }) {
-			app.Flags = append(app.Flags, &urfave.GenericFlag{Name: u.flag.long, Value: setter{c, u.flag, &err}})
-		}
-		args = append(args, "--"+u.flag.long+"="+u.text)
-	}
-	if len(args) == 1 {
+// readOptions has urfave/cli parse what stands before the command. Every job
+// pays for each flag that is declared to it, so only those that were named are.
+// A short name is a flag of its own: as an alias, -x 0 --exclude 1 would be refused.
+func (c *call) readOptions(l *line) error {
+	if len(l.options) == 0 {
 		return nil
 	}
-	if runErr := app.Run(args); err == nil {
-		return runErr
+	var refusal error
+	app := &urfave.App{
+		HideHelp: true, Compiled: time.Now(), // or it would look its own file up
+		Action:       func(*urfave.Context) error { return nil },
+		OnUsageError: func(_ *urfave.Context, err error, _ bool) error { return cmp.Or(refusal, err) },
 	}
-	return err
+	for name, f := range l.named {
+		app.Flags = append(app.Flags, &urfave.GenericFlag{Name: name, Value: setter{c, f, &refusal}})
+	}
+	return app.Run(append([]string{"gpurun"}, l.options...))
+}
+
+// A setter is told of each use of its flag, in the order of the command line.
+type setter struct {
+	call    *call
+	flag    *flag
+	refusal *error // urfave/cli would bury it in words of its own
+}
+
+func (s setter) String() string   { return "" }
+func (s setter) IsBoolFlag() bool { return !s.flag.takesValue() }
+
+func (s setter) Set(text string) error {
+	c, f := s.call, s.flag
+	if f.do == nil {
+		c.given = append(c.given, f)
+	} else if !c.acts(f.long) {
+		c.actions = append(c.actions, f)
+	}
+	if f.set != nil {
+		if err := f.set(c, text); err != nil {
+			*s.refusal = fmt.Errorf("--%s: %w", f.long, err)
+		}
+	}
+	return *s.refusal
 }
 
 func (c *call) acts(long string) bool {
@@ -109,8 +105,8 @@ func (c *call) checkActions() error {
 		case action.value == "" && len(words) > 0:
 			return fmt.Errorf("--%s takes nothing after it; leave out %s", action.long, display.Command(words))
 		case action.value != "" && action.value[0] != '[' && len(words) == 0:
-			return fmt.Errorf("--%s needs a value; write --%[1]s %s", action.long, action.value)
-		case len(words) > 1 && !strings.HasSuffix(strings.Trim(action.value, "[]"), "S"):
+			return action.lacksValue()
+		case len(words) > 1 && !action.takesList():
 			return fmt.Errorf("--%s takes one value, not %s%s", action.long, display.Command(words), commandHint(action))
 		}
 	}

@@ -20,37 +20,57 @@ var splits = map[string]string{
 	"-n2 true":                       "num=2 | true",
 	"-n 2 true":                      "num=2 | true",
 	"--num=2 true":                   "num=2 | true",
-	"-qdn2 true":                     "quiet= detach= num=2 | true",
+	"-qdn2 true":                     "quiet=true detach=true num=2 | true",
 	"-P -1 true":                     "priority=-1 | true",
 	"-f [0, 1] true":                 "force=[0, 1] | true",
 	"-- -n 2":                        "| -n 2",
-	"-q - x":                         "quiet= | - x",
-	"-q true -- x":                   "quiet= | true -- x",
+	"-q - x":                         "quiet=true | - x",
+	"-q true -- x":                   "quiet=true | true -- x",
 	"--name=a=b status":              "name=a=b | status",
 	"--init 2 true":                  "init=2 | true",
 	"--release 1 3":                  "release=[1 3] |",
-	"-r 1 --yes 3 -s -- true 4":      "release=[1 3] yes= status=[] | true 4",
+	"-r 1 --yes 3 -s -- true 4":      "release=[1 3] yes=true status=[] | true 4",
 	"--cancel=1 2":                   "cancel=[1 2] |",
-	"--history --last 3 --json":      "history=[] last=3 json= |",
+	"--history --last 3 --json":      "history=[] last=3 json=true |",
+	"-x 0 --exclude 1 -x2 true":      "exclude=0 exclude=1 exclude=2 | true",
+	"-num 010 --t=1h help":           "num=010 time=1h | help",
+	"--slurm-arg --quiet true":       "slurm-arg=--quiet | true",
+	"-s=true":                        "status=[true] |",
 	"--each a=1,2 --each b=3 x {a}b": "each=a=1,2 each=b=3 | x {a}b",
+}
+
+// heard parses with a table whose flags only note what they are given.
+func heard(args []string) (string, error) {
+	var got []string
+	var spies group
+	for f := range allFlags().each {
+		spy := *f
+		spy.do = nil
+		if f.set != nil {
+			spy.set = func(_ *call, text string) error { got = append(got, f.long+"="+text); return nil }
+		}
+		spies.flags = append(spies.flags, spy)
+	}
+	l, err := table{spies}.split(args)
+	if err != nil {
+		return "", err
+	}
+	c := new(call)
+	if err := c.readOptions(l); err != nil {
+		return "", err
+	}
+	for i, f := range c.given {
+		if f.takesWords() {
+			got = slices.Insert(got, i, fmt.Sprint(f.long, "=", l.words[f.long]))
+		}
+	}
+	return strings.Join(slices.Concat(got, []string{"|"}, l.command), " "), nil
 }
 
 func TestSplit(t *testing.T) {
 	for typed, want := range splits {
-		l, err := allFlags().split(strings.Fields(typed))
-		if err != nil {
-			t.Errorf("%s: %v", typed, err)
-			continue
-		}
-		var got []string
-		for _, u := range l.uses {
-			if u.flag.takesWords() {
-				u.text = fmt.Sprint(l.words[u.flag.long])
-			}
-			got = append(got, u.flag.long+"="+u.text)
-		}
-		if got := strings.Join(slices.Concat(got, []string{"|"}, l.command), " "); got != want {
-			t.Errorf("%s: got %q, want %q", typed, got, want)
+		if got, err := heard(strings.Fields(typed)); err != nil || got != want {
+			t.Errorf("%s: got %q (%v), want %q", typed, got, err, want)
 		}
 		if _, err := parsed(strings.Fields(typed)); err != nil {
 			t.Errorf("%s: %v", typed, err)
@@ -120,4 +140,14 @@ func FuzzParse(f *testing.F) {
 			t.Fatalf("%q is accepted, and does nothing", args)
 		}
 	})
+}
+
+func BenchmarkParse(b *testing.B) {
+	for _, typed := range []string{"true", "-q -n 2 --name x true", "--status"} {
+		b.Run(typed, func(b *testing.B) {
+			for b.Loop() {
+				_, _ = parsed(strings.Fields(typed))
+			}
+		})
+	}
 }

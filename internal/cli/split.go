@@ -4,21 +4,12 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-
-	"github.com/xrash/smetrics"
-
-	"gpurun/internal/view/display"
 )
 
-// A use is one flag as it stood on the command line.
-type use struct {
-	flag *flag
-	text string
-}
-
-// A line is a command line, taken apart.
+// A line is a command line, cut where gpurun's arguments end and the task's begin.
 type line struct {
-	uses    []use
+	options []string            // for urfave/cli
+	named   map[string]*flag    // the flags among them, by the names that were typed
 	words   map[string][]string // by action
 	command []string
 }
@@ -47,122 +38,84 @@ func (f *flag) takesValue() bool { return f.set != nil && f.value != "" }
 // takesWords reports whether the words after it are the action's, not a command.
 func (f *flag) takesWords() bool { return f.set == nil }
 
-// split finds where gpurun's arguments end and the task's begin. urfave/cli
-// alone would refuse -n2, and take the 3 of `--release 1 3` for a command.
+// takesList reports whether its value is of a kind that may be several words.
+func (f *flag) takesList() bool {
+	return slices.Contains([]string{"JOBS", "[JOBS]", "GPUS", "[GPUS]"}, f.value)
+}
+
+// split finds the command's first word, and passes the options before it on as
+// they were typed. urfave/cli alone would refuse -n2, and take the 3 of
+// `--release 1 3` for a command.
 func (t table) split(args []string) (*line, error) {
-	l := &line{words: map[string][]string{}}
+	l := &line{named: map[string]*flag{}, words: map[string][]string{}}
 	var listening *flag
-	for len(args) > 0 {
-		arg := args[0]
-		switch isFlag := len(arg) > 1 && arg[0] == '-'; {
-		case arg == "--":
+	for ; len(args) > 0; args = args[1:] {
+		switch isFlag := len(args[0]) > 1 && args[0][0] == '-'; {
+		case args[0] == "--":
 			l.command = args[1:]
 			return l, nil
 		case !isFlag && listening == nil:
 			l.command = args
 			return l, nil
 		case !isFlag:
-			l.words[listening.long], args = append(l.words[listening.long], arg), args[1:]
+			l.words[listening.long] = append(l.words[listening.long], args[0])
 			continue
 		}
-		f, text, attached, rest, err := t.firstFlag(arg)
-		if err != nil {
-			return nil, err
-		}
-		if args = args[1:]; rest != "" {
-			args = append([]string{"-" + rest}, args...)
-		}
+		args = t.unbundle(args)
+		typed, text, attached := strings.Cut(args[0], "=")
+		f := t.find(flagName(typed))
 		switch {
-		case f.takesValue() && !attached:
-			if text, args, err = t.takeValue(f, args); err != nil {
-				return nil, err
-			}
+		case f == nil:
+			return nil, t.unknown(typed)
 		case attached && f.value == "":
 			return nil, fmt.Errorf("--%s takes no value; leave out %q", f.long, "="+text)
-		case attached && f.takesWords():
-			l.words[f.long] = append(l.words[f.long], text)
+		case f.takesWords():
+			if listening, l.options = f, append(l.options, typed); attached {
+				l.words[f.long] = append(l.words[f.long], text)
+			}
+		case attached || !f.takesValue():
+			l.options = append(l.options, args[0])
+		default:
+			count := t.valueWords(f, args[1:])
+			if count == 0 {
+				return nil, f.lacksValue()
+			}
+			l.options, args = append(l.options, typed, strings.Join(args[1:1+count], " ")), args[count:]
 		}
-		if l.uses = append(l.uses, use{f, text}); f.takesWords() {
-			listening = f
-		}
+		l.named[flagName(typed)] = f
 	}
 	return l, nil
 }
 
-// firstFlag reads --name, --name=text, -n, -ntext, -n=text or the first of -abc.
-func (t table) firstFlag(arg string) (f *flag, text string, attached bool, rest string, err error) {
-	name, text, attached := strings.Cut(strings.TrimPrefix(arg[1:], "-"), "=")
-	if f = t.find(name); f != nil {
-		return f, text, attached, "", nil
-	}
+func flagName(typed string) string { return strings.TrimPrefix(typed[1:], "-") }
+
+// unbundle makes a leading -n2 into -n=2, and -qd into -q -d.
+func (t table) unbundle(args []string) []string {
+	typed, _, _ := strings.Cut(args[0], "=")
+	first, rest, name := args[0][:2], args[0][2:], flagName(typed)
 	// A long word is likelier a mistyped --name than a bundle.
-	if f = t.find(arg[1:2]); f != nil && arg[1] != '-' && (len(name) < 4 || t.nearest(name) == nil) {
-		if f.value != "" {
-			return f, arg[2:], true, "", nil
-		}
-		return f, "", false, arg[2:], nil
+	switch f := t.find(first[1:]); {
+	case f == nil || t.find(name) != nil || len(name) >= 4 && t.nearest(name) != nil:
+		return args
+	case f.value != "":
+		return append([]string{first + "=" + rest}, args[1:]...)
 	}
-	typed, _, _ := strings.Cut(arg, "=")
-	if near := t.nearest(name); near != nil {
-		return nil, "", false, "", fmt.Errorf("unknown option %s; did you mean --%s?", display.Text(typed), near.long)
-	}
-	return nil, "", false, "", fmt.Errorf("unknown option %s; see gpurun --help (the task's own options go after its name)", display.Text(typed))
+	return append([]string{first, "-" + rest}, args[1:]...)
 }
 
-func (t table) takeValue(f *flag, args []string) (text string, rest []string, err error) {
+// valueWords counts the words at the start of args that are the flag's value.
+func (t table) valueWords(f *flag, args []string) int {
 	if len(args) == 0 || args[0] == "--" || strings.HasPrefix(args[0], "--") && t.find(args[0][2:]) != nil && f.long != "slurm-arg" {
-		return "", nil, fmt.Errorf("--%s needs a value; write --%[1]s %s", f.long, f.value)
+		return 0
 	}
-	text, rest = args[0], args[1:]
+	count := 1
 	// The shell has split [0, 1].
-	for f.value == "GPUS" && strings.HasPrefix(text, "[") && strings.HasSuffix(text, ",") && len(rest) > 0 {
-		text, rest = text+" "+rest[0], rest[1:]
+	for f.value == "GPUS" && strings.HasPrefix(args[0], "[") && strings.HasSuffix(args[count-1], ",") && count < len(args) {
+		count++
 	}
-	return text, rest, nil
+	return count
 }
 
-// nearest finds the flag that a name was most likely meant to be.
-func (t table) nearest(name string) *flag {
-	name = strings.ReplaceAll(strings.ToLower(name), "_", "-")
-	if long := usualName(name); long != "" {
-		return t.find(long)
-	}
-	var best *flag
-	least := min(len(name)/3, 2) + 1
-	for f := range t.each {
-		distance := smetrics.WagnerFischer(name, f.long, 1, 1, 1)
-		if slices.Equal(slices.Sorted(slices.Values([]byte(name))), slices.Sorted(slices.Values([]byte(f.long)))) {
-			distance = 1 // its letters are in another order
-		}
-		if len(name) > 2 && (strings.HasPrefix(f.long, name) || len(f.long) > 2 && strings.HasPrefix(name, f.long)) {
-			distance = min(distance, 1)
-		}
-		if distance < least {
-			best, least = f, distance
-		}
-	}
-	return best
-}
-
-// usualName knows what other tools call our flags.
-func usualName(name string) string {
-	switch name {
-	case "gpus", "gpu", "gres", "count", "ngpus":
-		return "num"
-	case "g", "devices", "gpu-ids":
-		return "force"
-	case "undrain", "unreserve", "free":
-		return "release"
-	case "list", "ls", "queue", "ps":
-		return "status"
-	case "kill", "stop", "rm":
-		return "cancel"
-	case "timeout":
-		return "time"
-	case "background", "bg":
-		return "detach"
-	case "output":
-		return "log"
-	}
-	return ""
+func (f *flag) lacksValue() error {
+	return fmt.Errorf("--%s needs a value; write --%[1]s %s", f.long, f.value)
 }
