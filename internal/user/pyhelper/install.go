@@ -19,13 +19,13 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-//go:embed gpurun/*.py gpurun/py.typed
+//go:embed gpurun/*.py gpurun/py.typed hydra_plugins/*.py
 var sources embed.FS
 
 const lastFile = "gpurun/__init__.py"
 
 // version is the hash of sources. A test keeps it true, so that no job pays for the hashing.
-const version = "28528813bc6d"
+const version = "b3e08b24f6ab"
 
 // Install returns the directory for the end of PYTHONPATH. Only this user can
 // write it. When the helper is already there, it costs two system calls.

@@ -1,5 +1,8 @@
 """Get GPUs from gpurun, and give them back without losing work.
 
+Ask for GPUs: submit() queues a command, an Executor runs each call as a job,
+and acquire() gets them for this very process.
+
 Stop and start again: call should_stop() every step, save under atomic_path()
 when it is true, and load latest_checkpoint() at the start.
 
@@ -20,18 +23,28 @@ from ._inside import job_id, managed, resuming
 from ._stopping import install, should_stop
 
 __all__ = [
-    "GpuPauseServer", "atomic_path", "gpu_pause_client", "gpu_pause_context",
-    "install", "job_id", "latest_checkpoint", "managed", "resuming",
-    "should_stop",
+    "Claim", "Error", "Executor", "GpuPauseServer", "Job", "JobError", "acquire",
+    "atomic_path", "gpu_pause_client", "gpu_pause_context", "install", "job_id",
+    "latest_checkpoint", "managed", "resuming", "should_stop", "status", "submit",
 ]
 
 if TYPE_CHECKING:
+    from ._binary import Error
     from ._borrowing import gpu_pause_context
+    from ._claim import Claim, acquire
+    from ._executor import Executor
+    from ._futures import JobError
+    from ._jobs import Job, status, submit
     from ._pause_protocol import gpu_pause_client
     from ._pause_server import GpuPauseServer
 else:
     _LOADED_ON_USE = {
+        "Error": "._binary",
         "gpu_pause_context": "._borrowing",
+        "Claim": "._claim", "acquire": "._claim",
+        "Executor": "._executor",
+        "JobError": "._futures",
+        "Job": "._jobs", "status": "._jobs", "submit": "._jobs",
         "gpu_pause_client": "._pause_protocol",
         "GpuPauseServer": "._pause_server",
     }

@@ -16,7 +16,8 @@ class _Stop:
     """What this process knows about being asked to stop."""
 
     def __init__(self) -> None:
-        self.asked = False
+        self.asked = False  # by a signal
+        self.filed = False  # by the stop file
         self.polled = float("-inf")
         self.marked = False
         self.handling = False
@@ -129,8 +130,13 @@ def should_stop(poll_interval: float = 1.0) -> bool:
             if _stop.trapped():
                 _stop.asked = True
     now = time.monotonic()
-    if not _stop.asked and now - _stop.polled >= poll_interval:
+    if not _stop.filed and now - _stop.polled >= poll_interval:
         _stop.polled = now
         if os.path.exists(os.environ.get("GPURUN_STOP_FILE", "")):
-            _stop.asked = True
-    return _stop.asked
+            _stop.filed = True
+    return _stop.asked or _stop.filed
+
+
+def forget_stop_file() -> None:
+    """For a process that goes on to another job, whose stop file it was not."""
+    _stop.filed, _stop.polled = False, float("-inf")

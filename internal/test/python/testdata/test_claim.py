@@ -1,0 +1,96 @@
+import ctypes
+import os
+import signal
+import subprocess
+
+import gpurun
+from test_support import Case, history, hold, jobs, until
+
+FAKE_CUDA = """
+static int started;
+int cuInit(unsigned flags) { started = 1; return 0; }
+int cuDeviceGetCount(int *count) { *count = 2; return started ? 0 : 3; }
+"""
+
+
+class Tests(Case):
+    def test_variables_come_and_go(self):
+        os.environ["CUDA_VISIBLE_DEVICES"] = "1"
+        before = dict(os.environ)
+        with gpurun.acquire(name="mine") as claim:
+            self.assertEqual((claim.gpus, gpurun.job_id()), ([1], str(claim.job.id)))
+            self.assertEqual(os.environ["CUDA_DEVICE_ORDER"], "PCI_BUS_ID")
+            self.assertEqual([(j["name"], j["gpus"]) for j in jobs("running")], [("mine", [1])])
+            self.assertRaisesRegex(gpurun.Error, "release", gpurun.acquire)
+        claim.release()
+        self.assertEqual((dict(os.environ), jobs()), (before, []))
+        del os.environ["CUDA_VISIBLE_DEVICES"]
+        with self.assertRaises(KeyError), gpurun.acquire(2):
+            self.assertEqual(os.environ["CUDA_VISIBLE_DEVICES"], "0,1")
+            raise KeyError
+        self.assertEqual([j["state"] for j in history()], ["succeeded", "failed"])
+
+    def test_work_that_it_queues_does_not_wait_for_its_gpu(self):
+        with gpurun.acquire(force=0), gpurun.Executor() as pool:
+            self.assertEqual(pool.submit(os.getenv, "CUDA_VISIBLE_DEVICES").result(), "1")
+
+    def test_it_waits_its_turn_and_says_why(self):
+        other = hold(2)
+        self.assertRaisesRegex(gpurun.Error, "gave up", gpurun.acquire, no_wait=True)
+        self.assertRaisesRegex(gpurun.Error, "gpurun: .*3", gpurun.acquire, 3)
+        self.assertRaisesRegex(TypeError, "retry", gpurun.acquire, retry=1)
+        script = self.start("sys.stderr = sys.stdout; print(gpurun.acquire(2).gpus)")
+        self.assertIn("waiting", script.stdout.readline())
+        self.assertEqual([j["name"] for j in until(lambda: jobs("waiting"))], ["script.py"])
+        other.cancel()
+        self.assertIn("[0, 1]\n", script.communicate()[0])
+        self.assertEqual((jobs(), history()[-1]["state"]), ([], "succeeded"))
+
+    def test_a_waiter_that_is_interrupted_or_killed_leaves_the_queue(self):
+        hold(2)
+        for how in (signal.SIGINT, signal.SIGKILL):
+            script = self.start("sys.stderr = sys.stdout; gpurun.acquire()")
+            self.assertIn("waiting", script.stdout.readline())
+            until(lambda: jobs("waiting"))
+            os.killpg(script.pid, how)
+            until(lambda: not jobs("waiting"))
+
+    def test_it_survives_ctrl_c_and_children_but_not_kill_9(self):
+        script = self.start("""
+            import signal
+            signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted\\n"))
+            with gpurun.acquire():
+                if os.fork() == 0:
+                    sys.exit()
+                os.wait()
+                if os.fork() == 0:
+                    os.setsid()
+                    print("forked")
+                time.sleep(1000)
+        """)
+        script.stdout.readline()
+        for _ in range(2):
+            os.killpg(script.pid, signal.SIGINT)
+            self.assertEqual(script.stdout.readline(), "interrupted\n")
+        self.assertEqual(len(jobs("running")), 1)
+        script.kill()
+        until(lambda: not jobs())
+        self.assertEqual(history()[0]["state"], "failed")
+
+    def test_a_claim_that_is_cancelled_says_so(self):
+        with gpurun.acquire() as claim:
+            self.assertFalse(gpurun.should_stop(0))
+            claim.job.cancel()
+            until(lambda: os.environ["CUDA_VISIBLE_DEVICES"] == "")
+            self.assertTrue(gpurun.should_stop(0))
+        with gpurun.acquire(2):
+            self.assertFalse(gpurun.should_stop(0))
+
+    def test_it_refuses_once_cuda_has_started(self):
+        subprocess.run(["gcc", "-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", "-xc", "-", "-o",
+                        "libcuda.so.1"], input=FAKE_CUDA, text=True, check=True)
+        cuda = ctypes.CDLL("./libcuda.so.1")
+        gpurun.acquire().release()
+        cuda.cuInit(0)
+        self.assertRaisesRegex(gpurun.Error, "CUDA has already started", gpurun.acquire)
+        self.assertEqual(jobs(), [])
