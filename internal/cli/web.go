@@ -3,11 +3,11 @@ package cli
 import (
 	"context"
 	"os/signal"
-	"slices"
 	"strings"
 	"syscall"
 
 	"gpurun/internal/pool/history"
+	"gpurun/internal/view/report"
 	"gpurun/internal/view/web"
 	"gpurun/status"
 )
@@ -38,8 +38,14 @@ func (c *call) web(words []string) error {
 
 // takePublicReport is the status without what concerns only the caller.
 func (c *call) takePublicReport() (status.Report, error) {
-	r, err := c.takeReport()
-	r.Warnings = slices.DeleteFunc(r.Warnings, func(warning string) bool { return strings.Contains(warning, "gpurun --restore") })
+	q, err := c.open()
+	if err == nil {
+		err = c.enterAllocation(false)
+	}
+	if err != nil {
+		return status.Report{}, err
+	}
+	r, err := c.withSlurm(report.TakePublic(q))
 	for i := range r.Jobs {
 		r.Jobs[i].Log = nil
 	}

@@ -14,6 +14,9 @@ import "errors"
 // Unknown stands for a number that the driver did not give.
 const Unknown = -1
 
+// MPSServer is the program that holds a card for the clients of MPS, and outlives them.
+const MPSServer = "nvidia-cuda-mps-server"
+
 // ErrNoDriver means that this machine has no GPUs to speak of: the library is
 // missing, no driver is loaded, or it counts no cards. Any other error means
 // that there may be GPUs, in a state that nobody knows.
@@ -44,11 +47,16 @@ type Card struct {
 
 	Exclusive  bool // the compute mode allows one process only
 	Persistent bool // persistence mode is on
+	Windows    bool // under WSL2, where UsedMiB includes Windows' desktop, which no list shows
+
+	// Memory is 1 plus a MIG instance's GPU instance. A card's instances that
+	// have the same number share one memory, and each shows the whole of it.
+	Memory int
 
 	// Links rates the path to each card, by Index; higher is closer. 0 is
 	// unknown or the card itself, 1 across the system, 2 one NUMA node, 3 one
 	// host bridge, 4 several switches, 5 one switch, 6 one board, 10 NVLink.
-	// It is read once per probe process.
+	// It is read once per probe process, and may be nil with Probe.KnowsLinks.
 	Links []int64
 
 	Processes []Process
@@ -59,7 +67,10 @@ type Card struct {
 type Process struct {
 	PID      int
 	MiB      int64 // or Unknown
-	Graphics bool  // it only draws
+	Graphics bool  // it only draws, or is part of the desktop
+
+	draws bool   // it is in the graphics list, perhaps among others
+	name  string // as nvidia-smi shows it
 }
 
 const wholeCard = -1
@@ -114,6 +125,7 @@ func (c *Card) addProcess(p Process) {
 		if known := &c.Processes[i]; known.PID == p.PID {
 			known.MiB = max(known.MiB, p.MiB)
 			known.Graphics = known.Graphics && p.Graphics
+			known.draws = known.draws || p.draws
 			return
 		}
 	}

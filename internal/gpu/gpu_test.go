@@ -120,10 +120,10 @@ func TestCards(t *testing.T) {
 			},
 		},
 		"faults": {
-			"cards 6 total=10\ncard 0 lost\ncard 2 mode=prohibited\ncard 3 query-error=16\ncard 4 mig=on\ncard 5 error=4",
+			"cards 7 total=10\ncard 6 reset=needed\ncard 0 lost\ncard 2 mode=prohibited\ncard 3 query-error=16\ncard 4 mig=on\ncard 5 error=4",
 			[]string{
 				"0:-1 the driver has lost it", "1:-1 0/10/10 0% []", "2:-1 its compute mode is prohibited",
-				"3:-1 it needs a reset", "4:-1 MIG is on, with no instances", "5:-1 no permission to use it",
+				"3:-1 it needs a reset", "4:-1 MIG is on, with no instances", "5:-1 no permission to use it", "6:-1 it needs a reset",
 			},
 		},
 		"mig": {

@@ -20,7 +20,7 @@ type driver struct {
 	links   [][]int64
 }
 
-func (d *driver) sample() (Sample, error) {
+func (d *driver) sample(bool) (Sample, error) {
 	if d.lib == nil {
 		if err := d.open(); err != nil {
 			return Sample{}, err
@@ -90,6 +90,16 @@ func (d *driver) readCard(index int) []Card {
 			card.fail(faultProhibited)
 		}
 	}
+	// A card that needs a reset gives its memory and its modes as usual.
+	if d.has("nvmlDeviceGetPerformanceState") {
+		if _, ret := device.GetPerformanceState(); ret == nvml.ERROR_RESET_REQUIRED {
+			card.fail(faultReset)
+		}
+	}
+	if d.has("nvmlDeviceGetDriverModel") {
+		model, _, ret := device.GetDriverModel()
+		card.Windows = ret == nvml.SUCCESS && model == nvml.DRIVER_WDDM
+	}
 	if mode, ret := device.GetPersistenceMode(); ret == nvml.SUCCESS {
 		card.Persistent = mode == nvml.FEATURE_ENABLED
 	}
@@ -122,6 +132,11 @@ func (d *driver) readInstances(device nvml.Device, card Card) []Card {
 		row := card.instance(number)
 		if row.require(ret) && row.identify(instance) {
 			d.readUse(instance, &row)
+			if d.has("nvmlDeviceGetGpuInstanceId") {
+				if id, ret := instance.GetGpuInstanceId(); ret == nvml.SUCCESS {
+					row.Memory = 1 + id
+				}
+			}
 		}
 		rows = append(rows, row)
 	}
@@ -173,7 +188,7 @@ func (c *Card) setMemory(total, reserved, free uint64) {
 func (c *Card) addProcesses(list []nvml.ProcessInfo, graphics bool) {
 	const implausible = 1 << 50 // "not available" is all ones, and some 535 drivers garble entries
 	for _, info := range list {
-		p := Process{PID: int(info.Pid), MiB: Unknown, Graphics: graphics}
+		p := Process{PID: int(info.Pid), MiB: Unknown, Graphics: graphics, draws: graphics}
 		if info.UsedGpuMemory < implausible {
 			p.MiB = int64(info.UsedGpuMemory / mib)
 		}

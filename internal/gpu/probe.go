@@ -21,6 +21,8 @@ import (
 // The child stays in the caller's process group. It does no harm if the caller
 // reaps it with wait4(-1).
 type Probe struct {
+	KnowsLinks bool // the caller can do without, which spares a run of nvidia-smi
+
 	mu    sync.Mutex
 	child *child
 }
@@ -32,7 +34,11 @@ func (p *Probe) Sample(limit time.Duration) (Sample, error) {
 	if err != nil {
 		return Sample{}, fmt.Errorf("cannot ask the NVIDIA driver: %w", err)
 	}
-	sample, err := c.ask(deadline, limit)
+	request := withLinks
+	if p.KnowsLinks {
+		request = withoutLinks
+	}
+	sample, err := c.ask(request, deadline, limit)
 	if err != nil {
 		p.Close()
 	}
@@ -120,8 +126,8 @@ func withheld(variable string) bool {
 	return strings.HasPrefix(variable, "GPURUN_JOB_") || strings.HasPrefix(variable, "LD_BIND_NOW=")
 }
 
-func (c *child) ask(deadline time.Time, limit time.Duration) (Sample, error) {
-	line, err := c.roundTrip(deadline, limit)
+func (c *child) ask(request byte, deadline time.Time, limit time.Duration) (Sample, error) {
+	line, err := c.roundTrip(request, deadline, limit)
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return Sample{}, fmt.Errorf("the NVIDIA driver did not answer within %v; see whether nvidia-smi hangs too", limit)
@@ -137,8 +143,8 @@ func (c *child) ask(deadline time.Time, limit time.Duration) (Sample, error) {
 	return r.Sample, r.err()
 }
 
-func (c *child) roundTrip(deadline time.Time, limit time.Duration) ([]byte, error) {
-	if _, err := c.socket.Write([]byte{'\n'}); err != nil {
+func (c *child) roundTrip(request byte, deadline time.Time, limit time.Duration) ([]byte, error) {
+	if _, err := c.socket.Write([]byte{request}); err != nil {
 		return nil, err
 	}
 	var line []byte

@@ -16,6 +16,9 @@ import (
 
 const probeName = "gpurun-probe"
 
+// The two requests.
+const withLinks, withoutLinks byte = '\n', '-'
+
 // IsProbe reports whether this process is a Probe's child. If so, main must
 // exit with ServeProbe's result and do nothing else.
 func IsProbe() bool { return len(os.Args) == 1 && os.Args[0] == probeName }
@@ -29,21 +32,26 @@ func ServeProbe() int {
 
 	// The driver gets a goroutine of its own, so that the parent's end is
 	// noticed even while a call hangs.
-	requests := make(chan struct{}, 1)
+	requests := make(chan byte, 1)
 	go answer(requests)
-	for request := make([]byte, 1); ; requests <- struct{}{} {
+	for request := make([]byte, 1); ; requests <- request[0] {
 		if _, err := os.Stdin.Read(request); err != nil {
 			return 0
 		}
 	}
 }
 
-func answer(requests <-chan struct{}) {
+func answer(requests <-chan byte) {
 	runtime.LockOSThread() // a parent-death signal follows the thread that forked
 	replies := json.NewEncoder(os.Stdin)
 	var d driver
-	for range requests {
-		_ = replies.Encode(newReply(d.sample())) // fails only if the parent has gone
+	for request := range requests {
+		sample, err := d.sample(request == withLinks)
+		for i := range sample.Cards {
+			sample.Cards[i].markDesktop()
+			sample.Cards[i].Windows = sample.Cards[i].Windows || unix.Access("/dev/dxg", unix.F_OK) == nil
+		}
+		_ = replies.Encode(newReply(sample, err)) // fails only if the parent has gone
 	}
 }
 

@@ -1,22 +1,17 @@
 package gpu
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os/exec"
 	"slices"
-	"strings"
 	"syscall"
+	"time"
 )
 
-const (
-	smiProgram = "nvidia-smi"
-	smiCSV     = "--format=csv,noheader,nounits"
-
-	// The name comes last because it may hold a comma.
-	smiCardQuery    = "--query-gpu=index,uuid,driver_version,memory.total,memory.used,memory.free,utilization.gpu,compute_mode,persistence_mode,name"
-	smiProcessQuery = "--query-compute-apps=gpu_uuid,pid,used_memory"
-)
+const smiQuery = "--query-gpu=index,uuid,driver_version,memory.total,memory.used,memory.free,utilization.gpu," +
+	"compute_mode,persistence_mode,name,pstate,driver_model.current"
 
 // Exit codes from the manual of nvidia-smi, and NVML's own for a mismatch.
 const (
@@ -26,83 +21,81 @@ const (
 	smiMismatch  = 18
 )
 
-// smiDriver reads the cards through nvidia-smi, which tells no energy.
-type smiDriver struct {
-	topology *smiRun
+// smiProgram is the one on PATH, or else WSL's, which a service's PATH lacks.
+func smiProgram() string {
+	onPath, _ := exec.LookPath("nvidia-smi")
+	onWSL, _ := exec.LookPath("/usr/lib/wsl/lib/nvidia-smi")
+	return cmp.Or(onPath, onWSL, "nvidia-smi")
 }
 
-func (d *smiDriver) sample() (Sample, error) {
-	// Each run initialises the driver, which can take seconds, so they overlap.
-	cards, processes, screen := startSMI(smiCardQuery, smiCSV), startSMI(smiProcessQuery, smiCSV), startSMI()
-	cards.wait()
-	processes.wait()
-	screen.wait()
+// smiDriver reads the cards through nvidia-smi, which tells no energy. Each run
+// starts the driver, which can take seconds. So a sample is the query and, unless
+// every card is empty, the screen. What does not change is asked for once.
+type smiDriver struct {
+	topology  *smiRun
+	list      smiRun
+	listedFor []place
+}
 
-	sample := parseCards(cards.output.String())
+func (d *smiDriver) sample(links bool) (Sample, error) {
+	query := runSMI(smiQuery, "--format=csv,noheader,nounits")
+	sample := parseCards(query.output)
 	if !slices.ContainsFunc(sample.Cards, func(c Card) bool { return c.UUID != "" }) {
-		return Sample{}, cards.failure()
+		return Sample{}, query.failure()
+	}
+	// Between two cards there is nothing to choose.
+	if links && d.topology == nil && len(sample.Cards) > 2 {
+		d.topology = new(runSMI("topo", "-m"))
+	}
+	if d.topology != nil {
+		addLinks(sample.Cards, d.topology.output)
+	}
+	// An idle card shows a few MiB. One in MIG mode has no utilisation.
+	const emptyMiB = 8
+	if !slices.ContainsFunc(sample.Cards, func(c Card) bool { return c.UsedMiB < 0 || c.UsedMiB > emptyMiB || c.Utilization != 0 }) {
+		return sample, nil
 	}
 	// A bad card makes every run fail alike, after it has listed the good ones.
-	for _, run := range []*smiRun{processes, screen} {
-		if run.err != nil && run.exitCode() != cards.exitCode() {
-			return Sample{}, run.failure()
-		}
+	run := runSMI()
+	shown := parseScreen(run.output)
+	if run.err != nil && run.code != query.code || !shown.complete {
+		return Sample{}, run.failure()
 	}
-	addComputeProcesses(sample.Cards, processes.output.String())
-
-	if d.topology == nil && len(sample.Cards) > 1 {
-		d.topology = startSMI("topo", "-m")
-		d.topology.wait()
+	if places := shown.places(); len(places) > 0 && (d.list.err != nil || !slices.Equal(places, d.listedFor)) {
+		d.list, d.listedFor = runSMI("-L"), places
 	}
-	var matrix string
-	if d.topology != nil {
-		matrix = d.topology.output.String()
-	}
-	addLinks(sample.Cards, matrix)
-
-	shown := parseScreen(screen.output.String())
-	if len(shown.migCards) > 0 {
-		list := startSMI("-L")
-		list.wait()
-		sample.Cards = splitMIG(sample.Cards, shown.migCards, list.output.String())
-	}
+	sample.Cards = splitMIG(sample.Cards, shown.migCards, d.list.output)
 	shown.addTo(sample.Cards)
 	return sample, nil
 }
 
 type smiRun struct {
-	cmd    *exec.Cmd
-	output strings.Builder
+	output string
+	code   int
 	err    error
 }
 
-func startSMI(args ...string) *smiRun {
-	r := &smiRun{cmd: exec.Command(smiProgram, args...)}
-	r.cmd.Stdout, r.cmd.Stderr = &r.output, &r.output
-	r.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	r.err = r.cmd.Start()
+func runSMI(args ...string) (r smiRun) {
+	cmd := exec.Command(smiProgram(), args...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	r.output, r.err = Run(cmd, 24*time.Hour) // the probe's parent keeps the time
+	if exit, ok := errors.AsType[*exec.ExitError](r.err); ok {
+		r.code = exit.ExitCode()
+	}
 	return r
 }
 
-func (r *smiRun) wait() {
-	if r.err == nil {
-		r.err = r.cmd.Wait()
-	}
-}
-
-func (r *smiRun) exitCode() int { return r.cmd.ProcessState.ExitCode() }
-
-func (r *smiRun) failure() error {
-	said := firstLine(r.output.String())
-	switch code := r.exitCode(); {
+func (r smiRun) failure() error {
+	switch said := firstLine(r.output); {
 	case errors.Is(r.err, exec.ErrNotFound):
 		return fmt.Errorf("%w: nvidia-smi is not on PATH", ErrNoDriver)
-	case code == smiNoDevices, code == smiNotLoaded, code == smiNoLibrary:
+	case r.code == smiNoDevices, r.code == smiNotLoaded, r.code == smiNoLibrary:
 		return fmt.Errorf("%w: nvidia-smi says %q", ErrNoDriver, said)
-	case code == smiMismatch:
+	case r.code == smiMismatch:
 		return errors.New(mismatchAdvice)
 	case r.err != nil:
 		return fmt.Errorf("nvidia-smi failed (%w) and said %q", r.err, said)
+	default:
+		return fmt.Errorf("cannot find the GPUs and their processes in what nvidia-smi said: %q", said)
 	}
-	return fmt.Errorf("cannot find a GPU in what nvidia-smi said: %q", said)
 }

@@ -18,18 +18,10 @@ func number(field string) int64 {
 	return n
 }
 
-func csvFields(line string, limit int) []string {
-	fields := strings.SplitN(line, ",", limit)
-	for i := range fields {
-		fields[i] = strings.TrimSpace(fields[i])
-	}
-	return fields
-}
-
-// parseCards reads the answer to smiCardQuery. Each card's position is its
+// parseCards reads the answer to smiQuery. Each card's position is its
 // Index: one that nvidia-smi skipped or complained of gets a faulty row.
 func parseCards(text string) Sample {
-	const columns = 10
+	const columns = 10 // up to the name
 	var sample Sample
 	place := func(card Card) {
 		for len(sample.Cards) <= card.Index {
@@ -51,15 +43,20 @@ func parseCards(text string) Sample {
 			}
 			continue
 		}
-		f := csvFields(line, columns)
+		f := strings.Split(strings.TrimSpace(line), ", ")
 		index := number(f[0])
 		if len(f) < columns || index == Unknown || index >= maxCards {
 			continue
 		}
 		card := unknownCard(int(index))
+		afterName := max(columns, len(f)-2) // a name may hold a comma
 		card.fail(faultIn(f[1] + f[4]))
+		if faultIn(f[6]+strings.Join(f[afterName:], "")) == faultReset {
+			card.fail(faultReset)
+		}
+		card.Windows = f[len(f)-1] == "WDDM"
 		if strings.HasPrefix(f[1], "GPU-") {
-			card.UUID, card.Name, sample.Driver = f[1], f[9], f[2]
+			card.UUID, card.Name, sample.Driver = f[1], strings.Join(f[9:afterName], ", "), f[2]
 		} else {
 			card.fail("nvidia-smi cannot read it")
 		}
@@ -91,17 +88,6 @@ func faultIn(text string) string {
 		return "nvidia-smi reports an error"
 	}
 	return ""
-}
-
-// addComputeProcesses reads the answer to smiProcessQuery.
-func addComputeProcesses(cards []Card, text string) {
-	for line := range strings.Lines(text) {
-		f := csvFields(line, 3)
-		i := slices.IndexFunc(cards, func(c Card) bool { return c.UUID != "" && c.UUID == f[0] })
-		if len(f) == 3 && i >= 0 {
-			cards[i].addProcess(Process{PID: int(max(number(f[1]), 0)), MiB: number(f[2])})
-		}
-	}
 }
 
 // addLinks reads the matrix of "nvidia-smi topo -m", whose rows are like
@@ -181,8 +167,6 @@ func listedInstances(card Card, list string) []Card {
 			if n := number(strings.TrimSuffix(f[3], ":")); n != Unknown {
 				row := card.instance(int(n))
 				row.UUID, row.Name = strings.TrimSuffix(f[5], ")"), card.Name+" MIG "+f[1]
-				// The query names only the card; the screen may narrow these down.
-				row.Processes = slices.Clone(card.Processes)
 				rows = append(rows, row)
 			}
 		}

@@ -5,11 +5,13 @@ import (
 	"strings"
 )
 
-// screen is what plain nvidia-smi shows and no query tells: graphics processes,
-// and the memory and processes of each MIG instance. Its layout is not promised,
-// so what cannot be read here leaves the cards looking busier, not freer.
+// screen is what plain nvidia-smi shows and no one query tells: every kind of
+// process, and the memory of each MIG instance. Its layout is not promised, but
+// the memory of a process that cannot be read here still counts as use.
 type screen struct {
+	complete  bool // it has the table of processes
 	migCards  []int
+	broken    []int // they show ERR! for their temperature or performance state
 	instances []shownInstance
 	processes []shownProcess
 }
@@ -40,18 +42,26 @@ func parseScreen(text string) screen {
 		case f[0] == "MIG" && len(f) > 1 && f[1] == "devices:":
 			section = "instances"
 		case f[0] == "Processes:":
-			section = "processes"
+			section, s.complete = "processes", true
 		case section == "cards" && first != Unknown:
 			card = first
+		case section == "cards" && len(f) > 2 && slices.Contains(f[1:3], "ERR!"):
+			s.broken = append(s.broken, int(card))
 		case section == "cards" && f[len(f)-1] == "Enabled": // the MIG mode ends a card's third line
 			s.migCards = append(s.migCards, int(card))
-		case first == Unknown || len(f) < 6:
-		case section == "instances": // GPU, GI, CI, number, used, total
+		case first == Unknown || len(f) < 4:
+		case section == "instances" && len(f) >= 6: // GPU, GI, CI, number, used, total
 			s.instances = append(s.instances, shownInstance{placeOf(f), int(number(f[3])), number(f[4]), number(f[5])})
 			s.migCards = append(s.migCards, int(first))
-		case section == "processes" && number(f[3]) != Unknown: // GPU, GI, CI, pid, type, name, memory
-			p := Process{PID: int(number(f[3])), MiB: number(f[len(f)-1]), Graphics: f[4] == "G"}
-			s.processes = append(s.processes, shownProcess{placeOf(f), p})
+		case section == "processes": // GPU, GI, CI, pid, type, name, memory
+			if number(f[2]) == Unknown && f[2] != "N/A" {
+				f = slices.Insert(f, 1, "N/A", "N/A") // before driver 450
+			}
+			if len(f) >= 6 {
+				p := Process{PID: int(max(number(f[3]), 0)), MiB: number(f[len(f)-1]), name: f[5]}
+				p.Graphics, p.draws = f[4] == "G", strings.Contains(f[4], "G")
+				s.processes = append(s.processes, shownProcess{placeOf(f), p})
+			}
 		}
 	}
 	return s
@@ -59,30 +69,32 @@ func parseScreen(text string) screen {
 
 func placeOf(f []string) place { return place{number(f[0]), number(f[1]), number(f[2])} }
 
+func (s screen) places() (places []place) {
+	for _, in := range s.instances {
+		places = append(places, in.place)
+	}
+	return places
+}
+
 func (s screen) addTo(cards []Card) {
+	places := s.places()
 	for i := range cards {
 		card := &cards[i]
-		here := place{int64(card.Index), Unknown, Unknown}
-		if card.MIG != wholeCard {
-			at := slices.IndexFunc(s.instances, func(in shownInstance) bool { return in.place[0] == here[0] && in.number == card.MIG })
-			if at < 0 {
-				continue
-			}
-			in := s.instances[at]
-			here, card.TotalMiB, card.UsableMiB, card.UsedMiB = in.place, in.totalMiB, in.totalMiB, in.usedMiB
-			card.Processes = slices.DeleteFunc(card.Processes, func(p Process) bool { return s.locates(p.PID) })
+		if slices.Contains(s.broken, card.Index) {
+			card.fail(faultReset)
 		}
+		here := place{int64(card.Index), Unknown, Unknown}
+		for _, in := range s.instances {
+			if in.place[0] == here[0] && in.number == card.MIG {
+				here, card.Memory = in.place, int(1+in.place[1])
+				card.TotalMiB, card.UsableMiB, card.UsedMiB = in.totalMiB, in.totalMiB, in.usedMiB
+			}
+		}
+		// A process that is in no known instance may be in any.
 		for _, p := range s.processes {
-			if p.place == here {
+			if p.place == here || p.place[0] == here[0] && !slices.Contains(places, p.place) {
 				card.addProcess(p.Process)
 			}
 		}
 	}
-}
-
-// locates reports whether the screen puts pid in a particular instance.
-func (s screen) locates(pid int) bool {
-	return slices.ContainsFunc(s.processes, func(p shownProcess) bool {
-		return p.PID == pid && slices.ContainsFunc(s.instances, func(in shownInstance) bool { return in.place == p.place })
-	})
 }

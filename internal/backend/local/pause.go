@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"syscall"
 
+	"gpurun/internal/gpu/checkpoint"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
@@ -79,7 +80,7 @@ func (r *running) offload() error {
 	}
 	checkpointed := err != nil && r.spec.Checkpoint
 	if checkpointed {
-		if r.during(func() { held, err = pause.Checkpoint(r.task.PIDs()) }); err != nil {
+		if r.during(func() { held, err = checkpoint.Suspend(r.task.PIDs()) }); err != nil {
 			r.console.Say("warning: " + err.Error())
 			err = checkpointError{err}
 		}

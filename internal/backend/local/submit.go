@@ -10,11 +10,11 @@ import (
 	"time"
 
 	"gpurun/internal/gpu"
+	"gpurun/internal/gpu/checkpoint"
 	"gpurun/internal/gpu/mps"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
-	"gpurun/internal/task/pause"
 	"gpurun/internal/view/display"
 )
 
@@ -90,7 +90,7 @@ func (j *job) checkMachine() (notices []string, err error) {
 		err = mps.Available()
 	}
 	if err == nil && j.spec.Checkpoint {
-		err = pause.CheckpointAvailable()
+		err = checkpoint.Available()
 	}
 	return notices, err
 }

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"gpurun/internal/gpu"
 	"gpurun/internal/view/display"
 )
 
@@ -22,12 +23,22 @@ func Available() error {
 	return err
 }
 
+// searchPath is also the daemon's PATH, on which it looks for its server. Debian
+// keeps that in /usr/sbin, which is not on an ordinary user's.
+func searchPath() string { return os.Getenv("PATH") + ":/usr/sbin" }
+
 func findProgram() (string, error) {
+	const advice = "; install the NVIDIA driver's compute utilities, or leave out --mps"
 	path, err := exec.LookPath(programName)
 	if err != nil {
-		return "", errors.New(programName + " is not on PATH; install the NVIDIA driver's compute utilities, or leave out --mps")
+		return "", errors.New(programName + " is not on PATH" + advice)
 	}
-	return filepath.Abs(path)
+	for _, dir := range filepath.SplitList(searchPath()) {
+		if _, err := exec.LookPath(filepath.Join(dir, gpu.MPSServer)); err == nil {
+			return filepath.Abs(path)
+		}
+	}
+	return "", errors.New(gpu.MPSServer + " is neither on PATH nor in /usr/sbin" + advice)
 }
 
 // jobFreeEnv is our environment, less what ties a process to one job. The
@@ -42,33 +53,13 @@ func jobFreeEnv() []string {
 
 // control sends the daemon one command. The program stays in our process group.
 func (h home) control(program, command string, deadline time.Time) (string, error) {
-	var out strings.Builder
 	cmd := exec.Command(program)
-	cmd.Env = append(jobFreeEnv(), h.env()...)
-	cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(command+"\n"), &out, &out
-	if err := cmd.Start(); err != nil {
-		return "", err
+	cmd.Env, cmd.Stdin = append(jobFreeEnv(), h.env()...), strings.NewReader(command+"\n")
+	out, err := gpu.Run(cmd, time.Until(deadline))
+	if err != nil {
+		return "", fmt.Errorf("%s, told to %s: %.200s (%w)", programName, command, display.OneLine(out), err)
 	}
-	var err error
-	done := make(chan struct{})
-	go func() {
-		err = cmd.Wait()
-		close(done)
-	}()
-	select {
-	case <-done:
-		if err != nil {
-			return "", fmt.Errorf("%s: %.200s (%w)", programName, display.OneLine(out.String()), err)
-		}
-		return display.OneLine(out.String()), nil
-	case <-time.After(time.Until(deadline)):
-	}
-	_ = cmd.Process.Kill()
-	select {
-	case <-done:
-	case <-time.After(100 * time.Millisecond): // stuck in the driver
-	}
-	return "", fmt.Errorf("%s did not answer %s", programName, command)
+	return display.OneLine(out), nil
 }
 
 type client struct{ server, pid int }

@@ -115,7 +115,7 @@ func (g *guardian) enter() (*os.File, error) {
 // must not cost the jobs their work.
 func (g *guardian) startDaemon(d daemon) {
 	cmd := exec.Command(d.Program, "-f")
-	cmd.Env = slices.Concat(os.Environ(), g.home.env(), []string{"CUDA_VISIBLE_DEVICES=" + d.Devices, "CUDA_DEVICE_ORDER=PCI_BUS_ID"})
+	cmd.Env = slices.Concat(os.Environ(), g.home.env(), []string{"CUDA_VISIBLE_DEVICES=" + d.Devices, "CUDA_DEVICE_ORDER=PCI_BUS_ID", "PATH=" + searchPath()})
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	output, err := os.OpenFile(g.home.path("log/output.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err == nil {

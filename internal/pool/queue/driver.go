@@ -23,6 +23,7 @@ type driver struct {
 	looked bool
 	view   string
 	probe  *gpu.Probe
+	opened state.Time
 	turn   *flock.Flock
 	cards  []gpu.Card // from our own last sample
 }
@@ -80,7 +81,7 @@ func (q *Queue) Survey(since state.Time) error {
 		}
 		time.Sleep(pause)
 	}
-	q.sample = q.sampler(s)()
+	q.sample = q.sampler(s, 5*time.Second)()
 	err := q.sample.err
 	if errors.Is(err, gpu.ErrNoDriver) && !slices.ContainsFunc(s.GPUs, func(g *state.GPU) bool { return g.UUID != "" }) {
 		q.driver.view, q.sample = "", nil // only the library is here
@@ -133,14 +134,22 @@ func (d *driver) endTurn() {
 }
 
 // sampler returns a function that asks the driver. It may run in any goroutine.
-func (q *Queue) sampler(s *state.State) func() *sample {
-	warm := q.driver.probe != nil
+//
+// An open probe goes on working after an upgrade, when no new process can use a
+// GPU. So it is replaced at a certain age, and when somebody else has failed.
+func (q *Queue) sampler(s *state.State, age time.Duration) func() *sample {
+	old := q.driver.probe
+	warm := old != nil && s.DriverError == "" && Now().Sub(q.driver.opened) < age
 	if !warm {
-		q.driver.probe = new(gpu.Probe)
+		q.driver.probe, q.driver.opened = new(gpu.Probe), Now()
 	}
 	probe, view, policyPaths := q.driver.probe, q.View(), q.Paths.Policy
+	probe.KnowsLinks = len(s.GPUs) > 0 && !slices.ContainsFunc(s.GPUs, func(g *state.GPU) bool { return len(g.Links) == 0 })
 	owners := newOwners(s)
 	return func() *sample {
+		if !warm && old != nil {
+			defer old.Close() // only now, or the driver would shut the cards down in between
+		}
 		result := &sample{view: view, began: Now()}
 		raw, err := probe.Sample(DriverLimit())
 		if took := Now().Sub(result.began); warm && err == nil && took > time.Second {

@@ -41,6 +41,7 @@ type duties struct {
 
 	sampleWanted bool
 	sampling     bool
+	blind        bool // it has tried the driver since that began to fail
 	sampled      atomic.Pointer[sample]
 }
 
@@ -62,7 +63,8 @@ func (m *Member) watcher() bool { return m.State.Watcher == m.Job.Key }
 func (m *Member) Attend() {
 	rung, now := m.rung.Swap(false), Now()
 	if sample := m.sampled.Swap(nil); sample != nil {
-		m.q.sample, m.sampling, rung = sample, false, true
+		m.sampling, rung = false, true
+		m.accept(sample)
 	}
 	waits := !m.Job.Holds() || m.Job.Yielded
 	if !waits && !rung && !m.needsCare(now) {
@@ -85,6 +87,32 @@ func (m *Member) Attend() {
 		m.putBackAt = 0
 		m.recheckDependencies()
 	}
+}
+
+// accept has a sample put in the state. A failure may be the asker's own, such as a
+// wrong library on its path. So the first one has other waiters try, and one that
+// gets an answer takes over the watch.
+func (m *Member) accept(sm *sample) {
+	m.blind = sm.err != nil
+	if m.blind && m.Job.Holds() && !m.Job.Yielded {
+		return // it asked only for its own figures
+	}
+	if m.q.sample = sm; m.Job.View != m.State.View || m.blind == (m.State.DriverError != "") {
+		return
+	}
+	m.changes = append(m.changes, func(tx *Tx, own *state.Job) {
+		if sm.err == nil && mayWatch(own) {
+			tx.Ring(tx.Watcher)
+			tx.Watcher = own.Key
+		}
+		asked := map[int]bool{}
+		for _, j := range tx.Jobs {
+			if sm.err != nil && j != own && mayWatch(j) && !asked[j.UID] {
+				asked[j.UID] = true
+				tx.Ring(j.Key)
+			}
+		}
+	})
 }
 
 // needsCare reports whether a running job has cause to take the lock.
@@ -206,11 +234,14 @@ func (m *Member) watchLeases() {
 // tendProbe samples in the background, so that a hanging driver delays no
 // signal. Only the watcher keeps its probe open.
 func (m *Member) tendProbe() {
+	failed := m.State.DriverError != ""
+	m.blind = m.blind && failed
 	switch {
 	case m.sampling || m.Job.View == "":
-	case m.sampleWanted || m.watcher() && m.q.driver.probe == nil && m.State.DriverError == "":
+	case m.sampleWanted, m.watcher() && m.q.driver.probe == nil && !failed,
+		failed && !m.blind && !m.failing && m.Job.View == m.State.View && mayWatch(m.Job):
 		m.sampling, m.sampleWanted = true, false
-		take := m.q.sampler(m.State)
+		take := m.q.sampler(m.State, time.Minute)
 		go func() {
 			m.sampled.Store(take())
 			m.tick()

@@ -78,6 +78,12 @@ func (tx *Tx) mirror() {
 			mirrors = append(mirrors, mirror)
 		}
 	}
+	for _, g := range tx.GPUs {
+		if g.Drain != nil {
+			claim := legacy.Claim{Index: g.Index, User: g.Drain.User, Command: []string{"drained"}}
+			mirrors = append(mirrors, legacy.Mirror{Claim: claim, Job: "none", Devices: g.Name()})
+		}
+	}
 	tx.legacy.Mirror(mirrors)
 }
 

@@ -1,11 +1,13 @@
 package queue
 
 import (
+	"slices"
 	"time"
 
 	"gpurun/internal/gpu"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
+	"gpurun/internal/task/container"
 	"gpurun/internal/view/display"
 )
 
@@ -13,10 +15,30 @@ import (
 type owners struct {
 	byTag     map[string]state.Key
 	bySession map[int]state.Key
+	byHolder  map[int][]state.Key // by Task.For
+}
+
+// A suspect is a listed process, with what tells whose it is.
+type suspect struct {
+	state.Process
+	jobs      []state.Key // those that it is part of, the nearest first
+	contained bool        // in a container, and so no descendant of whoever started it
+}
+
+// on describes the process as a user of the GPU that these jobs claim.
+func (p suspect) on(claimants []*state.Job) state.Process {
+	for _, key := range p.jobs {
+		if slices.ContainsFunc(claimants, func(j *state.Job) bool { return j.Key == key }) {
+			p.Job, p.Claimed = key, true
+			break
+		}
+		p.Job = p.jobs[0]
+	}
+	return p.Process
 }
 
 func newOwners(s *state.State) owners {
-	o := owners{byTag: map[string]state.Key{}, bySession: map[int]state.Key{}}
+	o := owners{byTag: map[string]state.Key{}, bySession: map[int]state.Key{}, byHolder: map[int][]state.Key{}}
 	namespace := proc.Namespace("pid")
 	for _, j := range s.Jobs {
 		if j.Task == nil || !j.Holds() {
@@ -29,12 +51,15 @@ func newOwners(s *state.State) owners {
 		if j.Task.Namespace == namespace && j.Task.Session > 1 {
 			o.bySession[j.Task.Session] = outermost
 		}
+		if j.Task.Namespace == namespace && j.Task.For > 0 {
+			o.byHolder[j.Task.For] = append(o.byHolder[j.Task.For], outermost)
+		}
 	}
 	return o
 }
 
-func (o owners) identify(cards []gpu.Card) map[int]state.Process {
-	found := map[int]state.Process{}
+func (o owners) identify(cards []gpu.Card) map[int]suspect {
+	found := map[int]suspect{}
 	for _, card := range cards {
 		for _, listed := range card.Processes {
 			if _, done := found[listed.PID]; !done {
@@ -45,11 +70,11 @@ func (o owners) identify(cards []gpu.Card) map[int]state.Process {
 	return found
 }
 
-func (o owners) describe(pid int) state.Process {
-	process := state.Process{PID: pid, UID: state.Unknown}
+func (o owners) describe(pid int) suspect {
+	process := suspect{Process: state.Process{PID: pid, UID: state.Unknown}}
 	p, err := proc.Read(pid)
-	if err != nil {
-		return process // in another pid namespace, or hidden
+	if err != nil || pid == 1 && o.byHolder[1] == nil {
+		return process // in another pid namespace, or hidden. gVisor calls every process 1
 	}
 	// The name only: the arguments of a process that is not ours are not ours to publish.
 	process.Name = display.Text(p.Name)
@@ -57,11 +82,14 @@ func (o owners) describe(pid int) state.Process {
 	if uid, known := proc.Owner(pid); known {
 		process.UID, process.User = uid, display.User(uid)
 	}
-	for depth := 0; err == nil && process.Job == "" && depth < 32; depth++ {
-		if process.Job = o.bySession[p.Session]; process.Job == "" && depth == 0 {
-			process.Job = o.byTag[proc.Getenv(pid, TagVariable)]
+	for depth := 0; err == nil && depth < 32; depth++ {
+		process.jobs = append(append(process.jobs, o.byHolder[p.PID]...), o.bySession[p.Session])
+		if depth == 0 && o.bySession[p.Session] == "" {
+			process.jobs = append(process.jobs, o.byTag[proc.Getenv(pid, TagVariable)])
 		}
 		p, err = proc.Read(p.Parent)
 	}
+	process.jobs = slices.DeleteFunc(process.jobs, func(key state.Key) bool { return key == "" })
+	process.contained = len(process.jobs) == 0 && container.Holds(pid)
 	return process
 }

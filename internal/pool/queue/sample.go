@@ -2,7 +2,6 @@ package queue
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	"gpurun/internal/gpu"
@@ -16,7 +15,7 @@ type sample struct {
 	began     state.Time
 	slow      time.Duration
 	cards     []gpu.Card
-	processes map[int]state.Process
+	processes map[int]suspect
 	policy    config.Policy
 	err       error
 }
@@ -46,8 +45,8 @@ func (sm *sample) mergeInto(s *state.State) {
 		if before[g] = g.Reading; g.Sampled <= sm.began {
 			g.Reading = sm.read(s, g, card)
 		}
-		if !leads {
-			g.Links = before[g].Links // ours go by other numbers
+		if !leads || card.Links == nil {
+			g.Links = before[g].Links // ours go by other numbers, or were not read
 		}
 	}
 	s.GPUs = slices.DeleteFunc(s.GPUs, func(g *state.GPU) bool {
@@ -113,54 +112,4 @@ func rename(s *state.State, from, to string) {
 			}
 		}
 	}
-}
-
-func (sm *sample) read(s *state.State, g *state.GPU, card gpu.Card) state.Reading {
-	r := state.Reading{
-		Sampled: sm.began, Slow: sm.slow, Model: card.Name, Fault: card.Fault, Exclusive: card.Exclusive,
-		Utilization: card.Utilization, EnergyMJ: card.EnergyMJ, Links: card.Links,
-	}
-	if r.Model == "" {
-		r.Model = g.Model
-	}
-	var explained, harmless int64
-	for _, listed := range card.Processes {
-		p := sm.processes[listed.PID]
-		p.MiB = listed.MiB
-		owner := s.Job(p.Job)
-		p.Claimed = owner != nil && slices.Contains(owner.GPUs, g.Key())
-		mib := max(p.MiB, 0)
-		explained += mib
-		if !p.Claimed && (listed.Graphics || sm.ignores(p.Name)) {
-			harmless += mib
-			continue
-		}
-		if !p.Claimed {
-			r.Outside = true
-			r.OutsideMiB += mib
-		}
-		const listedAtMost = 128
-		if len(r.Processes) < listedAtMost {
-			r.Processes = append(r.Processes, &p)
-		}
-	}
-	if card.TotalMiB > 0 {
-		r.TotalMiB, r.UsedMiB, r.UsableMiB = card.TotalMiB, card.UsedMiB, max(card.UsableMiB-harmless, 1)
-		// Processes in another pid namespace may be left out of the list, and
-		// some drivers give no memory for those that are in it.
-		unexplained := card.UsedMiB - explained
-		if !slices.ContainsFunc(r.Processes, func(p *state.Process) bool { return p.Claimed && p.MiB < 0 }) && unexplained > sm.policy.OutsideMiB {
-			r.Outside = true
-			r.OutsideMiB += unexplained
-		}
-	}
-	return r
-}
-
-// ignores reports whether a process of this name is no outside use. The kernel
-// keeps only the first 15 bytes of a name.
-func (sm *sample) ignores(name string) bool {
-	const kept = 15
-	matches := func(full string) bool { return name == full || len(name) == kept && strings.HasPrefix(full, name) }
-	return matches("nvidia-cuda-mps-server") || slices.ContainsFunc(sm.policy.IgnoreProcesses, matches)
 }

@@ -29,11 +29,7 @@ func account(s *state.State, j *state.Job, before map[*state.GPU]state.Reading) 
 		if !listed || g.Fault != "" {
 			return
 		}
-		used := g.UsedBy(j.Key)
-		if used == 0 && len(s.Claimants(g)) == 1 && !j.Shares() {
-			used = g.UsedMiB
-		}
-		u.PeakMiB = max(u.PeakMiB, used)
+		u.PeakMiB = max(u.PeakMiB, g.UsedBy(j.Key))
 		// The driver counts energy for a whole card, and from when it was loaded.
 		if !j.Shares() && last.EnergyMJ > 0 && g.EnergyMJ > last.EnergyMJ {
 			u.EnergyMJ += g.EnergyMJ - last.EnergyMJ

@@ -147,6 +147,24 @@ func (p *planner) hasRoom(j *state.Job, s *slot, gone func(*state.Job) bool) boo
 		alone = false
 		taken += load(other, s)
 	}
+	// MIG instances may share one memory, which can be promised only once.
+	for i := 0; s.Memory != 0 && i < len(p.slots); i++ {
+		twin := p.slots[i]
+		if twin == s || twin.Index != s.Index || twin.Memory != s.Memory {
+			continue
+		}
+		for _, other := range twin.jobs {
+			if gone != nil && gone(other) || !p.inTheWay(other, j) {
+				continue
+			}
+			if j.Shares() != other.Shares() {
+				return false
+			}
+			taken += load(other, twin)
+		}
+		taken += twin.OutsideMiB
+		alone = alone && (!j.Shares() || taken == 0)
+	}
 	if alone {
 		return true
 	}

@@ -41,6 +41,8 @@ type Reading struct {
 	Links       []int64 // by the other card's index; higher is better connected
 	Outside     bool    // something uses it that no job explains
 	OutsideMiB  int64
+	StrayMiB    int64 // used by no listed process, and by no job
+	Memory      int   // a card's MIG instances that have the same number share one memory
 	Processes   []*Process
 }
 
@@ -66,6 +68,8 @@ func (g *GPU) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Ints(c, "links", &g.Links)
 	wire.Bool(c, "outside", &g.Outside)
 	wire.Int(c, "outside_mib", &g.OutsideMiB)
+	wire.Int(c, "stray_mib", &g.StrayMiB)
+	wire.Int(c, "memory", &g.Memory)
 	wire.Objects(c, "processes", &g.Processes)
 	return &g.unknown
 }
@@ -205,7 +209,7 @@ func (d *Drain) Fields(c *wire.Codec) *wire.Unknown {
 	return &d.unknown
 }
 
-// Process is a user of a GPU.
+// Process is a user of a GPU. With no PID, it is memory that is put down to a job.
 type Process struct {
 	PID     int
 	UID     int // or Unknown

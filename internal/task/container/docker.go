@@ -1,55 +1,118 @@
 // Package container keeps a container to the GPUs that its job was given.
 //
-// Docker passes on none of its caller's environment, so `--gpus all` would
-// reach every GPU. Only that option is rewritten. The command is read the way
-// Docker reads it, and reading stops at the image or at anything in doubt.
+// Docker and Podman pass on none of their caller's environment, so `--gpus all`
+// would reach every GPU, and `--gpus 1` the machine's first. The command is read
+// the way they read it, and reading stops at the image or at anything in doubt.
 package container
 
 import (
+	"cmp"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
+
+	"gpurun/internal/sys/proc"
+	"gpurun/internal/view/display"
 )
 
-// Narrow rewrites Docker's own `--gpus all` to name just the devices, which
-// are indices or MIG UUIDs. With no devices it drops the option. The notice
-// says what changed, and is empty if nothing did. args is never modified.
+const cdiPrefix, visiblePrefix = "nvidia.com/gpu=", "NVIDIA_VISIBLE_DEVICES="
+
+// Narrow rewrites the options that ask for all GPUs, or for some number of them,
+// to name just the devices, which are indices or UUIDs. The notice says what
+// changed, or warns of what was left as it is. args is never modified.
 func Narrow(args []string, devices []string) (narrowed []string, notice string) {
-	at, ok := runOptionsStart(args)
-	if !ok {
-		return args, ""
+	engine, at := runOptionsStart(args)
+	list := strings.Join(devices, ",")
+	gpus := []string{"--gpus", `"device=` + list + `"`} // Docker reads it as CSV
+	visible := []string{"-e", visiblePrefix + cmp.Or(list, "void")}
+	var cdi []string
+	for _, device := range devices {
+		cdi = append(cdi, "--device", cdiPrefix+device)
 	}
-	// Docker reads the value as CSV, so a list needs the inner quotes.
-	value := `"device=` + strings.Join(devices, ",") + `"`
+	if engine == "podman" || list == "" {
+		gpus = cdi // before version 5, Podman ignores --gpus
+	}
+	advice := "; this job has no GPU"
+	if list != "" {
+		advice = "; give the container only this job's, with " + display.Command(gpus)
+	}
+
 	narrowed = slices.Clone(args[:at])
-	changed := false
-	for {
-		option := args[at : at+runOptions().width(args[at:])]
-		if len(option) == 0 {
-			break
-		}
-		at += len(option)
-		if strings.Join(option, "=") != "--gpus=all" {
+	var changed, stray []string
+	runtime, chosen := false, false
+	for n := runOptions().width(args[at:]); engine != "" && n > 0; n = runOptions().width(args[at:]) {
+		option := args[at : at+n]
+		at += n
+		name, value, _ := strings.Cut(strings.Join(option, "="), "=")
+		var right []string
+		switch {
+		case name == "--gpus" && value != "" && value != "0":
+			right, value = gpus, strings.Trim(value, `"`)
+			if strings.Trim(strings.TrimPrefix(value, "count="), "-0123456789") == "" || value == "count=all" {
+				value = "all"
+			}
+			value = strings.TrimPrefix(value, "device=")
+		case name == "--device" && strings.HasPrefix(value, cdiPrefix):
+			right, value = cdi, value[len(cdiPrefix):]
+		case (name == "-e" || name == "--env") && strings.HasPrefix(value, visiblePrefix):
+			right, value = visible, value[len(visiblePrefix):]
+		default:
+			runtime = runtime || name == "--runtime" && value == "nvidia"
 			narrowed = append(narrowed, option...)
 			continue
 		}
-		changed = true
-		if len(devices) > 0 {
-			narrowed = append(narrowed, "--gpus", value)
+		chosen = true
+		if value == "all" {
+			changed, option = append(changed, change(option, right)), right
+		} else if slices.ContainsFunc(strings.Split(value, ","), func(d string) bool { return d != "void" && d != "none" && !slices.Contains(devices, d) }) {
+			stray = option
 		}
+		narrowed = append(narrowed, option...)
 	}
-	if !changed {
-		return args, ""
+	if runtime && !chosen { // CUDA's images ask for all
+		narrowed, changed = append(narrowed, visible...), append(changed, "--runtime nvidia with "+display.Command(visible))
 	}
 	narrowed = append(narrowed, args[at:]...)
-	if len(devices) == 0 {
-		return narrowed, "dropped docker's --gpus all, because this job has no GPU"
+	switch unread := engine == "" || at < len(args) && args[at] != "--" && strings.HasPrefix(args[at], "-"); {
+	case stray != nil:
+		return narrowed, "warning: " + engine + "'s " + display.Command(stray) + " may reach other jobs' GPUs" + advice
+	case changed != nil:
+		return narrowed, "narrowed " + engine + "'s " + strings.Join(changed, ", and ")
+	case unread && !chosen && Mentioned(args) && asksForGPUs(strings.Join(args, " ")):
+		return args, "warning: this command seems to start a container that may reach other jobs' GPUs" + advice
 	}
-	return narrowed, "narrowed docker's --gpus all to --gpus '" + value + "'"
+	return args, ""
 }
 
-// runOptionsStart finds the word after `[sudo ...] docker ... [container] run|create`.
-func runOptionsStart(args []string) (at int, ok bool) {
+func change(from, to []string) string {
+	return display.Command(from) + " to " + cmp.Or(display.Command(to), "nothing, because this job has no GPU")
+}
+
+// asksForGPUs judges a command that could not be read, such as a shell's string.
+func asksForGPUs(command string) bool {
+	asks, _ := regexp.MatchString(`(?s)\b(run|create)\b.*(--gpus|--runtime[= ]nvidia|nvidia\.com/gpu=)`, command)
+	return asks && !strings.Contains(command, "CUDA_VISIBLE_DEVICES") && !strings.Contains(command, "GPURUN_UUIDS")
+}
+
+// Mentioned reports whether a command names Docker or Podman, also inside a string.
+func Mentioned(args []string) bool {
+	return slices.ContainsFunc(strings.Fields(strings.Join(args, " ")), isEngine)
+}
+
+func isEngine(word string) bool { return path.Base(word) == "docker" || path.Base(word) == "podman" }
+
+// Holds reports whether a process is in a container other than our own.
+func Holds(pid int) bool {
+	status, _ := proc.File(pid, "status")
+	_, pids, _ := strings.Cut(string(status), "\nNSpid:")
+	pids, _, _ = strings.Cut(pids, "\n")
+	return len(strings.Fields(pids)) > 1 // one for each pid namespace, from ours inwards
+}
+
+// runOptionsStart finds the word after `[WRAPPER...] ENGINE ... [container] run|create`.
+// With no such words, the engine is "".
+func runOptionsStart(args []string) (engine string, at int) {
 	word := func() string {
 		if at < len(args) {
 			return args[at]
@@ -61,21 +124,30 @@ func runOptionsStart(args []string) (at int, ok bool) {
 			at += n
 		}
 	}
-	if path.Base(word()) == "sudo" {
+	for !isEngine(word()) {
+		name := path.Base(word())
+		known, wraps := wrapperOptions(name)
+		if !wraps {
+			return "", 0
+		}
 		at++
-		for skip(sudoOptions()); word() == "--" || isAssignment(word()); skip(sudoOptions()) {
+		for skip(known); word() == "--" || isAssignment(word()); skip(known) {
 			at++
 		}
+		if name == "timeout" && at < len(args) {
+			at++ // its duration
+		}
 	}
-	if path.Base(word()) != "docker" {
-		return 0, false
-	}
+	engine = path.Base(word())
 	at++
 	skip(globalOptions())
 	if word() == "container" {
 		at++
 	}
-	return at + 1, word() == "run" || word() == "create"
+	if word() != "run" && word() != "create" {
+		return "", 0
+	}
+	return engine, at + 1
 }
 
 func isAssignment(word string) bool {

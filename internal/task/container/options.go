@@ -42,14 +42,22 @@ func (o options) width(args []string) int {
 	return 1
 }
 
-func sudoOptions() options {
-	return options{
-		shortPlain:  "ABbEHikNnPSs",
-		shortValued: "aCcDghpRrTtu",
-		longPlain: `askpass background bell login no-update non-interactive preserve-env
-			preserve-groups reset-timestamp set-home shell stdin`,
-		longValued: "chdir chroot close-from command-timeout group host prompt role type user",
-	}
+// wrapperOptions knows the programs that run the rest of their command line.
+func wrapperOptions(program string) (known options, wraps bool) {
+	known, wraps = map[string]options{
+		"sudo": {
+			"ABbEHikNnPSs", "aCcDghpRrTtu",
+			`askpass background bell login no-update non-interactive preserve-env preserve-groups reset-timestamp set-home shell stdin`,
+			"chdir chroot close-from command-timeout group host prompt role type user",
+		},
+		"env":     {"iv", "Cu", "debug ignore-environment", "chdir unset"},
+		"timeout": {"fpv", "ks", "foreground preserve-status verbose", "kill-after signal"},
+		"nice":    {"0123456789", "n", "", "adjustment"},
+		"time":    {"apqv", "fo", "append portability quiet verbose", "format output"},
+		"stdbuf":  {"", "eio", "", "error input output"},
+		"nohup":   {},
+	}[program]
+	return known, wraps
 }
 
 func globalOptions() options {
@@ -66,7 +74,7 @@ func runOptions() options {
 		shortPlain:  "diPqt",
 		shortValued: "acehlmpuvw",
 		longPlain: `detach disable-content-trust help init interactive no-healthcheck oom-kill-disable
-			privileged publish-all quiet read-only rm sig-proxy tty use-api-socket`,
+			privileged publish-all quiet read-only rm sig-proxy tty use-api-socket replace rmi`,
 		longValued: `add-host annotation attach blkio-weight blkio-weight-device cap-add cap-drop
 			cgroup-parent cgroupns cidfile cpu-count cpu-percent cpu-period cpu-quota cpu-rt-period
 			cpu-rt-runtime cpu-shares cpus cpuset-cpus cpuset-mems detach-keys device

@@ -14,10 +14,25 @@ import (
 )
 
 // RunScripts runs each testscript file in dir, in a Bed of its own, with the
-// commands that testdata/script/README.md describes.
+// commands that testdata/script/README.md describes. Those about machines
+// run again with the build that has no cgo.
 func RunScripts(t *testing.T, dir string) {
 	Binary(t)
-	testscript.Run(t, scriptParams(t, dir))
+	params := scriptParams(t, dir)
+	testscript.Run(t, params)
+	if filepath.Base(dir) != "machines" {
+		return
+	}
+	t.Run("static", func(t *testing.T) {
+		t.Parallel()
+		params.WorkdirRoot = tempDir(t)
+		params.Setup = func(env *testscript.Env) error {
+			err := setUpScript(env)
+			env.Setenv("PATH", filepath.Dir(StaticBinary(t))+":"+env.Getenv("PATH"))
+			return err
+		}
+		testscript.Run(t, params)
+	})
 }
 
 func scriptParams(t T, dir string) testscript.Params {

@@ -21,7 +21,12 @@ import (
 
 // Take reports on the pool as it is now. It leaves the probe of the driver open
 // for the next call.
-func Take(q *queue.Queue) (status.Report, error) {
+func Take(q *queue.Queue) (status.Report, error) { return take(q, true) }
+
+// TakePublic is Take without the warnings that concern only the caller.
+func TakePublic(q *queue.Queue) (status.Report, error) { return take(q, false) }
+
+func take(q *queue.Queue, personal bool) (status.Report, error) {
 	var warnings []string
 	policy, err := q.ReadPolicy()
 	if err != nil {
@@ -42,7 +47,7 @@ func Take(q *queue.Queue) (status.Report, error) {
 		warnings = append(warnings, local.ErrNoPool.Error())
 	}
 	store := private.Open(q.Paths.Live)
-	if n := len(local.Stranded(store, q, s)); n > 0 {
+	if n := len(local.Stranded(store, q, s)); n > 0 && personal {
 		warnings = append(warnings, fmt.Sprintf("a crash or a reboot has cut off %d of your detached jobs; bring them back with gpurun --restore", n))
 	}
 	now := queue.Now()
@@ -111,10 +116,7 @@ func (b builder) gpu(g *state.GPU) status.GPU {
 		}
 	}
 	for _, p := range g.Outsiders() {
-		// On a held GPU, one that cannot be identified is most likely the holder.
-		if len(holders) == 0 || p.UID != state.Unknown {
-			row.Processes = append(row.Processes, process(p))
-		}
+		row.Processes = append(row.Processes, process(p))
 	}
 	if g.Legacy != nil {
 		row.Processes = append(row.Processes, process(g.Legacy))

@@ -1,14 +1,17 @@
-package pause
+package checkpoint
 
 import (
 	"fmt"
 	"math"
 	"os"
+	"os/exec"
 	"path"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
+
+	"gpurun/internal/gpu"
 )
 
 // spareMiB is the RAM that a checkpoint must leave to everybody else.
@@ -20,7 +23,7 @@ func checkRAM(pids []int, limit time.Duration) error {
 		return nil
 	}
 	// If the driver gives no figure, all that we can ask for is the spare.
-	apps, _ := run(limit, "nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits")
+	apps, _ := gpu.Run(exec.Command("nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"), limit)
 	need := gpuMiB(apps, pids) + spareMiB
 	if free := freeMiB("/", pids[0]); free < need {
 		return fmt.Errorf("a checkpoint needs %d MiB of RAM, and only %d MiB is free for this job", need, free)

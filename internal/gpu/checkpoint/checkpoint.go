@@ -1,6 +1,9 @@
-package pause
+// Package checkpoint frees the GPUs of a job through NVIDIA's cuda-checkpoint. It
+// has run only against a fake of that program.
+package checkpoint
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +14,7 @@ import (
 	"sync"
 	"time"
 
+	"gpurun/internal/gpu"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/view/display"
 )
@@ -24,20 +28,20 @@ const (
 	checkpointed = "checkpointed"
 )
 
-// CheckpointAvailable says why Checkpoint cannot work here, if it cannot.
-func CheckpointAvailable() error {
+// Available says why Suspend cannot work here, if it cannot.
+func Available() error {
 	if _, err := exec.LookPath(toolName); err != nil {
 		return errors.New(toolName + " is not on PATH; get it from github.com/NVIDIA/cuda-checkpoint (it needs driver 550 or later)")
 	}
 	return nil
 }
 
-// Checkpoint moves the GPU state of the CUDA processes among pids into their
+// Suspend moves the GPU state of the CUDA processes among pids into their
 // host memory. The work is done inside them, so they must not be stopped during
 // this call or during Resume. A job with no CUDA process is an error, since a
 // tool that does not work with this driver looks just the same.
-func Checkpoint(pids []int) (Held, error) {
-	return checkpoint(pids, 30*time.Second, 300*time.Second)
+func Suspend(pids []int) (interface{ Resume() error }, error) {
+	return suspend(pids, 30*time.Second, 300*time.Second)
 }
 
 // suspended is the processes that we have changed, and have yet to change back.
@@ -50,14 +54,17 @@ type suspended struct {
 	state     map[int]string // as far as we know
 }
 
-func checkpoint(pids []int, askLimit, copyLimit time.Duration) (Held, error) {
-	if err := CheckpointAvailable(); err != nil {
+func suspend(pids []int, askLimit, copyLimit time.Duration) (interface{ Resume() error }, error) {
+	if err := Available(); err != nil {
 		return nil, err
 	}
-	help, err := run(askLimit, toolName, "--help")
+	help, err := gpu.Run(exec.Command(toolName, "--help"), askLimit)
 	s := &suspended{help: help, askLimit: askLimit, copyLimit: copyLimit, state: map[int]string{}}
 	if !s.has("--action") && !s.has("--toggle") {
-		return nil, joined(fmt.Errorf("%s --help offers neither --action nor --toggle: %.200q", toolName, display.OneLine(help)), err)
+		if err != nil {
+			help += " " + err.Error()
+		}
+		return nil, fmt.Errorf("%s --help offers neither --action nor --toggle: %.200q", toolName, display.OneLine(help))
 	}
 	targets, err := s.findRunning(pids)
 	if err != nil {
@@ -183,21 +190,21 @@ func (s *suspended) Resume() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.pids = slices.DeleteFunc(s.pids, proc.Gone)
-	var failure error
+	var failure error // the first is the cause of the rest
 	for _, pid := range s.pids {
 		s.state[pid], _ = s.askState(pid, s.state[pid]) // with no answer, try what we believe
 		switch state := s.state[pid]; {
 		case state == checkpointed && s.has("--action"):
-			failure = joined(failure, s.move(s.copyLimit, pid, locked, "--action", "restore"))
+			failure = cmp.Or(failure, s.move(s.copyLimit, pid, locked, "--action", "restore"))
 		case state == checkpointed:
-			failure = joined(failure, s.move(s.copyLimit, pid, running, "--toggle"))
+			failure = cmp.Or(failure, s.move(s.copyLimit, pid, running, "--toggle"))
 		case state != locked && state != running:
-			failure = joined(failure, fmt.Errorf("%s says that process %d is %q", toolName, pid, state))
+			failure = cmp.Or(failure, fmt.Errorf("%s says that process %d is %q", toolName, pid, state))
 		}
 	}
 	for _, pid := range s.pids {
 		if s.state[pid] == locked {
-			failure = joined(failure, s.move(s.askLimit, pid, running, "--action", "unlock"))
+			failure = cmp.Or(failure, s.move(s.askLimit, pid, running, "--action", "unlock"))
 		}
 	}
 	s.pids = slices.DeleteFunc(s.pids, func(pid int) bool { return s.state[pid] == running })
@@ -206,7 +213,7 @@ func (s *suspended) Resume() error {
 
 func (s *suspended) call(limit time.Duration, pid int, args ...string) (string, error) {
 	args = slices.Concat(args, []string{"--pid", strconv.Itoa(pid)})
-	out, err := run(limit, toolName, args...)
+	out, err := gpu.Run(exec.Command(toolName, args...), limit)
 	out = display.OneLine(out)
 	if err == nil {
 		return out, nil

@@ -1,4 +1,4 @@
-package pause
+package checkpoint
 
 import (
 	"fmt"
@@ -10,6 +10,20 @@ import (
 	"time"
 )
 
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func wantError(t *testing.T, err error, words string) {
+	t.Helper()
+	if err == nil || !strings.Contains(err.Error(), words) || strings.Contains(err.Error(), "\n") {
+		t.Fatalf("got error %v, want one line with %q", err, words)
+	}
+}
+
 // cudaJob is a launcher and two CUDA processes, as the fake tool sees them.
 type cudaJob struct {
 	dir  string
@@ -17,7 +31,9 @@ type cudaJob struct {
 }
 
 func newCUDAJob(t *testing.T) cudaJob {
-	needPython(t)
+	if _, err := exec.LookPath("python3"); err != nil {
+		t.Skip("no python3")
+	}
 	j := cudaJob{dir: t.TempDir()}
 	fakes, err := filepath.Abs("../../../testdata/bin")
 	must(t, err)
@@ -61,7 +77,7 @@ func TestCheckpointAndResume(t *testing.T) {
 		t.Run(driver, func(t *testing.T) {
 			j := newCUDAJob(t)
 			t.Setenv("FAKE_CHECKPOINT_DRIVER", driver)
-			held, err := Checkpoint(j.pids)
+			held, err := Suspend(j.pids)
 			must(t, err)
 			j.want(t, checkpointed, checkpointed)
 			must(t, held.Resume())
@@ -85,7 +101,7 @@ func TestFailedCheckpointIsUndone(t *testing.T) {
 	for _, action := range []string{"lock", "checkpoint"} {
 		j := newCUDAJob(t)
 		t.Setenv("FAKE_CHECKPOINT_FAIL", fmt.Sprint(action, ":", j.pids[2]))
-		_, err := Checkpoint(j.pids)
+		_, err := Suspend(j.pids)
 		wantError(t, err, fmt.Sprintf(`Could not %s on process ID %d: "operation not supported"`, action, j.pids[2]))
 		j.want(t, running, running)
 	}
@@ -94,7 +110,7 @@ func TestFailedCheckpointIsUndone(t *testing.T) {
 func TestHungCheckpointIsUndone(t *testing.T) {
 	j := newCUDAJob(t)
 	t.Setenv("FAKE_CHECKPOINT_HANG", "checkpoint")
-	_, err := checkpoint(j.pids[1:2], patience, 500*time.Millisecond)
+	_, err := suspend(j.pids[1:2], time.Minute, 500*time.Millisecond)
 	wantError(t, err, "no answer within 500ms")
 	j.want(t, running)
 }
@@ -102,7 +118,7 @@ func TestHungCheckpointIsUndone(t *testing.T) {
 func TestResumeAgainLeavesAnothersCheckpoint(t *testing.T) {
 	j := newCUDAJob(t)
 	j.set(t, 2, checkpointed)
-	held, err := Checkpoint(j.pids)
+	held, err := Suspend(j.pids)
 	must(t, err)
 	t.Setenv("FAKE_CHECKPOINT_FAIL", "restore")
 	wantError(t, held.Resume(), "Could not restore")
@@ -113,14 +129,14 @@ func TestResumeAgainLeavesAnothersCheckpoint(t *testing.T) {
 
 func TestCheckpointRefusals(t *testing.T) {
 	j := newCUDAJob(t)
-	_, err := Checkpoint(j.pids[:1])
+	_, err := Suspend(j.pids[:1])
 	wantError(t, err, "no CUDA process")
 	j.uses(t, 4_000_000_000)
-	_, err = Checkpoint(j.pids[1:2])
+	_, err = Suspend(j.pids[1:2])
 	wantError(t, err, "needs 4000000256 MiB of RAM")
 	j.want(t, running)
 	t.Setenv("PATH", j.dir)
-	wantError(t, CheckpointAvailable(), "not on PATH")
+	wantError(t, Available(), "not on PATH")
 }
 
 func TestFreeRAMHeedsEveryCgroup(t *testing.T) {

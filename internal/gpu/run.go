@@ -1,0 +1,32 @@
+package gpu
+
+import (
+	"fmt"
+	"os/exec"
+	"strings"
+	"time"
+)
+
+// Run returns what one of NVIDIA's programs printed, also when it failed. The
+// program stays in our process group. One that is stuck in the driver can
+// outlast SIGKILL, so after the limit it is given only a moment.
+func Run(cmd *exec.Cmd, limit time.Duration) (string, error) {
+	var out strings.Builder
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &out, &out, time.Second
+	if err := cmd.Start(); err != nil {
+		return "", err
+	}
+	done := make(chan error, 1)
+	go func() { done <- cmd.Wait() }()
+	select {
+	case err := <-done:
+		return out.String(), err
+	case <-time.After(limit):
+	}
+	_ = cmd.Process.Kill()
+	select {
+	case <-done:
+	case <-time.After(250 * time.Millisecond):
+	}
+	return "", fmt.Errorf("no answer within %v", limit.Round(time.Millisecond))
+}
