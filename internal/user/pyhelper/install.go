@@ -17,6 +17,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/sys/atomicfile"
 )
 
 //go:embed gpurun/*.py gpurun/py.typed hydra_plugins/*.py
@@ -25,7 +27,7 @@ var sources embed.FS
 const lastFile = "gpurun/__init__.py"
 
 // version is the hash of sources. A test keeps it true, so that no job pays for the hashing.
-const version = "b3e08b24f6ab"
+const version = "9b4b44966588"
 
 // Install returns the directory for the end of PYTHONPATH. Only this user can
 // write it. When the helper is already there, it costs two system calls.
@@ -106,25 +108,11 @@ func write(dir string) error {
 	}
 	names, _ := fs.Glob(sources, "*/*") // the pattern is sound
 	for _, name := range append(slices.DeleteFunc(names, func(name string) bool { return name == lastFile }), lastFile) {
-		if err := writeFile(dir, name); err != nil {
+		source, _ := sources.ReadFile(name) // it was just listed
+		path := filepath.Join(dir, name)
+		if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o700), atomicfile.Write(path, source, 0o600, false)); err != nil {
 			return err
 		}
 	}
 	return nil
-}
-
-func writeFile(dir, name string) error {
-	// Made in the parent, so that a crash leaves nothing on Python's path.
-	f, err := os.CreateTemp(filepath.Dir(dir), ".python-")
-	if err != nil {
-		return err
-	}
-	defer os.Remove(f.Name())
-	source, _ := sources.ReadFile(name) // it was just listed
-	_, err = f.Write(source)
-	path := filepath.Join(dir, name)
-	if err = cmp.Or(err, f.Close(), os.MkdirAll(filepath.Dir(path), 0o700)); err != nil {
-		return err
-	}
-	return os.Rename(f.Name(), path)
 }

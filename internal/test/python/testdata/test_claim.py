@@ -1,6 +1,7 @@
 import ctypes
 import os
 import signal
+import socket
 import subprocess
 
 import gpurun
@@ -15,6 +16,7 @@ int cuDeviceGetCount(int *count) { *count = 2; return started ? 0 : 3; }
 
 class Tests(Case):
     def test_variables_come_and_go(self):
+        socket.setdefaulttimeout(1)
         os.environ["CUDA_VISIBLE_DEVICES"] = "1"
         before = dict(os.environ)
         with gpurun.acquire(name="mine") as claim:
@@ -78,6 +80,7 @@ class Tests(Case):
         self.assertEqual(history()[0]["state"], "failed")
 
     def test_a_claim_that_is_cancelled_says_so(self):
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
         with gpurun.acquire() as claim:
             self.assertFalse(gpurun.should_stop(0))
             claim.job.cancel()

@@ -230,6 +230,15 @@ class Tests(Case):
             self.assertFalse(os.path.exists("c.started"))
             os.unlink("a.started"), os.unlink("b.started")
 
+    def test_a_controller_that_is_cancelled_takes_its_calls_along(self):
+        controller = gpurun.submit([sys.executable, "-c", "import gpurun, test_support; "
+                                    "list(gpurun.Executor().map(test_support.gate, 'abc'))"], num=0)
+        reached("a"), reached("b")
+        controller.cancel()
+        self.assertEqual(controller.wait(), 143)
+        self.assertEqual((jobs(), spools()), ([], []))
+        self.assertFalse(os.path.exists("c.started"))
+
     def test_kill_9_leaves_no_job_despite_a_forked_child(self):
         script = self.start("""
             pool = gpurun.Executor()

@@ -1,7 +1,7 @@
 """GPUs for a process that is running already.
 
 The claim is an ordinary foreground job. Its task reports its environment, and
-then waits for a line, or for the end, of a pipe that only this process holds.
+then waits for a line, or for the end, of an input that only this process holds.
 """
 
 from __future__ import annotations

@@ -1,9 +1,10 @@
-"""Pipes that close when this process ends, however it ends."""
+"""Connections that close when this process ends, however it ends."""
 
 from __future__ import annotations
 
 import contextlib
 import os
+import socket
 import subprocess
 import threading
 from typing import Callable, Mapping
@@ -17,26 +18,25 @@ class Lifeline:
 
     def __init__(self, start: Callable[[int], subprocess.Popen[bytes]]) -> None:
         with _lock:
-            far_end, self._fd = os.pipe()
+            far_end, self._socket = socket.socketpair()  # a pipe could give us SIGPIPE
             _open.add(self)
+        far_end.setblocking(True)  # despite any socket.setdefaulttimeout()
         try:
-            self.process = start(far_end)
+            self.process = start(far_end.fileno())
         except BaseException:
             self.close()
             raise
         finally:
-            os.close(far_end)
+            far_end.close()
 
     def send(self, line: str) -> None:
-        with _lock, contextlib.suppress(BrokenPipeError):
-            if self in _open:
-                os.write(self._fd, line.encode() + b"\n")
+        with contextlib.suppress(OSError):  # the child has gone
+            self._socket.sendall(line.encode() + b"\n", socket.MSG_NOSIGNAL)
 
     def close(self) -> None:
         with _lock:
-            if self in _open:
-                _open.remove(self)
-                os.close(self._fd)
+            _open.discard(self)
+            self._socket.close()
 
 
 def guard(script: str, *args: str, env: Mapping[str, str] | None = None) -> Lifeline:
