@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 
 	"gpurun/internal/view/display"
 )
@@ -152,12 +151,7 @@ func (b block) mean(figure func(GPU) *int64) *int64 {
 	return new(sum / int64(len(b.gpus)))
 }
 
-func (g GPU) device() string {
-	if g.MIG != nil {
-		return fmt.Sprintf("%d:%d", g.Index, *g.MIG)
-	}
-	return strconv.Itoa(g.Index)
-}
+func (g GPU) device() string { return display.Device(g.Index, g.MIG) }
 
 func (p Process) title() string {
 	switch {

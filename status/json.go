@@ -3,7 +3,8 @@ package status
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
+
+	"gpurun/internal/view/display"
 )
 
 // MarshalJSON writes nil lists as [], and a zero Version as [Version].
@@ -49,9 +50,6 @@ func list[T any](items []T) []T {
 
 // marshal leaves it to the caller's encoder whether && becomes \u0026\u0026.
 func marshal(fields any) ([]byte, error) {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(fields)
-	return bytes.TrimSpace(out.Bytes()), err
+	line, err := display.JSON(fields)
+	return bytes.TrimSpace(line), err
 }

@@ -11,6 +11,7 @@
 package pause
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -93,7 +94,8 @@ func newSocket() (int, error) {
 }
 
 func (c *conn) ask(command string) (string, error) {
-	line, err := readLine(c)
+	lines := bufio.NewReaderSize(c, maxLine)
+	line, err := readLine(lines)
 	if err == nil && line != greeting {
 		return "", fmt.Errorf("%q does not speak %s: it said %q", c.Name(), greeting, line)
 	}
@@ -102,7 +104,7 @@ func (c *conn) ask(command string) (string, error) {
 		_, err = c.WriteString(command + "\n")
 	}
 	if err == nil {
-		line, err = readLine(c)
+		line, err = readLine(lines)
 	}
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
@@ -113,22 +115,13 @@ func (c *conn) ask(command string) (string, error) {
 	return line, nil
 }
 
-// readLine reads no further than the line's end, so it needs no buffer kept
-// between calls.
-func readLine(r io.Reader) (string, error) {
-	var line []byte
-	var b [1]byte
-	for len(line) < maxLine {
-		_, err := io.ReadFull(r, b[:])
-		if err != nil && (len(line) == 0 || !errors.Is(err, io.EOF)) {
-			return "", err
-		}
-		if err != nil || b[0] == '\n' {
-			break
-		}
-		line = append(line, b[0])
+// readLine takes what there is of a line that is too long, or has no end.
+func readLine(r *bufio.Reader) (string, error) {
+	line, err := r.ReadSlice('\n')
+	if errors.Is(err, bufio.ErrBufferFull) || errors.Is(err, io.EOF) && len(line) > 0 {
+		err = nil
 	}
-	return display.OneLine(string(line)), nil
+	return display.OneLine(string(line)), err
 }
 
 // joined is errors.Join on one line.

@@ -1,6 +1,7 @@
 package pause
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
 	"os"
@@ -80,7 +81,7 @@ func (s *standIn) serve(fd int) {
 	if _, err := f.WriteString(greeting + "\n"); err != nil {
 		return
 	}
-	if command, err := readLine(f); err == nil {
+	if command, err := readLine(bufio.NewReaderSize(f, maxLine)); err == nil {
 		_, _ = f.WriteString(s.reply(strings.ToLower(command)) + "\n")
 	}
 }

@@ -11,13 +11,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
-	"os/user"
 	"path/filepath"
-	"strconv"
 
 	"gpurun/internal/sys/atomicfile"
-
-	"golang.org/x/sys/unix"
+	"gpurun/internal/user/config"
+	"gpurun/internal/user/private"
+	"gpurun/internal/view/display"
 )
 
 const wantsDir = "default.target.wants"
@@ -43,7 +42,7 @@ func Enable(executable, poolDir string) (notes []string, err error) {
 	if usual := filepath.Join(os.Getenv("HOME"), ".config", "systemd", "user"); dir != usual {
 		notes = append(notes, "systemd finds it there only if your user manager has the same XDG_CONFIG_HOME; see: systemctl --user show-environment")
 	}
-	return append(notes, advice("/", userName())...), nil
+	return append(notes, advice("/", display.User(os.Geteuid()))...), nil
 }
 
 // Disable removes a pool's unit. Jobs that it has restored run on.
@@ -64,11 +63,8 @@ func Disable(poolDir string) (notes []string, err error) {
 }
 
 func locate(poolDir string) (dir, name, absolutePool string, err error) {
-	config := os.Getenv("XDG_CONFIG_HOME")
-	if !filepath.IsAbs(config) {
-		config = filepath.Join(os.Getenv("HOME"), ".config")
-	}
-	if !filepath.IsAbs(config) {
+	home := config.Home()
+	if home == "" {
 		return "", "", "", errors.New("no place for a systemd unit: set HOME")
 	}
 	if poolDir != "" {
@@ -76,20 +72,8 @@ func locate(poolDir string) (dir, name, absolutePool string, err error) {
 			return "", "", "", err
 		}
 	}
-	dir = filepath.Join(config, "systemd", "user")
-	return dir, unitName(absolutePool), absolutePool, checkOwner(dir)
-}
-
-// checkOwner keeps sudo -E and su out of the configuration of the user they came from.
-func checkOwner(dir string) error {
-	var info unix.Stat_t
-	for unix.Stat(dir, &info) != nil && dir != "/" {
-		dir = filepath.Dir(dir)
-	}
-	if int(info.Uid) != os.Geteuid() {
-		return fmt.Errorf("%s belongs to uid %d, not to you; set HOME and XDG_CONFIG_HOME to your own, as a login does", dir, info.Uid)
-	}
-	return nil
+	dir = filepath.Join(home, "systemd", "user")
+	return dir, unitName(absolutePool), absolutePool, private.CheckOwner(dir)
 }
 
 func install(dir, name, text string) error {
@@ -115,12 +99,4 @@ func advice(root, userName string) []string {
 		notes = append(notes, "lingering is off, so jobs are restored only when you log in, and are killed when you log out; enable it: loginctl enable-linger "+userName)
 	}
 	return notes
-}
-
-func userName() string {
-	uid := strconv.Itoa(os.Geteuid())
-	if entry, err := user.LookupId(uid); err == nil {
-		return entry.Username
-	}
-	return uid
 }

@@ -22,14 +22,22 @@ type Notify struct {
 	Webhook string // a secret: it must appear in no message
 }
 
-// LoadPersonal reads gpurun/config.toml under $XDG_CONFIG_HOME or ~/.config.
-// With no such file, or no usable home, it gives the defaults.
-func LoadPersonal() (Personal, error) {
-	base := os.Getenv("XDG_CONFIG_HOME")
-	if !filepath.IsAbs(base) {
-		base = filepath.Join(os.Getenv("HOME"), ".config")
+// Home is $XDG_CONFIG_HOME or ~/.config, or "" if neither is a full path:
+// settings never come from the current directory.
+func Home() string {
+	for _, dir := range []string{os.Getenv("XDG_CONFIG_HOME"), filepath.Join(os.Getenv("HOME"), ".config")} {
+		if filepath.IsAbs(dir) {
+			return dir
+		}
 	}
-	if !filepath.IsAbs(base) { // never take settings from the current directory
+	return ""
+}
+
+// LoadPersonal reads gpurun/config.toml under Home. With no such file, or no
+// usable home, it gives the defaults.
+func LoadPersonal() (Personal, error) {
+	base := Home()
+	if base == "" {
 		return Personal{}, nil
 	}
 	path := filepath.Join(base, "gpurun", "config.toml")

@@ -48,7 +48,8 @@ func (d document) children(parent node) []node {
 	return children
 }
 
-// member takes the last of equal keys, as the agent's own parser does.
+// member takes the last of equal keys, as the agent's own parser does. A member
+// that is missing has no children.
 func (d document) member(object node, key string) (node, bool) {
 	for _, child := range slices.Backward(d.children(object)) {
 		if child.key == key {

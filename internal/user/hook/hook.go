@@ -12,7 +12,8 @@ package hook
 import (
 	"encoding/json"
 	"io"
-	"strings"
+
+	"gpurun/internal/view/display"
 )
 
 const (
@@ -46,13 +47,10 @@ func Answer(input io.Reader, patterns []string) (reply []byte) {
 	if cause == "" {
 		return nil
 	}
-	var text strings.Builder
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(map[string]any{"hookSpecificOutput": map[string]string{ // strings always encode
+	reply, _ = display.JSON(map[string]any{"hookSpecificOutput": map[string]string{ // strings always encode
 		"hookEventName": event, "permissionDecision": "deny", "permissionDecisionReason": reason(cause, instead),
 	}})
-	return []byte(text.String())
+	return reply
 }
 
 func reason(cause, instead string) string {

@@ -9,9 +9,8 @@ import (
 	"path/filepath"
 	"strings"
 
-	"golang.org/x/sys/unix"
-
 	"gpurun/internal/sys/atomicfile"
+	"gpurun/internal/user/private"
 	"gpurun/internal/view/display"
 )
 
@@ -67,19 +66,10 @@ func (d document) withHook(command string) (document, error) {
 
 // findHook gives the way from the root down to a hook whose command is wanted.
 func (d document) findHook(wanted func(command string) bool) (way []node, found bool) {
-	hooks, found := d.member(d.root(), "hooks")
-	if !found {
-		return nil, false
-	}
-	entries, found := d.member(hooks, event)
-	if !found {
-		return nil, false
-	}
+	hooks, _ := d.member(d.root(), "hooks")
+	entries, _ := d.member(hooks, event)
 	for _, entry := range d.children(entries) {
-		list, found := d.member(entry, "hooks")
-		if !found {
-			continue
-		}
+		list, _ := d.member(entry, "hooks")
 		for _, item := range d.children(list) {
 			var hook struct{ Command string }
 			if json.Unmarshal([]byte(d.source(item)), &hook) == nil && wanted(hook.Command) {
@@ -147,17 +137,12 @@ func change(path string, edit func(document) (document, error)) (changed bool, e
 
 // replace leaves the old file or the new, with the old one's mode.
 func replace(path, content string) error {
-	var info unix.Stat_t
-	nearest := path
-	for unix.Stat(nearest, &info) != nil && nearest != "/" {
-		nearest = filepath.Dir(nearest)
-	}
-	if int(info.Uid) != os.Geteuid() { // as under sudo -E
-		return fmt.Errorf("%s belongs to %s; run this as that user, or set HOME to your own", nearest, display.User(int(info.Uid)))
+	if err := private.CheckOwner(path); err != nil {
+		return err
 	}
 	mode := fs.FileMode(0o600)
-	if nearest == path {
-		mode = fs.FileMode(info.Mode).Perm()
+	if info, err := os.Stat(path); err == nil {
+		mode = info.Mode().Perm()
 	}
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err

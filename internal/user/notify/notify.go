@@ -8,7 +8,6 @@ package notify
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"os"
 	"strings"
@@ -31,25 +30,19 @@ type Notice struct {
 }
 
 // Send delivers the notice, and returns an error for each way that failed.
-func Send(ctx context.Context, to config.Notify, n Notice) []error {
-	var ways []func() error
+func Send(ctx context.Context, to config.Notify, n Notice) (failures []error) {
+	var byCommand, otherwise error
+	var delivering sync.WaitGroup
 	if len(to.Command) > 0 {
-		ways = append(ways, func() error { return n.runCommand(ctx, to.Command) })
+		delivering.Go(func() { byCommand = n.runCommand(ctx, to.Command) })
 	}
 	if to.Webhook != "" {
-		ways = append(ways, func() error { return n.post(ctx, to.Webhook) })
-	}
-	if ways == nil {
-		ways = append(ways, func() error { return n.alert(ctx) })
-	}
-	results := make([]error, len(ways))
-	var delivering sync.WaitGroup
-	for i, way := range ways {
-		delivering.Go(func() { results[i] = way() })
+		otherwise = n.post(ctx, to.Webhook)
+	} else if len(to.Command) == 0 {
+		otherwise = n.alert(ctx)
 	}
 	delivering.Wait()
-	var failures []error
-	for _, err := range results {
+	for _, err := range []error{byCommand, otherwise} {
 		if err != nil {
 			failures = append(failures, err)
 		}
@@ -92,13 +85,9 @@ func (n Notice) body() string {
 
 func (n Notice) message() string { return title() + ": " + n.body() }
 
-// encode takes only values that always have an encoding.
 func encode(value any) []byte {
-	var text strings.Builder
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	_ = encoder.Encode(value)
-	return []byte(text.String())
+	line, _ := display.JSON(value) // ours always have an encoding
+	return line
 }
 
 func escapeMarkup(text string) string {

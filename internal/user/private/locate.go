@@ -75,6 +75,16 @@ func (a account) base() (base, anchor string, err error) {
 	return base, anchor, nil
 }
 
+// CheckOwner keeps sudo -E and su from writing at a path in the home of the user
+// that they came from.
+func CheckOwner(path string) error {
+	_, err := account{uid: os.Geteuid()}.ownAncestor(path)
+	if errors.Is(err, errNotMine) {
+		return fmt.Errorf("%w; run this as that user, or set HOME and XDG_CONFIG_HOME to your own, as a login does", err)
+	}
+	return err
+}
+
 // ownAncestor returns base, or the nearest directory above it that exists.
 func (a account) ownAncestor(base string) (string, error) {
 	dir := base
@@ -89,7 +99,7 @@ func (a account) ownAncestor(base string) (string, error) {
 	if dir != base && uid == 0 && unix.Access(dir, unix.W_OK) == nil {
 		return dir, nil // a common area, such as /scratch
 	}
-	return "", fmt.Errorf("%s %w", dir, errNotMine)
+	return "", fmt.Errorf("%s %w, uid %d", dir, errNotMine, uid)
 }
 
 func owner(path string) (int, error) {

@@ -98,3 +98,11 @@ func TestBar(t *testing.T) {
 		equal(t, filled+"|"+empty, want)
 	}
 }
+
+func TestWidth(t *testing.T) {
+	for text, want := range map[string]int{"a■·□…✓": 6, "训练": 4, "한": 2, "Ａ": 2, "e\u0301": 1, "🚀": 2, "⌛": 2, "❤\ufe0f": 2, "🇫🇷": 2} {
+		if got := Width(text); got != want {
+			t.Errorf("%q fills %d cells, want %d", text, got, want)
+		}
+	}
+}

@@ -6,7 +6,8 @@
 package display
 
 import (
-	"fmt"
+	"bytes"
+	"encoding/json"
 	"strconv"
 	"strings"
 	"unicode"
@@ -21,22 +22,11 @@ func Text(s string) string {
 	}
 	var out strings.Builder
 	for s != "" {
-		r, size := utf8.DecodeRuneInString(s)
-		switch {
-		case visible(s[:size]):
-			out.WriteString(s[:size])
-		case r == '\n':
-			out.WriteString(`\n`)
-		case r == '\r':
-			out.WriteString(`\r`)
-		case r == '\t':
-			out.WriteString(`\t`)
-		case size == 1:
-			fmt.Fprintf(&out, `\x%02x`, s[0])
-		case r <= 0xffff:
-			fmt.Fprintf(&out, `\u%04x`, r)
-		default:
-			fmt.Fprintf(&out, `\U%08x`, r)
+		_, size := utf8.DecodeRuneInString(s)
+		if character := s[:size]; visible(character) {
+			out.WriteString(character)
+		} else {
+			out.WriteString(strings.Trim(strconv.Quote(character), `"`))
 		}
 		s = s[size:]
 	}
@@ -97,4 +87,13 @@ func OneLine(text string) string {
 	return strings.Join(strings.FieldsFunc(strings.ToValidUTF8(text, "?"), func(r rune) bool {
 		return r == ' ' || !unicode.IsPrint(r)
 	}), " ")
+}
+
+// JSON is a line of encoding/json's in which && stays &&, since people read it too.
+func JSON(value any) ([]byte, error) {
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return out.Bytes(), err
 }

@@ -55,6 +55,14 @@ func MiB(n int64) string {
 	return strings.TrimSuffix(strconv.FormatFloat(float64(n)/1024, 'f', 1, 64), ".0") + "G"
 }
 
+// Device names a card, or with a number one of its MIG instances: 6, 6:1.
+func Device(index int, mig *int) string {
+	if mig != nil {
+		return fmt.Sprintf("%d:%d", index, *mig)
+	}
+	return strconv.Itoa(index)
+}
+
 // List joins GPU names in their order, with neighbours as ranges: 0-2,5,6:1.
 func List(names []string) string {
 	var parts []string

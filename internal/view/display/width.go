@@ -4,6 +4,8 @@ import (
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	eastasian "golang.org/x/text/width"
 )
 
 const ellipsis = "…"
@@ -69,8 +71,6 @@ func Wrap(s string, width int) []string {
 	return append(lines, s)
 }
 
-// cells goes by whole blocks, to keep large tables out of the binary. Where a
-// block is mixed it errs towards 2, so that a line still fits.
 func cells(r rune) int {
 	switch {
 	case r < 0x300:
@@ -79,15 +79,8 @@ func cells(r rune) int {
 		return 1
 	case unicode.In(r, unicode.Mn, unicode.Me, unicode.Cf), 0x1160 <= r && r <= 0x11ff:
 		return 0
-	case 0x1100 <= r && r <= 0x115f, // Hangul initials
-		0x231a <= r && r <= 0x231b, 0x23e9 <= r && r <= 0x23f3, // clocks
-		0x2614 <= r && r <= 0x27bf && r != '✓' && r != '✗', 0x2b1b <= r && r <= 0x2b55, // older emoji
-		0x2e80 <= r && r <= 0xa4cf,                             // CJK, kana and Yi
-		0xac00 <= r && r <= 0xd7a3,                             // Hangul
-		0xf900 <= r && r <= 0xfaff, 0xfe30 <= r && r <= 0xfe6f, // CJK compatibility
-		0xff01 <= r && r <= 0xff60, 0xffe0 <= r && r <= 0xffe6, // full-width forms
-		0x1f000 <= r && r <= 0x1faff, // emoji
-		0x20000 <= r && r <= 0x3ffff: // rarer CJK
+	}
+	if kind := eastasian.LookupRune(r).Kind(); kind == eastasian.EastAsianWide || kind == eastasian.EastAsianFullwidth {
 		return 2
 	}
 	return 1

@@ -8,9 +8,9 @@ package metrics
 import (
 	"maps"
 	"slices"
-	"strconv"
 	"time"
 
+	"gpurun/internal/view/display"
 	"gpurun/status"
 )
 
@@ -28,19 +28,19 @@ func Text(r status.Report, now time.Time) string {
 func (p *page) gpus(gpus []status.GPU) {
 	p.gauge("gpu_info", "Each GPU of the pool, always 1.")
 	for _, g := range gpus {
-		p.sample(1, label{"gpu", device(g)}, label{"uuid", orZero(g.UUID)}, label{"model", orZero(g.Name)})
+		p.sample(1, gpuLabel(g), label{"uuid", orZero(g.UUID)}, label{"model", orZero(g.Name)})
 	}
 	p.gauge("gpu_state", "1 for the state that the GPU is in, and 0 for the others.")
 	for _, g := range gpus {
 		for _, state := range []string{"free", "busy", "shared", "outside", "reserved", "drained", "bad"} {
-			p.sample(oneIf(g.State == state), label{"gpu", device(g)}, label{"state", state})
+			p.sample(oneIf(g.State == state), gpuLabel(g), label{"state", state})
 		}
 	}
 	figure := func(name, help string, divisor float64, of func(status.GPU) *int64) {
 		p.gauge(name, help)
 		for _, g := range gpus {
 			if value := of(g); value != nil {
-				p.sample(float64(*value)/divisor, label{"gpu", device(g)})
+				p.sample(float64(*value)/divisor, gpuLabel(g))
 			}
 		}
 	}
@@ -96,12 +96,7 @@ func waiting(j status.Job) float64 {
 	return oneIf(j.State == "waiting")
 }
 
-func device(g status.GPU) string {
-	if g.MIG != nil {
-		return strconv.Itoa(g.Index) + ":" + strconv.Itoa(*g.MIG)
-	}
-	return strconv.Itoa(g.Index)
-}
+func gpuLabel(g status.GPU) label { return label{"gpu", display.Device(g.Index, g.MIG)} }
 
 func oneIf(condition bool) float64 {
 	if condition {
