@@ -60,7 +60,7 @@ func (p *Personal) decode(text string) error {
 		"slurm_args":     wordsInto(&p.SlurmArgs, `["--partition", "gpu"]`),
 		"notify.command": wordsInto(&p.Notify.Command, `["mail", "-s", "gpurun", "me"]`),
 		"notify.webhook": p.setWebhook,
-		"hook.patterns":  wordsInto(&p.HookPatterns, `["finetune*.py"]`),
+		"hook.patterns":  wordsInto(&p.HookPatterns, `["distill*.py"]`),
 	}.decode(p.Path, text)
 }
 

@@ -12,13 +12,15 @@ package hook
 import (
 	"encoding/json"
 	"io"
+	"slices"
+	"strings"
 
 	"gpurun/internal/view/display"
 )
 
 const (
 	event = "PreToolUse"
-	tool  = "Bash"
+	tools = "Bash|Monitor" // the agent's that run a shell command
 
 	maxRequestBytes = 4 << 20
 	// The parser recurses, and a stack overflow cannot be recovered from.
@@ -40,7 +42,7 @@ func Answer(input io.Reader, patterns []string) (reply []byte) {
 		} `json:"tool_input"`
 	}
 	err := json.NewDecoder(io.LimitReader(input, maxRequestBytes)).Decode(&request)
-	if err != nil || request.Tool != tool || request.Event != event && request.Event != "" {
+	if err != nil || !slices.Contains(strings.Split(tools, "|"), request.Tool) || request.Event != event && request.Event != "" {
 		return nil
 	}
 	cause, instead := judge(request.Input.Command, patterns)
@@ -54,6 +56,9 @@ func Answer(input io.Reader, patterns []string) (reply []byte) {
 }
 
 func reason(cause, instead string) string {
+	if instead == "" {
+		return "This machine's GPUs are shared through a queue, and " + cause + ". Leave that to people, and ask yours."
+	}
 	if len(instead) > maxSuggestionBytes {
 		instead = "gpurun -n 1 " + placeholder
 	}

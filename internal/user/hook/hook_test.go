@@ -38,10 +38,21 @@ func TestDeniesWithTheCommandToUse(t *testing.T) {
 		{`export CUDA_VISIBLE_DEVICES=3; make bench`, `gpurun -n 1 bash -c 'make bench'`},
 		{`export CUDA_VISIBLE_DEVICES=3`, `gpurun -n 1 COMMAND`},
 		{`python finetune_7b.py`, `gpurun -n 1 python finetune_7b.py`},
+		{`python eval.py --device cuda:0`, `gpurun -n 1 python eval.py --device cuda:0`},
+		{`./eval.py --device="cuda:13" x`, `gpurun -n 1 ./eval.py --device="cuda:0" x`},
+		{`python -m lm.eval device=cuda`, `gpurun -n 1 python -m lm.eval device=cuda`},
+		{`CUDA_VISIBLE_DEVICES=2,3 python eval.py --device cuda:1`, `gpurun -n 2 python eval.py --device cuda:1`},
+		{`CUDA_VISIBLE_DEVICES=2 python train.py --device cpu`, `gpurun -n 1 python train.py --device cpu`},
+		{`python eval.py --device "cuda:"$G`, `gpurun -n 1 python eval.py --device "cuda:"0`},
+		{`python finetune.py`, `gpurun -n 1 python finetune.py`},
+		{`mpirun -np 4 python train.py`, `gpurun -n 4 mpirun -np 4 python train.py`},
+		{`mpiexec --mca btl self -np 2 -x A ./train.py`, `gpurun -n 2 mpiexec --mca btl self -np 2 -x A ./train.py`},
+		{`python -m sglang.launch_server --tp 2`, `gpurun -n 2 python -m sglang.launch_server --tp 2`},
+		{`python train_my_split.py`, `gpurun -n 1 python train_my_split.py`},
 		{`ollama serve`, `gpurun -n 1 ollama serve`},
 		{`bash ./scripts/fit.sh`, `gpurun -n 1 bash ./scripts/fit.sh`},
 	} {
-		patterns := []string{"finetune*.py", "ollama serve", "scripts/*.sh", "[", ""}
+		patterns := []string{"train_my_split.py", "ollama serve", "scripts/*.sh", "[", ""}
 		cause, instead := judge(row[0], patterns)
 		if cause == "" || instead != row[1] {
 			t.Errorf("%s\n got %s (%s)\nwant %s", row[0], instead, cause, row[1])
@@ -63,6 +74,9 @@ func TestPassesAllElse(t *testing.T) {
 		`CUDA_VISIBLE_DEVICES= python train.py`, `export CUDA_VISIBLE_DEVICES=-1; python train.py`,
 		`CUDA_VISIBLE_DEVICES="" bash -c 'python train.py'`,
 		`echo $CUDA_VISIBLE_DEVICES`, `unset CUDA_VISIBLE_DEVICES`, `eval "$(gpurun --reserve 1h)" && python train.py`,
+		`python train_test_split.py`, `python train.py --device cpu`, `./train.py device=cpu`, `python training_curves.py`,
+		`echo --device cuda`, `python train.py --device cuda --help`, `mpirun -np 2 hostname`, `mpirun --mca`, `gpurun python eval.py --device cuda:0`,
+		`gpurun --release 0`, `gpurun cargo build --release --yes`, `GPURUN_DIR=x go test ./...`, `echo $GPURUN_DIR; gpurun --status`,
 		`ssh other torchrun x`, `srun python train.py`, `env`, `timeout`, `torchrun "unclosed`,
 		strings.Repeat("(", maxCommandBytes), strings.Repeat("eval ", 1000) + "true",
 	} {
@@ -72,8 +86,27 @@ func TestPassesAllElse(t *testing.T) {
 	}
 }
 
+func TestDeniesMisuseOfGpurun(t *testing.T) {
+	for command, want := range map[string]string{
+		`gpurun --release 0 --yes`: othersClaims, `sudo gpurun -q --yes -r 0,1`: othersClaims, `sh -c 'gpurun --release=0 --yes'`: othersClaims,
+		`GPURUN_DIR=x gpurun python train.py`: secondQueue, `env GPURUN_DIR=x gpurun true`: secondQueue, `export GPURUN_DIR=x; gpurun true`: secondQueue,
+	} {
+		if reply := string(Answer(strings.NewReader(request(command)), nil)); !strings.Contains(reply, want) || strings.Contains(reply, "Run this") {
+			t.Errorf("%s got %s", command, reply)
+		}
+	}
+}
+
+func TestEachToolThatRunsACommandIsHeard(t *testing.T) {
+	for _, tool := range []string{"Bash", "Monitor"} {
+		if Answer(strings.NewReader(strings.Replace(request("torchrun x"), "Bash", tool, 1)), nil) == nil {
+			t.Errorf("%s is passed", tool)
+		}
+	}
+}
+
 func request(command string) string {
-	data, _ := json.Marshal(map[string]any{"hook_event_name": event, "tool_name": tool, "tool_input": map[string]string{"command": command}})
+	data, _ := json.Marshal(map[string]any{"hook_event_name": event, "tool_name": "Bash", "tool_input": map[string]string{"command": command}})
 	return string(data)
 }
 
@@ -81,7 +114,7 @@ func TestHasNoOpinionOnOtherInput(t *testing.T) {
 	denied := request("torchrun x")
 	for _, input := range []string{
 		"", "null", "[]", denied[:len(denied)-1], `{"tool_name":"Bash","tool_input":{"command":7}}`,
-		strings.Replace(denied, tool, "Write", 1), strings.Replace(denied, event, "PostToolUse", 1),
+		strings.Replace(denied, "Bash", "Write", 1), strings.Replace(denied, event, "PostToolUse", 1),
 	} {
 		if reply := Answer(strings.NewReader(input), nil); reply != nil {
 			t.Errorf("%s got %s", input, reply)
@@ -100,12 +133,13 @@ func TestReasonFitsTheAgentsLimit(t *testing.T) {
 func FuzzJudge(f *testing.F) {
 	for _, seed := range []string{
 		`CUDA_VISIBLE_DEVICES=0 env A=$'b' sh -c "eval \"deepspeed --num_gpus 2\""`,
+		`python x --device cuda: && python x --device="cuda":$G`,
 		"export CUDA_VISIBLE_DEVICES=1; bash <<E\n`python -m train`\nE",
 	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, command string) {
-		if cause, instead := judge(command, nil); cause != "" && !strings.Contains(instead, "gpurun -n ") {
+		if cause, instead := judge(command, nil); cause != "" && cause != othersClaims && cause != secondQueue && !strings.Contains(instead, "gpurun -n ") {
 			t.Errorf("%q is denied, with %q", command, instead)
 		}
 	})

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"mvdan.cc/sh/v3/syntax"
@@ -15,6 +16,10 @@ const (
 	devicesVariable = "CUDA_VISIBLE_DEVICES"
 	setByHand       = "setting " + devicesVariable + " by hand"
 	placeholder     = "COMMAND"
+	queueVariable   = "GPURUN_DIR"
+	secondQueue     = "setting " + queueVariable + " would start a second one for the same GPUs"
+	othersClaims    = "--release --yes would take away other people's claims"
+	countOptions    = "--nproc-per-node --nproc --num-processes --num-gpus --tensor-parallel-size -tp --tp --tp-size -np"
 	deepestShell    = 8
 )
 
@@ -50,22 +55,29 @@ type inspection struct {
 	exported devices
 	queued   bool // it calls gpurun
 	reserved bool // and has reserved GPUs by that
+	releases bool // or drops claims that may be anybody's
+	moved    bool // it sets GPURUN_DIR
 
 	cause string
 	edits []edit
 }
 
-// judge gives what makes a command GPU work outside gpurun, or "", and the command to use instead.
+// judge gives what makes a command GPU work outside gpurun, or "", and the command to
+// use instead. A misuse of gpurun itself has none.
 func judge(command string, patterns []string) (cause, instead string) {
 	if len(command) > maxCommandBytes {
 		return "", ""
 	}
-	in := &inspection{command: command, patterns: append(usualPatterns(), patterns...)}
+	in := &inspection{command: command, patterns: slices.Concat(patterns, usualPatterns())}
 	in.script(wholeCommand(command))
-	if in.cause != "" {
+	switch {
+	case in.releases:
+		return othersClaims, ""
+	case in.moved && in.queued:
+		return secondQueue, ""
+	case in.cause != "":
 		return in.cause, apply(command, append(in.edits, in.exported.undo...))
-	}
-	if in.exported.count == 0 || in.queued {
+	case in.exported.count == 0 || in.queued:
 		return "", ""
 	}
 	// Any of its commands may be the one that the variable was meant for.
@@ -122,7 +134,10 @@ func (in *inspection) cut(start, end int) edit {
 
 func (in *inspection) assigned(source text, assignments []*syntax.Assign) (d devices, found bool) {
 	for _, a := range assignments {
-		if a.Name != nil && a.Name.Value == devicesVariable && !a.Naked {
+		if a.Name == nil || a.Naked {
+			continue
+		}
+		if in.moved = in.moved || a.Name.Value == queueVariable; a.Name.Value == devicesVariable {
 			d, found = parseDevices(source.word(a.Value).value, in.cut(source.span(a))), true
 		}
 	}
@@ -170,6 +185,7 @@ func (in *inspection) call(source text, call *syntax.CallExpr, redirects []*synt
 		var assignments []text
 		assignments, words = w.unwrap(words[1:])
 		for _, a := range assignments {
+			in.moved = in.moved || strings.HasPrefix(a.value, queueVariable+"=")
 			if list, is := strings.CutPrefix(a.value, devicesVariable+"="); is {
 				own = parseDevices(list, in.cut(a.start, a.end))
 			}
@@ -194,18 +210,16 @@ func (in *inspection) call(source text, call *syntax.CallExpr, redirects []*synt
 func (in *inspection) examine(source text, words []text, redirects []*syntax.Redirect, own devices) string {
 	program, args := words[0].program(), words[1:]
 	if program == "gpurun" {
-		in.queued = true
-		in.reserved = in.reserved || slices.ContainsFunc(args, func(arg text) bool { return strings.HasPrefix(arg.value, "--reserve") })
+		leading := args[:len(args)-len(wrapper{}.skipOptions(args))] // what follows may be the task's
+		in.queued, in.reserved = true, in.reserved || has(args, "--reserve")
+		in.releases = in.releases || has(leading, "--release -r") && has(args, "--yes")
 		return ""
 	}
 	cause := match(in.patterns, values(words))
 	denials, queued := len(in.edits), in.queued
 	// A script within sees the variable as if it had been exported.
 	outer := in.exported.count
-	if own.count > 0 {
-		in.exported.count = own.count
-	}
-	in.queued = false
+	in.exported.count, in.queued = cmp.Or(own.count, outer), false
 	switch operands, isLine := shellOperands(args); {
 	case cause != "":
 	case isPython(program):
@@ -221,6 +235,11 @@ func (in *inspection) examine(source text, words []text, redirects []*syntax.Red
 		cause = match(in.patterns, values(operands))
 	default:
 		in.scriptOnStdin(source, redirects)
+	}
+	if device, _ := option(args, "--device device"); device == "cpu" && cause != setByHand {
+		cause = ""
+	} else if strings.HasPrefix(device, "cuda") && (isPython(program) || strings.HasSuffix(program, ".py")) && !has(args, "--help -h") {
+		cause = cmp.Or(cause, "--device "+device)
 	}
 	if own.count > 0 {
 		in.exported.count = outer
@@ -251,12 +270,18 @@ func (in *inspection) scriptOnStdin(source text, redirects []*syntax.Redirect) {
 
 func (in *inspection) deny(cause string, job []text, own devices) {
 	in.cause = cmp.Or(in.cause, display.Cut(cause, 100))
-	count, words := wantedGPUs(job)
+	wanted, words := option(job, countOptions)
+	count, _ := strconv.Atoi(wanted) // 0 for auto
 	// Given a count, DeepSpeed's launcher takes the first GPUs whatever the variable says.
 	if strings.HasSuffix(cause, "deepspeed") && count > 0 {
 		in.edits = append(in.edits, in.cut(words[0].start, words[len(words)-1].end))
 	}
-	count = cmp.Or(own.count, in.exported.count, count, 1)
+	count = cmp.Or(own.count, in.exported.count, max(count, 1))
+	device, words := option(job, "--device device")
+	if index, is := strings.CutPrefix(device, "cuda:"); is && index != "" && count == 1 { // a job's only GPU is 0
+		origins := words[len(words)-1].origins
+		in.edits = append(in.edits, edit{origins[len(origins)-len(index)], origins[len(origins)-1] + 1, "0"})
+	}
 	in.edits = append(in.edits, edit{job[0].start, job[0].start, fmt.Sprintf("gpurun -n %d ", count)})
 	in.edits = append(in.edits, own.undo...)
 }

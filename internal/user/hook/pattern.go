@@ -4,17 +4,18 @@ import (
 	"fmt"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 )
 
 // usualPatterns are GPU work for everyone. Each word is a glob: the first for a
 // program, script or module, and the others for the arguments that follow it.
+// The first pattern that fits decides, and one with ! says that it is none.
 func usualPatterns() []string {
 	return []string{
 		"torchrun", "torch.distributed.run", "torch.distributed.launch",
 		"accelerate launch", "accelerate-launch", "accelerate.commands.launch",
-		"deepspeed", "vllm serve", "vllm.entrypoints.*", "train*.py",
+		"deepspeed", "vllm serve", "vllm.entrypoints.*", "sglang.launch_server", "finetune*.py",
+		"!train*_split.py", "!train*_curve*.py", "!train*_plot*.py", "train*.py",
 	}
 }
 
@@ -30,12 +31,13 @@ func CheckPattern(pattern string) error {
 
 // match gives the words that make a command GPU work, or "".
 func match(patterns, command []string) string {
-	if slices.Contains(command, "--help") || len(command) == 2 && listed("-h --version", command[1]) {
-		return ""
-	}
 	for _, pattern := range patterns {
+		pattern, excepts := strings.CutPrefix(pattern, "!")
 		globs := strings.Fields(pattern)
 		if len(globs) > 0 && len(globs) <= len(command) && slices.EqualFunc(globs, command[:len(globs)], fits) {
+			if excepts || slices.Contains(command, "--help") || len(command) == 2 && listed("-h --version", command[1]) {
+				break
+			}
 			return strings.Join(command[:len(globs)], " ")
 		}
 	}
@@ -63,19 +65,22 @@ func matchPython(patterns, args []string) string {
 	return ""
 }
 
-// wantedGPUs reads the count from a launcher's options, and gives the words that hold it.
-func wantedGPUs(args []text) (count int, words []text) {
+// option gives the value of the first of the named options, and the words that hold it.
+func option(args []text, names string) (value string, words []text) {
 	for i, arg := range args {
 		name, value, attached := strings.Cut(arg.value, "=")
-		if !listed("--nproc-per-node --nproc --num-processes --num-gpus --tensor-parallel-size -tp", strings.ReplaceAll(name, "_", "-")) {
+		if !listed(names, strings.ReplaceAll(name, "_", "-")) {
 			continue
 		}
-		if words = args[i : i+1]; !attached && i+1 < len(args) {
-			value, words = args[i+1].value, args[i:i+2]
+		if attached || i+1 == len(args) {
+			return value, args[i : i+1]
 		}
-		if count, _ = strconv.Atoi(value); count > 0 {
-			return count, words
-		}
+		return args[i+1].value, args[i : i+2]
 	}
-	return 0, nil
+	return "", nil
+}
+
+func has(args []text, names string) bool {
+	_, words := option(args, names)
+	return words != nil
 }

@@ -32,8 +32,11 @@ func SettingsPath() (string, error) {
 func Install(path, program string) (changed bool, err error) {
 	command := display.Quote(program) + hookFlag
 	return change(path, func(d document) (document, error) {
-		if _, found := d.findHook(func(other string) bool { return other == command }); found {
-			return d, nil
+		if way, found := d.findHook(func(other string) bool { return other == command }); found {
+			// An earlier release wrote "Bash". Any other matcher is ours, or the user's choice.
+			if matcher, _ := d.member(way[3], "matcher"); d.source(matcher) != `"Bash"` {
+				return d, nil
+			}
 		}
 		return d.withoutHooks(command).withHook(command)
 	})
@@ -46,7 +49,7 @@ func Remove(path, program string) (changed bool, err error) {
 
 func (d document) withHook(command string) (document, error) {
 	quoted, _ := json.Marshal(command) // a string always encodes
-	entry := `{"matcher":"` + tool + `","hooks":[{"type":"command","command":` + string(quoted) + `,"timeout":5}]}`
+	entry := `{"matcher":"` + tools + `","hooks":[{"type":"command","command":` + string(quoted) + `,"timeout":5}]}`
 	hooks, found := d.member(d.root(), "hooks")
 	if !found {
 		return d.add(d.root(), "hooks", `{"`+event+`":[`+entry+`]}`), nil

@@ -57,6 +57,15 @@ func TestInstallReplacesAnotherGpurunAndKeepsItsNeighbour(t *testing.T) {
 	}
 }
 
+func TestInstallWidensOnlyAnEarlierReleasesMatcher(t *testing.T) {
+	for matcher, want := range map[string]string{`"Bash"`: `"Bash|Monitor"`, `"*"`: `"*"`} {
+		path := settingsFile(t, `{"hooks":{"PreToolUse":[{"matcher":`+matcher+`,"hooks":[{"command":"gpurun --hook"}]}]}}`)
+		if after := edited(t, Install, path, "gpurun", matcher != want); strings.Count(after, "--hook") != 1 || !strings.Contains(after, want) {
+			t.Error(after)
+		}
+	}
+}
+
 func TestSettingsThatAreNotUnderstoodStay(t *testing.T) {
 	for _, before := range []string{`{"a": 1,}`, `[]`, `{"hooks": []}`, `{"hooks": {"PreToolUse": {}}}`, "// mine\n{}"} {
 		path := settingsFile(t, before)

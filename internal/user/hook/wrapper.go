@@ -9,6 +9,7 @@ import (
 type wrapper struct {
 	verbs     string // one of which must come first
 	valued    string // its options that take the next word
+	paired    string // and those that take two
 	operands  int    // between the options and the command
 	assigns   bool   // it takes NAME=VALUE
 	inJob     bool   // gpurun goes before it, not after it
@@ -40,6 +41,8 @@ func wrapperNamed(program string) (w wrapper, known bool) {
 		w = wrapper{operands: 1, inJob: true}
 	case "numactl":
 		w = wrapper{valued: "-N -m -C -i -p", inJob: true}
+	case "mpirun", "mpiexec":
+		w = wrapper{valued: "-np -n -N -x -H --host --hostfile --bind-to -bind-to --map-by -map-by", paired: "--mca -mca", inJob: true}
 	case "uv":
 		w = wrapper{verbs: "run", valued: uvOptions, inJob: true}
 	case "uvx":
@@ -74,10 +77,13 @@ func (w wrapper) unwrap(args []text) (assignments, command []text) {
 
 func (w wrapper) skipOptions(args []text) []text {
 	for len(args) > 0 && args[0].isOption() {
-		if listed(w.valued, args[0].value) && len(args) > 1 {
-			args = args[1:]
+		length := 1
+		if listed(w.valued, args[0].value) {
+			length = 2
+		} else if listed(w.paired, args[0].value) {
+			length = 3
 		}
-		args = args[1:]
+		args = args[min(length, len(args)):]
 	}
 	return args
 }
