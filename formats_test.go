@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"gpurun/internal/backend/local"
+	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/wire"
 	"gpurun/internal/test/testbed"
@@ -99,7 +99,7 @@ func TestStoredStateOpensWhole(t *testing.T) {
 
 func TestStoredSpecsOpenWhole(t *testing.T) {
 	for name, lastRun := range map[string]string{"spec.json": "", "spec-each.json": "echo 1e-4 2", "spec-sweep.json": "sh -c echo one"} {
-		spec := must(local.DecodeSpec(sample(name)))
+		spec := must(job.DecodeSpec(sample(name)))
 		wantUnderstood(t, reflect.ValueOf(spec))
 		wantWhole(t, name, spec.Encode())
 		var got string

@@ -6,12 +6,16 @@
 package wrap
 
 import (
+	"cmp"
+	"math"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"syscall"
 	"time"
 
+	"gpurun/internal/job"
+	"gpurun/internal/task/life"
 	"gpurun/internal/task/supervise"
 )
 
@@ -43,54 +47,36 @@ func (c Command) Run() (Result, error) {
 	if err != nil {
 		return Result{}, err
 	}
-	options := supervise.Options{Prefix: filepath.Base(os.Args[0]) + ": "}
-	result, fronted := supervise.Front(options)
-	if !fronted {
-		result, err = c.keep(path, options)
-	}
+	result, err := supervise.Keep(supervise.Options{Prefix: filepath.Base(os.Args[0]) + ": "}, func(console *supervise.Console) (supervise.Result, error) {
+		return c.keep(path, console)
+	})
 	return Result{Code: result.Code, Interrupted: result.Interrupted}, err
 }
 
-func (c Command) keep(path string, options supervise.Options) (supervise.Result, error) {
-	console, err := supervise.OpenConsole(options)
-	if err != nil {
-		return supervise.Result{}, err
+// keep is the life of a job that has no queue to wait in.
+func (c Command) keep(path string, console *supervise.Console) (result supervise.Result, err error) {
+	spec := job.NewSpec()
+	spec.StopSignal, spec.Grace = cmp.Or(c.StopSignal, syscall.SIGTERM), c.Grace
+	if c.Grace < 0 {
+		spec.Grace = math.MaxInt64 / 2 // no deadline
 	}
-	defer console.Close()
-	signals := console.Signals()
-	task, err := supervise.Command{
-		Path: path, Args: c.Args, Env: os.Environ(), StopSignal: c.StopSignal, ExactSignal: c.StopSignal != 0, Grace: c.Grace, Console: console,
-	}.Start()
-	if err != nil {
-		return supervise.Result{}, err
-	}
-	suspend := func() {
-		task.Freeze()
-		console.Suspend()
-	}
-	for {
-		select {
-		case result := <-task.Done():
-			return result, nil
-		case stopped := <-task.Suspended():
-			if stopped {
-				suspend()
-			}
-		case sig := <-signals:
-			switch sig {
-			case syscall.SIGINT:
-				task.Interrupt()
-			case syscall.SIGTERM:
-				task.Stop(0, c.Grace)
-			case syscall.SIGHUP:
-				task.Stop(syscall.SIGHUP, c.Grace)
-			case syscall.SIGTSTP:
-				suspend()
-			case syscall.SIGCONT:
-				task.Thaw()
-			default:
-				task.Signal(sig.(syscall.Signal))
+	command := supervise.Command{Path: path, Args: c.Args, Env: os.Environ(), StopSignal: spec.StopSignal, ExactSignal: c.StopSignal != 0, Grace: spec.Grace}
+	loop := life.New(job.NewMachine("", job.Plain, spec), console)
+	loop.Do = func(order job.Order) {
+		switch order {
+		case job.Prepare:
+			loop.Send(job.Prepared{Try: loop.Try})
+		case job.Launch:
+			loop.Task, err = loop.Start(command, func(own supervise.Result) {
+				result = own
+				loop.Send(life.Gone(own))
+			})
+			if err != nil {
+				loop.Send(job.Gone{Outcome: job.Refuse(err)})
 			}
 		}
 	}
+	loop.Run(func() { loop.Send(job.Offered{}) })
+	result.Interrupted = loop.Result().Interrupted
+	return result, err
 }

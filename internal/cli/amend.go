@@ -5,8 +5,7 @@ import (
 	"fmt"
 
 	"gpurun/internal/backend/local"
-	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/state"
+	"gpurun/internal/job"
 	"gpurun/internal/view/display"
 )
 
@@ -14,16 +13,13 @@ func (c *call) amend(words []string) error {
 	if !c.gave("priority") && !c.gave("time") {
 		return errors.New("--amend needs something to change; add -P PRIORITY or -t TIME")
 	}
-	s, keys, err := c.lookUp(words, live)
+	keys, err := c.findStarted(words)
 	if err != nil {
 		return err
 	}
-	policy, err := c.queue.ReadPolicy()
+	policy, err := c.jobs.Queue.ReadPolicy()
 	if err == nil && c.gave("priority") {
 		err = local.CheckPriority(policy, c.spec.Priority)
-	}
-	for i := 0; err == nil && i < len(keys); i++ {
-		_, err = c.ownLive(s, keys[i])
 	}
 	if err != nil {
 		return err
@@ -41,20 +37,7 @@ func (c *call) amend(words []string) error {
 		}
 	}
 	for _, key := range keys {
-		switch {
-		case s.Job(key).Phase != state.Reserved:
-			_, err = c.queue.Ask(key, local.VerbAmend, argument, askPatience, false)
-		case c.spec.Limit == 0 || c.gave("priority"):
-			err = errors.New("a reservation has only its length to change; give -t TIME, counted from its start")
-		case policy.Trusted && policy.MaxTime > 0 && c.spec.Limit > policy.MaxTime:
-			err = fmt.Errorf("the machine policy's max_time is %s; ask for no more", display.Duration(policy.MaxTime))
-		default:
-			err = c.changeReservation(key, func(tx *queue.Tx, j *state.Job) {
-				j.Limit = c.spec.Limit
-				tx.Ring(tx.Watcher)
-			})
-		}
-		if err != nil {
+		if _, err := c.jobs.Ask(key, job.VerbAmend, argument); err != nil {
 			c.fail(fmt.Errorf("job %s: %w", key, err))
 		} else {
 			c.tell("job %s now has%s", key, outcome[1:])

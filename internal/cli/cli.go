@@ -14,13 +14,15 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/backend"
 	"gpurun/internal/backend/local"
 	"gpurun/internal/gpu"
 	"gpurun/internal/gpu/mps"
+	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/task/program"
 	"gpurun/internal/task/supervise"
-	"gpurun/internal/user/private"
 	"gpurun/status"
 )
 
@@ -35,7 +37,8 @@ func Main(args []string) supervise.Result {
 		child()
 		return supervise.Result{}
 	}
-	c := &call{flags: allFlags(), spec: local.NewSpec()}
+	c := &call{flags: allFlags(), spec: job.NewSpec()}
+	c.jobs = backend.New(func(warning string) { c.say("warning: " + warning) })
 	err := c.parse(args)
 	if err == nil {
 		err = c.perform()
@@ -46,9 +49,6 @@ func Main(args []string) supervise.Result {
 	if c.spec.Reserve && c.result.Code != 0 {
 		failEval(c.result.Code)
 	}
-	if c.console != nil {
-		c.console.Close()
-	}
 	return c.result
 }
 
@@ -56,10 +56,10 @@ func Main(args []string) supervise.Result {
 type call struct {
 	options
 	flags  table
-	spec   *local.Spec
+	spec   *job.Spec
 	result supervise.Result
 
-	queue    *queue.Queue
+	jobs     *backend.Jobs
 	console  *supervise.Console
 	messages []string // kept for --json
 }
@@ -97,7 +97,7 @@ func (c *call) say(line string) {
 	if c.console != nil {
 		c.console.Say(line)
 	} else {
-		fmt.Fprintln(os.Stderr, local.Prefix+line)
+		fmt.Fprintln(os.Stderr, job.Prefix+line)
 	}
 }
 
@@ -113,9 +113,9 @@ func (c *call) tell(format string, args ...any) {
 // fail reports an error. An action on several jobs goes on with the others.
 func (c *call) fail(err error) {
 	c.say(err.Error())
-	c.result.Code = local.ExitRefused
-	if program := (*local.ProgramError)(nil); errors.As(err, &program) {
-		c.result.Code = program.Code
+	c.result.Code = job.ExitRefused
+	if unfit := (*program.Error)(nil); errors.As(err, &unfit) {
+		c.result.Code = unfit.Code
 	}
 }
 
@@ -144,17 +144,9 @@ func screen() status.Screen {
 
 // open opens the pool for an action.
 func (c *call) open() (*queue.Queue, error) {
-	if c.queue != nil {
-		return c.queue, nil
-	}
-	var err error
-	if c.queue, err = queue.Open(queue.Locate(), func(warning string) { c.say("warning: " + warning) }); err == nil {
-		c.queue.PutOffCtrlZ = true
-	}
-	return c.queue, err
+	err := c.jobs.Open()
+	return c.jobs.Queue, err
 }
-
-func (c *call) store() *private.Store { return private.Open(queue.Locate().Live) }
 
 // snapshot is the state with the dead taken out.
 func (c *call) snapshot() (*state.State, error) {
@@ -176,9 +168,5 @@ func (c *call) update(survey bool, change func(*queue.Tx) error) (*state.State, 
 		q.Acquaint()
 		defer q.CloseProbe()
 	}
-	s, err := q.Update(queue.LockWait, change)
-	for ; queue.Busy(err); s, err = q.Update(queue.LockWait, change) {
-		q.Complain(err)
-	}
-	return s, err
+	return q.Insist(change)
 }

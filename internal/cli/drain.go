@@ -6,7 +6,6 @@ import (
 	"slices"
 	"sync"
 
-	"gpurun/internal/backend/local"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/view/display"
@@ -61,7 +60,7 @@ func (c *call) vacate(words []string) error {
 			failures[i] = fmt.Errorf("it belongs to %s and is not pre-emptible; ask them, or root", display.User(j.UID))
 		default:
 			asked.Go(func() {
-				replies[i], failures[i] = c.queue.Ask(j.Key, local.VerbVacate, "", local.PausePatience, true)
+				replies[i], failures[i] = c.jobs.Local.Vacate(j.Key)
 			})
 		}
 	}

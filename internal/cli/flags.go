@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/backend/local"
+	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/user/value"
 )
@@ -40,9 +40,8 @@ type options struct {
 	shell           *string
 	each            []string
 	sweepFile       string
-	after, afterAny []value.Job
-	borrow          []value.Job
-	tty             string
+	after, afterAny []string
+	borrow          []string
 	declare         *int
 
 	json, yes, follow bool
@@ -87,7 +86,7 @@ var choosingFlags = []flag{
 }
 
 var runningFlags = []flag{
-	{long: "shell", short: "c", value: "STRING", usage: "run STRING with sh -c", with: run,
+	{long: "shell", short: "c", value: "STRING", usage: "run STRING with bash -c", with: run,
 		set: func(c *call, text string) error { c.shell = new(""); return setText(c.shell, text) }},
 	{long: "cx", usage: "append model.n_gpus=N to the arguments", with: run,
 		set: func(c *call, _ string) error { return turnOn(&c.spec.AppendN) }},
@@ -98,9 +97,13 @@ var runningFlags = []flag{
 	{long: "grace", value: "TIME", usage: "from the stop signal to SIGKILL (default 30s)", with: run,
 		set: func(c *call, text string) error { return setDuration(&c.spec.Grace, text) }},
 	{long: "stop-signal", value: "SIGNAL", usage: "how the task is asked to stop (default TERM)", with: run,
-		set: func(c *call, text string) (err error) { c.spec.StopSignal, err = value.Signal(text); return err }},
+		set: func(c *call, text string) (err error) {
+			c.spec.StopSignal, err = value.Signal(text)
+			c.spec.ExactSignal = true
+			return err
+		}},
 	{long: "tty", value: "WHEN", usage: "a terminal for the task: auto, always or never", with: run,
-		set: func(c *call, text string) error { return setChoice(&c.tty, text, "auto", "always", "never") }},
+		set: func(c *call, text string) error { return setChoice(&c.spec.TTY, text, "auto", "always", "never") }},
 	{long: "log", value: "FILE", usage: "also append the output to FILE", with: run,
 		set: func(c *call, text string) error { return setText(&c.spec.Log, text) }},
 	{long: "retry", value: "N", usage: "run again after a failure, up to N times", with: run,
@@ -111,7 +114,7 @@ var runningFlags = []flag{
 var waitingFlags = []flag{
 	{long: "priority", short: "P", value: "N", usage: "higher goes first (default 0)", with: "run reserve amend",
 		set: func(c *call, text string) error { return setNumber(&c.spec.Priority, text, -1_000_000, 1_000_000) }},
-	{long: "max-wait", value: "TIME", usage: "give up after this long, with exit code 75", with: claiming,
+	{long: "max-wait", value: "TIME", usage: "give up after this long, with exit code 75", with: "run reserve wait",
 		set: func(c *call, text string) error { return setDuration(&c.spec.MaxWait, text) }},
 	{long: "no-wait", usage: "give up unless it can start now", with: claiming,
 		set: func(c *call, _ string) error { c.spec.MaxWait = 0; return nil }},
@@ -240,7 +243,7 @@ func setDuration(p *time.Duration, text string) (err error) {
 }
 
 func setNum(c *call, text string) error {
-	if c.spec.Num = local.AllGPUs; text != "all" && setNumber(&c.spec.Num, text, 0, state.MaxGPUs) != nil {
+	if c.spec.Num = job.AllGPUs; text != "all" && setNumber(&c.spec.Num, text, 0, state.MaxGPUs) != nil {
 		return fmt.Errorf("%q is not a number of GPUs; give 0 to %d, or all (to name GPUs, use --force)", text, state.MaxGPUs)
 	}
 	return nil
@@ -279,8 +282,8 @@ func addGPUs(names *[]string, text string) error {
 	return err
 }
 
-func addJobs(jobs *[]value.Job, text string) error {
-	more, err := value.Jobs(text)
-	*jobs = append(*jobs, more...)
-	return err
+// addJobs keeps the text as it is, since it may be a name with a comma in it.
+func addJobs(words *[]string, text string) error {
+	*words = append(*words, text)
+	return setText(new(string), text)
 }

@@ -16,11 +16,7 @@ func (c *call) readHistory(filter history.Filter) ([]history.Record, error) {
 	if err != nil {
 		return nil, err
 	}
-	dir, err := q.Lasting()
-	if err != nil {
-		return nil, err
-	}
-	return history.Read(dir, filter)
+	return q.History(filter)
 }
 
 func (c *call) history([]string) error {
@@ -48,8 +44,7 @@ func (c *call) history([]string) error {
 		filter.UID = &uid
 	}
 	// This records the jobs that have died. The history can be read without.
-	_, _ = c.snapshot()
-	c.slurmJobs(lately)
+	_ = c.jobs.Refresh()
 	records, err := c.readHistory(filter)
 	switch {
 	case err != nil:
@@ -89,5 +84,5 @@ func (c *call) lastLine(r history.Record) string {
 	if r.UID != os.Geteuid() || r.State == history.Succeeded {
 		return ""
 	}
-	return c.store().LastLine(r.ID, r.Run)
+	return c.jobs.Store.LastLine(r.ID, r.Run)
 }

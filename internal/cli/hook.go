@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/state"
 	"gpurun/internal/user/config"
 	"gpurun/internal/user/hook"
 )
@@ -47,7 +47,7 @@ func (c *call) answerAgent() error {
 	if _, err := unix.IoctlGetTermios(0, unix.TCGETS); err == nil {
 		return errors.New("--hook answers a coding agent on standard input; set it up with gpurun --hook install")
 	}
-	if os.Getenv(queue.TagVariable) != "" {
+	if os.Getenv(state.TagVariable) != "" {
 		return nil // the agent is itself inside a job or a reservation
 	}
 	personal, _ := config.LoadPersonal() // --doctor reports a mistake in it

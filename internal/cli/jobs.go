@@ -1,106 +1,68 @@
 package cli
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 
+	"gpurun/internal/backend"
 	"gpurun/internal/backend/local"
+	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/state"
-	"gpurun/internal/user/value"
 	"gpurun/internal/view/display"
 )
 
-// A scope says where a name pattern is looked for.
-type scope int
-
-const (
-	live        scope = iota
-	liveOrEnded       // among the ended only if no live job matches
-	ended
-)
-
-func parseJobs(words []string) (jobs []value.Job, err error) {
-	for _, word := range words {
-		if err := addJobs(&jobs, word); err != nil {
-			return nil, err
-		}
+// find reads words as jobs, live or ended.
+func (c *call) find(words []string) ([]backend.Match, error) {
+	if err := c.jobs.Refresh(); err != nil {
+		return nil, err
 	}
-	return jobs, nil
+	return c.jobs.Find(words)
 }
 
-// findJobs turns ids and name patterns into keys. An id is taken on trust.
-func (c *call) findJobs(s *state.State, jobs []value.Job, where scope) ([]state.Key, error) {
-	var keys []state.Key
-	seen := map[state.Key]bool{}
-	for _, job := range jobs {
-		found := []state.Key{state.NewKey(job.ID, job.Run)}
-		if job.Pattern != "" {
-			if found = nil; where != ended {
-				found = append(c.matchLive(s, job), c.matchInSlurm(job)...)
-			}
-			if found == nil && where != live {
-				c.slurmJobs(lately) // which records those that Slurm has finished
-				found = c.matchEnded(job)
-			}
-		}
-		if found == nil && job.Pattern == "all" {
-			return nil, errors.New("none of your jobs is named all; for every one of them, write '*'")
-		}
-		if found == nil && job.Pattern == "*" {
-			return nil, errors.New("you have no such jobs; see gpurun --status and --history")
-		}
-		if found == nil {
-			return nil, fmt.Errorf("none of your jobs is named %s; see gpurun --status and --history", display.Command([]string{job.Pattern}))
-		}
-		for _, key := range found {
-			// A run is covered by its sweep.
-			if !seen[key] && (job.Pattern == "" || !seen[key.Sweep()]) {
-				seen[key], keys = true, append(keys, key)
-			}
-		}
+// findOnly is find for an action that has no use for some of those that a name means.
+func (c *call) findOnly(words []string, ended bool) ([]state.Key, error) {
+	matches, err := c.find(words)
+	if err != nil || len(matches) == 0 {
+		return nil, err
 	}
-	return keys, nil
+	useful := slices.DeleteFunc(slices.Clone(matches), func(m backend.Match) bool { return m.ByName && (m.Ended != nil) != ended })
+	switch {
+	case len(useful) > 0:
+		return keysOf(useful), nil
+	case len(matches) == 1:
+		return keysOf(matches), nil // the action will say what is wrong with it
+	case ended:
+		return nil, fmt.Errorf("none of those jobs has ended (%s); see gpurun --status", listKeys(keysOf(matches)))
+	}
+	return nil, backend.ErrNone
 }
 
-func (c *call) matchLive(s *state.State, job value.Job) (keys []state.Key) {
-	for _, j := range s.Jobs {
-		switch {
-		case j.UID != os.Geteuid():
-		case job.Matches(j.Describe().Name):
-			keys = append(keys, j.Key)
-		case j.Sweep != nil && j.Sweep.Left > 0:
-			keys = append(keys, local.RunsNamed(c.store(), c.queue, j.Key, job.Matches)...)
-		}
-	}
-	return keys
-}
-
-// matchEnded finds the latest job of each name that matches.
-func (c *call) matchEnded(job value.Job) (keys []state.Key) {
-	records, _ := c.readHistory(history.Filter{UID: new(os.Geteuid()), Keep: func(r history.Record) bool { return r.Name != "" && job.Matches(r.Name) }})
-	seen := map[string]bool{}
-	for _, record := range slices.Backward(records) {
-		if !seen[record.Name] {
-			seen[record.Name], keys = true, append(keys, state.NewKey(record.ID, record.Run))
-		}
-	}
-	slices.SortFunc(keys, state.Key.Compare)
-	return keys
-}
-
-func (c *call) findJob(s *state.State, jobs []value.Job, where scope) (state.Key, error) {
-	keys, err := c.findJobs(s, jobs, where)
+// findOne takes the live ones of those that a name means, if there are any.
+func (c *call) findOne(words []string) (state.Key, error) {
+	matches, err := c.find(words)
 	if err != nil {
 		return "", err
 	}
-	if len(keys) > 1 {
-		return "", fmt.Errorf("that names %d jobs (%s); give the id of one", len(keys), listKeys(keys))
+	if live := slices.DeleteFunc(slices.Clone(matches), func(m backend.Match) bool { return m.Ended != nil }); len(live) > 0 {
+		matches = live
+	} else if !slices.ContainsFunc(matches, func(m backend.Match) bool { return m.Ended.Name != matches[0].Ended.Name }) {
+		matches = matches[len(matches)-1:]
 	}
-	return keys[0], nil
+	if len(matches) > 1 {
+		return "", fmt.Errorf("that names %d jobs (%s); give the id of one", len(matches), listKeys(keysOf(matches)))
+	}
+	return matches[0].Key, nil
+}
+
+func keysOf(matches []backend.Match) []state.Key {
+	keys := make([]state.Key, len(matches))
+	for i, m := range matches {
+		keys[i] = m.Key
+	}
+	return keys
 }
 
 func listKeys(keys []state.Key) string {
@@ -115,62 +77,75 @@ func listKeys(keys []state.Key) string {
 	return strings.Join(words, ", ")
 }
 
-// lookUp reads an action's words as jobs.
-func (c *call) lookUp(words []string, where scope) (*state.State, []state.Key, error) {
-	jobs, err := parseJobs(words)
-	if err != nil {
-		return nil, nil, err
-	}
-	s, err := c.snapshot()
-	if err != nil {
-		return nil, nil, err
-	}
-	keys, err := c.findJobs(s, jobs, where)
-	return s, keys, err
-}
-
-// ownLive finds a job in the queue that the caller may act on.
-func (c *call) ownLive(s *state.State, key state.Key) (*state.Job, error) {
-	j := s.Job(key)
-	if j == nil && s.Job(key.Sweep()) != nil && c.toCome(s, key) {
-		return nil, fmt.Errorf("run %s has not started; name its whole sweep, job %s", key, key.Sweep())
-	}
-	if j == nil {
-		return nil, c.notLive(key)
+// ownLive finds a job that has not ended, and that the caller may act on.
+func (c *call) ownLive(key state.Key) (job.Listing, error) {
+	j, live := c.jobs.Live(key)
+	if !live {
+		record, err := c.outcome(key, c.jobs.Ended([]state.Key{key}))
+		if err == nil {
+			err = fmt.Errorf("job %s has already ended (%s); see gpurun --history", key, display.Text(record.State))
+		}
+		return j, err
 	}
 	if !mayTouch(j.UID) {
-		return nil, local.NotYours(j)
+		return j, local.NotYours(&state.Job{Key: key, UID: j.UID})
 	}
 	return j, nil
+}
+
+// findStarted finds the jobs for a request to their keepers, or refuses them all.
+func (c *call) findStarted(words []string) ([]state.Key, error) {
+	keys, err := c.findOnly(words, false)
+	for _, key := range keys {
+		switch j, err := c.ownLive(key); {
+		case err != nil:
+			return nil, err
+		case j.ToCome:
+			return nil, fmt.Errorf("run %s has not started; name its whole sweep, job %s", key, key.Sweep())
+		case j.Stranded:
+			return nil, cutOff(key)
+		}
+	}
+	return keys, err
 }
 
 func isRoot() bool { return os.Geteuid() == 0 }
 
 func mayTouch(uid int) bool { return uid == os.Geteuid() || isRoot() }
 
-func (c *call) notLive(key state.Key) error {
-	if record, found := c.queue.Ended(key); found {
-		return fmt.Errorf("job %s has already ended (%s); see gpurun --history", key, display.Text(record.State))
+// outcome picks a job's line from those that were looked up, or says why it has none.
+func (c *call) outcome(key state.Key, ended map[state.Key]history.Record) (history.Record, error) {
+	record, found := ended[key]
+	if found {
+		return record, nil
 	}
-	return noSuchJob(key)
+	if id, run := key.Split(); run == 0 && c.jobs.Store.Pending(id) {
+		return record, cutOff(key)
+	}
+	if sweep, _ := c.jobs.Queue.Ended(key.Sweep()); sweep.Runs > 0 {
+		return record, fmt.Errorf("job %s has ended, and never started a run %s; gpurun --rerun %[1]s queues those that did not succeed", key.Sweep(), key)
+	}
+	return record, noSuchJob(key)
+}
+
+func cutOff(key state.Key) error {
+	return fmt.Errorf("job %s was cut off by a crash or a reboot; bring it back with gpurun --restore", key)
 }
 
 func noSuchJob(key state.Key) error {
 	return fmt.Errorf("there is no job %s; see gpurun --status and --history", key)
 }
 
-// toCome reports whether key is a run that a live sweep has yet to start.
-func (c *call) toCome(s *state.State, key state.Key) bool {
-	sweep := s.Job(key.Sweep())
-	if sweep == nil || sweep.Sweep == nil || sweep.Sweep.Left == 0 || s.Job(key) != nil {
-		return c.inSlurm(key)
+// enclosing lists the jobs that this process is part of.
+func (c *call) enclosing() (keys []state.Key) {
+	s, err := c.jobs.Queue.Peek()
+	if err != nil {
+		return nil
 	}
-	id, run := key.Split()
-	if _, hasEnded := c.queue.Ended(key); hasEnded {
-		return false
+	if j := c.jobs.Queue.Enclosing(s, os.Getenv(state.TagVariable)); j != nil {
+		for ; j != nil && !slices.Contains(keys, j.Key); j = s.Job(j.Parent) {
+			keys = append(keys, j.Key, j.Key.Sweep())
+		}
 	}
-	if spec, err := local.LoadSpec(c.store(), id); err == nil && sweep.UID == os.Geteuid() && spec.Runs != nil {
-		return slices.Contains(spec.Runs, run)
-	}
-	return run <= sweep.Sweep.Total
+	return keys
 }

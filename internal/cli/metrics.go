@@ -12,7 +12,7 @@ func (c *call) metrics([]string) error {
 	if err != nil {
 		return err
 	}
-	c.queue.CloseProbe()
+	c.jobs.Queue.CloseProbe()
 	for _, warning := range r.Warnings {
 		c.say("warning: " + display.Text(warning))
 	}

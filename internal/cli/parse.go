@@ -127,6 +127,7 @@ func (c *call) checkOptions() error {
 	for _, option := range c.given {
 		partners := strings.Fields(option.with)
 		switch {
+		case option.long == "json" && c.spec.Detached && len(c.actions) == 0:
 		case option.with == anything || slices.ContainsFunc(partners, c.acts) && (option.long != "json" || !c.runs() || c.acts("status")):
 		case partners[0] != run:
 			return fmt.Errorf("--%s goes only with --%s%s; leave it out", option.long, partners[0], others(partners[1:]))

@@ -7,11 +7,11 @@ import (
 	"testing"
 	"unicode"
 
-	"gpurun/internal/backend/local"
+	"gpurun/internal/job"
 )
 
 func parsed(args []string) (*call, error) {
-	c := &call{flags: allFlags(), spec: local.NewSpec()}
+	c := &call{flags: allFlags(), spec: job.NewSpec()}
 	return c, c.parse(args)
 }
 

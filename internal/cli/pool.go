@@ -30,7 +30,7 @@ func (c *call) rehearse() error {
 			}
 		}
 		if c.runs() {
-			if err := local.Check(c.queue, tx.State, c.spec); err != nil {
+			if err := local.Check(c.jobs.Queue, tx.State, c.spec); err != nil {
 				return err
 			}
 		}
@@ -64,7 +64,7 @@ func (c *call) init([]string) error {
 	default:
 		c.tell("the pool is GPU %s", display.List(state.Names(pool)))
 	}
-	if unseen := slices.DeleteFunc(pool, func(g *state.GPU) bool { return g.Sampled != 0 }); len(unseen) > 0 && c.queue.View() != "" {
+	if unseen := slices.DeleteFunc(pool, func(g *state.GPU) bool { return g.Sampled != 0 }); len(unseen) > 0 && c.jobs.Queue.View() != "" {
 		c.say("warning: the driver shows no GPU " + display.List(state.Names(unseen)) + "; gpurun --init auto goes back to those that it does")
 	}
 	return nil
@@ -87,7 +87,7 @@ func (c *call) findGPUs(s *state.State, action string, words []string) ([]*state
 			return nil, fmt.Errorf("--%s: %w%s", action, err, commandHint(c.flags.find(action)))
 		}
 	}
-	known := slices.DeleteFunc(slices.Clone(c.queue.Local(s)), func(g *state.GPU) bool {
+	known := slices.DeleteFunc(slices.Clone(c.jobs.Queue.Local(s)), func(g *state.GPU) bool {
 		return g.Off && g.Drain == nil && len(s.Claimants(g)) == 0
 	})
 	local, err := local.Resolve(known, names)

@@ -7,6 +7,7 @@ import (
 
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/view/display"
 )
@@ -22,7 +23,7 @@ func (c *call) releasable(s *state.State, words []string) ([]*state.GPU, error) 
 		if g.Legacy != nil && g.Legacy.User != "" && !isRoot() && g.Legacy.User != display.User(os.Geteuid()) {
 			what = "held by " + display.Text(g.Legacy.User) + " through the older scheduler"
 		}
-		for _, j := range claims(s, g) {
+		for _, j := range sched.Releasable(s, g) {
 			if !mayTouch(j.UID) {
 				what = fmt.Sprintf("held by job %s of %s", j.Key, display.User(j.UID))
 			}
@@ -35,12 +36,6 @@ func (c *call) releasable(s *state.State, words []string) ([]*state.GPU, error) 
 		}
 	}
 	return gpus, nil
-}
-
-// claims lists those that a release drops. Whoever calls off a drain does not
-// mean to give a running job's GPU away, so that takes a second release.
-func claims(s *state.State, g *state.GPU) []*state.Job {
-	return slices.DeleteFunc(s.Claimants(g), func(j *state.Job) bool { return !j.Holds() || g.Drain != nil && !j.Reserve })
 }
 
 func (c *call) release(words []string) error {
@@ -67,7 +62,7 @@ func (c *call) release(words []string) error {
 
 func releaseGPU(tx *queue.Tx, g *state.GPU) (done []string) {
 	did := func(what string) { done = append(done, "GPU "+g.Name()+": "+what) }
-	for _, j := range claims(tx.State, g) {
+	for _, j := range sched.Releasable(tx.State, g) {
 		whose := fmt.Sprintf("job %s of %s", j.Key, display.User(j.UID))
 		if j.Phase == state.Reserved && len(j.GPUs) == 1 {
 			tx.End(j, queue.RecordOf(tx.State, j, history.Cancelled, "by --release"))

@@ -3,24 +3,40 @@ package cli
 import (
 	"fmt"
 	"os"
+	"slices"
 
-	"gpurun/internal/backend/local"
+	"gpurun/internal/job"
+	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/state"
-	"gpurun/status"
+	"gpurun/internal/task/input"
+	"gpurun/internal/task/program"
+	"gpurun/internal/view/display"
 )
 
 func (c *call) rerun(words []string) error {
-	s, keys, err := c.lookUp(words, ended)
+	keys, err := c.findOnly(words, true)
 	if err != nil {
 		return err
 	}
-	specs := make([]*local.Spec, len(keys))
+	specs, ended := make([]*job.Spec, len(keys)), c.jobs.Ended(keys)
 	for i, key := range keys {
-		if specs[i], err = c.again(s, key); err != nil {
+		if j, live := c.jobs.Live(key); live && !j.Stranded {
+			return fmt.Errorf("job %s has not ended; wait for it, or cancel it first", key)
+		}
+		record, err := c.outcome(key, ended)
+		switch {
+		case err != nil:
 			return err
+		case record.UID != os.Geteuid():
+			return fmt.Errorf("job %s is not yours; only its owner can run it again", key)
+		case record.Reservation:
+			return fmt.Errorf("job %s was a reservation; make a new one with --reserve", key)
+		}
+		if specs[i], err = c.again(key); err != nil {
+			return fmt.Errorf("job %s cannot be run again: %w", key, err)
 		}
 	}
-	ids := []int64{}
+	var ids []int64
 	for i, spec := range specs {
 		id, err := c.submit(spec)
 		if err != nil {
@@ -29,41 +45,47 @@ func (c *call) rerun(words []string) error {
 		}
 		// It has been started over, so a restore must not run it a second time.
 		if old, run := keys[i].Split(); run == 0 {
-			if err := c.store().SetPending(old, false); err != nil {
+			if err := c.jobs.Store.SetPending(old, false); err != nil {
 				c.say("warning: " + err.Error())
 			}
 		}
-		if ids = append(ids, id); !c.json {
-			if err := c.print(fmt.Sprintln(id)); err != nil {
-				return err
-			}
-		}
+		c.markReported(ended[keys[i]])
+		ids = append(ids, id)
 	}
-	if c.json {
-		return c.printJSON(map[string]any{"version": status.Version, "ids": ids})
-	}
-	return nil
+	return c.printIDs(ids)
 }
 
-func (c *call) again(s *state.State, key state.Key) (*local.Spec, error) {
-	if s.Job(key) != nil || c.toCome(s, key) {
-		return nil, fmt.Errorf("job %s has not ended; wait for it, or cancel it first", key)
+// again is the spec for running an ended job once more. For a sweep it has the
+// runs that did not succeed, or the one that key names.
+func (c *call) again(key state.Key) (*job.Spec, error) {
+	id, run := key.Split()
+	spec, err := c.jobs.Store.Spec(id)
+	if err != nil {
+		return nil, err
 	}
-	record, err := c.outcome(key)
+	spec = spec.Again()
+	if _, err := os.Stat(spec.Dir); err != nil {
+		return nil, fmt.Errorf("its directory %s is gone; make it again, or submit the job anew", display.Text(spec.Dir))
+	}
+	if file, err := input.Open(spec.Input); err != nil {
+		return nil, fmt.Errorf("its standard input is gone (%s); submit the job anew", display.Text(err.Error()))
+	} else if file.Close(); spec.Input.Lost {
+		c.say("warning: job " + string(key) + " had a standard input that was not kept, so it fails if it reads any")
+	}
+	plan, err := spec.Plan()
 	switch {
 	case err != nil:
-		return nil, err
-	case record.UID != os.Geteuid():
-		return nil, fmt.Errorf("job %s is not yours; only its owner can run it again", key)
-	case record.Reservation:
-		return nil, fmt.Errorf("job %s was a reservation; make a new one with --reserve", key)
+	case plan == nil:
+		if err = input.CheckNamed(&spec.Command); err == nil {
+			err = program.Check(spec, program.Name(spec.Args))
+		}
+	case run > 0:
+		spec.Runs = []int64{run}
+	default:
+		ended := c.jobs.Queue.EndedRuns(id)
+		if spec.Runs = slices.DeleteFunc(spec.RunList(plan), func(run int64) bool { return ended[run].State == history.Succeeded }); len(spec.Runs) == 0 {
+			err = fmt.Errorf("all its runs succeeded; name one to run it again, as in %d.1", id)
+		}
 	}
-	spec, err := local.Again(c.store(), c.queue, key)
-	if err == nil && spec.Sweep == "" {
-		err = spec.CheckProgram(spec.Args[0])
-	}
-	if err != nil {
-		return nil, fmt.Errorf("job %s cannot be run again: %w", key, err)
-	}
-	return spec, nil
+	return spec, err
 }

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"os"
 
-	"golang.org/x/sys/unix"
+	"gpurun/internal/pool/state"
 
-	"gpurun/internal/pool/queue"
+	"golang.org/x/sys/unix"
 )
 
 func (c *call) reserve([]string) error {
@@ -15,19 +15,18 @@ func (c *call) reserve([]string) error {
 	if err != nil {
 		return err
 	}
-	switch j := c.queue.Enclosing(s, os.Getenv(queue.TagVariable)); {
+	switch j := c.jobs.Queue.Enclosing(s, os.Getenv(state.TagVariable)); {
 	case j != nil && j.Reserve:
 		return fmt.Errorf("this shell has reservation %s already; extend it with gpurun --amend %[1]s -t TIME, or end it with gpurun --cancel %[1]s", j.Key)
-	case j == nil && os.Getenv(queue.TagVariable) != "":
+	case j == nil && os.Getenv(state.TagVariable) != "":
 		// They are left from a reservation that has ended, and must not narrow this one.
-		if err := errors.Join(os.Unsetenv(queue.TagVariable), os.Unsetenv("CUDA_VISIBLE_DEVICES")); err != nil {
+		if err := errors.Join(os.Unsetenv(state.TagVariable), os.Unsetenv("CUDA_VISIBLE_DEVICES")); err != nil {
 			return err
 		}
 	}
 	if err := c.prepare(); err != nil {
 		return err
 	}
-	c.tty = "never"
 	return c.run()
 }
 

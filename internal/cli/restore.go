@@ -4,34 +4,21 @@ import (
 	"fmt"
 	"os"
 
-	"gpurun/internal/backend/local"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/user/autostart"
 )
 
 func (c *call) restore([]string) error {
-	store := c.store()
-	unlock, err := store.Lock("restore")
-	if err != nil {
+	if err := c.jobs.Open(); err != nil {
 		return err
 	}
-	defer unlock()
-	s, err := c.update(false, nil)
-	if err != nil {
-		return err
-	}
-	stranded := local.Stranded(store, c.queue, s)
-	if len(stranded) == 0 {
-		c.tell("there is nothing to restore")
-	}
-	for _, id := range local.InOrder(store, stranded) {
-		if done, err := local.Restore(store, c.queue, id, c.say); err != nil {
-			c.fail(fmt.Errorf("job %d is not restored: %w; try again, or drop it with gpurun --cancel %[1]d", id, err))
+	return c.jobs.Local.Restore(func(words string, err error) {
+		if err != nil {
+			c.fail(err)
 		} else {
-			c.tell("%s", done)
+			c.tell("%s", words)
 		}
-	}
-	return nil
+	}, c.say)
 }
 
 func (c *call) autostart(words []string) error {

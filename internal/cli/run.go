@@ -6,16 +6,16 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/backend/local"
-	"gpurun/internal/job/sweep"
-	"gpurun/internal/pool/queue"
+	"gpurun/internal/job"
+	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/task/supervise"
+	"gpurun/internal/user/private"
 	"gpurun/internal/view/display"
+	"gpurun/status"
 )
 
 // prepare completes the spec, and refuses what can be refused without the pool.
@@ -23,17 +23,24 @@ func (c *call) prepare() error {
 	spec := c.spec
 	spec.Umask = unix.Umask(0o077)
 	unix.Umask(spec.Umask)
-	if spec.Env = os.Environ(); spec.Detached {
-		spec.Env = local.OutsideJob(spec.Env)
+	if spec.Env = job.Env(os.Environ()).Without(supervise.FrontVariable); spec.Detached {
+		spec.Env = spec.Env.OutsideJob()
 	}
 	var err error
 	if spec.Dir, err = os.Getwd(); err != nil && spec.Detached {
 		return fmt.Errorf("cannot tell the current directory (%w); cd to one that exists", err)
 	}
 	if spec.Log != "" && !filepath.IsAbs(spec.Log) {
-		spec.Log = filepath.Join(spec.Dir, spec.Log)
+		spec.Log = spec.Dir + "/" + spec.Log // not cleaned: after a link, .. is the kernel's to follow
 	}
-	for _, step := range []func() error{c.checkMixture, c.choosePlace, c.composeCommand, c.nameJobs, c.refuseAfterSlurm} {
+	place := func() error {
+		var options []string
+		for _, option := range c.given {
+			options = append(options, option.long)
+		}
+		return c.jobs.Place(spec, options)
+	}
+	for _, step := range []func() error{c.checkMixture, place, c.composeCommand, c.keepInput, c.nameJobs} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -58,7 +65,7 @@ func (c *call) checkMixture() error {
 		}
 	}
 	switch {
-	case c.tty == "always" && (c.spec.Detached || c.sweeps()):
+	case c.spec.TTY == "always" && (c.spec.Detached || c.sweeps()):
 		return errors.New("--tty always does not go with -d or a sweep, whose output goes to a log; leave it out")
 	case c.gave("max-parallel") && !c.sweeps():
 		return errors.New("--max-parallel limits a sweep; add --each or --sweep, or leave it out")
@@ -70,188 +77,100 @@ func (c *call) checkMixture() error {
 	return nil
 }
 
-func (c *call) composeCommand() error {
-	spec := c.spec
-	if c.shell != nil {
-		if len(spec.Args) > 0 {
-			return fmt.Errorf("-c takes the whole command as one string; put quotes around it, with %s", display.Command(spec.Args))
-		}
-		spec.Args, spec.Shell = []string{"sh", "-c", *c.shell}, true
-	}
-	plan, err := c.readPlan()
-	args := spec.Args
-	if err != nil || spec.Reserve {
-		return err
-	}
-	if plan != nil {
-		if err := spec.SetPlan(plan); err != nil {
-			return err
-		}
-		if err := checkLogDirectories(plan, spec.Log); err != nil {
-			return err
-		}
-		args = plan.Args(1, spec.Args, spec.Shell)
-	}
-	if err := spec.CheckProgram(args[0]); err != nil {
-		return fmt.Errorf("%w%s", err, c.programHint(args))
-	}
-	return nil
-}
-
-// checkLogDirectories refuses now what each run would only warn of in its log.
-func checkLogDirectories(plan *sweep.Plan, log string) error {
-	for run, checked := 1, ""; log != "" && run <= plan.Len(); run++ {
-		file := plan.Fill(run, log)
-		if dir := filepath.Dir(file); dir != checked && unix.Access(file, unix.W_OK) != nil {
-			if err := unix.Access(dir+"/.", unix.W_OK); err != nil {
-				return fmt.Errorf("--log: %s: %w; make that directory, or name one that you can write", display.Text(dir), err)
-			}
-			checked = dir
-		}
-	}
-	return nil
-}
-
-func (c *call) readPlan() (plan *sweep.Plan, err error) {
-	switch {
-	case c.each != nil:
-		if plan, err = sweep.Each(c.each); err != nil {
-			return nil, fmt.Errorf("--each: %w", err)
-		}
-		for _, name := range plan.Unused(append([]string{c.spec.Name, c.spec.Log}, c.spec.Args...)) {
-			c.tell("warning: {%s} is not in the command, so it only repeats each run", display.Text(name))
-		}
-		return plan, nil
-	case c.sweepFile == "":
-		return nil, nil
-	}
-	c.spec.Args = []string{"--sweep", c.sweepFile} // only for show
-	if c.sweepFile == "-" {
-		return sweep.Read(os.Stdin, "standard input")
-	}
-	file, err := os.Open(c.sweepFile)
-	if err != nil {
-		return nil, fmt.Errorf("--sweep: %s; give a file with one command a line", display.Text(err.Error()))
-	}
-	defer file.Close()
-	return sweep.Read(file, c.sweepFile)
-}
-
-// programHint guesses what was meant by a command that is none.
-func (c *call) programHint(args []string) string {
-	name := args[0]
-	_, err := os.Stat(name)
-	variable, setting, isSetting := strings.Cut(name, "=")
-	switch meant := c.flags.nearest(name); {
-	case err == nil && strings.Contains(name, "/"):
-	case err == nil && name != ".":
-		return "; for the file in this directory, write ./" + display.Text(name)
-	case strings.ContainsAny(name, " \t|&;<>"):
-		return "; to run a shell command, use gpurun -c " + display.Text(display.Quote(name))
-	case isSetting && variable != "":
-		return "; set variables before gpurun, as in " + display.Text(variable+"="+display.Quote(setting)) + " gpurun ..."
-	case name == "":
-		return "; the command is empty, perhaps from a variable that is not set"
-	case strings.Trim(name, "0123456789,.e-") == "" && c.each != nil:
-		return "; write the values of --each with commas and no spaces, as in --each seed=1,2,3"
-	case strings.Trim(name, "0123456789,") == "":
-		return "; write a list of GPUs with commas and no spaces, as in -f 0,1"
-	case slices.Contains([]string{"cd", "source", ".", "export", "for", "if", "while", "exec", "ulimit"}, name):
-		return "; that is part of the shell, so put the whole command in quotes after gpurun -c"
-	case name == run:
-		return "; gpurun has no subcommands, so leave out the word run"
-	case meant != nil && meant.do != nil:
-		return "; did you mean gpurun --" + meant.long + "?"
-	case c.spec.Slurm:
-		return "; if only the compute nodes have it, use gpurun -c " + display.Text(display.Quote(display.Command(args)))
-	case !strings.Contains(name, "/"):
-		return "; check its spelling and your PATH"
-	}
-	return ""
-}
-
 // nameJobs finds the jobs that --after and --borrow name.
-func (c *call) nameJobs() error {
-	if len(c.after)+len(c.afterAny)+len(c.borrow) == 0 {
-		return nil
-	}
-	s, err := c.snapshot()
-	if err != nil {
-		return err
-	}
-	if c.spec.After, err = c.findJobs(s, c.after, liveOrEnded); err != nil {
+func (c *call) nameJobs() (err error) {
+	if c.spec.After, err = c.dependencies(c.after, true); err != nil {
 		return fmt.Errorf("--after: %w", err)
 	}
-	if c.spec.AfterAny, err = c.findJobs(s, c.afterAny, liveOrEnded); err != nil {
+	if c.spec.AfterAny, err = c.dependencies(c.afterAny, false); err != nil {
 		return fmt.Errorf("--after-any: %w", err)
 	}
-	ours := c.enclosing(s)
-	for _, key := range slices.Concat(c.spec.After, c.spec.AfterAny) {
-		if slices.Contains(ours, key) {
-			return fmt.Errorf("this command is part of job %s, so it cannot wait for that job; leave it out", key)
-		}
-	}
 	if c.borrow != nil {
-		c.spec.Borrow, err = c.findJob(s, c.borrow, live)
+		c.spec.Borrow, err = c.findOne(c.borrow)
 	}
 	return err
 }
 
-// enclosing lists the jobs that this process is part of.
-func (c *call) enclosing(s *state.State) []state.Key {
-	j := c.queue.Enclosing(s, os.Getenv(queue.TagVariable))
-	if j == nil {
-		return nil
+// dependencies leaves out what a name means and makes no difference any more.
+func (c *call) dependencies(words []string, mustSucceed bool) (keys []state.Key, err error) {
+	if len(words) == 0 {
+		return nil, nil
 	}
-	var keys []state.Key
-	for _, key := range s.Ancestors(j.Key) {
-		keys = append(keys, key)
-		if sweep := s.Job(key.Sweep()); sweep != nil {
-			keys = append(keys, sweep.Key)
+	matches, err := c.find(words)
+	if err != nil {
+		return nil, err
+	}
+	ours := c.enclosing()
+	for _, m := range matches {
+		if m.Ended != nil && (!mustSucceed || m.Ended.State == history.Succeeded) {
+			continue
+		}
+		if slices.Contains(ours, m.Key) {
+			return nil, fmt.Errorf("this command is part of job %s, so it cannot wait for that job; leave it out", m.Key)
+		}
+		if _, live := c.jobs.Live(m.Key); !live && m.Ended == nil && m.Key.Sweep() != "" {
+			_, err = c.outcome(m.Key, c.jobs.Ended([]state.Key{m.Key}))
+		}
+		if err = errors.Join(err, c.jobs.CheckAfter(c.spec, m.Key)); err != nil {
+			return nil, err
+		}
+		if keys = append(keys, m.Key); m.Ended != nil {
+			break // one failure is enough
 		}
 	}
-	return keys
+	return keys, nil
 }
 
-func (c *call) run() error {
-	options := supervise.Options{TTY: c.tty, Prefix: local.Prefix, Quiet: c.spec.Quiet}
-	if c.spec.Log != "" && !c.sweeps() {
-		file, err := local.OpenCopy(c.spec.Log)
-		if err != nil {
+func (c *call) run() (err error) {
+	options := supervise.Options{TTY: c.spec.TTY, Prefix: job.Prefix, Quiet: c.spec.Quiet}
+	if c.sweeps() || c.spec.Reserve {
+		options.TTY = "never" // a sweep's runs write to logs
+	} else if c.spec.Log != "" {
+		if options.Copy, err = private.OpenCopy(c.spec.Log); err != nil {
 			return fmt.Errorf("--log: %s; name a file that you can write", display.Text(err.Error()))
 		}
-		options.Copy = file
 	}
-	if c.queue != nil {
-		c.queue.CloseProbe()
+	if c.jobs.Queue != nil {
+		c.jobs.Queue.CloseProbe()
 	}
 	if c.spec.Detached {
-		return c.detach(c.spec)
-	}
-	if c.spec.Slurm {
-		return c.runInSlurm(options)
-	}
-	// A sweep's runs write to logs, and have no use for a terminal.
-	if !c.sweeps() {
-		if result, stoodIn := supervise.Front(options); stoodIn {
-			c.result = result
-			return nil
+		id, err := c.submit(c.spec)
+		if err != nil {
+			return err
 		}
+		return c.printIDs([]int64{id})
 	}
-	console, err := supervise.OpenConsole(options)
+	b, err := c.jobs.For(c.spec)
 	if err != nil {
 		return err
 	}
-	// Opening the console has taken the front's variable out.
-	c.console, c.spec.Env = console, os.Environ()
-	c.result, err = local.Run(c.spec, console)
+	c.result, err = supervise.Keep(options, func(console *supervise.Console) (supervise.Result, error) {
+		c.console = console
+		result, err := b.Run(c.spec, console)
+		if c.result = result; err != nil {
+			c.fail(err) // while there is a console to say it
+		}
+		return c.result, nil
+	})
 	return err
 }
 
-func (c *call) detach(spec *local.Spec) error {
-	id, err := c.submit(spec)
+// submit queues a detached job.
+func (c *call) submit(spec *job.Spec) (id int64, err error) {
+	b, err := c.jobs.For(spec)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	return c.print(fmt.Sprintln(id))
+	return b.Submit(spec, c.say)
+}
+
+func (c *call) printIDs(ids []int64) error {
+	if c.json {
+		return c.printJSON(map[string]any{"version": status.Version, "ids": append([]int64{}, ids...)})
+	}
+	var text []byte
+	for _, id := range ids {
+		text = fmt.Appendln(text, id)
+	}
+	return c.print(string(text))
 }

@@ -4,10 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
+	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/view/display"
 	"gpurun/internal/view/report"
@@ -20,10 +21,14 @@ func (c *call) takeReport() (status.Report, error) {
 	if err != nil {
 		return status.Report{}, err
 	}
-	if err := c.enterAllocation(false); err != nil {
+	if err := c.jobs.EnterAllocation(false); err != nil {
 		return status.Report{}, err
 	}
-	return c.withSlurm(report.Take(q))
+	r, err := report.Take(q)
+	if err == nil {
+		c.jobs.Complete(&r)
+	}
+	return r, err
 }
 
 func (c *call) status(words []string) error {
@@ -31,7 +36,7 @@ func (c *call) status(words []string) error {
 	if err != nil {
 		return err
 	}
-	c.queue.CloseProbe()
+	c.jobs.Queue.CloseProbe()
 	if len(words) > 0 {
 		return c.showJobs(r, words)
 	}
@@ -53,43 +58,51 @@ func (c *call) greet([]string) error {
 	return c.print("\nUsage: gpurun [-n GPUS] COMMAND [ARG...]; gpurun --help has the rest.\n")
 }
 
-func keyOf(j status.Job) state.Key {
-	if j.Run == nil {
-		return state.NewKey(j.ID, 0)
-	}
-	return state.NewKey(j.ID, *j.Run)
-}
-
 func (c *call) showJobs(r status.Report, words []string) error {
-	s, keys, err := c.lookUp(words, liveOrEnded)
+	matches, err := c.find(words)
 	if err != nil {
 		return err
 	}
-	r.Jobs = slices.DeleteFunc(r.Jobs, func(j status.Job) bool {
-		return !slices.Contains(keys, keyOf(j)) && !slices.Contains(keys, keyOf(j).Sweep())
-	})
-	if len(r.Jobs) == 0 {
-		return c.showEnded(s, keys)
+	var over []state.Key
+	named, shown := map[state.Key]bool{}, map[state.Key]bool{}
+	for _, m := range matches {
+		named[m.Key] = true
 	}
-	if c.json {
+	r.Jobs = slices.DeleteFunc(r.Jobs, func(j status.Job) bool {
+		key := job.KeyOf(j)
+		shown[key] = true
+		return !named[key] && !named[key.Sweep()]
+	})
+	for _, m := range matches {
+		if j, _ := c.jobs.Live(m.Key); j.ToCome && len(r.Jobs) == 0 {
+			return fmt.Errorf("run %s has not started; see gpurun --status %s", m.Key, m.Key.Sweep())
+		} else if !j.ToCome && !shown[m.Key] {
+			over = append(over, m.Key)
+		}
+	}
+	if len(r.Jobs) > 0 && c.json {
 		return c.printJSON(r)
 	}
-	text := ""
+	var parts []string
 	for _, j := range r.Jobs {
-		text += "\n" + screen().RenderJob(j)
+		parts = append(parts, screen().RenderJob(j))
 	}
-	return c.print(text[1:])
+	if len(r.Jobs) > 0 && len(over) > 0 {
+		parts = append(parts, "")
+	}
+	if err := c.print(strings.Join(parts, "\n")); err != nil || len(over) == 0 {
+		return err
+	}
+	return c.showEnded(over)
 }
 
-func (c *call) showEnded(s *state.State, keys []state.Key) error {
+func (c *call) showEnded(keys []state.Key) error {
 	var records []history.Record
+	ended := c.jobs.Ended(keys)
 	for _, key := range keys {
-		record, found := c.queue.Ended(key)
-		switch {
-		case c.toCome(s, key):
-			return fmt.Errorf("run %s has not started; see gpurun --status %s", key, key.Sweep())
-		case !found:
-			return noSuchJob(key)
+		record, err := c.outcome(key, ended)
+		if err != nil {
+			return err
 		}
 		records = append(records, record)
 	}
@@ -99,7 +112,7 @@ func (c *call) showEnded(s *state.State, keys []state.Key) error {
 	text := history.Render(records, c.lastLine, 0, screen().Color, time.Now())
 	for _, record := range records {
 		if record.Reason != "" {
-			text += fmt.Sprintf("\njob %s %s: %s\n", state.NewKey(record.ID, record.Run), cmp.Or(queue.Failure(record), "succeeded"), display.Text(record.Reason))
+			text += fmt.Sprintf("\njob %s %s: %s\n", state.NewKey(record.ID, record.Run), cmp.Or(job.Failure(record), "succeeded"), display.Text(record.Reason))
 		}
 	}
 	return c.print(text)

@@ -6,116 +6,136 @@ import (
 	"slices"
 	"time"
 
+	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
 )
 
-// awaitGone sleeps until the job has left the queue, and reports whether it has
-// done so by the deadline. A zero deadline is none.
-func (c *call) awaitGone(key state.Key, deadline time.Time) bool {
-	if c.inSlurm(key) {
-		return c.awaitInSlurm(key, deadline)
-	}
-	for {
-		// While its keeper lives, the job needs no looking at.
-		if !c.queue.Alive(key) {
-			s, err := c.snapshot()
-			if err == nil && s.Job(key) == nil && !c.queue.Alive(key) && !c.toCome(s, key) {
-				return true
-			}
-		}
-		patience := time.Minute
-		if !deadline.IsZero() {
-			if patience = time.Until(deadline); patience <= 0 {
-				return false
-			}
-		}
-		c.queue.AwaitEnd(key, patience)
-	}
-}
+// reportedName marks, in its directory, a job whose failure its user has heard of.
+const reportedName = "reported"
 
 func (c *call) wait(words []string) error {
-	s, keys, err := c.lookUp(words, liveOrEnded)
+	var deadline time.Time
+	if c.spec.MaxWait != job.Unset {
+		deadline = time.Now().Add(c.spec.MaxWait)
+	}
+	matches, err := c.find(words)
 	if err != nil {
 		return err
 	}
-	ours := c.enclosing(s)
+	keys, left := keysOf(matches), state.Key("")
+	if len(words) == 0 {
+		keys, left, err = c.awaitMine(deadline)
+	} else if err = c.checkAwaitable(keys); err == nil {
+		left = c.awaitAll(keys, deadline)
+	}
+	if err != nil {
+		return err
+	}
+	if left != "" {
+		c.tell("gave up waiting; job %s goes on", left)
+		c.result.Code = job.ExitGaveUp
+		return nil
+	}
+	return c.reportEnds(keys, len(words) > 0 && len(keys) == 1)
+}
+
+func (c *call) checkAwaitable(keys []state.Key) error {
+	ours := c.enclosing()
+	var over []state.Key
 	for _, key := range keys {
 		if slices.Contains(ours, key) {
 			return fmt.Errorf("this command is part of job %s, so it would wait for ever; leave that job out", key)
 		}
-		if s.Job(key) == nil && !c.toCome(s, key) {
-			if _, err := c.outcome(key); err != nil {
-				return err
-			}
+		if j, live := c.jobs.Live(key); !live || j.Stranded {
+			over = append(over, key)
 		}
 	}
-	for _, key := range keys {
-		c.awaitGone(key, time.Time{})
-	}
-	if len(words) == 0 {
-		if keys, err = c.awaitMine(s); err != nil {
+	ended := c.jobs.Ended(over)
+	for _, key := range over {
+		if _, err := c.outcome(key, ended); err != nil {
 			return err
 		}
 	}
+	return nil
+}
+
+// awaitAll returns a job that has not ended by the deadline, if there is one. The
+// newest is likely the last to end, so that the rest need no sleep.
+func (c *call) awaitAll(keys []state.Key, deadline time.Time) (left state.Key) {
+	for _, key := range slices.Backward(keys) {
+		if !c.jobs.Await(key, deadline) {
+			return key
+		}
+	}
+	return ""
+}
+
+// awaitMine waits for the user's jobs, also those that are queued meanwhile.
+func (c *call) awaitMine(deadline time.Time) (awaited []state.Key, left state.Key, err error) {
+	ours, seen := c.enclosing(), map[state.Key]bool{}
+	for before := -1; err == nil && before < len(awaited); err = c.jobs.Refresh() {
+		before = len(awaited)
+		for _, j := range c.jobs.Mine() {
+			if _, inSweep := c.jobs.Live(j.Key.Sweep()); !j.Reserve && !inSweep && !slices.Contains(ours, j.Key) && !seen[j.Key] {
+				awaited, seen[j.Key] = append(awaited, j.Key), true
+			}
+		}
+		if left = c.awaitAll(awaited[before:], deadline); left != "" {
+			return nil, left, nil
+		}
+	}
+	awaited = append(awaited, c.unreported(ours)...)
+	slices.SortFunc(awaited, state.Key.Compare)
+	return slices.Compact(awaited), "", err
+}
+
+// unreported lists the user's detached jobs that have failed in the last day, or
+// within an enclosing job, and that no --wait has told of. A shell's wait does the same.
+func (c *call) unreported(enclosing []state.Key) (keys []state.Key) {
+	since := time.Now().Add(-24 * time.Hour)
+	if len(enclosing) > 0 {
+		j, _ := c.jobs.Live(enclosing[0])
+		since = j.Submitted
+	}
+	records, _ := c.jobs.Queue.History(history.Filter{UID: new(os.Geteuid()), Since: since, Keep: func(r history.Record) bool { return r.Run == 0 }}) // then none is known
+	seen := map[int64]bool{}
+	for _, r := range slices.Backward(records) {
+		latest := !seen[r.ID]
+		if seen[r.ID] = true; !latest || r.State == history.Succeeded || r.State == history.Cancelled || c.jobs.Store.Has(r.ID, reportedName) {
+			continue
+		}
+		if spec, err := c.jobs.Store.Spec(r.ID); err == nil && spec.Detached && (len(enclosing) == 0 || slices.Contains(enclosing, spec.From)) {
+			keys = append(keys, state.NewKey(r.ID, 0))
+		}
+	}
+	return keys
+}
+
+func (c *call) markReported(r history.Record) {
+	if r.Run == 0 && r.UID == os.Geteuid() && r.State != history.Succeeded && c.jobs.Store.Has(r.ID, ".") {
+		_ = c.jobs.Store.Write(r.ID, reportedName, nil, false) // or it is reported again
+	}
+}
+
+func (c *call) reportEnds(keys []state.Key, withCode bool) error {
 	var records []history.Record
+	ended := c.jobs.Ended(keys)
 	for _, key := range keys {
-		record, err := c.outcome(key)
+		record, err := c.outcome(key, ended)
 		if err != nil {
 			return err
 		}
 		if records = append(records, record); record.State != history.Succeeded {
-			c.tell("job %s %s", key, queue.Failure(record))
-			if c.result.Code = 1; len(keys) == 1 && len(words) > 0 && record.ExitCode != nil {
+			c.tell("job %s %s", key, job.Failure(record))
+			if c.result.Code = 1; withCode && record.ExitCode != nil {
 				c.result.Code = *record.ExitCode
 			}
+			c.markReported(record)
 		}
 	}
 	if c.json {
 		return c.printRecords(records)
 	}
 	return nil
-}
-
-func (c *call) outcome(key state.Key) (history.Record, error) {
-	record, found := c.queue.Ended(key)
-	if id, run := key.Split(); !found && run == 0 && c.store().Pending(id) {
-		return record, fmt.Errorf("job %s was cut off by a crash or a reboot; bring it back with gpurun --restore", key)
-	}
-	if !found && key.Sweep() != "" {
-		if sweep, _ := c.queue.Ended(key.Sweep()); sweep.Runs > 0 {
-			return record, fmt.Errorf("job %s has ended, and never started a run %s; gpurun --rerun %[1]s queues those that did not succeed", key.Sweep(), key)
-		}
-	}
-	if !found {
-		return record, noSuchJob(key)
-	}
-	return record, nil
-}
-
-// awaitMine waits for the user's jobs, also those that are queued meanwhile.
-func (c *call) awaitMine(s *state.State) (awaited []state.Key, err error) {
-	ours := c.enclosing(s)
-	for err == nil {
-		before := len(awaited)
-		for _, j := range s.Jobs {
-			if j.UID == os.Geteuid() && !j.Reserve && !slices.Contains(ours, j.Key) && s.Job(j.Key.Sweep()) == nil {
-				awaited = append(awaited, j.Key)
-			}
-		}
-		if len(awaited) == before {
-			break
-		}
-		// The newest is likely the last to end, so that the rest need no sleep.
-		for _, key := range slices.Backward(awaited[before:]) {
-			if _, hasEnded := c.queue.Ended(key); !hasEnded || c.queue.Alive(key) {
-				c.awaitGone(key, time.Time{})
-			}
-		}
-		s, err = c.snapshot()
-	}
-	awaited = append(awaited, c.awaitMineInSlurm()...)
-	slices.SortFunc(awaited, state.Key.Compare)
-	return slices.Compact(awaited), err
 }

@@ -23,7 +23,7 @@ func (c *call) watch([]string) error {
 	if err != nil {
 		return err
 	}
-	c.queue, q.PutOffCtrlZ = q, true
+	c.jobs.Queue, q.PutOffCtrlZ = q, true
 	return watch.Run(screen().Color, func() (status.Report, error) {
 		r, err := c.takeReport()
 		if latest != "" {

@@ -40,12 +40,13 @@ func (c *call) web(words []string) error {
 func (c *call) takePublicReport() (status.Report, error) {
 	q, err := c.open()
 	if err == nil {
-		err = c.enterAllocation(false)
+		err = c.jobs.EnterAllocation(false)
 	}
 	if err != nil {
 		return status.Report{}, err
 	}
-	r, err := c.withSlurm(report.TakePublic(q))
+	r, err := report.TakePublic(q)
+	c.jobs.Complete(&r)
 	for i := range r.Jobs {
 		r.Jobs[i].Log = nil
 	}

@@ -7,7 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/user/config"
 	"gpurun/internal/view/display"
@@ -25,7 +27,7 @@ func CheckPriority(policy config.Policy, priority int) error {
 }
 
 // obey applies the machine policy to the spec, and returns what the user should know.
-func (s *Spec) obey(policy config.Policy) (notices []string, err error) {
+func obey(s *job.Spec, policy config.Policy) (notices []string, err error) {
 	if err := CheckPriority(policy, s.Priority); err != nil {
 		return nil, err
 	}
@@ -36,13 +38,14 @@ func (s *Spec) obey(policy config.Policy) (notices []string, err error) {
 		return []string{"default_time, max_time and idle_reclaim in " + policy.Path + " are ignored, because a user other than root or you can change that file"}, nil
 	}
 	s.MaxLimit, s.IdleReclaim = policy.MaxTime, policy.IdleReclaim
-	if err := s.checkLimit(s.Limit); err != nil {
+	if err := s.CheckLimit(s.Limit); err != nil {
 		return nil, err
 	}
 	if s.Limit == 0 && policy.DefaultTime+policy.MaxTime > 0 {
 		if s.Limit = policy.DefaultTime; s.Limit == 0 || s.MaxLimit > 0 && s.Limit > s.MaxLimit {
 			s.Limit = s.MaxLimit
 		}
+		s.Limited = true
 		notices = append(notices, fmt.Sprintf("the machine policy (%s) gives this job a time limit of %s", policy.Path, display.Duration(s.Limit)))
 	}
 	if s.IdleReclaim > 0 && !s.Reserve && s.Num != 0 {
@@ -53,51 +56,44 @@ func (s *Spec) obey(policy config.Policy) (notices []string, err error) {
 
 // An admission turns a spec into what it needs of a pool, or refuses it.
 type admission struct {
-	spec    *Spec
-	state   *state.State
-	known   []*state.GPU // under this process's numbers
-	need    state.Need
-	limiter string // what narrows the pool for this job, if anything
+	sched.Fit
+	spec *job.Spec
 }
 
 // Check says why the pool could never run the spec, if so.
-func Check(q *queue.Queue, s *state.State, spec *Spec) error {
-	_, err := admit(q, s, spec)
+func Check(q *queue.Queue, s *state.State, spec *job.Spec) error {
+	_, err := admit(q, s, spec, nil)
 	return err
 }
 
-func admit(q *queue.Queue, s *state.State, spec *Spec) (*admission, error) {
-	a := &admission{spec: spec, state: s, known: q.Local(s), need: state.Need{
-		Num: spec.Num, Priority: spec.Priority, Limit: spec.Limit, Model: spec.Model, View: q.View(),
-		MemoryMiB: spec.MemoryMiB, Fraction: spec.Fraction, MPS: spec.MPS, Preemptible: spec.Preemptible, Reserve: spec.Reserve,
-	}}
-	tag, _ := spec.Getenv(queue.TagVariable)
+// admit lets in a job that can wait out driverErr, if it can be judged without the driver.
+func admit(q *queue.Queue, s *state.State, spec *job.Spec, driverErr error) (*admission, error) {
+	need := spec.Need
+	need.View, need.After, need.AfterAny, need.Force, need.Prefer, need.Exclude = q.View(), nil, nil, nil, nil, nil
+	a := &admission{sched.Fit{State: s, Known: q.Local(s), Need: &need, Remedy: "use fewer GPUs", Patient: driverErr != nil}, spec}
+	if len(a.Known) != len(s.GPUs) {
+		a.narrow(a.Known, "this container or allocation")
+	}
+	tag, _ := spec.Env.Lookup(state.TagVariable)
 	enclosing := q.Enclosing(s, tag)
-	parent := enclosing
-	if spec.Detached || spec.Borrow != "" {
-		parent = nil
-	}
-	if parent != nil {
-		a.need.Parent = parent.Key
-	}
-	if spec.Num == 0 {
+	err := a.nest(enclosing)
+	_, narrowed := spec.Env.Lookup("CUDA_VISIBLE_DEVICES")
+	switch {
+	case spec.Num == 0:
 		return a, nil
-	}
-	if q.View() == "" && s.Declared == 0 && (s.LegacySize == 0 || len(s.Pool()) == 0) {
+	case q.View() == "" && s.Declared == 0 && (s.LegacySize == 0 || len(s.Pool()) == 0):
 		return nil, ErrNoPool
+	case a.Patient && len(a.Known) == 0 && (narrowed || spec.Num == job.AllGPUs || len(spec.Force)+len(spec.Prefer)+len(spec.Exclude) > 0):
+		return nil, driverErr
 	}
-	if len(a.known) != len(s.GPUs) {
-		a.narrow(a.known, "this container or allocation")
-	}
-	err := a.narrowByEnvironment(parent)
 	if err == nil {
 		err = a.borrow(enclosing)
 	}
 	if err == nil {
 		err = a.resolveLists()
 	}
-	if err == nil {
-		err = a.count()
+	if err == nil && (!a.Patient || len(a.Known) > 0) {
+		err = a.Settle(need.Num == job.AllGPUs)
 	}
 	return a, err
 }
@@ -111,16 +107,16 @@ func keys(gpus []*state.GPU) []string {
 }
 
 func (a *admission) narrow(gpus []*state.GPU, limiter string) {
-	a.need.Only, a.limiter = keys(gpus), limiter
+	a.Need.Only, a.Limiter = keys(gpus), limiter
 }
 
 func (a *admission) named(name string) []*state.GPU {
-	return slices.DeleteFunc(slices.Clone(a.known), func(g *state.GPU) bool { return !g.Is(name) })
+	return slices.DeleteFunc(slices.Clone(a.Known), func(g *state.GPU) bool { return !g.Is(name) })
 }
 
-func (a *admission) narrowByEnvironment(parent *state.Job) error {
-	list, set := a.spec.Getenv("CUDA_VISIBLE_DEVICES")
-	var visible []*state.GPU
+// visible is the GPUs that the job's CUDA_VISIBLE_DEVICES names.
+func (a *admission) visible() (visible []*state.GPU, list string, set bool) {
+	list, set = a.spec.Env.Lookup("CUDA_VISIBLE_DEVICES")
 	for name := range strings.SplitSeq(list, ",") {
 		gpus := a.named(strings.TrimSpace(name))
 		if len(gpus) == 0 {
@@ -128,18 +124,39 @@ func (a *admission) narrowByEnvironment(parent *state.Job) error {
 		}
 		visible = append(visible, gpus...)
 	}
+	return visible, list, set
+}
+
+// nest narrows the job to the GPUs of the one that it is in, or to those that its
+// environment shows. A job with no GPU is a controller, and passes on what it could have had.
+func (a *admission) nest(parent *state.Job) error {
+	visible, list, set := a.visible()
+	if a.spec.Detached || a.spec.Borrow != "" {
+		parent = nil
+	}
+	if parent != nil && parent.Num == 0 && a.spec.Num != 0 {
+		if set = list != ""; parent.Only != nil {
+			a.narrow(a.State.Claimed(&state.Job{Progress: state.Progress{GPUs: parent.Only}}), "the enclosing job "+string(parent.Key))
+		}
+		chain := a.State.Ancestors(parent.Key)
+		a.Need.From, parent = parent.Key, nil
+		if i := slices.IndexFunc(chain, func(key state.Key) bool { return a.State.Job(key).Num > 0 }); i >= 0 {
+			parent = a.State.Job(chain[i])
+		}
+	}
 	switch {
 	case parent != nil:
-		visible = slices.DeleteFunc(visible, func(g *state.GPU) bool { return !slices.Contains(parent.GPUs, g.Key()) })
-		if len(visible) == 0 {
-			visible = a.state.Claimed(parent)
+		a.Need.Parent, a.Remedy = parent.Key, "use fewer, or queue an independent job with -d"
+		if visible = slices.DeleteFunc(visible, func(g *state.GPU) bool { return !slices.Contains(parent.GPUs, g.Key()) }); len(visible) == 0 {
+			visible = a.State.Claimed(parent)
 		}
 		if a.narrow(visible, "the enclosing job "+string(parent.Key)); len(visible) == 0 {
 			return fmt.Errorf("the enclosing job %s has no GPUs to share out; queue an independent job with -d", parent.Key)
 		}
 	case set && a.spec.Borrow == "":
+		a.Remedy = "use fewer, or unset it"
 		if a.narrow(visible, "CUDA_VISIBLE_DEVICES="+display.Text(list)); len(visible) == 0 {
-			return fmt.Errorf("%s hides every GPU of the pool; unset it", a.limiter)
+			return fmt.Errorf("%s hides every GPU of the pool; unset it", a.Limiter)
 		}
 	}
 	return nil
@@ -150,7 +167,7 @@ func (a *admission) borrow(enclosing *state.Job) error {
 	if key == "" {
 		return nil
 	}
-	lender := a.state.Job(key)
+	lender := a.State.Job(key)
 	switch {
 	case lender == nil || !lender.Holds() || lender.Reserve || len(lender.GPUs) == 0:
 		return fmt.Errorf("job %s is not running on a GPU, so there is nothing to borrow; see gpurun --status", key)
@@ -158,16 +175,16 @@ func (a *admission) borrow(enclosing *state.Job) error {
 		return NotYours(lender)
 	case lender.Parent != "":
 		return fmt.Errorf("job %s runs inside job %s; borrow that one", key, lender.Parent)
-	case enclosing != nil && !a.spec.Detached && slices.Contains(a.state.Ancestors(enclosing.Key), key):
+	case enclosing != nil && !a.spec.Detached && slices.Contains(a.State.Ancestors(enclosing.Key), key):
 		return fmt.Errorf("this command is part of job %s, and would pause itself; leave out --borrow to share that job's GPUs", key)
 	}
-	a.narrow(a.state.Claimed(lender), "job "+string(key))
-	a.need.Over, a.need.Prefer = append(slices.Clone(lender.Over), key), a.need.Only
-	if !a.need.Shares() {
-		a.need.MemoryMiB, a.need.Fraction = lender.MemoryMiB, lender.Fraction
+	a.narrow(a.State.Claimed(lender), "job "+string(key))
+	a.Need.Over, a.Need.Prefer = append(slices.Clone(lender.Over), key), a.Need.Only
+	if !a.Need.Shares() {
+		a.Need.MemoryMiB, a.Need.Fraction = lender.MemoryMiB, lender.Fraction
 	}
-	if a.need.Num == NumUnsaid && len(a.spec.Force) == 0 {
-		a.need.Num = len(lender.GPUs)
+	if a.Need.Num == job.NumUnsaid && len(a.spec.Force) == 0 {
+		a.Need.Num = len(lender.GPUs)
 	}
 	return nil
 }
@@ -199,30 +216,21 @@ func Resolve(known []*state.GPU, names []string) ([]*state.GPU, error) {
 }
 
 func (a *admission) resolveLists() error {
-	forced, err := Resolve(a.known, a.spec.Force)
+	forced, err := Resolve(a.Known, a.spec.Force)
 	if err != nil {
 		return fmt.Errorf("--force: %w", err)
 	}
-	preferred, err := Resolve(a.known, a.spec.Prefer)
+	preferred, err := Resolve(a.Known, a.spec.Prefer)
 	if err != nil {
 		return fmt.Errorf("--prefer: %w", err)
 	}
-	excluded, err := Resolve(a.known, a.spec.Exclude)
+	excluded, err := Resolve(a.Known, a.spec.Exclude)
 	if err != nil {
 		return fmt.Errorf("--exclude: %w", err)
 	}
-	a.need.Force, a.need.Prefer, a.need.Exclude = keys(forced), append(keys(preferred), a.need.Prefer...), keys(excluded)
-	if a.need.Num == NumUnsaid {
-		a.need.Num = max(len(a.spec.Force), 1)
-	}
-	for _, g := range forced {
-		if slices.Contains(excluded, g) {
-			return fmt.Errorf("GPU %s is both forced and excluded; take it out of --force or --exclude", g.Name())
-		}
-		// With a choice among the forced, it is enough that some will do.
-		if cause := a.unfit(g); cause != "" && (len(forced) <= a.need.Num || g.Fault == "" && !g.MIG()) {
-			return fmt.Errorf("--force: GPU %s %s; choose another", g.Name(), cause)
-		}
+	a.Need.Force, a.Need.Prefer, a.Need.Exclude = keys(forced), append(keys(preferred), a.Need.Prefer...), keys(excluded)
+	if a.Need.Num == job.NumUnsaid {
+		a.Need.Num = max(len(a.spec.Force), 1)
 	}
 	return nil
 }

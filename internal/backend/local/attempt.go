@@ -1,256 +1,184 @@
 package local
 
 import (
+	"errors"
 	"os"
+	"slices"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"gpurun/internal/gpu"
+	"gpurun/internal/gpu/checkpoint"
 	"gpurun/internal/gpu/mps"
-	"gpurun/internal/pool/history"
+	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
+	"gpurun/internal/task/life"
+	"gpurun/internal/task/pause"
 	"gpurun/internal/task/supervise"
-	"gpurun/internal/view/display"
+	"gpurun/internal/user/notify"
 )
 
-// settleTime is how long a task runs before its pid is written down. The
-// shortest tasks are spared the write, and a hand-off is not slowed by it.
+// settleTime is how long a task runs before its pid is written down, and its log
+// gets a copier. The shortest tasks are spared both, and no hand-off is slowed.
 const settleTime = 10 * time.Millisecond
 
-// running is one attempt at a job's task.
-type running struct {
-	*job
-	task     *supervise.Task
-	uuids    []string
+// An attempt is one run of a job's task.
+type attempt struct {
+	*keeper
+	*supervise.Task
+	places
+	gpus    []*state.GPU
+	path    string
+	stdin   *os.File
+	failure error // why it cannot start
+
+	settling *time.Timer
+	leader   proc.Process
 	mps      *mps.Session
-	result   *supervise.Result
-	stopping *ending // why it was asked to stop
-	released bool
-
-	timer    *time.Timer // for the time limit and its warning
-	since    time.Time   // when its clock last started; zero while it is paused
-	warnedAt time.Duration
-	pauses
-	idleness
-}
-
-// attempt runs the task once, on the GPUs that the job holds.
-func (j *job) attempt() *ending {
-	if end := j.pendingExit(); end != nil {
-		return end
-	}
-	r := &running{job: j, timer: time.NewTimer(settleTime)}
-	defer r.timer.Stop()
-	if j.spec.MPS {
-		if err := r.startMPS(); err != nil {
-			return refused(err)
-		}
-		defer func() {
-			if err := r.mps.Close(); err != nil {
-				j.queue.Warn(err.Error())
-			}
-		}()
-	}
-	j.spec.Attempts++
-	j.markStarted()
-	if r.since = time.Now(); j.started.IsZero() {
-		j.started = r.since
-	}
-	if err := r.launch(); err != nil {
-		failure := j.spec.startFailure(j.spec.Args[0], err)
-		if j.spec.Quiet {
-			j.console.Say(failure.Error())
-		}
-		return &ending{state: history.Failed, code: failure.Code, reason: failure.Error()}
-	}
-	r.supervise()
-	r.stopClock()
-	r.dropPause()
-	if task := j.member.Job.Task; task != nil {
-		task.PID = r.task.PID() // for the history
-	}
-	return r.ending()
-}
-
-func (r *running) supervise() {
-	settle := time.After(settleTime)
-	r.setTimer()
-	for r.result == nil {
-		select {
-		case result := <-r.task.Done():
-			r.result = &result
-		case <-settle:
-			r.settle()
-		case <-r.member.Wake():
-			r.member.Attend()
-		case request := <-r.member.Requests():
-			r.serve(request)
-		case sig := <-r.signals:
-			r.signal(sig)
-		case stopped := <-r.task.Suspended():
-			r.followTerminal(stopped)
-		case <-r.timer.C:
-			r.checkLimit()
-		case busy := <-r.watchIdleness():
-			r.judgeIdleness(busy)
-		}
-		if r.result == nil {
-			r.followState()
-		}
-	}
+	held     pause.Held // its GPU memory
+	told     state.Time // of the idleness that began then
 }
 
 // settle writes down the task's pid, and has the watcher look out for this job too.
-func (r *running) settle() {
-	p, err := proc.Read(r.task.PID())
-	if err != nil {
-		p.PID, p.Session = r.task.PID(), r.task.PID() // it has exited, and left something running
+func (a *attempt) settle() {
+	if !a.Phase.HasTask() {
+		return
 	}
-	r.member.Change(func(tx *queue.Tx, entry *state.Job) {
+	a.log.startCopier()
+	p, err := proc.Read(a.PID())
+	if err != nil {
+		p.PID, p.Session = a.PID(), a.PID() // it has exited, and left something running
+	}
+	a.leader = p
+	a.saveTrace(a.restorable())
+	a.member.Change(func(tx *queue.Tx, entry *state.Job) {
 		if entry.Task != nil {
 			entry.Task.PID, entry.Task.PIDStart, entry.Task.Session = p.PID, p.Start, p.Session
 		}
 		tx.Ring(tx.Watcher)
 	})
-	r.saveTrace(p)
+	if a.Spec.Detached {
+		a.keepTrace(time.Second)
+	}
+	a.watchIdleness()
 }
 
-// followState acts on what others have decided about the job.
-func (r *running) followState() {
-	entry := r.member.Job
-	if len(entry.GPUs) == 0 && entry.Num > 0 && !r.released {
-		r.released = true
-		r.console.Say("warning: this job's GPUs were released; it runs on, but others may be given them")
-	}
-	if entry.EvictedFor != "" && r.spec.Preemptible && !r.yielded && r.stopping == nil {
-		words, _ := r.yield("for job "+string(entry.EvictedFor), true) // a pre-emptible job always has a way
-		r.note("%s", words)
-	}
-	if r.yielded && !r.member.Job.Yielded && !r.member.Behind() {
-		r.yielded = false
-		_ = r.resume() // it has said what went wrong
-	}
-	for len(r.deferred) > 0 && r.result == nil {
-		request := r.deferred[0]
-		r.deferred = r.deferred[1:]
-		r.serve(request)
-	}
-	r.warnOfIdleness()
+func (a *attempt) ended(result supervise.Result) {
+	a.settling.Stop()
+	a.leader.PID = a.PID()
+	a.end(life.Gone(result))
 }
 
-func (r *running) signal(sig os.Signal) {
-	switch sig {
-	case syscall.SIGINT:
-		if r.key().Sweep() != "" {
-			r.stop(interrupted(), 0, Unset) // the sweep has climbed the ladder
-		} else if r.task.Interrupt() {
-			r.stop(interrupted(), 0, Unset)
+func (a *attempt) end(gone job.Gone) {
+	a.log.disconnect()
+	if a.held != nil {
+		_ = a.held.Resume() // there is nobody left to resume, but this takes us off the gpu_pause stack
+	}
+	if a.mps != nil {
+		if err := a.mps.Close(); err != nil {
+			a.queue.Warn(err.Error())
 		}
-	case syscall.SIGKILL: // passed on by a sweep
-		r.stop(interrupted(), 0, 0)
-	case syscall.SIGTERM:
-		r.stop(cancelled(bySignal), 0, r.spec.GracePeriod())
-	case withSweep:
-		r.stop(cancelled("with its sweep"), 0, r.spec.GracePeriod())
-	case syscall.SIGHUP:
-		r.stop(&ending{state: history.Cancelled, code: 128 + int(unix.SIGHUP), reason: "by its terminal closing"}, unix.SIGHUP, r.spec.GracePeriod())
-	case syscall.SIGTSTP:
-		r.followTerminal(true)
-	case syscall.SIGCONT:
-		if r.suspended {
-			r.suspended = false
-			_ = r.resume() // it has said what went wrong
+	}
+	gone.Spent = a.given.Spent()
+	a.Send(gone)
+}
+
+// Ask implements life.Task.
+func (a *attempt) Ask(sig syscall.Signal) {
+	a.home.raiseStopFile()
+	a.Task.Ask(sig)
+}
+
+// Freeze holds the lock if it can, so that no gpurun inside the task is caught with it.
+func (a *attempt) Freeze() {
+	a.PIDs() // may ask the driver about a server, which must not be done under the lock
+	if _, err := a.queue.Update(queue.LockWait, func(*queue.Tx) error {
+		a.Task.Freeze()
+		return nil
+	}); err != nil {
+		a.Task.Freeze()
+	}
+}
+
+// move runs what can take minutes, and tells the machine where it has left the GPU memory.
+func (a *attempt) move(work func() (pause.Held, job.Moved)) {
+	go func() {
+		held, moved := work()
+		a.Post(func() {
+			if a.attempt == a && a.Phase.HasTask() {
+				a.held = held
+				a.Send(moved)
+			} else if held != nil {
+				_ = held.Resume() // as at the end
+			}
+		})
+	}()
+}
+
+// offload tries the two ways that free GPU memory and keep the task alive.
+func (a *attempt) offload() {
+	mayCheckpoint := a.Spec.Checkpoint
+	a.move(func() (pause.Held, job.Moved) {
+		held, err := pause.Offload(a.PIDs())
+		if err == nil {
+			return held, job.Moved{Memory: job.Offloaded}
 		}
-	default:
-		r.task.Signal(sig.(syscall.Signal))
-	}
-}
-
-func (r *running) serve(request queue.Request) {
-	if !r.allowed(request) {
-		return
-	}
-	switch request.Verb {
-	case VerbCancel:
-		grace := r.spec.GracePeriod()
-		request.Reply("it is killed if it is still there in "+display.Duration(grace), nil)
-		r.stop(cancelledBy(request), 0, grace)
-	case VerbAmend:
-		err := r.amend(request)
-		r.setTimer()
-		request.Reply("", err)
-	case VerbPause:
-		request.Reply(r.pauseInPlace())
-	case VerbResume:
-		request.Reply(r.resumeInPlace())
-	case VerbLend:
-		request.Reply(r.yield("for a borrower", false))
-	case VerbVacate:
-		request.Reply(r.yield("while its GPUs are vacated", r.spec.Preemptible))
-	default:
-		request.Reply("", errOlderKeeper)
-	}
-}
-
-// stop asks the task to stop. A cancellation outranks any other cause, so that
-// a job which was giving way or out of time does not run again.
-func (r *running) stop(cause *ending, sig syscall.Signal, grace time.Duration) {
-	first := r.stopping == nil
-	if first || cause.state == history.Cancelled && !r.stopping.interrupted {
-		r.stopping = cause
-	}
-	if first {
-		r.raiseStopFile()
-		r.wakeToStop()
-	}
-	r.task.Stop(sig, grace)
-	if first {
-		r.enter(state.Stopping, cause.reason)
-	}
-}
-
-func (r *running) enter(phase state.Phase, note string) {
-	yielded, offloaded := r.yielded, r.held != nil
-	r.member.Change(func(tx *queue.Tx, entry *state.Job) {
-		entry.Enter(phase, note, tx.Now)
-		entry.Yielded, entry.Offloaded = yielded, offloaded
+		if !errors.Is(err, pause.ErrNotOffered) {
+			a.Console.Say("warning: " + err.Error())
+		}
+		if !mayCheckpoint {
+			return nil, job.Moved{}
+		}
+		if held, err = checkpoint.Suspend(a.PIDs()); err != nil {
+			a.Console.Say("warning: " + err.Error())
+			return nil, job.Moved{Err: err}
+		}
+		return held, job.Moved{Memory: job.Checkpointed}
 	})
 }
 
-// awaitShutdown reports whether the SIGTERM that has ended the task comes to its
-// keeper too. A shutdown signals them one after the other.
-func (r *running) awaitShutdown() bool {
-	for limit := time.After(time.Second); ; {
-		select {
-		case sig := <-r.signals:
-			if sig == syscall.SIGTERM {
-				return true
-			}
-		case <-limit:
-			return false
+func (a *attempt) reload() {
+	held, memory := a.held, a.Memory
+	a.held = nil
+	a.move(func() (pause.Held, job.Moved) {
+		if err := held.Resume(); err != nil {
+			return held, job.Moved{Memory: memory, Err: err}
 		}
-	}
+		return nil, job.Moved{}
+	})
 }
 
-func (r *running) ending() *ending {
-	result := *r.result
-	// A time limit or a pre-emption that came after the command had exited
-	// touched only what it left behind.
-	if r.stopping != nil && (result.Stopped || r.stopping.state == history.Cancelled) {
-		return r.stopping
+// independent picks the keeper of a job that was queued from inside this one,
+// and an MPS daemon, which may serve other jobs. Both lead their own sessions.
+// Nor is what delivers a notification any part of the task.
+func independent(pid int) bool {
+	p, err := proc.Read(pid)
+	if err != nil || notify.Delivers(pid) {
+		return err == nil
 	}
-	if result.Code == ExitCancelled && r.spec.Detached && r.awaitShutdown() {
-		return cancelled(bySignal)
+	leader := proc.Args(p.Session)
+	return len(leader) > 0 && p.Session != os.Getpid() && (leader[0] == detachedName || leader[0] == mps.GuardianName)
+}
+
+// cards asks the driver about these GPUs, with the keeper's own eyes. Without an answer there are none.
+func cards(uuids []string) []gpu.Card {
+	if len(uuids) == 0 {
+		return nil
 	}
-	end := &ending{state: history.Succeeded, code: result.Code}
-	if result.Code != 0 {
-		end.state = history.Failed
+	var probe gpu.Probe
+	defer probe.Close()
+	sample, _ := probe.Sample(queue.DriverLimit())
+	return slices.DeleteFunc(sample.Cards, func(card gpu.Card) bool { return !slices.Contains(uuids, card.UUID) })
+}
+
+// onGPU tells whether the driver shows any of some processes on these GPUs. With
+// no answer they are spared, and the GPU is not handed out either.
+func onGPU(uuids []string) func(pids []int) bool {
+	return func(pids []int) bool {
+		return slices.ContainsFunc(cards(uuids), func(card gpu.Card) bool {
+			return slices.ContainsFunc(card.Processes, func(p gpu.Process) bool { return slices.Contains(pids, p.PID) })
+		})
 	}
-	if result.Signal != 0 {
-		end.reason = "killed by " + unix.SignalName(result.Signal)
-	}
-	return end
 }

@@ -2,21 +2,26 @@ package local
 
 import (
 	"bufio"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"os/exec"
-	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/sys/proc"
+	"gpurun/internal/task/program"
 	"gpurun/internal/task/supervise"
+	"gpurun/internal/user/private"
 )
 
 // The names under which this program is started again. A child reads lines of
@@ -39,6 +44,8 @@ func Child() func() {
 		return serveDetached
 	case runnerName:
 		return serveRuns
+	case copierName:
+		return serveCopier
 	}
 	return nil
 }
@@ -51,6 +58,9 @@ func startChild(name string, env []string) (cmd *exec.Cmd, orders io.WriteCloser
 	out, err := cmd.StdoutPipe()
 	if err == nil {
 		err = cmd.Start()
+	}
+	if errors.Is(err, unix.EAGAIN) {
+		err = errors.New(program.ProcessLimit)
 	}
 	if err != nil {
 		return nil, nil, nil, fmt.Errorf("cannot start a keeper: %w", err)
@@ -72,11 +82,11 @@ func becomeChild(name string) (orders *bufio.Reader, answers *os.File) {
 	return bufio.NewReader(pipes[0]), pipes[1]
 }
 
-// Detach hands the job to a keeper of its own, and returns once it is safely queued.
-func Detach(spec *Spec, tell func(notice string)) (id int64, err error) {
-	env := OutsideJob(os.Environ())
+// detach hands the job to a keeper of its own, and returns once it is safely queued.
+func detach(spec *job.Spec, tell func(notice string)) (id int64, err error) {
+	env := job.Env(os.Environ()).OutsideJob()
 	if paths := queue.Locate(); paths.Custom {
-		env = withVariables(env, "GPURUN_DIR="+paths.Live)
+		env = env.With("GPURUN_DIR=" + paths.Live)
 	}
 	cmd, orders, answers, err := startChild(detachedName, env)
 	if err != nil {
@@ -97,76 +107,79 @@ func Detach(spec *Spec, tell func(notice string)) (id int64, err error) {
 		if reason, isRefused := strings.CutPrefix(line, refusedReply); isRefused {
 			return 0, errors.New(reason)
 		}
-		tell(strings.TrimPrefix(line, Prefix))
+		tell(strings.TrimPrefix(line, job.Prefix))
 	}
 }
+
+// words are a child keeper's own lines. They go where it last said.
+type words struct{ to atomic.Pointer[io.Writer] }
+
+func (w *words) direct(to io.Writer) { w.to.Store(&to) }
+
+func (w *words) Write(line []byte) (int, error) { return (*w.to.Load()).Write(line) }
 
 func serveDetached() {
 	proc.CloseInherited()
 	orders, answers := becomeChild(detachedName)
-	words := &logWriter{before: answers}
-	j, err := queueDetached(orders, words)
-	if err != nil {
-		fmt.Fprintf(answers, "%s%s\n", refusedReply, strings.ReplaceAll(err.Error(), "\n", " "))
-		return
+	queued, err := keepDetached(orders, answers)
+	if !queued {
+		fmt.Fprintf(answers, "%s%s\n", refusedReply, strings.ReplaceAll(cmp.Or(err, errors.New("the job was not queued")).Error(), "\n", " "))
 	}
-	fmt.Fprintf(answers, "%s%d\n", queuedReply, j.id())
-	words.before = nil
-	answers.Close()
-	defer j.copyLog(words)()
-	j.live()
 }
 
-func queueDetached(orders io.Reader, words *logWriter) (*job, error) {
+func keepDetached(orders io.Reader, answers *os.File) (queued bool, err error) {
 	data, _ := io.ReadAll(orders) // what is cut short does not decode
-	spec, err := DecodeSpec(data)
+	spec, err := job.DecodeSpec(data)
 	if err != nil {
-		return nil, err
+		return false, err
 	}
 	unix.Umask(spec.Umask)
-	console, err := supervise.OpenConsole(supervise.Options{Prefix: Prefix, Quiet: spec.Quiet, Words: words})
+	said := new(words)
+	said.direct(answers)
+	console, err := supervise.OpenConsole(supervise.Options{Prefix: job.Prefix, Quiet: spec.Quiet, Words: said})
 	if err != nil {
-		return nil, err
+		return false, err
 	}
-	j, err := newJob(spec, console)
-	for floor := int64(0); err == nil; {
-		var end *ending
-		if end, err = j.submit(floor); end != nil {
-			err = errors.New("the job was not queued")
+	_, err = keep(spec, console, func(k *keeper) {
+		k.joined = func() error {
+			if err := k.storeDurably(); err != nil {
+				return fmt.Errorf("cannot store the job (%w); set XDG_STATE_HOME to a directory with room, or run it without -d", err)
+			}
+			said.direct(k.log)
+			fmt.Fprintf(answers, "%s%d\n", queuedReply, k.home.id)
+			queued = true
+			answers.Close()
+			return nil
 		}
-		if err != nil || spec.ID != 0 || !j.store.Has(j.id(), specName) {
-			break
-		}
-		// The pool has forgotten its ids, and this one names an older job's files.
-		j.member.Withdraw("was withdrawn")
-		var ids []int64
-		if ids, err = j.store.IDs(); err == nil {
-			floor = slices.Max(append(ids, j.id()))
-		}
-	}
-	if err != nil {
-		return nil, err
-	}
-	if err = j.storeDurably(words); err != nil {
-		j.member.Withdraw("could not be stored")
-		return nil, fmt.Errorf("cannot store the job (%w); set XDG_STATE_HOME to a directory with room, or run it without -d", err)
-	}
-	return j, nil
+	})
+	return queued, err
 }
 
-func (j *job) storeDurably(words *logWriter) (err error) {
-	if j.dir, err = j.store.Make(j.id()); err != nil {
-		return err
+func (k *keeper) storeDurably() error {
+	h, log, copyTo, spec := k.home, new(taskLog), k.Spec.Log, k.Spec.Encode()
+	if k.sweep != nil {
+		copyTo = "" // each run makes its own
 	}
-	if err = words.open(j); err != nil {
-		return err
+	var err error
+	// It may hold GPUs already, so not even this waits for ever.
+	if !h.records.await(h.records.do(func() {
+		if err = log.open(h, copyTo); err == nil {
+			err = h.Write(h.id, private.SpecName, spec, true)
+		}
+		if err == nil {
+			_ = h.Remove(h.id, startedName) // it is there only for a job that is restored
+			// By this --restore knows that the keeper lives, and a crash leaves a trace.
+			err = errors.Join(unix.Dup2(int(log.file.Fd()), 2), h.SetPending(h.id, true))
+		}
+	}), 30*time.Second) {
+		k.witness(endedName)
+		return errors.New("your home directory does not answer")
 	}
-	_ = j.store.Remove(j.id(), startedName) // it is there only for a job that is restored
-	if err = j.store.Write(j.id(), specName, j.spec.Encode(), true); err != nil {
-		return err
+	if err := k.queue.SyncLastID(); err != nil {
+		k.queue.Warn(err.Error())
 	}
-	if err := j.queue.SyncLastID(); err != nil {
-		j.queue.Warn(err.Error())
+	if err == nil {
+		k.log = log
 	}
-	return j.store.SetPending(j.id(), true)
+	return err
 }

@@ -1,38 +1,155 @@
 package local
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
+	"time"
 
-	"gpurun/internal/gpu"
-	"gpurun/internal/gpu/mps"
-	"gpurun/internal/pool/queue"
+	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
-	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/container"
+	"gpurun/internal/task/input"
+	"gpurun/internal/task/program"
 	"gpurun/internal/task/supervise"
-	"gpurun/internal/user/notify"
+	"gpurun/internal/view/display"
 )
 
-// gpus lists the job's GPUs under the numbers that its task will know them by.
-func (j *job) gpus() []*state.GPU {
-	return (&state.State{GPUs: j.queue.Local(j.member.State)}).Claimed(j.member.Job)
+// stuckAfter is how long a job may hold GPUs while it looks for its program.
+const stuckAfter = 3*homePatience + time.Second
+
+// prepare does apart whatever a start needs of the file system.
+func (k *keeper) prepare() {
+	try, spec, h := k.Try, k.Spec, k.home
+	if k.sweep != nil || spec.Reserve {
+		k.Send(job.Prepared{Try: try})
+		return
+	}
+	a, marks := &attempt{keeper: k, gpus: k.gpus()}, k.restorable()
+	watchdog := k.After(stuckAfter, func() {
+		if k.stuck = k.Phase == job.Starting; k.stuck {
+			k.Console.Say("warning: the job's directory or PATH does not answer, so it lets others go first")
+			k.Send(job.Yield{})
+		}
+	})
+	marked := h.records.later(marks, h.markStarted)
+	go func() {
+		if h.marks.finish(homePatience) {
+			a.places = *cmp.Or(h.places.Load(), &places{})
+		}
+		unmarked := !marked()
+		a.find(&spec)
+		watchdog.Stop()
+		k.Post(func() {
+			if k.Try != try || k.Phase != job.Starting {
+				k.stuck = false
+				a.stdin.Close()
+				k.publish()
+				return
+			}
+			if k.attempt = a; unmarked {
+				k.witness(startedName)
+			}
+			k.Send(job.Prepared{Try: try})
+		})
+	}()
 }
 
-// devices are indices wherever they can be: many programs call int() on each.
-func devices(gpus []*state.GPU) []string {
-	names := state.Names(gpus)
-	for i, g := range gpus {
-		if g.MIG() {
-			names[i] = g.UUID
+func (a *attempt) find(spec *job.Spec) {
+	if a.path, a.failure = program.Find(spec, spec.Args[0]); a.failure != nil || a.log == nil {
+		return
+	}
+	if a.stdin, a.failure = input.Open(spec.Input); a.failure != nil {
+		a.failure = &program.Error{Code: job.ExitRefused, Cause: "cannot give it its standard input: " + a.failure.Error()}
+	}
+}
+
+func (k *keeper) launch() {
+	switch a := k.attempt; {
+	case k.sweep != nil:
+		k.Task = k.sweep
+	case k.Spec.Reserve:
+		k.printReservation()
+		k.Send(job.Gone{})
+	default:
+		k.Task = a
+		if err := a.start(); err != nil {
+			failure := program.Explain(&k.Spec, err)
+			if k.Spec.Quiet && failure.Code != job.ExitRefused { // which is said at the end in any case
+				k.Console.Say(failure.Error())
+			}
+			a.end(job.Gone{Outcome: job.Outcome{Code: failure.Code, Reason: failure.Error()}})
 		}
 	}
-	return names
 }
 
-func joinDevices(gpus []*state.GPU) string { return strings.Join(devices(gpus), ",") }
+func (a *attempt) start() (err error) {
+	defer a.stdin.Close()
+	spec := &a.Spec
+	if a.failure != nil {
+		return a.failure
+	}
+	args, notice := container.Narrow(spec.TaskArgs(len(a.gpus)), a.devices())
+	if notice != "" {
+		a.Console.Say(notice)
+	}
+	for _, g := range a.gpus {
+		if g.Sampled == 0 && a.member.Job.View != "" {
+			a.Console.Say("warning: the driver shows no GPU " + g.Name() + ", so the task may run on the CPU; gpurun --init auto goes back to the real ones")
+		}
+	}
+	command := supervise.Command{
+		Path: a.path, Args: args, Env: a.environment(), Inherit: []int{a.member.Lease()},
+		StopSignal: spec.StopSignal, ExactSignal: spec.ExactSignal, Grace: spec.GraceFor(job.Exited), Outlive: spec.Detached,
+		Independent: independent, Working: onGPU(uuids(a.gpus)),
+	}
+	if spec.MPS {
+		if err := a.startMPS(&command); err != nil {
+			return &program.Error{Code: job.ExitRefused, Cause: err.Error()}
+		}
+	}
+	a.given.Rewind()
+	if spec.Detached {
+		command.Dir = spec.Dir
+	}
+	if a.log == nil {
+		command.Started = func(pid int) { a.note("job %s started on %s, pid %d", a.Key, describeGPUs(a.gpus), pid) }
+	} else {
+		a.note("job %s started on %s", a.Key, describeGPUs(a.gpus))
+		output, err := a.log.connect()
+		if err != nil {
+			return err
+		}
+		defer output.Close()
+		command.Streams = []uintptr{a.stdin.Fd(), output.Fd(), output.Fd()}
+	}
+	if a.Task, err = a.Loop.Start(command, a.ended); err == nil {
+		a.settling = a.After(settleTime, a.settle)
+	}
+	return err
+}
+
+// gpus lists the job's GPUs under the numbers that its task will know them by.
+func (k *keeper) gpus() []*state.GPU {
+	return (&state.State{GPUs: k.queue.Local(k.member.State)}).Claimed(k.member.Job)
+}
+
+// devices are indices wherever they can be: many programs call int() on each. But
+// CUDA is reported to skip a bad card, which shifts those after it.
+func (k *keeper) devices() []string {
+	gpus := k.gpus()
+	if slices.ContainsFunc(gpus, func(g *state.GPU) bool {
+		return g.MIG() || slices.ContainsFunc(k.queue.Local(k.member.State), func(other *state.GPU) bool { return other.Fault != "" && other.Index < g.Index })
+	}) && len(uuids(gpus)) == len(gpus) {
+		return uuids(gpus)
+	}
+	return state.Names(gpus)
+}
 
 func uuids(gpus []*state.GPU) []string {
 	var uuids []string
@@ -44,59 +161,6 @@ func uuids(gpus []*state.GPU) []string {
 	return uuids
 }
 
-// launch starts the task.
-func (r *running) launch() error {
-	spec, gpus := r.spec, r.gpus()
-	path, err := spec.FindProgram(spec.Args[0])
-	if err != nil {
-		return err
-	}
-	args, notice := container.Narrow(slices.Clone(spec.Args), devices(gpus))
-	if notice != "" {
-		r.note("%s", notice)
-	}
-	if spec.AppendN {
-		args = appendArgument(args, spec.Shell, "model.n_gpus="+strconv.Itoa(len(gpus)))
-	}
-	r.uuids = uuids(gpus)
-	for _, g := range gpus {
-		if g.Sampled == 0 && r.member.Job.View != "" {
-			r.console.Say("warning: the driver shows no GPU " + g.Name() + ", so the task may run on the CPU; gpurun --init auto goes back to the real ones")
-		}
-	}
-	command := supervise.Command{
-		Path: path, Args: args, Env: r.environment(gpus), Inherit: []int{r.member.Lease()},
-		StopSignal: spec.StopSignal, Grace: spec.GracePeriod(), Outlive: spec.Detached,
-		Console: r.console, Independent: independent, Working: r.onGPU,
-		Started: func(pid int) {
-			if !spec.Detached {
-				r.note("job %s started on %s, pid %d", r.key(), describeGPUs(gpus), pid)
-			}
-		},
-	}
-	if spec.Detached {
-		command.Dir = spec.Dir
-		// With its pid, the line could land in the middle of the task's first.
-		r.note("job %s started on %s", r.key(), describeGPUs(gpus))
-	}
-	if r.mps != nil {
-		command.Env = withVariables(command.Env, r.mps.Env()...)
-		command.Inherit = append(command.Inherit, int(r.mps.Lease().Fd()))
-		command.BeforeSignal = r.detachFromMPS
-	}
-	r.task, err = command.Start()
-	return err
-}
-
-// appendArgument adds to a shell's string, where a further argument would only become $0.
-func appendArgument(args []string, shell bool, argument string) []string {
-	if shell && len(args) == 3 {
-		args[2] = strings.TrimRight(args[2], " \t\n;") + " " + argument
-		return args
-	}
-	return append(args, argument)
-}
-
 func describeGPUs(gpus []*state.GPU) string {
 	if len(gpus) == 0 {
 		return "no GPU"
@@ -104,29 +168,38 @@ func describeGPUs(gpus []*state.GPU) string {
 	return "GPU " + strings.Join(state.Names(gpus), ",")
 }
 
-// independent picks the keeper of a job that was queued from inside this one,
-// and an MPS daemon, which may serve other jobs. Both lead their own sessions.
-// Nor is what delivers a notification any part of the task.
-func independent(pid int) bool {
-	p, err := proc.Read(pid)
-	if err != nil || notify.Delivers(pid) {
-		return err == nil
+// claim is the variables that put a process on the job's GPUs.
+func (k *keeper) claim() []string {
+	return []string{
+		"CUDA_VISIBLE_DEVICES=" + strings.Join(k.devices(), ","), "CUDA_DEVICE_ORDER=PCI_BUS_ID",
+		"GPURUN_JOB_ID=" + string(k.Key), state.TagVariable + "=" + k.member.Job.Tag(),
 	}
-	leader := proc.Args(p.Session)
-	return len(leader) > 0 && p.Session != os.Getpid() && (leader[0] == detachedName || leader[0] == mps.GuardianName)
 }
 
-// onGPU reports whether the driver shows any of these processes on the job's GPUs.
-func (r *running) onGPU(pids []int) bool {
-	if len(r.uuids) == 0 {
-		return false
+func (a *attempt) environment() job.Env {
+	settings := append(a.claim(), "GPURUN_NUM="+strconv.Itoa(len(a.gpus)), "GPURUN_UUIDS="+strings.Join(uuids(a.gpus), ","))
+	if a.dir != "" {
+		settings = append(settings, "GPURUN_JOB_DIR="+a.dir, "GPURUN_STOP_FILE="+a.dir+"/"+a.home.name(stopName))
 	}
-	var probe gpu.Probe
-	defer probe.Close()
-	// With no answer they are spared, and the GPU is not handed out either.
-	sample, _ := probe.Sample(queue.DriverLimit())
-	return slices.ContainsFunc(sample.Cards, func(card gpu.Card) bool {
-		return slices.Contains(r.uuids, card.UUID) &&
-			slices.ContainsFunc(card.Processes, func(p gpu.Process) bool { return slices.Contains(pids, p.PID) })
-	})
+	if a.Spec.Attempts > 1 {
+		settings = append(settings, "GPURUN_RESUME=1")
+	}
+	if a.queue.Paths.Custom {
+		settings = append(settings, "GPURUN_DIR="+a.queue.Paths.Live) // a relative one would be lost with a cd
+	}
+	return a.Spec.Env.Unmarked().With(settings...).ForPython(a.helperDir, a.log != nil || a.Spec.Log != "")
+}
+
+// printReservation gives the line for eval.
+func (k *keeper) printReservation() {
+	line := "export"
+	for _, setting := range k.claim() {
+		name, value, _ := strings.Cut(setting, "=")
+		line += " " + name + "=" + display.Quote(value)
+	}
+	if _, err := fmt.Fprintln(os.Stdout, line); err != nil && !errors.Is(err, syscall.EPIPE) {
+		k.Console.Say("warning: " + err.Error())
+	}
+	k.note("job %s reserves GPU %s until %s; give it back early with gpurun --cancel %[1]s", k.Key,
+		display.List(state.Names(k.gpus())), display.Clock(time.Now().Add(k.Spec.Limit), time.Now()))
 }

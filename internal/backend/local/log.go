@@ -1,53 +1,170 @@
 package local
 
 import (
-	"errors"
-	"io"
+	"fmt"
 	"os"
-	"sync"
+	"os/exec"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/job"
+	"gpurun/internal/sys/proc"
+	"gpurun/internal/user/private"
 )
 
-// logWriter takes the words of a keeper whose task writes to a log. The task
-// writes there directly, so that it does not depend on its keeper.
-type logWriter struct {
-	mu     sync.Mutex
-	before io.Writer // if set, gets the words in the log's place
-	path   string
-	start  int64 // where this keeper's part of the log begins
+// taskLog takes a task's output and its keeper's words to the log, in order.
+//
+// The task writes to a pipe, since with the file itself its "> /dev/stderr" would
+// empty the log. A copier, a process of its own, reads the pipe, so that the task
+// does not depend on its keeper. All methods do nothing on a nil log.
+type taskLog struct {
+	errands
+	file   *os.File // the errands' own, as are the next two. Nil without a home: the output is then dropped
+	copy   *logCopy
+	copied chan struct{} // closed when the copier of pipe has done; nil if it has none
+	pipe   *os.File      // the present attempt's
 }
 
-// open makes the job's log this process's standard output and error.
-func (w *logWriter) open(j *job) error {
-	log, err := j.openLog()
-	if err != nil {
-		return err
+// open has the log written from now on, and --log's file too.
+func (l *taskLog) open(h *home, copyTo string) (err error) {
+	if l.file, err = h.OpenLog(h.id, h.run); err == nil && copyTo != "" {
+		l.copy = startLogCopy(l.file, copyTo, l)
 	}
-	defer log.Close()
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.path = log.Name()
-	w.start, err = log.Seek(0, io.SeekEnd)
-	return errors.Join(err, unix.Dup2(int(log.Fd()), 1), unix.Dup2(int(log.Fd()), 2))
+	return err
 }
 
-// Write starts on a new line, wherever the task has left off.
-func (w *logWriter) Write(line []byte) (int, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	if w.before != nil {
-		return w.before.Write(line)
-	}
-	if log, err := os.Open(w.path); err == nil {
-		defer log.Close()
-		last := []byte{'\n'}
-		if _, err := log.Seek(-1, io.SeekEnd); err == nil {
-			_, _ = log.Read(last) // unread, it calls for nothing
+// Write takes one of gpurun's lines.
+func (l *taskLog) Write(line []byte) (int, error) {
+	line = slices.Clone(line)
+	l.do(func() {
+		if l.catchUp(); l.file != nil {
+			_ = private.WriteOwn(l.file, line) // there is nobody else to tell
 		}
-		if last[0] != '\n' {
-			line = append([]byte{'\n'}, line...)
-		}
+	})
+	return len(line), nil
+}
+
+// connect returns the standard output for an attempt.
+func (l *taskLog) connect() (*os.File, error) {
+	var ends [2]int
+	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
+		return nil, os.NewSyscallError("pipe", err)
 	}
-	return unix.Write(2, line)
+	l.do(func() { l.pipe, l.copied = os.NewFile(uintptr(ends[0]), "output"), nil })
+	return os.NewFile(uintptr(ends[1]), "output"), nil
+}
+
+func (l *taskLog) startCopier() {
+	if l != nil {
+		l.do(l.catchUp)
+	}
+}
+
+// disconnect ends an attempt's output. A server that the task has left keeps the copier.
+func (l *taskLog) disconnect() {
+	if l != nil {
+		l.do(func() {
+			l.catchUp()
+			l.pipe = nil
+		})
+	}
+}
+
+// catchUp gets what the task has written so far into the log.
+func (l *taskLog) catchUp() {
+	if l.pipe == nil {
+		return
+	}
+	raw, _ := l.pipe.SyscallConn() // fails only for a nil file
+	poll := func() (events int16) {
+		fds := []unix.PollFd{{Events: unix.POLLIN, Revents: unix.POLLHUP}} // as it is once the copier has closed it
+		_ = raw.Control(func(fd uintptr) {
+			fds[0].Fd = int32(fd)
+			_, _ = unix.Poll(fds, 0)
+		})
+		return fds[0].Revents
+	}
+	over := poll()&unix.POLLHUP != 0
+	if l.copied == nil {
+		l.copied = make(chan struct{})
+		go runCopier(l.pipe, l.file, !over, l.copied)
+	}
+	if over {
+		<-l.copied
+		return
+	}
+	for limit := time.Now().Add(200 * time.Millisecond); poll()&unix.POLLIN != 0 && time.Now().Before(limit); {
+		time.Sleep(2 * time.Millisecond)
+	}
+}
+
+// flush reports whether all so far is written in time.
+func (l *taskLog) flush(patience time.Duration) bool {
+	var copier *logCopy
+	return l == nil || l.try(patience, func() error {
+		copier = l.copy
+		return nil
+	}) && copier.catchUp(patience)
+}
+
+// close waits for the file of --log, which may be slow, but not for a home that hangs.
+func (l *taskLog) close() {
+	if l == nil {
+		return
+	}
+	var copier *logCopy
+	if l.try(homePatience, func() error {
+		copier, l.copy = l.copy, nil
+		l.file.Close()
+		l.file = nil
+		return nil
+	}) {
+		copier.finish()
+	}
+}
+
+// copierName has no "gpurun" in it, so that pkill -9 gpurun costs no task its output.
+const copierName = "log-copier"
+
+// runCopier does the work itself if there is little, or no process can.
+func runCopier(pipe, file *os.File, apart bool, done chan<- struct{}) {
+	defer close(done)
+	defer pipe.Close()
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{copierName}, Dir: "/", Stdin: pipe, SysProcAttr: &syscall.SysProcAttr{Setpgid: true}}
+	if cmd.Env = []string{"GOMAXPROCS=1"}; file != nil {
+		cmd.Stdout = file
+	}
+	if !apart || cmd.Run() != nil {
+		copyOutput(file, pipe)
+	}
+}
+
+func serveCopier() {
+	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGXFSZ) // at a shutdown the task has its last words to say
+	proc.SetName(copierName)
+	proc.CloseInherited()
+	proc.ReserveThreads()
+	copyOutput(os.Stdout, os.Stdin)
+}
+
+// copyOutput reads to the end, whatever becomes of the log: a full disk must not stop the task.
+func copyOutput(log, pipe *os.File) {
+	buffer, lost := make([]byte, 32<<10), 0
+	for {
+		n, err := pipe.Read(buffer)
+		if lost > 0 {
+			if _, err := fmt.Fprintf(log, "\n%swarning: %d bytes of output could not be written here\n", job.Prefix, lost); err == nil {
+				lost = 0
+			}
+		}
+		if err != nil {
+			return
+		}
+		written, _ := log.Write(buffer[:n])
+		lost += n - written
+	}
 }

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
+	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/user/config"
@@ -24,36 +26,36 @@ const (
 // at most one notifies.
 var deliveries sync.WaitGroup
 
-func (j *job) notifyStart(waited time.Duration) {
-	if !j.spec.Notify || waited < noticedWait {
+func (k *keeper) notifyStart(waited time.Duration) {
+	if !k.Spec.Notify || waited < noticedWait {
 		return
 	}
-	record := queue.RecordOf(j.member.State, j.member.Job, notify.Running, "")
-	record.Started, record.Ended, record.Attempts = time.Now(), time.Time{}, j.spec.Attempts+1
-	text := fmt.Sprintf("job %s has started", j.key())
+	record := queue.RecordOf(k.member.State, k.member.Job, notify.Running, "")
+	record.Started, record.Ended, record.Attempts = time.Now(), time.Time{}, k.Spec.Attempts+1
+	text := fmt.Sprintf("job %s has started", k.Key)
 	if len(record.GPUs) > 0 {
 		text += " on GPU " + display.List(record.GPUs)
 	}
-	j.deliver(context.Background(), record, text+", after a wait of "+display.Duration(waited))
+	k.deliver(context.Background(), record, text+", after a wait of "+display.Duration(waited))
 }
 
 // notifyEnd runs after the GPUs have been given back. A signal cuts it short.
-func (j *job) notifyEnd(record history.Record) {
-	if !j.spec.Notify {
+func (k *keeper) notifyEnd(record history.Record) {
+	if !k.Spec.Notify {
 		return
 	}
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
-	if j.awaitDeliveries(headStart) {
-		j.deliver(ctx, record, closingLine(record))
-		j.awaitDeliveries(deliveryTime + time.Second)
+	if k.awaitDeliveries(headStart) {
+		k.deliver(ctx, record, job.ClosingLine(record))
+		k.awaitDeliveries(deliveryTime + time.Second)
 	}
 }
 
-func (j *job) deliver(ctx context.Context, record history.Record, text string) {
+func (k *keeper) deliver(ctx context.Context, record history.Record, text string) {
 	// Only a line that is said reaches the terminal while no task runs.
-	console, ringing := j.console, fmt.Sprintf("job %s: %s\a", j.key(), strings.ReplaceAll(record.State, "_", " "))
-	notice := notify.Notice{Job: record, Text: text, Env: OutsideJob(j.spec.Env), Bell: func() bool {
+	console, ringing := k.Console, fmt.Sprintf("job %s: %s\a", k.Key, strings.ReplaceAll(record.State, "_", " "))
+	notice := notify.Notice{Job: record, Text: text, Env: k.Spec.Env.OutsideJob(), Bell: func() bool {
 		if !console.OnTerminal() {
 			return false
 		}
@@ -75,7 +77,7 @@ func (j *job) deliver(ctx context.Context, record history.Record, text string) {
 }
 
 // awaitDeliveries returns false if the user wants this process gone.
-func (j *job) awaitDeliveries(limit time.Duration) bool {
+func (k *keeper) awaitDeliveries(limit time.Duration) bool {
 	done := make(chan struct{})
 	go func() {
 		deliveries.Wait()
@@ -87,8 +89,8 @@ func (j *job) awaitDeliveries(limit time.Duration) bool {
 			return true
 		case <-timeout:
 			return true
-		case sig := <-j.signals:
-			if exitFor(sig) != nil {
+		case sig := <-k.Console.Signals():
+			if _, ends := job.Signalled(sig.(syscall.Signal)); ends {
 				return false
 			}
 		}

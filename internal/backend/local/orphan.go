@@ -1,16 +1,22 @@
 package local
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"syscall"
 	"time"
 
+	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
+	"gpurun/internal/task/stop"
 	"gpurun/internal/user/private"
+	"gpurun/internal/view/display"
 )
 
 // orphans lists the processes of one of the user's jobs, by its private trace.
@@ -19,9 +25,11 @@ func orphans(t *trace) []proc.Process {
 		return nil
 	}
 	visible := t.Job.Task.Namespace == proc.Namespace("pid")
-	return slices.DeleteFunc(proc.All(), func(p proc.Process) bool {
+	left := slices.DeleteFunc(proc.All(), func(p proc.Process) bool {
 		return p.Dying() || p.PID == os.Getpid() || !queue.Belongs(p, t.Job, visible)
 	})
+	slices.SortStableFunc(left, func(a, b proc.Process) int { return cmp.Compare(a.Start, b.Start) }) // parents first
+	return left
 }
 
 func ownOrphans(store *private.Store, entry *state.Job) (*trace, []proc.Process, error) {
@@ -32,11 +40,31 @@ func ownOrphans(store *private.Store, entry *state.Job) (*trace, []proc.Process,
 	return nil, nil, fmt.Errorf("the gpurun process of job %s is gone, and its task is not in your own records; signal it by hand, or use --release", entry.Key)
 }
 
-// ThawOrphan continues a frozen job whose keeper is gone.
-func ThawOrphan(store *private.Store, entry *state.Job) error {
-	_, left, err := ownOrphans(store, entry)
+// thawOrphan continues a frozen job whose keeper is gone, unless its GPUs are another's.
+func (b *Backend) thawOrphan(j *state.Job) (string, error) {
+	_, left, err := ownOrphans(b.Store, j)
+	if err != nil {
+		return "", err
+	}
+	_ = b.Queue.Survey(queue.Now()) // without a sample, it stays paused
+	defer b.Queue.CloseProbe()
+	if _, err = b.Queue.Insist(func(tx *queue.Tx) error {
+		entry := tx.Job(j.Key)
+		if entry == nil || !sched.MayResume(tx.State, tx.Now, j.Key) {
+			return fmt.Errorf("job %s has given way to other work; try again when its GPUs are free", j.Key)
+		}
+		entry.Enter(state.Running, "", tx.Now)
+		entry.Yielded, entry.Offloaded, entry.Held, entry.EvictedFor = false, false, false, ""
+		return nil
+	}); err != nil {
+		return "", err
+	}
 	signalAll(left, syscall.SIGCONT)
-	return err
+	words := fmt.Sprintf("job %s is running, without its gpurun process", j.Key)
+	if j.Offloaded && j.Checkpoint {
+		words += "; if cuda-checkpoint has its GPU memory, give that back with cuda-checkpoint --toggle --pid PID"
+	}
+	return words, nil
 }
 
 func signalAll(processes []proc.Process, sig syscall.Signal) {
@@ -45,44 +73,58 @@ func signalAll(processes []proc.Process, sig syscall.Signal) {
 	}
 }
 
-// StopOrphan stops a job whose keeper is gone, and returns when its processes are.
-func StopOrphan(store *private.Store, entry *state.Job) error {
-	t, left, err := ownOrphans(store, entry)
-	if err != nil {
-		return err
+// cancelOrphan stops a job whose keeper is gone, and returns when its processes are.
+func (b *Backend) cancelOrphan(j *state.Job) (string, error) {
+	s, err := b.Queue.Insist(func(tx *queue.Tx) error {
+		if entry := tx.Job(j.Key); entry != nil {
+			entry.Cancelled = "by " + display.LocalUser(os.Geteuid())
+		}
+		return nil
+	})
+	id, run := j.Key.Split()
+	spec, specErr := b.Store.Spec(id)
+	if specErr != nil {
+		spec = job.NewSpec()
 	}
-	id, _ := entry.Key.Split()
-	spec, err := LoadSpec(store, id)
-	if err != nil {
-		spec = NewSpec()
-	}
-	if spec.Detached && entry.Key.Sweep() == "" {
-		if err := store.SetPending(id, false); err != nil {
-			return err // or --restore would bring it back
+	if err == nil && spec.Detached && j.UID == os.Geteuid() {
+		if err = markEnded(b.Store, id, run); err != nil { // or --restore would bring it back
+			err = b.Queue.Witness(witnessName(j.Key, spec.Submitted, endedName))
 		}
 	}
-	asked := map[int]bool{} // by process group
+	switch {
+	case err != nil || s.Job(j.Key) == nil: // it may have just ended by itself
+		return "", err
+	case j.Sweep != nil:
+		for _, run := range s.Jobs {
+			if run.Key.Sweep() == j.Key {
+				_, runErr := b.cancel(run)
+				err = errors.Join(err, runErr)
+			}
+		}
+		return "", err
+	}
+	return "a server that it started, such as tmux, may hold on to its GPUs until gpurun --release", stopOrphan(b.Store, j, spec)
+}
+
+func stopOrphan(store *private.Store, entry *state.Job, spec *job.Spec) error {
+	t, left, err := ownOrphans(store, entry)
+	request, deadline := &stop.Request{Signal: spec.StopSignal, Exact: spec.ExactSignal}, time.Now().Add(spec.GraceFor(job.Cancelled))
 	// They are not our children, so nothing tells us of their end.
-	const stuck = 10 * time.Second
-	for deadline := time.Now().Add(spec.GracePeriod()); len(left) > 0; left = orphans(t) {
+	for ; len(left) > 0; left = orphans(t) {
+		const stuck = 10 * time.Second
 		if late := time.Since(deadline); late > stuck {
 			return fmt.Errorf("pid %d of job %s has outlived SIGKILL; it may be stuck in the driver", left[0].PID, entry.Key)
 		} else if late > 0 {
 			signalAll(left, syscall.SIGKILL)
 		}
-		// A launcher passes the signal on to its workers, and a second one would
-		// break into their checkpoints. So what has a parent left is not asked.
-		groups := map[int]bool{}
 		for _, p := range left {
-			if !asked[p.Group] && !slices.ContainsFunc(left, func(parent proc.Process) bool { return parent.PID == p.Parent }) {
-				groups[p.Group], asked[p.Group] = true, true
+			if !request.Asked(p.Group) && !slices.ContainsFunc(left, func(parent proc.Process) bool { return parent.PID == p.Parent }) {
+				request.Ask(left, p.Group)
+				signalAll(slices.DeleteFunc(slices.Clone(left), func(p proc.Process) bool { return request.Holds(p.PID) }), syscall.SIGCONT)
 			}
 		}
-		if len(groups) > 0 {
-			signalAll(slices.DeleteFunc(slices.Clone(left), func(p proc.Process) bool { return !groups[p.Group] }), spec.StopSignal)
-			signalAll(left, syscall.SIGCONT)
-		}
-		time.Sleep(50 * time.Millisecond)
+		request.Tend(func() []proc.Process { return left })
+		time.Sleep(2 * stop.Interval)
 	}
-	return nil
+	return err
 }

@@ -2,100 +2,71 @@ package local
 
 import (
 	"errors"
-	"fmt"
 	"os"
 	"strconv"
 	"strings"
 	"time"
 
+	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/view/display"
 )
 
-// What a keeper can be asked through its doorbell.
-const (
-	VerbCancel = "cancel" // to a sweep, with the number of a run that has not started: only that
-	VerbAmend  = "amend"  // with priority=N, limit=NANOSECONDS or both
-	VerbPause  = "pause"
-	VerbResume = "resume"
-	VerbLend   = "lend"
-	VerbVacate = "vacate"
-)
+var errOlderKeeper = errors.New("the job was started with an older gpurun, which cannot do that")
 
-// PausePatience is longer than any way of pausing or resuming may take.
-const PausePatience = 15 * time.Minute
-
-// allowed answers a request that the keeper is not to obey. It obeys its own
-// user and root, and others only in what the job opted in to.
-func (j *job) allowed(request queue.Request) bool {
-	if request.UID == os.Geteuid() || request.UID == 0 || request.Verb == VerbVacate && j.spec.Preemptible {
-		return true
+// serve has a goroutine of its own, in which looking up a user holds up nothing else.
+func (k *keeper) serve(request queue.Request) {
+	var by string
+	if request.Verb == job.VerbCancel {
+		by = "by " + display.User(request.UID)
 	}
-	request.Reply("", NotYours(&state.Job{Key: j.key(), UID: os.Geteuid()}))
-	return false
+	if !k.Post(func() { k.interpret(request, by) }) {
+		request.Reply("it has ended", nil)
+	}
 }
 
-func cancelledBy(request queue.Request) *ending { return cancelled("by " + display.User(request.UID)) }
-
-func (j *job) serveWaiting(request queue.Request) *ending {
-	if !j.allowed(request) {
-		return nil
-	}
-	switch request.Verb {
-	case VerbCancel:
-		request.Reply("", nil)
-		return cancelledBy(request)
-	case VerbAmend:
-		request.Reply("", j.amend(request))
-	case VerbLend, VerbVacate:
-		request.Reply(fmt.Sprintf("job %s is not running", j.key()), nil)
-	case VerbPause, VerbResume:
-		request.Reply("", fmt.Errorf("job %s is waiting, not running", j.key()))
+// interpret obeys the keeper's own user and root, and others only in what the job opted in to.
+func (k *keeper) interpret(request queue.Request, by string) {
+	amend, err := parseAmend(request.Argument)
+	switch verb := request.Verb; {
+	case request.UID != os.Geteuid() && request.UID != 0 && (verb != job.VerbVacate || !k.Spec.Preemptible):
+		request.Reply("", NotYours(&state.Job{Key: k.Key, UID: os.Geteuid()}))
+	case verb == job.VerbCancel && request.Argument != "" && k.sweep != nil:
+		request.Reply("", k.sweep.skip(request.Argument, job.Cancel(by)))
+	case verb == job.VerbCancel:
+		k.Send(job.Stop{Outcome: job.Cancel(by), Asker: request})
+	case verb == job.VerbAmend && err == nil:
+		amend.ByRoot, amend.Asker = request.UID != os.Geteuid(), request
+		k.Send(amend)
+	case verb == job.VerbPause:
+		k.Send(job.Pause{Asker: request})
+	case verb == job.VerbResume:
+		k.Send(job.Resume{Asker: request})
+	case verb == job.VerbLend:
+		k.Send(job.Yield{Why: "for a borrower", Resumable: k.resumable(), Asker: request})
+	case verb == job.VerbVacate:
+		k.Send(job.Yield{Why: "while its GPUs are vacated", Insist: k.Spec.Preemptible, Resumable: k.resumable(), Asker: request})
 	default:
 		request.Reply("", errOlderKeeper)
 	}
-	return nil
 }
 
-var errOlderKeeper = errors.New("the job was started with an older gpurun, which cannot do that")
+// resumable says whether the job can be stopped and started again.
+func (k *keeper) resumable() bool { return k.Spec.Preemptible || k.home.resumable(k.home.run) }
 
-func (j *job) amend(request queue.Request) error {
-	priority, limit := j.spec.Priority, j.spec.Limit
-	for setting := range strings.FieldsSeq(request.Argument) {
+func parseAmend(argument string) (amend job.Amend, err error) {
+	for setting := range strings.FieldsSeq(argument) {
 		name, text, _ := strings.Cut(setting, "=")
 		number, err := strconv.ParseInt(text, 10, 64)
 		switch {
 		case err == nil && name == "priority":
-			priority = int(number)
+			amend.Priority = new(int(number))
 		case err == nil && name == "limit" && number >= 0:
-			limit = time.Duration(number)
+			amend.Limit = new(time.Duration(number))
 		default:
-			return errOlderKeeper
+			return amend, errOlderKeeper
 		}
 	}
-	if byAdministrator := request.UID != os.Geteuid(); limit != j.spec.Limit && !byAdministrator {
-		if limit == 0 && j.spec.MaxLimit > 0 {
-			return fmt.Errorf("the machine policy's max_time is %s, so the job must have a time limit", display.Duration(j.spec.MaxLimit))
-		}
-		if err := j.spec.checkLimit(limit); err != nil {
-			return err
-		}
-	}
-	j.spec.Priority, j.spec.Limit = priority, limit
-	j.member.Change(func(_ *queue.Tx, entry *state.Job) {
-		if entry.Priority != priority {
-			entry.NextSince = 0
-		}
-		entry.Priority, entry.Limit = priority, limit
-	})
-	j.saveInBackground()
-	return nil
-}
-
-func (s *Spec) checkLimit(limit time.Duration) error {
-	if s.MaxLimit > 0 && limit > s.MaxLimit {
-		return fmt.Errorf("%s is longer than the machine policy's max_time; ask for %s or less", display.Duration(limit), display.Duration(s.MaxLimit))
-	}
-	return nil
+	return amend, nil
 }

@@ -7,49 +7,65 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
+	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/supervise"
 )
 
-// A sweeper writes a runner "run K SPEC" or "signal N", a line each. For each
-// run it gets back "STATE CODE".
-
-// withSweep is the signal by which a sweeper cancels a run. SIGTERM would look like a shutdown.
-const withSweep = syscall.SIGABRT
+// A sweeper writes a runner "run K SPEC", "stop CAUSE CODE NOW REASON" or
+// "signal N", a line each. For each run it gets back "STATE CODE".
 
 // runner is a sweeper's hold on one of its runners.
 type runner struct {
+	process   *os.Process
 	orders    io.WriteCloser
+	outbox    errands
 	run       int64 // 0 while it is idle
 	idleSince time.Time
 }
 
-type report struct {
-	runner *runner
-	run    int64
-	state  string
-	code   int
-	died   bool
-}
-
 // A runner that is gone is reported by its reader, so writes need no check.
-func (r *runner) give(run int64, spec *Spec) {
+func (r *runner) give(run int64, spec *job.Spec) {
 	r.run = run
-	fmt.Fprintf(r.orders, "run %d %s", run, spec.Encode())
+	r.send(fmt.Sprintf("run %d %s", run, spec.Encode()))
 }
 
-func (r *runner) signal(sig syscall.Signal) {
-	if r.run != 0 {
-		fmt.Fprintf(r.orders, "signal %d\n", int(sig))
+// send does not wait for the runner, which may be stopped.
+func (r *runner) send(line string) {
+	r.outbox.do(func() { _, _ = io.WriteString(r.orders, line) })
+}
+
+func (r *runner) stop(o job.Outcome, now bool) {
+	r.send(fmt.Sprintf("stop %d %d %t %q\n", o.Cause, o.Code, now, o.Reason))
+	_ = r.process.Signal(syscall.SIGCONT) // it may have just gone
+}
+
+func (r *runner) stopped() bool {
+	p, err := proc.Read(r.process.Pid)
+	return err == nil && p.Stopped()
+}
+
+func (s *sweeper) runnerOf(run int64) *runner {
+	if i := slices.IndexFunc(s.runners, func(r *runner) bool { return r.run == run }); i >= 0 && run != 0 {
+		return s.runners[i]
 	}
+	return nil
+}
+
+func (s *sweeper) working() []*runner {
+	return slices.DeleteFunc(slices.Clone(s.runners), func(r *runner) bool { return r.run == 0 })
+}
+
+func (s *sweeper) drop(r *runner) {
+	s.runners = slices.DeleteFunc(s.runners, func(other *runner) bool { return other == r })
 }
 
 func (s *sweeper) idleRunner() (*runner, error) {
@@ -60,18 +76,22 @@ func (s *sweeper) idleRunner() (*runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &runner{orders: orders}
+	r := &runner{process: cmd.Process, orders: orders}
 	s.runners = append(s.runners, r)
 	go func() {
 		for {
-			heard := report{runner: r}
-			if _, err := fmt.Fscanln(answers, &heard.state, &heard.code); err != nil {
-				_ = cmd.Wait() // that it is gone is all that matters
-				s.reports <- report{runner: r, state: history.Lost, code: ExitRefused, died: true}
-				return
+			var outcome string
+			var code int
+			if _, err := fmt.Fscanln(answers, &outcome, &code); err != nil {
+				break
 			}
-			s.reports <- heard
+			s.Post(func() { s.hear(r, outcome, code) })
 		}
+		_ = cmd.Wait() // that it is gone is all that matters
+		s.Post(func() {
+			s.drop(r)
+			s.hear(r, history.Lost, job.ExitRefused)
+		})
 	}()
 	return r, nil
 }
@@ -79,120 +99,96 @@ func (s *sweeper) idleRunner() (*runner, error) {
 // retireIdle lets runners go, so that a sweep that waits is one process.
 func (s *sweeper) retireIdle(after time.Duration) {
 	s.runners = slices.DeleteFunc(s.runners, func(r *runner) bool {
-		return r.run == 0 && time.Since(r.idleSince) >= after && r.orders.Close() == nil
+		if r.run != 0 || time.Since(r.idleSince) < after {
+			return false
+		}
+		_ = errors.Join(r.orders.Close(), r.process.Signal(syscall.SIGCONT)) // it may have gone by itself
+		return true
 	})
 }
 
-// An order is one run, with the signals that are meant for it.
-type order struct {
-	run     int64
-	spec    *Spec
-	signals chan os.Signal
-}
-
 func serveRuns() {
-	input, answers := becomeChild(runnerName)
-	words := new(logWriter)
-	console, err := supervise.OpenConsole(supervise.Options{Prefix: Prefix, Words: words})
+	orders, answers := becomeChild(runnerName)
+	said := new(words)
+	said.direct(io.Discard)
+	console, err := supervise.OpenConsole(supervise.Options{Prefix: job.Prefix, Words: said})
 	if err != nil {
 		return
 	}
-	base, err := newJob(NewSpec(), console)
+	q, err := openQueue(console)
 	if err != nil {
 		return
 	}
-	orders := make(chan order)
-	go readOrders(input, console, orders)
-	for order := range orders {
-		j := *base
-		j.spec, j.signals = order.spec, order.signals
-		end := j.keepRun(order.run, words)
-		base.dir, base.helperDir = j.dir, j.helperDir
-		fmt.Fprintln(answers, end.state, end.code)
+	runs := make(chan *keeper)
+	go readOrders(orders, q, console, runs)
+	var last *keeper
+	for k := range runs {
+		if said.direct(k.log); last != nil {
+			k.home.Store = last.home.Store
+			k.home.places.Store(last.home.places.Load())
+		}
+		k.Run(func() { k.joinSweep(0) })
+		fmt.Fprintln(answers, k.Outcome.State(), k.Outcome.Code)
+		last = k
+	}
+	if last != nil {
+		last.home.records.finish(homePatience)
 	}
 }
 
-func readOrders(input *bufio.Reader, console *supervise.Console, orders chan<- order) {
-	lines := make(chan string)
-	go func() {
-		defer close(lines)
-		for line, err := input.ReadString('\n'); err == nil; line, err = input.ReadString('\n') {
-			lines <- line
-		}
-	}()
-	var current order
-	pass := func(sig os.Signal) {
-		select {
-		case current.signals <- sig:
+func readOrders(orders *bufio.Reader, q *queue.Queue, console *supervise.Console, runs chan<- *keeper) {
+	defer close(runs)
+	var current *keeper
+	detached := true
+	for line, err := orders.ReadString('\n'); err == nil; line, err = orders.ReadString('\n') {
+		var stop job.Stop
+		verb, rest, _ := strings.Cut(line, " ")
+		number, text, _ := strings.Cut(rest, " ")
+		switch n, _ := strconv.ParseInt(strings.TrimSpace(number), 10, 64); verb {
+		case "signal":
+			current.Tell(job.Signal{Signal: syscall.Signal(n)})
+		case "stop":
+			_, _ = fmt.Sscanf(rest, "%d %d %t %q", &stop.Cause, &stop.Code, &stop.Now, &stop.Reason) // the sweeper is this same program
+			current.Tell(stop)
 		default:
+			spec, err := job.DecodeSpec([]byte(text))
+			if err != nil {
+				return
+			}
+			current, detached = newKeeper(q, spec, job.Run, console), spec.Detached
+			current.Key, current.log = state.NewKey(spec.ID, n), new(taskLog)
+			runs <- current
 		}
 	}
-	for {
-		select {
-		case sig := <-console.Signals():
-			pass(sig)
-		case line, open := <-lines:
-			var number int64
-			var verb string
-			_, _ = fmt.Sscan(line, &verb, &number) // an empty line matches no verb
-			switch {
-			case !open:
-				if current.spec != nil && !current.spec.Detached {
-					pass(syscall.SIGTERM) // killing a foreground gpurun stops its work
-				}
-				lines = nil // the run that is under way still hears its signals
-				close(orders)
-			case verb == "signal":
-				pass(syscall.Signal(number))
-			default:
-				spec, err := DecodeSpec([]byte(line[strings.IndexByte(line, '{'):]))
-				if err != nil {
-					close(orders)
-					return
-				}
-				current = order{run: number, spec: spec, signals: make(chan os.Signal, 16)}
-				orders <- current
-			}
-		}
+	if !detached {
+		current.Tell(job.Signal{Signal: syscall.SIGTERM}) // killing a foreground gpurun stops its work
 	}
 }
 
 var errSweepGone = errors.New("its sweep is no longer in the queue")
 
-// keepRun is Run for one run of a sweep.
-func (j *job) keepRun(run int64, words *logWriter) *ending {
-	info := j.spec.Info().Pack()
-	var err error
-	// The sweep is missing for a moment when the state has been lost.
-	for misses := 0; j.member == nil; {
-		j.member, err = j.queue.Join(0, func(tx *queue.Tx) (*state.Job, error) {
-			sweep := tx.Job(state.NewKey(j.spec.ID, 0))
-			if sweep == nil || sweep.Sweep == nil {
-				return nil, errSweepGone
-			}
-			entry := &state.Job{Key: state.NewKey(j.spec.ID, run), UID: os.Geteuid(), At: sweep.At, Need: sweep.Need, Info: info}
-			tx.StartRun(sweep, entry)
-			return entry, nil
-		})
-		if err == nil {
-			break
+// joinSweep takes over the sweep's offer. The sweep is missing for a moment when the state has been lost.
+func (k *keeper) joinSweep(misses int) {
+	info := k.Spec.Info().Pack()
+	member, err := k.queue.Join(0, k.serve, func(tx *queue.Tx) (*state.Job, error) {
+		sweep := tx.Job(k.Key.Sweep())
+		if sweep == nil || sweep.Sweep == nil {
+			return nil, errSweepGone
 		}
-		if errors.Is(err, errSweepGone) {
-			misses++
-		}
-		if end := j.pendingExit(); end != nil {
-			return end
-		}
-		if misses > 50 {
-			return refused(err)
-		}
-		time.Sleep(200 * time.Millisecond)
+		entry := &state.Job{Key: k.Key, UID: os.Geteuid(), At: sweep.At, Need: sweep.Need, Info: info}
+		tx.StartRun(sweep, entry)
+		return entry, nil
+	})
+	if errors.Is(err, errSweepGone) {
+		misses++
 	}
-	if err := words.open(j); err != nil {
-		// With no home the run goes on all the same, and its output is dropped.
-		words.path = ""
-		_ = errors.Join(unix.Dup2(0, 1), unix.Dup2(0, 2))
+	switch h, copyTo := k.home, k.Spec.Log; {
+	case err == nil:
+		k.settleIn(member)
+		k.log.do(func() { _ = k.log.open(h, copyTo) }) // with no home the run goes on all the same
+	case misses > 50:
+		k.refuse(err)
+	default:
+		k.After(200*time.Millisecond, func() { k.joinSweep(misses) })
 	}
-	defer j.copyLog(words)()
-	return j.live()
 }

@@ -1,75 +1,93 @@
 package local
 
 import (
+	"fmt"
 	"os"
-	"strings"
+	"slices"
+	"time"
 
+	"gpurun/internal/job"
 	"gpurun/internal/job/sweep"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/user/private"
-	"gpurun/internal/view/display"
 )
 
-// outcomes is the last state in the history of each run of a sweep.
-func outcomes(q *queue.Queue, id int64) map[int64]string {
-	states := map[int64]string{}
-	if dir, err := q.Lasting(); err == nil {
-		uid := os.Geteuid()
-		records, _ := history.Read(dir, history.Filter{ID: id, UID: &uid}) // a run with no line is run again
-		for _, record := range records {
-			states[record.Run] = record.State
-		}
+// names is the set of the files in a directory.
+func names(dir string) map[string]bool {
+	entries, _ := os.ReadDir(dir) // one that is missing has none
+	set := make(map[string]bool, len(entries))
+	for _, entry := range entries {
+		set[entry.Name()] = true
 	}
-	return states
+	return set
 }
 
-// unfinished lists the runs of a sweep that are still to be run, and counts them all.
-func unfinished(q *queue.Queue, spec *Spec, plan *sweep.Plan) (runs []int64, tally state.Sweep) {
+// unfinished lists the runs of a sweep that are still to be run, and counts them
+// all. After a crash, those are the runs that have left no log, or have left a
+// trace and no end. Any other has ended, even if the history has lost its line.
+func unfinished(q *queue.Queue, store *private.Store, spec *job.Spec, plan *sweep.Plan) (runs, resumed []int64, tally state.Sweep) {
 	if spec.ID == 0 {
 		runs = spec.RunList(plan)
-		return runs, state.Sweep{Total: int64(len(runs)), Left: int64(len(runs))}
+		return runs, nil, state.Sweep{Total: int64(len(runs)), Left: int64(len(runs))}
 	}
-	states := outcomes(q, spec.ID)
+	ended, files, logs := q.EndedRuns(spec.ID), names(store.Dir(spec.ID)), names(store.Dir(spec.ID)+"/runs")
 	for _, run := range spec.RunList(plan) {
-		switch tally.Total++; states[run] {
-		case "", history.Lost:
-			runs = append(runs, run)
-			tally.Left++
-		case history.Succeeded:
+		began, outcome := logs[fmt.Sprint(run, ".log")], ended[run].State
+		switch tally.Total++; {
+		case outcome == history.Succeeded:
 			tally.Succeeded++
-		default:
+		case outcome != "" && outcome != history.Lost, files[private.RunFile(endedName, run)],
+			began && outcome == "" && !files[private.RunFile(traceName, run)],
+			began && q.Witnessed(witnessName(state.NewKey(spec.ID, run), spec.Submitted, endedName)):
 			tally.Failed++
+		default:
+			if runs = append(runs, run); began && (spec.Preemptible || files[private.RunFile(stopName, run)+resumableSuffix]) {
+				resumed = append(resumed, run)
+			}
+			tally.Left++
 		}
 	}
-	return runs, tally
+	return runs, resumed, tally
 }
 
-func (s *Spec) runName(plan *sweep.Plan, run int64) string {
-	if name := plan.Fill(int(run), s.Name); name != "" {
-		return name
+// cutShort reports whether a run's line is from before its sweep was restored, which runs it again.
+func cutShort(run history.Record, sweep *state.Job) bool {
+	return run.State == history.Lost && run.Ended.Before(queue.Wall(sweep.At))
+}
+
+// Runs implements backend.Backend.
+func (b *Backend) Runs(key state.Key) (runs []job.Listing) {
+	j := b.state.Job(key)
+	if j == nil || j.Sweep == nil || j.Sweep.Left == 0 {
+		return nil
 	}
-	return strings.Join(display.Mask(strings.Fields(plan.Label(int(run)))), " ")
-}
-
-// RunsNamed lists the runs of one of the user's sweeps that have such a name, and
-// have not ended.
-func RunsNamed(store *private.Store, q *queue.Queue, key state.Key, matches func(name string) bool) (keys []state.Key) {
+	if listed, known := b.runs[key]; known {
+		return listed
+	}
+	// Only its owner can tell which runs it has, and what they are called.
 	id, _ := key.Split()
-	spec, err := LoadSpec(store, id)
-	if err != nil {
-		return nil
+	spec, plan := job.NewSpec(), (*sweep.Plan)(nil)
+	if stored, err := b.Store.Spec(id); err == nil && j.UID == os.Geteuid() {
+		spec = stored
+		plan, _ = spec.Plan() // then the runs go by their numbers alone
 	}
-	plan, _ := spec.Plan()
-	if plan == nil {
-		return nil
-	}
-	states := outcomes(q, id)
-	for _, run := range spec.RunList(plan) {
-		if states[run] == "" && matches(spec.runName(plan, run)) {
-			keys = append(keys, state.NewKey(id, run))
+	ended, submitted := b.Queue.EndedRuns(id), time.UnixMilli(j.Describe().Submitted)
+	for run := int64(1); run <= j.Sweep.Total; run++ {
+		number := run
+		if run <= int64(len(spec.Runs)) {
+			number = spec.Runs[run-1]
 		}
+		listing := job.Listing{Key: state.NewKey(id, number), UID: j.UID, Submitted: submitted, ToCome: true}
+		if record, found := ended[number]; found && !cutShort(record, j) || b.state.Job(listing.Key) != nil {
+			continue
+		}
+		if plan != nil {
+			listing.Name = spec.RunName(plan, number)
+		}
+		runs = append(runs, listing)
 	}
-	return keys
+	b.runs[key] = slices.Clip(runs)
+	return runs
 }

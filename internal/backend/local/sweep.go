@@ -12,158 +12,106 @@ import (
 	"syscall"
 	"time"
 
+	"gpurun/internal/job"
+	"gpurun/internal/job/sweep"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
-	"gpurun/internal/task/ladder"
 	"gpurun/internal/view/display"
 )
 
-// A sweeper keeps a sweep's one place in line. It hands each offer to a runner,
-// a process that keeps one run at a time, so that no run's orphans are ever
-// taken for another's.
+// A sweeper is the task of a sweep, which has one place in line. It hands each
+// offer to a runner, a process that keeps one run at a time, so that no run's
+// orphans are ever taken for another's.
 type sweeper struct {
-	*job
-	given    int64 // the run for which the present offer is
-	runners  []*runner
-	reports  chan report
-	failures []report
-	ladder   ladder.Ladder
-	stopping *ending
-	began    time.Time
-	reason   string
+	*keeper
+	plan     *sweep.Plan
+	todo     []int64 // the runs that it has not handed out
+	resumed  []int64 // those of them that a crash has cut short, and that can go on
+	tally    state.Sweep
+	failures []history.Record
+
+	given   int64 // the run for which the present offer is
+	runners []*runner
+	ticking bool
 }
 
-const largePlan = 1 << 20 // bytes
-
-// countRuns works out what a sweep has to do.
-func (j *job) countRuns() {
-	j.todo, j.tally = unfinished(j.queue, j.spec, j.plan)
-	if j.tally.MaxParallel = j.spec.MaxParallel; j.spec.MaxParallel == 0 && j.spec.Num == 0 {
-		j.tally.MaxParallel = runtime.NumCPU()
+func newSweeper(k *keeper, plan *sweep.Plan) *sweeper {
+	s := &sweeper{keeper: k, plan: plan}
+	s.todo, s.resumed, s.tally = unfinished(k.queue, k.home.Store, &k.Spec, plan)
+	if s.tally.MaxParallel = k.Spec.MaxParallel; k.Spec.MaxParallel == 0 && k.Spec.Num == 0 {
+		s.tally.MaxParallel = runtime.NumCPU()
 	}
+	return s
 }
 
-func (j *job) runSweep() *ending {
-	j.prepare()
-	s := &sweeper{job: j, reports: make(chan report), began: time.Now()}
-	j.member.Correct = s.correct
-	if len(j.spec.Sweep) > largePlan {
+func (s *sweeper) begin() {
+	const largePlan = 1 << 20 // bytes
+	if s.member.Correct = s.correct; len(s.Spec.Sweep) > largePlan {
 		// It may wait for days, so one copy is enough.
-		j.spec.Sweep = ""
-		j.inBackground(debug.FreeOSMemory)
+		s.Spec.Sweep = ""
+		s.home.records.do(debug.FreeOSMemory)
 	}
-	j.note("job %s is a sweep of %d runs; see the output of run K with gpurun --logs %[1]s.K", j.key(), s.tally.Total)
-	var giveUp, tick <-chan time.Time
-	if j.spec.MaxWait != Unset {
-		giveUp = time.After(max(j.spec.MaxWait, settleTime))
-	}
-	for s.dispatch(); len(s.todo) > 0 || s.busy() > 0; s.dispatch() {
-		if tick == nil && (len(s.runners) > 0 || j.console.OnTerminal()) {
-			tick = time.After(250 * time.Millisecond)
-		}
-		select {
-		case <-j.member.Wake():
-			j.member.Attend()
-		case r := <-s.reports:
-			s.hear(r)
-		case request := <-j.member.Requests():
-			s.serve(request)
-		case sig := <-j.signals:
-			s.signal(sig)
-		case <-giveUp:
-			if !j.started.IsZero() {
-				break
-			}
-			if end := (&waiter{job: j, began: s.began}).giveUp(); end != nil {
-				s.stop(end, withSweep)
-			} else {
-				giveUp = time.After(time.Second)
-			}
-		case <-tick:
-			tick = nil
-			s.retireIdle(2 * time.Second)
-			s.showProgress()
-		}
-		if doomed := j.doomed(); doomed != nil {
-			s.stop(doomed, withSweep)
-		}
-	}
-	s.retireIdle(0)
-	return s.conclude()
-}
-
-func (s *sweeper) busy() (n int) {
-	for _, r := range s.runners {
-		if r.run != 0 {
-			n++
-		}
-	}
-	return n
+	s.note("job %s is a sweep of %d runs; see the output of run K with gpurun --logs %[1]s.K", s.Key, s.tally.Total)
 }
 
 // dispatch gives the next run to a runner if there is an offer for it.
 func (s *sweeper) dispatch() {
-	entry := s.member.Job
-	if entry.Phase != state.Offered || len(s.todo) == 0 || s.given != 0 || s.member.Behind() {
-		if s.started.IsZero() && s.stopping == nil && !s.spec.Quiet && !s.console.OnTerminal() && entry.Phase == state.Waiting {
-			w := &waiter{job: s.job, reason: s.reason}
-			w.tell(s.member.State)
-			s.reason = w.reason
-		}
-		return
-	}
-	r, err := s.idleRunner()
-	if err != nil && s.busy() > 0 {
-		s.queue.Complain(fmt.Errorf("%w; the sweep goes on with fewer runs at once", err))
-		return
-	}
-	if err != nil {
-		s.stop(refused(err), withSweep)
-		return
-	}
-	if s.started.IsZero() {
-		s.started, s.ladder.Started = time.Now(), time.Now()
-		s.notifyStart(time.Since(s.began))
-	}
-	s.given, s.todo = s.todo[0], s.todo[1:]
-	r.give(s.given, s.runSpec(s.given))
-}
-
-func (s *sweeper) runSpec(run int64) *Spec {
-	spec := *s.spec
-	spec.Sweep, spec.Runs, spec.After, spec.AfterAny = "", nil, nil, nil
-	spec.ID, spec.MaxWait, spec.Quiet, spec.Notify = s.id(), Unset, true, false
-	spec.Args, spec.Shell = s.plan.Args(int(run), s.spec.Args, s.spec.Shell), s.spec.Shell || len(s.plan.Lines) > 0
-	spec.Log = s.plan.Fill(int(run), spec.Log)
-	spec.Name = s.spec.runName(s.plan, run)
-	// A log is there already only if a crash has cut the run short.
-	if s.spec.ID != 0 && s.resumable(run) {
-		if _, err := os.Stat(s.store.LogPath(s.id(), run)); err == nil {
-			spec.Attempts = 1
+	if s.Phase == job.Running && s.member.Job.Phase == state.Offered && len(s.todo) > 0 && s.given == 0 && !s.member.Behind() {
+		switch r, err := s.idleRunner(); {
+		case err == nil:
+			s.given, s.todo = s.todo[0], s.todo[1:]
+			r.give(s.given, s.runSpec(s.given))
+		case len(s.working()) > 0:
+			s.queue.Complain(fmt.Errorf("%w; the sweep goes on with fewer runs at once", err))
+		default:
+			s.Send(job.Stop{Outcome: job.Refuse(err)})
 		}
 	}
-	return &spec
+	if len(s.todo) == 0 && len(s.working()) == 0 {
+		o := job.Tallied(s.tally.Total, s.tally.Succeeded)
+		s.Send(job.Gone{Outcome: o, Stopped: s.Phase == job.Stopping && !o.Succeeded()})
+	} else if !s.ticking && (len(s.runners) > 0 || s.Console.OnTerminal()) {
+		s.ticking = true
+		s.After(250*time.Millisecond, s.tick)
+	}
 }
 
-func (s *sweeper) hear(r report) {
-	run := r.runner.run
-	r.runner.run, r.runner.idleSince = 0, time.Now()
-	if r.died {
-		s.runners = slices.DeleteFunc(s.runners, func(other *runner) bool { return other == r.runner })
+func (s *sweeper) tick() {
+	s.ticking = false
+	s.retireIdle(2 * time.Second)
+	s.showProgress()
+	if r := s.runnerOf(s.given); r != nil && r.stopped() {
+		s.member.Sync()
 	}
-	if run != 0 && run == s.given {
+}
+
+func (s *sweeper) runSpec(run int64) *job.Spec {
+	spec := s.Spec.Run(s.plan, run)
+	spec.MaxWait, spec.Quiet, spec.Notify = job.Unset, true, false
+	spec.Progress = job.Progress{Submitted: spec.Submitted}
+	if spec.ID, _ = s.Key.Split(); slices.Contains(s.resumed, run) {
+		spec.Attempts = 1
+	}
+	return spec
+}
+
+// hear takes a runner's word that it has done with its run.
+func (s *sweeper) hear(r *runner, outcome string, code int) {
+	run := r.run
+	if r.run, r.idleSince = 0, time.Now(); run == 0 {
+		return
+	}
+	if run == s.given {
 		s.given = 0 // it may never have taken the offer up
 		s.member.Sync()
 	}
-	switch r.run = run; {
-	case run == 0:
-	case r.state == history.Succeeded:
+	if outcome == history.Succeeded {
 		s.tally.Succeeded++
-	default:
-		s.tally.Failed++
-		s.failures = append(s.failures, r)
+		return
 	}
+	s.tally.Failed++
+	s.failures = append(s.failures, history.Record{Run: run, State: outcome, ExitCode: &code})
 }
 
 // correct sets the entry's count of the runs that are left. One that has been
@@ -172,134 +120,115 @@ func (s *sweeper) correct(tx *queue.Tx, entry *state.Job) {
 	if entry.Sweep == nil {
 		entry.Sweep = new(s.tally)
 	}
-	if !s.started.IsZero() {
+	if !s.Started.IsZero() {
 		entry.Doomed = "" // its dependencies are behind it
 	}
-	if entry.Sweep.Taken == s.given || tx.Job(state.NewKey(s.id(), s.given)) != nil {
+	if id, _ := s.Key.Split(); entry.Sweep.Taken == s.given || tx.Job(state.NewKey(id, s.given)) != nil {
 		s.given = 0
+	}
+	// Under the lock it is certain that a stopped runner has not started its run, and never will.
+	if r := s.runnerOf(s.given); r != nil && r.stopped() && r.process.Kill() == nil {
+		if s.Phase != job.Stopping {
+			s.todo = slices.Insert(s.todo, 0, s.given)
+		}
+		r.run, s.given = 0, 0
+		s.drop(r)
 	}
 	if entry.Sweep.Left = int64(len(s.todo)); s.given != 0 {
 		entry.Sweep.Left++
 	}
-	if entry.Sweep.Left == 0 && entry.Phase == state.Offered {
-		entry.Phase, entry.GPUs = state.Waiting, nil
+	if entry.Sweep.Left == 0 {
+		entry.Retract()
 	}
 }
 
-func (s *sweeper) tell(sig syscall.Signal) {
-	for _, r := range s.runners {
-		r.signal(sig)
+// Ask implements life.Task, as do the four after it.
+func (s *sweeper) Ask(syscall.Signal) {
+	s.todo = nil
+	o := s.Outcome
+	if o.Cause != job.Shutdown && o.Cause != job.Interrupted {
+		o = job.Cancel("with its sweep")
+	}
+	for _, r := range s.working() {
+		r.stop(o, false)
 	}
 }
 
-func (s *sweeper) stop(cause *ending, sig syscall.Signal) {
-	if s.stopping == nil {
-		s.stopping, s.todo = cause, nil
-		s.member.Sync()
-	}
-	s.tell(sig)
-}
-
-func (s *sweeper) signal(received os.Signal) {
-	switch sig := received.(syscall.Signal); {
-	case sig == syscall.SIGINT && s.started.IsZero():
-		s.stop(interrupted(), sig)
-	case sig == syscall.SIGINT:
-		step, words := s.ladder.Climb(time.Now())
-		s.console.Say(words)
-		switch step {
-		case ladder.Stop:
-			s.stop(interrupted(), sig)
-		case ladder.Kill:
-			s.tell(syscall.SIGKILL)
-		}
-	case sig == syscall.SIGTERM:
-		s.stop(cancelled(bySignal), sig)
-	default:
-		s.tell(sig)
-		if sig == syscall.SIGTSTP || sig == syscall.SIGCONT {
-			s.signalWaiting(sig)
-		}
+func (s *sweeper) Kill() {
+	for _, r := range s.working() {
+		r.stop(s.Outcome, true)
 	}
 }
 
-func (s *sweeper) serve(request queue.Request) {
-	switch {
-	case request.Verb == VerbCancel && request.Argument != "":
-		if s.allowed(request) {
-			request.Reply("", s.skip(request))
-		}
-	case request.Verb == VerbPause || request.Verb == VerbResume:
-		request.Reply("", fmt.Errorf("job %s is a sweep; name one of its runs, as in %[1]s.1", s.key()))
-	default:
-		if end := s.serveWaiting(request); end != nil {
-			s.stop(end, withSweep)
-		}
+func (s *sweeper) Signal(sig syscall.Signal) {
+	for _, r := range s.working() {
+		r.send(fmt.Sprintf("signal %d\n", sig))
 	}
 }
+
+func (s *sweeper) Freeze() { s.Signal(syscall.SIGTSTP) }
+func (s *sweeper) Thaw()   { s.Signal(syscall.SIGCONT) }
 
 // skip cancels one run that has not started.
-func (s *sweeper) skip(request queue.Request) error {
-	run, _ := strconv.ParseInt(request.Argument, 10, 64)
+func (s *sweeper) skip(number string, o job.Outcome) error {
+	run, _ := strconv.ParseInt(number, 10, 64)
 	i := slices.Index(s.todo, run)
-	if i < 0 {
+	if r := s.runnerOf(run); r != nil {
+		r.stop(o, false) // it has started meanwhile
+		return nil
+	} else if i < 0 {
 		return errors.New("that run is not waiting; see gpurun --status and --history")
 	}
 	s.todo = slices.Delete(s.todo, i, i+1)
-	end := cancelledBy(request)
-	entry := &state.Job{Key: state.NewKey(s.id(), run), UID: os.Geteuid(), Need: s.member.Job.Need, Info: s.runSpec(run).Info().Pack()}
-	record := queue.RecordOf(s.member.State, entry, end.state, end.reason)
-	record.ExitCode = &end.code
+	spec := s.runSpec(run)
+	entry := &state.Job{Key: state.NewKey(spec.ID, run), UID: os.Geteuid(), Need: s.member.Job.Need, Info: spec.Info().Pack()}
+	record := queue.RecordOf(s.member.State, entry, o.State(), o.Reason)
+	record.ExitCode = &o.Code
 	s.tally.Failed++
-	s.failures = append(s.failures, report{run: run, state: end.state, code: end.code})
-	s.member.Change(func(_ *queue.Tx, entry *state.Job) {
-		if entry.Sweep != nil {
-			entry.Sweep.Failed++
+	s.failures = append(s.failures, history.Record{Run: run, State: record.State, ExitCode: record.ExitCode})
+	err := s.queue.Record(record)
+	if h := s.home; s.Spec.Detached {
+		h.marks.try(homePatience/2, func() error { return markEnded(h.Store, h.id, run) }) // the history has it too
+	}
+	s.member.Change(func(tx *queue.Tx, own *state.Job) {
+		if own.Sweep != nil {
+			own.Sweep.Failed++
 		}
+		tx.Announce(entry.Key, job.Failure(record))
 	})
-	return s.queue.Record(record)
+	return err
 }
 
 func (s *sweeper) showProgress() {
-	if s.spec.Quiet || !s.console.OnTerminal() {
+	if s.Spec.Quiet || !s.Console.OnTerminal() {
 		return
 	}
 	const width = 20
 	done := s.tally.Succeeded + s.tally.Failed
 	filled := int(done * width / max(s.tally.Total, 1))
 	line := fmt.Sprintf("[%s%s] %d/%d done, %d failed, %d running", strings.Repeat("#", filled), strings.Repeat(".", width-filled),
-		done, s.tally.Total, s.tally.Failed, s.busy())
+		done, s.tally.Total, s.tally.Failed, len(s.working()))
 	switch {
-	case s.busy() == 0:
-		line += "; waiting: " + (&waiter{job: s.job}).standing(s.member.State).Reason
+	case len(s.working()) == 0:
+		line += "; waiting: " + s.standing(s.member.State).Reason
 	case done > 0:
-		left := time.Since(s.started) / time.Duration(done) * time.Duration(s.tally.Total-done)
+		left := time.Since(s.Started) / time.Duration(done) * time.Duration(s.tally.Total-done)
 		line += ", about " + display.Duration(left.Round(time.Second)) + " left"
 	}
-	s.console.Progress(line)
+	s.Console.Progress(line)
 }
 
-func (s *sweeper) conclude() *ending {
-	s.console.Progress("")
+func (s *sweeper) conclude() {
+	s.retireIdle(0)
 	s.member.Job.Sweep = &s.tally
-	slices.SortFunc(s.failures, func(a, b report) int { return int(a.run - b.run) })
-	const listed = 20
-	for _, r := range s.failures[:min(len(s.failures), listed)] {
-		s.console.Say(fmt.Sprintf("run %s.%d %s, exit code %d: %s", s.key(), r.run, queue.Failure(history.Record{State: r.state}), r.code,
-			display.Command(s.runSpec(r.run).Info().Command)))
+	slices.SortFunc(s.failures, func(a, b history.Record) int { return int(a.Run - b.Run) })
+	for _, line := range job.FailedRuns(s.Key, len(s.failures), func(i int) history.Record {
+		s.failures[i].Command = s.runSpec(s.failures[i].Run).Info().Command
+		return s.failures[i]
+	}) {
+		s.Console.Say(line)
 	}
-	if more := len(s.failures) - listed; more > 0 {
-		s.console.Say(fmt.Sprintf("and %d more; see gpurun --history --failed", more))
+	if left := s.tally.Total - s.tally.Succeeded; left > 0 && !s.Started.IsZero() {
+		s.note("queue the %d that did not succeed again with gpurun --rerun %s", left, s.Key)
 	}
-	unsuccessful := s.tally.Total - s.tally.Succeeded
-	if unsuccessful > 0 && !s.started.IsZero() {
-		s.note("queue the %d that did not succeed again with gpurun --rerun %s", unsuccessful, s.key())
-	}
-	switch {
-	case s.stopping != nil:
-		return s.stopping
-	case unsuccessful > 0:
-		return &ending{state: history.Failed, code: 1, reason: fmt.Sprintf("%d of %d runs did not succeed", unsuccessful, s.tally.Total)}
-	}
-	return &ending{state: history.Succeeded}
 }

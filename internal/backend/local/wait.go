@@ -2,198 +2,182 @@ package local
 
 import (
 	"fmt"
-	"os"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
-	"gpurun/internal/pool/history"
+	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/view/display"
 )
 
-// A waiter is a job until it has GPUs.
-type waiter struct {
-	*job
-	began    time.Time
-	reason   string
-	place    int
-	seen     *state.State // the state that those two come from
-	expected time.Time
+// wait is what a keeper knows of the time until it has GPUs.
+type wait struct {
+	began     time.Time
+	overdue   bool
+	rechecked bool // its dependencies on runs
+
+	sched.Wait
+	seen     *state.State // the state which that comes from
 	looked   time.Time
+	expected time.Time
+	redraw   *time.Timer
 }
 
-// wait returns nil when the job has its GPUs.
-func (j *job) wait() *ending {
-	if j.member.Job.Holds() && !j.member.Behind() {
-		return nil
+func (k *keeper) beginWait() {
+	k.wait = wait{began: time.Now()}
+	if k.Spec.MaxWait != job.Unset && k.Spec.Attempts == 0 {
+		k.After(k.Spec.MaxWait, k.giveUp)
 	}
-	w := &waiter{job: j, began: time.Now()}
-	defer j.console.Progress("")
-	var giveUp, redraw <-chan time.Time
-	overdue := false
-	if j.spec.MaxWait != Unset && j.spec.Attempts == 0 {
-		giveUp = time.After(j.spec.MaxWait)
+	if k.Spec.Borrow != "" && !k.member.Job.Holds() {
+		go k.askLender(k.queue.Paths, k.Spec.Borrow)
 	}
-	lent := j.askLender()
-	for !j.member.Job.Holds() || j.member.Behind() {
-		if doomed := j.doomed(); doomed != nil {
-			return doomed
-		}
-		if overdue {
-			if end := w.giveUp(); end != nil {
-				return end
-			}
-			giveUp = time.After(time.Second)
-		}
-		if !j.spec.Quiet && (j.spec.MaxWait != 0 || overdue) {
-			if w.tell(j.member.State); redraw == nil && j.console.OnTerminal() {
-				redraw = time.After(time.Second)
-			}
-		}
-		var end *ending
-		select {
-		case <-j.member.Wake():
-			j.member.Attend()
-		case request := <-j.member.Requests():
-			end = j.serveWaiting(request)
-		case sig := <-j.signals:
-			end = j.signalWaiting(sig)
-		case <-giveUp:
-			overdue = true
-		case <-redraw:
-			redraw = nil
-		case err := <-lent:
-			if err != nil && j.member.State.Job(j.spec.Borrow) != nil {
-				end = refused(fmt.Errorf("job %s cannot lend its GPUs: %w", j.spec.Borrow, err))
-			}
-		}
-		if end != nil {
-			return end
-		}
-	}
-	j.notifyStart(time.Since(w.began))
-	return nil
 }
 
-// doomed takes the shared state's word only for a job that has no work to lose.
-func (j *job) doomed() *ending {
-	if reason := j.member.Job.Doomed; reason != "" && len(j.spec.After) > 0 && j.started.IsZero() {
-		return cancelled(display.Text(reason))
+func (k *keeper) followQueue() {
+	k.followRuns()
+	switch entry := k.member.Job; {
+	case k.member.Behind():
+	case entry.Holds() || k.sweep != nil && k.Holds == 0 && (entry.Phase == state.Offered || len(k.sweep.todo) == 0):
+		k.Console.Progress("")
+		k.notifyStart(time.Since(k.wait.began))
+		k.Send(job.Offered{})
+		return
+	// The shared state's word is taken only for a job that has no work to lose.
+	case entry.Doomed != "" && len(k.Spec.After) > 0 && k.Started.IsZero():
+		k.Send(job.Stop{Outcome: job.Cancel(display.Text(entry.Doomed))})
+		return
 	}
-	return nil
+	if !k.Spec.Quiet && (k.Spec.MaxWait != 0 || k.wait.overdue) {
+		k.tellWait()
+	}
 }
 
-func (j *job) askLender() <-chan error {
-	if j.spec.Borrow == "" {
-		return nil
-	}
-	answer := make(chan error, 1)
-	go func() {
-		q, err := queue.Open(j.queue.Paths, func(string) {})
-		if err == nil {
-			var words string
-			if words, err = q.Ask(j.spec.Borrow, VerbLend, "", PausePatience, true); err == nil {
-				j.note("%s", words)
-			}
+// followRuns looks up the runs that the job is to follow, if nobody will tell of
+// them: they had ended before it joined, or the first release has ended their sweep.
+func (k *keeper) followRuns() {
+	for _, key := range slices.Concat(k.member.Job.After, k.member.Job.AfterAny) {
+		s, sweep := k.member.State, key.Sweep()
+		over := sweep != "" && s.Job(sweep) == nil && !k.queue.Alive(sweep)
+		if sweep == "" || s.Job(key) != nil || k.wait.rechecked && !over {
+			continue
 		}
-		answer <- err
-	}()
-	return answer
-}
-
-func (j *job) signalWaiting(sig os.Signal) *ending {
-	switch sig {
-	case syscall.SIGTSTP:
-		j.member.Suspended = true
-		j.member.Sync()
-		j.console.Suspend()
-	case syscall.SIGCONT:
-		j.member.Suspended = false
-		j.member.Sync()
+		record, found := k.queue.Ended(key)
+		failure := job.Failure(record)
+		if !found && over {
+			_, found = k.queue.Ended(sweep)
+			failure = "never started"
+		}
+		if found {
+			k.member.Change(func(tx *queue.Tx, _ *state.Job) { tx.Resolve(key, failure) })
+		}
 	}
-	return exitFor(sig)
+	k.wait.rechecked = true
 }
 
-func (w *waiter) standing(s *state.State) sched.Wait {
-	wait := sched.Explain(s, queue.Now()).Waits[w.key()]
+func (k *keeper) askLender(paths queue.Paths, lender state.Key) {
+	var words string
+	q, err := queue.Open(paths, func(string) {})
+	if err == nil {
+		words, err = q.Ask(lender, job.VerbLend, "", pausePatience, true)
+	}
+	if err == nil {
+		k.Post(func() { k.note("%s", words) })
+		return
+	}
+	k.Post(func() {
+		if k.Phase == job.Waiting && k.member.State.Job(lender) != nil {
+			k.Send(job.Stop{Outcome: job.Refuse(fmt.Errorf("job %s cannot lend its GPUs: %w", lender, err))})
+		}
+	})
+}
+
+func (k *keeper) standing(s *state.State) sched.Wait {
+	wait := sched.Explain(s, queue.Now()).Waits[k.Key]
 	wait.Reason = display.Text(wait.Reason)
-	if w.limiter != "" && w.member.Job.Parent == "" && w.spec.Borrow == "" {
-		wait.Reason += " (limited by " + w.limiter + ")"
+	if k.limiter != "" && k.member.Job.Parent == "" && k.Spec.Borrow == "" {
+		wait.Reason += " (limited by " + k.limiter + ")"
 	}
 	return wait
 }
 
-// tell keeps one line up to date on a terminal. In a log it prints a line when
-// the reason changes.
-func (w *waiter) tell(s *state.State) {
-	onTerminal := w.console.OnTerminal()
+// tellWait keeps one line up to date on a terminal. In a log it prints a line
+// when the reason changes.
+func (k *keeper) tellWait() {
+	w, s, onTerminal := &k.wait, k.member.State, k.Console.OnTerminal()
+	if onTerminal && w.redraw == nil {
+		w.redraw = k.After(time.Second, func() { w.redraw = nil })
+	}
 	// Nobody wakes a job only because the line has moved.
-	refresh := onTerminal && time.Since(w.looked) >= time.Second*time.Duration(1+w.place/10)
+	refresh := onTerminal && time.Since(w.looked) >= time.Second*time.Duration(1+w.Place/10)
 	if fresh := s != w.seen; fresh || refresh {
 		if w.seen, w.looked = s, time.Now(); !fresh {
-			if peeked, err := w.queue.Peek(); err == nil {
+			if peeked, err := k.queue.Peek(); err == nil {
 				s = peeked
 			}
 		}
-		wait := w.standing(s)
+		wait := k.standing(s)
 		if wait.Place == 0 || wait.Starting {
 			return
 		}
-		if !onTerminal && wait.Reason != w.reason {
-			w.note("job %s is waiting for %s: %s", w.key(), display.Count(w.member.Job.Num, "GPU"), wait.Reason)
+		if !onTerminal && wait.Reason != w.Reason {
+			k.note("job %s is waiting for %s: %s", k.Key, display.Count(k.member.Job.Num, "GPU"), wait.Reason)
 		}
-		w.reason, w.place, w.expected = wait.Reason, wait.Place, time.Time{}
-		if onTerminal {
-			if start, known := sched.Forecast(s, queue.Now(), sched.NothingUsual)[w.key()]; known {
+		if w.Wait, w.expected = wait, (time.Time{}); onTerminal {
+			if start, known := sched.Forecast(s, queue.Now(), sched.NothingUsual)[k.Key]; known {
 				w.expected = queue.Wall(start)
 			}
 		}
 	}
-	if !onTerminal || w.reason == "" {
+	if !onTerminal || w.Reason == "" {
 		return
 	}
-	line := fmt.Sprintf("job %s is waiting, place %d, for %s so far", w.key(), w.place, display.Duration(time.Since(w.began).Truncate(time.Second)))
+	line := fmt.Sprintf("job %s is waiting, place %d, for %s so far", k.Key, w.Place, display.Duration(time.Since(w.began).Truncate(time.Second)))
 	if !w.expected.IsZero() {
 		line += ", until about " + display.Clock(w.expected, time.Now())
 	}
-	w.console.Progress(line + ": " + w.reason)
+	k.Console.Progress(line + ": " + w.Reason)
 }
 
-// giveUp ends a wait that is overdue, and says who holds what. A job that is
-// about to start is given a little longer.
-func (w *waiter) giveUp() *ending {
-	j, wait := w.job, w.standing(w.member.State)
-	patience := queue.DriverLimit() + 10*time.Second
-	if !wait.Starting {
-		patience = PausePatience
+// giveUp ends a wait that is overdue, and says who holds what. A job that waits
+// only for the driver is given longer, and --no-wait gives another a moment to give way.
+func (k *keeper) giveUp() {
+	if k.Phase != job.Waiting {
+		return
 	}
-	if j.member.Failing() && time.Since(w.began) >= 3*queue.LockWait {
+	wait, waited := k.standing(k.member.State), time.Since(k.wait.began)
+	switch {
+	case k.member.Failing() && waited >= 3*queue.LockWait:
 		wait.Reason = "the state cannot be changed"
-	} else if wait.Imminent && time.Since(w.began) < j.spec.MaxWait+patience {
-		return nil
+	case wait.Starting && waited < k.Spec.MaxWait+queue.DriverLimit()+10*time.Second,
+		wait.Imminent && k.Spec.MaxWait == 0 && waited < 5*time.Second:
+		k.wait.overdue = true
+		k.After(250*time.Millisecond, k.giveUp)
+		return
 	}
-	words := "job " + string(j.key()) + " gave up waiting"
-	if j.spec.MaxWait > 0 {
-		words += " after " + display.Duration(time.Since(w.began))
+	words := "job " + string(k.Key) + " gave up waiting"
+	if k.Spec.MaxWait > 0 {
+		words += " after " + display.Duration(waited)
 	}
-	words += " for " + display.Count(j.member.Job.Num, "GPU") + " (" + wait.Reason + ")"
-	s := j.member.State
+	k.Send(job.Stop{Outcome: job.GiveUp(words + " for " + display.Count(k.member.Job.Num, "GPU") + " (" + wait.Reason + ")" + k.holders())})
+}
+
+func (k *keeper) holders() string {
+	s, own := k.member.State, k.member.Job
 	var holders []string
 	for _, other := range s.Jobs {
-		if gpus := s.Claimed(other); slices.ContainsFunc(gpus, j.member.Job.Allows) && other.Key != j.key() && s.Job(other.Parent) == s.Job(j.member.Job.Parent) {
+		if gpus := s.Claimed(other); slices.ContainsFunc(gpus, own.Allows) && other.Key != k.Key && s.Job(other.Parent) == s.Job(own.Parent) {
 			holders = append(holders, fmt.Sprintf("job %s (%s) holds GPU %s", other.Key, display.User(other.UID), display.List(state.Names(gpus))))
 		}
 	}
 	const shown = 16
-	if len(holders) > shown {
+	switch {
+	case len(holders) == 0:
+		return ""
+	case len(holders) > shown:
 		holders = append(holders[:shown], "and more")
 	}
-	if len(holders) > 0 {
-		words += "; " + strings.Join(holders, ", ")
-	}
-	return &ending{state: history.Cancelled, code: ExitGaveUp, reason: words}
+	return "; " + strings.Join(holders, ", ")
 }

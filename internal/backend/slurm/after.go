@@ -5,15 +5,15 @@ import (
 	"slices"
 	"strings"
 
+	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
 )
 
 // dependencies gives Slurm's conditions for the jobs that have not ended. The
 // others are judged here, since Slurm takes a job that it has forgotten for a
 // success. A doom says why the job can never run.
-func (j *job) dependencies() (conditions []string, doom string, err error) {
+func (j *submission) dependencies() (conditions []string, doom string, err error) {
 	for _, key := range slices.Concat(j.spec.After, j.spec.AfterAny) {
 		kind, mustSucceed := "afterany:", slices.Contains(j.spec.After, key)
 		if mustSucceed {
@@ -25,7 +25,7 @@ func (j *job) dependencies() (conditions []string, doom string, err error) {
 			case !found:
 				return nil, "", fmt.Errorf("job %s is neither in Slurm nor in the history, so Slurm cannot wait for it; if it runs on this machine, use gpurun --wait %[1]s first", key)
 			case mustSucceed && record.State != history.Succeeded:
-				doom = state.Doom(key, queue.Failure(record))
+				doom = state.Doom(key, job.Failure(record))
 			}
 			continue
 		}

@@ -7,10 +7,8 @@ import (
 	"syscall"
 
 	"gpurun/internal/pool/state"
+	"gpurun/internal/user/private"
 )
-
-// Cancel asks a job, or one run of a sweep, to stop, and returns at once.
-func (d *Desk) Cancel(key state.Key) error { return d.stop(key, "TERM") }
 
 // stop takes what waits out of the queue, and signals the launchers of what
 // runs. A plain scancel would cut the grace period to the cluster's own.
@@ -26,7 +24,7 @@ func (d *Desk) stop(key state.Key, signal string) error {
 		return err
 	}
 	// A task that starts from now on finds this, and exits.
-	if err := d.Store.Write(id, fileName(cancelledName, run), nil, false); err != nil {
+	if err := d.Store.Write(id, private.RunFile(cancelledName, run), nil, false); err != nil {
 		return err
 	}
 	if keeper {
@@ -35,8 +33,11 @@ func (d *Desk) stop(key state.Key, signal string) error {
 	if len(j.pick(rows)) == 0 {
 		return nil
 	}
-	if err := j.scancel(strings.Split(j.slurmID(run), ","), "--state=PENDING"); err != nil {
-		return err
+	// With a filter, scancel takes one waiting run for all that wait in its array.
+	if run == 0 {
+		if err := j.scancel(strings.Split(j.slurmID(run), ","), "--state=PENDING"); err != nil {
+			return err
+		}
 	}
 	if rows, err = j.client().rows(); err != nil {
 		return err
@@ -57,7 +58,7 @@ func (d *Desk) stop(key state.Key, signal string) error {
 	return cmp.Or(j.scancel(running, "--batch", "--state=RUNNING", "--signal="+signal), j.scancel(others))
 }
 
-func (j *job) scancel(ids []string, options ...string) error {
+func (j *submission) scancel(ids []string, options ...string) error {
 	if len(ids) == 0 || ids[0] == "" {
 		return nil
 	}

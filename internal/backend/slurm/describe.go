@@ -11,7 +11,7 @@ import (
 )
 
 // describe gives the job's entry in the status, and those of a sweep's runs under way.
-func (j *job) describe(rows map[int64]*row, answered bool) []status.Job {
+func (j *submission) describe(rows map[int64]*row, answered bool) []status.Job {
 	if j.plan == nil {
 		return []status.Job{j.entry(0, rows[0], answered)}
 	}
@@ -37,7 +37,7 @@ func (j *job) describe(rows map[int64]*row, answered bool) []status.Job {
 	return append([]status.Job{whole}, runs...)
 }
 
-func (j *job) entry(run int64, r *row, answered bool) status.Job {
+func (j *submission) entry(run int64, r *row, answered bool) status.Job {
 	info := j.runSpec(run).Info()
 	entry := status.Job{
 		ID: j.id, Name: info.Name, User: display.User(os.Geteuid()), Command: info.Command, Dir: info.Dir, Num: j.spec.Num,
@@ -77,7 +77,7 @@ func (j *job) entry(run int64, r *row, answered bool) status.Job {
 // Unsettled reports whether key is a job, or a sweep's run, that was still in
 // Slurm at the last Refresh.
 func (d *Desk) Unsettled(key state.Key) bool {
-	if !IsOpen(d.Store, key) {
+	if !isOpen(d.Store, key) {
 		return false
 	}
 	id, run := key.Split()

@@ -10,16 +10,16 @@ import (
 	"syscall"
 	"time"
 
-	"gpurun/internal/backend/local"
-	"gpurun/internal/pool/history"
-	"gpurun/internal/task/ladder"
+	"gpurun/internal/job"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/task/input"
+	"gpurun/internal/task/life"
 	"gpurun/internal/task/supervise"
 	"gpurun/internal/view/display"
 )
 
-// Run keeps a job in the foreground, through srun, or a sweep through sbatch.
-// With terminal, the task gets one on its node.
-func (d *Desk) Run(spec *local.Spec, console *supervise.Console, terminal bool) (supervise.Result, error) {
+// Run implements backend.Backend: through srun, or for a sweep through sbatch.
+func (d *Desk) Run(spec *job.Spec, console *supervise.Console) (supervise.Result, error) {
 	if spec.Sweep != "" {
 		return d.runSweep(spec, console)
 	}
@@ -28,307 +28,205 @@ func (d *Desk) Run(spec *local.Spec, console *supervise.Console, terminal bool) 
 		return supervise.Result{}, err
 	}
 	if r.doom != "" {
-		console.Say(fmt.Sprintf("job %d was cancelled before it started: %s", r.id, r.doom))
-		return supervise.Result{Code: local.ExitCancelled}, r.abandon()
+		return supervise.Result{Code: job.ExitCancelled}, r.abandon(console.Say)
 	}
 	console.OnHangUp(func() (*os.File, error) { return d.Store.OpenLog(r.id, 0) })
-	r.terminal = terminal
-	var started time.Time
-	for {
-		a := &attempt{request: r, console: console}
-		o := a.run()
-		started = cmp.Or(started, o.started)
-		spec.Attempts++
-		switch {
-		case a.stopping != nil || o.started.IsZero():
-		case a.preempted && spec.Preemptible:
-			a.note("job %d has given way, and waits to run again", r.id)
-			r.again()
-			continue
-		case o.state != history.Succeeded && o.state != history.Cancelled && spec.Retried < spec.Retry:
-			spec.Retried++
-			a.note("job %d failed with exit code %d; retry %d of %d", r.id, o.code, spec.Retried, spec.Retry)
-			r.again()
-			continue
-		}
-		if o.started = started; !started.IsZero() {
-			o.attempts = spec.Attempts
-		}
-		record := r.record(0, o)
-		if err := errors.Join(d.Queue.Record(record), r.close()); err != nil {
-			console.Say("warning: " + err.Error())
-		}
-		if !spec.Quiet || o.code == local.ExitRefused && o.reason != "" || o.code == local.ExitGaveUp && started.IsZero() {
-			console.Say(closingLine(record))
-		}
-		return supervise.Result{Code: o.code, Interrupted: a.interrupted}, nil
+	f := &foreground{request: r, Loop: life.New(job.NewMachine(state.NewKey(r.id, 0), job.Remote, spec), console)}
+	if r.spec, r.terminal = &f.Spec, d.terminal; spec.Retry > 0 || spec.Preemptible {
+		f.given = input.Watch(spec.Args)
 	}
+	f.Do, f.Queued, f.Task = f.obey, f.waits, f
+	f.Loop.Run(func() { f.Send(job.Offered{}) })
+	return f.Result(), nil
 }
 
-// again makes the next attempt a new job to Slurm.
-func (r *request) again() {
-	r.Token, r.Parts, r.conditions, r.spec.MaxWait = r.Token[:min(len(r.Token), 12)]+"."+strconv.Itoa(r.spec.Attempts), []part{{}}, nil, local.Unset
-	_ = errors.Join(r.save(), r.Store.Remove(r.id, resultName)) // a failure was reported when the job was stored
-}
-
-func closingLine(r history.Record) string {
-	line := fmt.Sprintf("job %d ", r.ID)
-	switch {
-	case r.State == history.Succeeded:
-		line += "succeeded"
-	case r.State == history.TimedOut:
-		line += "reached its time limit"
-	case r.State == history.Cancelled:
-		line += "was cancelled " + r.Reason
-	case r.Reason != "":
-		line += "failed (" + display.Text(r.Reason) + ")"
-	default:
-		line += "failed"
-	}
-	if r.Started.IsZero() || r.ExitCode == nil {
-		return line
-	}
-	return line + fmt.Sprintf(": exit code %d, started %s, ended %s, total %s", *r.ExitCode,
-		display.Clock(r.Started, r.Ended), display.Clock(r.Ended, r.Ended), display.Duration(r.Ended.Sub(r.Started)))
-}
-
-// An attempt is one run of srun.
+// foreground is a job whose task is srun, once for each attempt.
 //
 // srun has a session or a group of its own, so it hears only from us. It passes
 // SIGINT on to the launcher, or gives up waiting. At SIGTERM it kills the job.
-type attempt struct {
+type foreground struct {
 	*request
-	console *supervise.Console
-	srun    *supervise.Task
-	row     *row // the last that squeue gave
-	ladder  ladder.Ladder
-	kill    <-chan time.Time
+	*life.Loop
+	given *input.Given
+	times times // over all attempts
 
-	stopping                          *outcome // why it was asked to stop
-	interrupted, preempted, explained bool
+	srun      *supervise.Task
+	began     time.Time
+	row       *row // the last that squeue gave
+	explained bool
 }
 
-func (a *attempt) note(format string, args ...any) {
-	if !a.spec.Quiet {
-		a.console.Say(fmt.Sprintf(format, args...))
+func (f *foreground) obey(order job.Order) {
+	switch order {
+	case job.Prepare:
+		go f.Tell(job.Prepared{Try: f.Try}) // after any signal that has come
+	case job.Launch:
+		if err := f.start(); err != nil {
+			f.Send(job.Gone{Outcome: job.Refuse(err)})
+		}
+	case job.Rejoin:
+		// The next attempt is a new job to Slurm.
+		f.Token, f.Parts, f.conditions = f.Token[:min(len(f.Token), 12)]+"."+strconv.Itoa(f.Spec.Attempts), []part{{}}, nil
+		_ = errors.Join(f.save(), f.Store.Remove(f.id, resultName)) // a failure was reported when the job was stored
+		f.Send(job.Offered{})
+	case job.Leave:
+		f.leave()
 	}
 }
 
-func (a *attempt) start() (err error) {
+func (f *foreground) leave() {
+	o := outcome{f.Outcome, f.times}
+	if o.ended = cmp.Or(o.ended, time.Now()); o.Cause == job.Shutdown && f.cancelled(0) {
+		o.Reason = byCancel
+	}
+	record := f.record(0, o)
+	if err := errors.Join(f.Queue.Record(record), f.close()); err != nil {
+		f.Console.Say("warning: " + err.Error())
+	}
+	if !f.Spec.Quiet || o.Cause == job.Refused || o.Code == job.ExitGaveUp && o.started.IsZero() {
+		f.Console.Say(job.ClosingLine(record))
+	}
+}
+
+func (f *foreground) start() error {
 	mode := "--unbuffered"
-	if a.terminal {
+	if f.request.terminal {
 		mode = "--pty"
 	}
-	args := slices.Concat([]string{"srun", "--quiet", "--disable-status", mode, "--comment=" + a.comment(0)},
-		dependencyOptions(a.conditions), a.options, []string{shell, "-p", "-c", a.preamble() + `gr_main "$@"`, "gpurun"}, taskArgs(a.spec))
-	command := supervise.Command{Args: args, Env: a.environment(), StopSignal: syscall.SIGINT, Grace: time.Second, Console: a.console, Outlive: true}
-	if command.Path, err = find("srun"); err == nil {
-		a.srun, err = command.Start()
-	}
-	a.ladder.Started = time.Now()
-	return err
-}
-
-func (a *attempt) run() outcome {
-	select {
-	case sig := <-a.console.Signals():
-		if a.interrupted = sig == syscall.SIGINT; a.interrupted || sig == syscall.SIGTERM {
-			a.stopping = a.cause(sig)
-			return *a.stopping
-		}
-	default:
+	args := slices.Concat([]string{"srun", "--quiet", "--disable-status", mode, "--comment=" + f.comment(0)},
+		dependencyOptions(f.conditions), f.options, []string{shell, "-p", "-c", f.preamble() + `gr_main "$@"`, "gpurun"}, f.Spec.TaskArgs(f.Spec.Num))
+	path, err := find("srun")
+	if err != nil {
+		return err
 	}
 	deadman, err := startDeadman()
-	if err == nil {
-		defer deadman.disarm()
-		err = a.start()
-	}
 	if err != nil {
-		return outcome{state: history.Failed, code: local.ExitRefused, reason: err.Error(), ended: time.Now()}
+		return err
 	}
-	deadman.arm(a.srun.PID())
-	explain := time.After(time.Second)
-	var giveUp <-chan time.Time
-	if a.spec.MaxWait != local.Unset {
-		giveUp = time.After(max(a.spec.MaxWait, 2*time.Second)) // Slurm needs a moment even for a free GPU
+	f.given.Rewind()
+	f.began, f.row, f.explained = time.Now(), nil, false
+	command := supervise.Command{Path: path, Args: args, Env: f.environment(), StopSignal: syscall.SIGINT, Grace: time.Second, Outlive: true}
+	if f.srun, err = f.Start(command, func(result supervise.Result) {
+		deadman.disarm() // the pid is no longer srun's
+		f.conclude(result.Code)
+	}); err != nil {
+		deadman.disarm()
+		return err
 	}
-	for {
-		select {
-		case result := <-a.srun.Done():
-			deadman.disarm() // the pid is no longer srun's
-			return a.conclude(result.Code)
-		case sig := <-a.console.Signals():
-			a.signal(sig.(syscall.Signal))
-		case stopped := <-a.srun.Suspended():
-			if stopped {
-				a.suspend()
+	deadman.arm(f.srun.PID())
+	if f.After(time.Second, f.explain); f.Spec.MaxWait != job.Unset && f.Spec.Attempts == 1 {
+		f.After(max(f.Spec.MaxWait, 2*time.Second), func() { // Slurm needs a moment even for a free GPU
+			if f.Phase == job.Running && f.waits() {
+				f.Send(job.Stop{Outcome: job.GiveUp("since Slurm had not started it in time")})
 			}
-		case <-explain:
-			explain = a.explain()
-		case <-giveUp:
-			if a.stopping == nil && a.waits() {
-				a.stop(&outcome{state: history.Cancelled, code: local.ExitGaveUp, reason: "since Slurm had not started it in time"}, true)
-			}
-		case <-a.kill:
-			a.srun.Signal(syscall.SIGTERM)
+		})
+	}
+	return nil
+}
+
+// explain says why the job waits. srun has no way to give up on a dependency
+// that has failed, so that is done here.
+func (f *foreground) explain() {
+	switch waits := f.waits(); {
+	case f.Phase == job.Stopping || f.row != nil && f.row.phase() != "waiting":
+		return
+	case !waits || f.row == nil:
+	case f.row.reason == "DependencyNeverSatisfied":
+		f.Send(job.Stop{Outcome: job.Cancel(afterFailure)})
+		return
+	case !f.explained && !f.Spec.Quiet:
+		f.Console.Say(fmt.Sprintf("job %d waits as Slurm job %s: %s", f.id, f.row.id, display.Text(cmp.Or(f.row.reason, f.row.state))))
+		fallthrough
+	default:
+		if f.explained = true; len(f.conditions) == 0 {
+			return
 		}
 	}
+	f.After(max(pause(f.began), time.Second), f.explain)
 }
 
-// explain says why the job waits, and when to look again. srun has no way to
-// give up on a dependency that has failed, so that is done here.
-func (a *attempt) explain() <-chan time.Time {
-	again := time.After(max(Pause(a.ladder.Started), time.Second))
-	switch waits := a.waits(); {
-	case a.stopping != nil || a.row != nil && a.row.phase() != "waiting":
-		return nil
-	case !waits || a.row == nil:
-		return again
-	case a.row.reason == "DependencyNeverSatisfied":
-		a.stop(&outcome{state: history.Cancelled, code: local.ExitCancelled, reason: afterFailure}, true)
-		return nil
-	case !a.explained:
-		a.explained = true
-		a.note("job %d waits as Slurm job %s: %s", a.id, a.row.id, display.Text(cmp.Or(a.row.reason, a.row.state)))
-	}
-	if len(a.conditions) == 0 {
-		return nil
-	}
-	return again
-}
-
-// look asks squeue, and reports whether it has answered.
-func (a *attempt) look(patience time.Duration) bool {
-	rows, err := client{a.Conf, patience}.rows()
+// findRow asks squeue, and reports whether it has answered.
+func (f *foreground) findRow(patience time.Duration) bool {
+	rows, err := client{f.Conf, patience}.rows()
 	if err == nil {
-		a.row = a.pick(rows)[0]
+		f.row = f.pick(rows)[0]
 	}
 	return err == nil
 }
 
 // waits says no when in doubt, so that one Ctrl-C never stops running work.
-func (a *attempt) waits() bool {
-	if a.row != nil && a.row.phase() != "waiting" || !a.look(3*time.Second) {
+func (f *foreground) waits() bool {
+	if f.row != nil && f.row.phase() != "waiting" || !f.findRow(3*time.Second) {
 		return false
 	}
-	if a.row == nil {
-		return !a.Store.Has(a.id, resultName) && time.Since(a.ladder.Started) < patience
+	if f.row == nil {
+		return !f.Store.Has(f.id, resultName) && time.Since(f.began) < patience
 	}
-	if a.row.phase() != "waiting" && a.row.start.After(a.ladder.Started) {
-		a.ladder.Started = a.row.start
-	}
-	return a.row.phase() == "waiting"
+	return f.row.phase() == "waiting"
 }
 
-func (a *attempt) cause(sig os.Signal) *outcome {
-	o := &outcome{state: history.Cancelled, code: local.ExitCancelled, reason: "by a signal", ended: time.Now()}
-	switch {
-	case sig == syscall.SIGINT:
-		o.code, o.reason = 128+int(syscall.SIGINT), "by Ctrl-C"
-	case sig == syscall.SIGHUP:
-		o.code, o.reason = 128+int(syscall.SIGHUP), "by its terminal closing"
-	case a.cancelled(0):
-		o.reason = "with gpurun --cancel"
-	}
-	return o
-}
-
-func (a *attempt) signal(sig syscall.Signal) {
-	switch sig {
-	case syscall.SIGINT:
-		a.interrupt()
-	case syscall.SIGTERM, syscall.SIGHUP:
-		a.stop(a.cause(sig), true)
-	case syscall.SIGTSTP:
-		a.suspend()
-	case syscall.SIGCONT:
-		a.srun.Thaw()
-	default:
-		if !a.waits() && a.row != nil {
-			a.send(sig) // srun would take SIGQUIT as an order to kill
-		}
+// Ask implements life.Task, as do the four after it.
+func (f *foreground) Ask(sig syscall.Signal) {
+	f.srun.Thaw()
+	if f.request.terminal && !f.waits() && f.row != nil { // the task has taken the launcher's place
+		_ = f.Store.Write(f.id, "stop", nil, false) // the signal follows anyway
+		f.Signal(sig)
+	} else {
+		f.srun.Signal(syscall.SIGINT)
 	}
 }
 
-func (a *attempt) send(sig syscall.Signal) {
-	if err := a.scancel([]string{a.row.id}, "--signal="+strconv.Itoa(int(sig))); err != nil {
-		a.console.Say("warning: " + err.Error())
-	}
-}
-
-func (a *attempt) suspend() {
-	a.srun.Freeze()
-	a.note("job %d goes on in Slurm, and its output waits for you", a.id)
-	a.console.Suspend()
-}
-
-func (a *attempt) interrupt() {
-	if a.stopping == nil && a.waits() {
-		a.interrupted = true
-		a.stop(a.cause(syscall.SIGINT), true)
+// Signal goes by way of Slurm, since srun would take SIGQUIT as an order to kill.
+func (f *foreground) Signal(sig syscall.Signal) {
+	if f.waits() || f.row == nil {
 		return
 	}
-	step, words := a.ladder.Climb(time.Now())
-	a.console.Say(words)
-	switch step {
-	case ladder.Stop:
-		a.interrupted = true
-		a.stop(a.cause(syscall.SIGINT), false)
-	case ladder.Kill:
-		a.srun.Signal(syscall.SIGTERM)
+	if err := f.scancel([]string{f.row.id}, "--signal="+strconv.Itoa(int(sig))); err != nil {
+		f.Console.Say("warning: " + err.Error())
 	}
 }
 
-func (a *attempt) stop(cause *outcome, deadline bool) {
-	if deadline && a.kill == nil {
-		a.kill = time.After(a.spec.GracePeriod())
-	}
-	first := a.stopping == nil
-	if first || cause.code == 128+int(syscall.SIGINT) {
-		a.stopping = cause
-	}
-	a.srun.Thaw()
-	switch {
-	case !first:
-	case a.terminal && !a.waits() && a.row != nil: // the task has taken the launcher's place
-		_ = a.Store.Write(a.id, "stop", nil, false) // the signal follows anyway
-		if cause.code == 128+int(syscall.SIGHUP) {
-			a.send(syscall.SIGHUP)
-		} else {
-			a.send(a.spec.StopSignal)
-		}
-	default:
-		a.srun.Signal(syscall.SIGINT)
-	}
-}
+func (f *foreground) Kill()   { f.srun.Signal(syscall.SIGTERM) }
+func (f *foreground) Freeze() { f.srun.Freeze() }
+func (f *foreground) Thaw()   { f.srun.Thaw() }
 
 // conclude reads Slurm's state too, since srun's code does not tell a failure
 // from a refusal, a time limit or a cancellation.
-func (a *attempt) conclude(code int) outcome {
-	answered := a.look(0)
-	for pause := 20 * time.Millisecond; answered && a.row != nil && !a.row.ended() && pause < 3*time.Second; pause *= 2 {
-		if a.row.phase() != "stopping" && pause > 300*time.Millisecond {
-			_ = a.scancel([]string{a.row.id}) // srun has died, and nobody would read the output
+func (f *foreground) conclude(code int) {
+	answered := f.findRow(0)
+	for rest := 20 * time.Millisecond; answered && f.row != nil && !f.row.ended() && rest < 3*time.Second; rest *= 2 {
+		if f.row.phase() != "stopping" && rest > 300*time.Millisecond {
+			_ = f.scancel([]string{f.row.id}) // srun has died, and nobody would read the output
 		}
-		time.Sleep(pause)
-		answered = a.look(0)
+		time.Sleep(rest)
+		answered = f.findRow(0)
 	}
-	e := a.evidence(0, a.row)
-	switch {
-	case answered && a.row == nil && e.result == nil && code != 0 && a.stopping == nil:
-		return outcome{state: history.Failed, code: local.ExitRefused, reason: "Slurm refused it; see what srun said", ended: time.Now()}
-	case a.row == nil || !a.row.ended():
-		e.row = &row{state: "FAILED", node: "?", reason: "NonZeroExitCode", start: a.ladder.Started, end: time.Now()}
+	e, stopped := f.evidence(0, f.row), f.Phase == job.Stopping
+	if answered && f.row == nil && e.result == nil && code != 0 && !stopped {
+		f.Send(job.Gone{Outcome: job.Refuse(errors.New("Slurm refused it; see what srun said"))}) //nolint:staticcheck // a name
+		return
+	}
+	if f.row == nil || !f.row.ended() {
+		e.row = &row{state: "FAILED", node: "?", reason: "NonZeroExitCode", start: f.began, end: time.Now()}
 		if code == 0 {
 			e.row.state = "COMPLETED"
 		}
 	}
-	if a.preempted = e.row.state == "PREEMPTED"; e.row.state == "FAILED" {
+	if e.row.state == "FAILED" {
 		e.row.code = code
 	}
 	o := e.outcome()
-	if a.stopping != nil {
-		o.state, o.code, o.reason = a.stopping.state, a.stopping.code, a.stopping.reason
+	if f.times.ended = o.ended; !o.started.IsZero() {
+		f.times.started, f.times.attempts = cmp.Or(f.times.started, o.started), f.Spec.Attempts
 	}
-	return o
+	switch {
+	case stopped:
+		o.Outcome = job.Outcome{}
+	case e.row.state == "PREEMPTED" && f.Spec.Preemptible && !e.cancelled:
+		o.Cause = job.Preempted
+	case o.started.IsZero() && o.Cause == job.Exited && o.Code != 0:
+		o.Cause = job.Refused
+	}
+	o.Spent = f.given.Spent()
+	f.Send(job.Gone{Outcome: o.Outcome, Stopped: stopped})
 }

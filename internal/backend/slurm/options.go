@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/backend/local"
+	"gpurun/internal/job"
 	"gpurun/internal/view/display"
 )
 
@@ -44,7 +44,7 @@ func CheckArgs(args []string) error {
 }
 
 // options are those that srun and sbatch share. The user's come last, and win.
-func (j *job) options() ([]string, error) {
+func (j *submission) options() ([]string, error) {
 	spec := j.spec
 	options := []string{"--nodes=1", "--ntasks=1", "--export=ALL", "--job-name=" + j.slurmName(), "--chdir=" + spec.Dir}
 	if spec.Num > 0 {
@@ -69,7 +69,7 @@ func (j *job) options() ([]string, error) {
 
 // minutes is Slurm's limit. The launcher keeps the exact one. Slurm's own grace
 // is 30 s on most clusters, so only one that was asked for is added.
-func minutes(spec *local.Spec) int64 {
+func minutes(spec *job.Spec) int64 {
 	return int64((spec.Limit + max(spec.Grace, 0) + time.Minute - 1) / time.Minute)
 }
 

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/backend/local"
-	"gpurun/internal/pool/history"
+	"gpurun/internal/job"
+	"gpurun/internal/user/private"
 )
 
 // A result is what the launcher wrote last.
@@ -36,31 +36,26 @@ type evidence struct {
 	limit     time.Duration
 }
 
-func (j *job) evidence(run int64, r *row) evidence {
-	data, _ := j.Store.Read(j.id, fileName(resultName, run)) // a missing one is evidence too
+func (j *submission) evidence(run int64, r *row) evidence {
+	data, _ := j.Store.Read(j.id, private.RunFile(resultName, run)) // a missing one is evidence too
 	return evidence{row: r, result: parseResult(string(data)), cancelled: j.cancelled(run), limit: j.spec.Limit}
 }
 
+// An outcome has the times that the history needs.
 type outcome struct {
-	state          string // as in the history
-	code           int
-	reason         string
+	job.Outcome
+	times
+}
+
+type times struct {
 	started, ended time.Time
 	attempts       int
 }
 
-const afterFailure = "while it waited for another job to succeed"
-
-func exited(code int) (string, int, string) {
-	if code == 0 {
-		return history.Succeeded, 0, ""
-	}
-	return history.Failed, code, ""
-}
-
-func cancelled(reason string) (string, int, string) {
-	return history.Cancelled, local.ExitCancelled, reason
-}
+const (
+	afterFailure = "while it waited for another job to succeed"
+	byCancel     = "with gpurun --cancel"
+)
 
 func (e evidence) outcome() (o outcome) {
 	if r := e.row; r != nil {
@@ -74,44 +69,44 @@ func (e evidence) outcome() (o outcome) {
 	if now := time.Now(); o.ended.IsZero() || o.ended.After(now) {
 		o.ended = now
 	}
-	o.state, o.code, o.reason = e.verdict()
+	o.Outcome = e.verdict()
 	return o
 }
 
 // verdict goes by Slurm's state before any exit code: a job that was cancelled
 // or ran out of time often has a code of 0.
-func (e evidence) verdict() (state string, code int, reason string) {
+func (e evidence) verdict() job.Outcome {
 	r, res := *cmp.Or(e.row, &row{}), *cmp.Or(e.result, &result{})
 	finished := res.cause == "exit" && res.code == 0 || r.state == "COMPLETED"
 	switch {
 	case e.cancelled && !finished:
-		return cancelled("with gpurun --cancel")
+		return job.Cancel(byCancel)
 	case r.state == "TIMEOUT" || r.state == "DEADLINE":
-		return history.TimedOut, local.ExitTimedOut, ""
+		return job.Outcome{Cause: job.TimedOut, Code: job.ExitTimedOut}
 	case r.state == "CANCELLED" && strings.HasPrefix(r.reason, "Dependency"):
-		return cancelled(afterFailure)
+		return job.Cancel(afterFailure)
 	case r.state == "CANCELLED":
-		return cancelled("in Slurm")
+		return job.Cancel("in Slurm")
 	case r.state == "PREEMPTED":
-		return cancelled("by Slurm, for another job")
+		return job.Cancel("by Slurm, for another job")
 	case r.state == "OUT_OF_MEMORY":
-		return history.Failed, 137, "out of memory; ask for more with --slurm-arg=--mem=SIZE"
+		return job.Outcome{Code: 137, Reason: "out of memory; ask for more with --slurm-arg=--mem=SIZE"}
 	case r.state == "NODE_FAIL" || r.state == "BOOT_FAIL":
-		return history.Lost, 1, "its node failed"
-	case res.cause == "time", r.code == local.ExitTimedOut && res.cause != "exit" && e.limit > 0 && r.end.Sub(r.start) > e.limit-time.Second:
-		return history.TimedOut, local.ExitTimedOut, ""
+		return job.Outcome{Cause: job.Lost, Code: 1, Reason: "its node failed"}
+	case res.cause == "time", r.code == job.ExitTimedOut && res.cause != "exit" && e.limit > 0 && r.end.Sub(r.start) > e.limit-time.Second:
+		return job.Outcome{Cause: job.TimedOut, Code: job.ExitTimedOut}
 	case res.cause == "stop" || res.cause == "interrupt":
-		return cancelled("in Slurm")
+		return job.Cancel("in Slurm")
 	case res.cause == "exit" && r.state != "COMPLETED" && r.code == 0:
-		return exited(res.code)
+		return job.Outcome{Code: res.code}
 	case r.state == "FAILED" && (r.node == "" || r.code == 0):
-		return history.Failed, local.ExitRefused, "Slurm could not start it: " + cmp.Or(r.reason, "it gave no reason")
+		return job.Outcome{Code: job.ExitRefused, Reason: "Slurm could not start it: " + cmp.Or(r.reason, "it gave no reason")}
 	case r.state == "FAILED" && e.result == nil && r.reason != "NonZeroExitCode":
-		return history.Failed, r.code, "Slurm says " + cmp.Or(r.reason, "no more") + "; check that the nodes share your home directory"
+		return job.Outcome{Code: r.code, Reason: "Slurm says " + cmp.Or(r.reason, "no more") + "; check that the nodes share your home directory"}
 	case e.row != nil:
-		return exited(r.code)
+		return job.Outcome{Code: r.code}
 	case e.result != nil:
-		return history.Lost, 1, "it was killed or its node failed, and Slurm has forgotten it"
+		return job.Outcome{Cause: job.Lost, Code: 1, Reason: "it was killed or its node failed, and Slurm has forgotten it"}
 	}
-	return cancelled("in Slurm, which has since forgotten it")
+	return job.Cancel("in Slurm, which has since forgotten it")
 }

@@ -8,9 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/backend/local"
+	"gpurun/internal/job"
 	"gpurun/internal/user/pyhelper"
-	"gpurun/internal/view/display"
 )
 
 //go:embed launch.bash
@@ -36,24 +35,21 @@ func when(condition bool) string {
 func seconds(d time.Duration) string { return strconv.FormatFloat(d.Seconds(), 'f', 3, 64) }
 
 // preamble is the job's settings and the launcher. A call of gr_main must follow.
-func (j *job) preamble() string {
-	spec, limit, retries := j.spec, "", 0
+func (j *submission) preamble() string {
+	spec, limit := j.spec, ""
 	if spec.Limit > 0 {
 		limit = seconds(max(spec.Limit, time.Millisecond))
-	}
-	if j.batch() {
-		retries = spec.Retry
 	}
 	return "#!" + shell + " -p\n" +
 		assign("id", strconv.FormatInt(j.id, 10)) + assign("home", j.Store.Dir(j.id)) + assign("dir", spec.Dir) +
 		assign("umask", strconv.FormatInt(int64(spec.Umask), 8)) + assign("quiet", when(spec.Quiet)) +
-		assign("limit", limit) + assign("grace", seconds(spec.GracePeriod())) + assign("signal", strconv.Itoa(int(spec.StopSignal))) +
-		assign("retries", strconv.Itoa(retries)) + assign("attempt", strconv.Itoa(spec.Attempts+1)) +
+		assign("limit", limit) + assign("grace", seconds(spec.GraceFor(job.Cancelled))) + assign("signal", strconv.Itoa(int(spec.StopSignal))) +
+		assign("retries", strconv.Itoa(spec.Retry)) + assign("retry_on", j.retryOn()) + assign("exact", when(spec.ExactSignal)) + assign("attempt", strconv.Itoa(max(spec.Attempts, 1))) +
 		assign("terminal", when(j.terminal)) + assign("run", "") + assign("log", "") + assign("copy", "") + launcher
 }
 
 // call is the script's text for a run, or with 0 for a job that is no sweep.
-func (j *job) call(run int64) string {
+func (j *submission) call(run int64) string {
 	spec, text := j.runSpec(run), ""
 	if run > 0 {
 		text = assign("run", fmt.Sprintf(".%d", run)) + assign("log", j.Store.LogPath(j.id, run))
@@ -62,43 +58,52 @@ func (j *job) call(run int64) string {
 		text += assign("copy", spec.Log)
 	}
 	text += "gr_main"
-	for _, arg := range taskArgs(spec) {
+	for _, arg := range spec.TaskArgs(spec.Num) {
 		text += " " + quote(arg)
 	}
-	return text + "\n"
+	return text + j.redirection() + "\n"
 }
 
-func taskArgs(spec *local.Spec) []string {
-	args, count := slices.Clone(spec.Args), "model.n_gpus="+strconv.Itoa(spec.Num)
-	switch {
-	case spec.AppendN && spec.Shell:
-		args[2] = strings.TrimRight(args[2], " \t\n;") + " " + count
-	case spec.AppendN:
-		args = append(args, count)
+// redirection gives a batch job the input that it was submitted with.
+func (j *submission) redirection() string {
+	switch in := j.spec.Input; {
+	case in.File != "":
+		return " <" + quote(in.File)
+	case in.Text != "":
+		return " <" + quote(j.Store.Dir(j.id)+"/"+inputName)
+	case in.Lost:
+		return " 0>/dev/null"
 	}
-	return args
+	return ""
 }
 
-func (j *job) runSpec(run int64) *local.Spec {
+// retryOn names the launcher's endings after which a batch job runs again. The
+// node has no gpurun to ask, so it is given the answers beforehand.
+func (j *submission) retryOn() string {
+	var endings []string
+	for ending, cause := range map[string]job.Cause{"exit": job.Exited, "time": job.TimedOut, "stop": job.Cancelled, "interrupt": job.Interrupted} {
+		if j.batch() && job.Next(job.Outcome{Cause: cause, Code: 1}, j.spec) == job.Retry {
+			endings = append(endings, ending)
+		}
+	}
+	slices.Sort(endings)
+	return strings.Join(endings, " ")
+}
+
+func (j *submission) runSpec(run int64) *job.Spec {
 	if run == 0 {
 		return j.spec
 	}
-	spec, plan := *j.spec, j.plan
-	spec.Args, spec.Shell = plan.Args(int(run), spec.Args, spec.Shell), spec.Shell || len(plan.Lines) > 0
-	spec.Log = plan.Fill(int(run), spec.Log)
-	if spec.Name = plan.Fill(int(run), spec.Name); spec.Name == "" {
-		spec.Name = strings.Join(display.Mask(strings.Fields(plan.Label(int(run)))), " ")
-	}
-	return &spec
+	return j.spec.Run(j.plan, run)
 }
 
 // environment is what srun or sbatch gets, and passes on whole.
-func (j *job) environment() []string {
-	_, allocated := j.spec.Getenv("SLURM_JOB_ID")
-	env := slices.DeleteFunc(slices.Clone(local.OutsideJob(j.spec.Env)), func(entry string) bool {
+func (j *submission) environment() []string {
+	_, allocated := j.spec.Env.Lookup("SLURM_JOB_ID")
+	env := slices.DeleteFunc(slices.Clone(j.spec.Env.OutsideJob()), func(entry string) bool {
 		name, _, _ := strings.Cut(entry, "=")
 		switch name {
-		case "CUDA_VISIBLE_DEVICES", "GPURUN_DIR", "GPURUN_NUM", "GPURUN_RESUME", "GPURUN_UUIDS", "PYTHONPATH",
+		case "CUDA_VISIBLE_DEVICES", "GPURUN_DIR", "GPURUN_NUM", "GPURUN_RESUME", "GPURUN_UUIDS",
 			"SLURM_CLUSTERS", "SBATCH_CLUSTERS", "SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_ERROR":
 			return true
 		}
@@ -109,15 +114,6 @@ func (j *job) environment() []string {
 	if j.Queue.Paths.Custom {
 		env = append(env, "GPURUN_DIR="+j.Queue.Paths.Live)
 	}
-	path, _ := j.spec.Getenv("PYTHONPATH")
-	if helper, err := pyhelper.Install(); err == nil && !slices.Contains(strings.Split(path, ":"), helper) {
-		if path != "" {
-			path += ":"
-		}
-		path += helper
-	}
-	if path != "" {
-		env = append(env, "PYTHONPATH="+path)
-	}
-	return env
+	helperDir, _ := pyhelper.Install() // the task runs without
+	return env.ForPython(helperDir, j.batch() || j.spec.Log != "")
 }

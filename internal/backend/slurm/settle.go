@@ -3,10 +3,10 @@ package slurm
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"os"
 	"time"
 
+	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/state"
 	"gpurun/status"
@@ -15,12 +15,12 @@ import (
 // Refresh records the jobs that have ended, and lists the others. With an error
 // the list is still complete, though some of it is not known to be true.
 func (d *Desk) Refresh() ([]status.Job, error) {
-	var jobs []*job
+	var jobs []*submission
 	var trouble error
 	// Owners are looked at before squeue is, or a job that was submitted between
 	// the two would seem forgotten.
 	owned := map[int64]bool{}
-	for _, id := range OpenIDs(d.Store) {
+	for _, id := range openIDs(d.Store) {
 		j, err := d.load(id)
 		if trouble = cmp.Or(trouble, err); err == nil {
 			jobs, owned[id] = append(jobs, j), j.Owner.alive()
@@ -51,7 +51,7 @@ func (d *Desk) Refresh() ([]status.Job, error) {
 }
 
 // settle records what has ended, and reports whether that is all of the job.
-func (j *job) settle(rows map[int64]*row) (over bool, err error) {
+func (j *submission) settle(rows map[int64]*row) (over bool, err error) {
 	due := func() (runs []int64) {
 		for _, run := range j.runs() {
 			if r := rows[run]; j.Settled[run] == "" && (r == nil && !j.inTransit(run) || r != nil && r.ended()) {
@@ -68,7 +68,7 @@ func (j *job) settle(rows map[int64]*row) (over bool, err error) {
 		return false, err
 	}
 	defer unlock()
-	if !IsOpen(j.Store, state.NewKey(j.id, 0)) {
+	if !isOpen(j.Store, state.NewKey(j.id, 0)) {
 		return true, nil
 	}
 	parts := j.Parts
@@ -83,7 +83,7 @@ func (j *job) settle(rows map[int64]*row) (over bool, err error) {
 		if err = j.Queue.Record(j.record(run, o)); err != nil {
 			break
 		}
-		j.Settled[run] = o.state
+		j.Settled[run] = o.State()
 		if !o.started.IsZero() && (j.Started.IsZero() || o.started.Before(j.Started)) {
 			j.Started = o.started
 		}
@@ -103,19 +103,19 @@ func (j *job) settle(rows map[int64]*row) (over bool, err error) {
 }
 
 // inTransit allows for an sbatch that has outlived the gpurun which started it.
-func (j *job) inTransit(run int64) bool {
+func (j *submission) inTransit(run int64) bool {
 	return time.Since(time.UnixMilli(j.spec.Submitted)) < patience && j.slurmID(run) == ""
 }
 
-func (j *job) record(run int64, o outcome) history.Record {
+func (j *submission) record(run int64, o outcome) history.Record {
 	info := j.runSpec(run).Info()
 	record := history.Record{
 		ID: j.id, Run: run, UID: os.Geteuid(), Name: info.Name, Command: info.Command, Dir: info.Dir, Num: j.spec.Num,
-		State: o.state, Reason: o.reason, Attempts: o.attempts, SlurmID: j.slurmID(run),
+		State: o.State(), Reason: o.Reason, Attempts: o.attempts, SlurmID: j.slurmID(run),
 		Submitted: time.UnixMilli(j.spec.Submitted), Started: o.started, Ended: o.ended,
 	}
-	if o.state != history.Lost {
-		record.ExitCode = &o.code
+	if o.Cause != job.Lost {
+		record.ExitCode = &o.Code
 	}
 	if !o.started.IsZero() {
 		record.Ran = max(o.ended.Sub(o.started), 0)
@@ -123,7 +123,7 @@ func (j *job) record(run int64, o outcome) history.Record {
 	return record
 }
 
-func (j *job) tally() (succeeded, failed int64) {
+func (j *submission) tally() (succeeded, failed int64) {
 	for _, state := range j.Settled {
 		if state == history.Succeeded {
 			succeeded++
@@ -134,14 +134,11 @@ func (j *job) tally() (succeeded, failed int64) {
 	return succeeded, failed
 }
 
-func (j *job) sweepRecord() history.Record {
+func (j *submission) sweepRecord() history.Record {
 	succeeded, failed := j.tally()
-	o := outcome{state: history.Succeeded, started: j.Started, ended: j.Ended}
-	switch {
-	case failed > 0 && j.cancelled(0):
-		o.state, o.code, o.reason = cancelled("with gpurun --cancel")
-	case failed > 0:
-		o.state, o.code, o.reason = history.Failed, 1, fmt.Sprintf("%d of %d runs did not succeed", failed, succeeded+failed)
+	o := outcome{job.Tallied(succeeded+failed, succeeded), times{started: j.Started, ended: j.Ended}}
+	if failed > 0 && j.cancelled(0) {
+		o.Outcome = job.Cancel(byCancel)
 	}
 	record := j.record(0, o)
 	record.Runs, record.RunsFailed, record.Ran = succeeded+failed, failed, 0

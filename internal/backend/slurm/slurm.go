@@ -12,12 +12,19 @@
 package slurm
 
 import (
+	"time"
+
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/user/private"
+	"gpurun/status"
 )
 
 // Desk is one user's dealings with Slurm, under the ids of one pool.
 type Desk struct {
 	Queue *queue.Queue
 	Store *private.Store
+
+	live     []status.Job // as Slurm last told
+	asked    time.Time
+	terminal bool // the job that it has accepted gets a pty on its node
 }

@@ -7,8 +7,9 @@ import (
 	"testing"
 	"time"
 
-	"gpurun/internal/backend/local"
+	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/state"
 )
 
 func squeueLine(fields ...string) string { return strings.Join(fields, separator) + "\n" }
@@ -49,8 +50,8 @@ func TestVerdict(t *testing.T) {
 		"forgotten, while running":  {evidence{result: &result{cause: "running"}}, history.Lost, 1},
 		"forgotten, never started":  {evidence{}, history.Cancelled, 143},
 	} {
-		if state, code, _ := test.verdict(); state != test.state || code != test.code {
-			t.Errorf("%s: got %s %d, want %s %d", name, state, code, test.state, test.code)
+		if got := test.verdict(); got.State() != test.state || got.Code != test.code {
+			t.Errorf("%s: got %s %d, want %s %d", name, got.State(), got.Code, test.state, test.code)
 		}
 	}
 }
@@ -68,8 +69,8 @@ func TestMinutes(t *testing.T) {
 	for _, test := range []struct {
 		limit, grace time.Duration
 		want         int64
-	}{{time.Second, local.Unset, 1}, {time.Hour, local.Unset, 60}, {61 * time.Second, local.Unset, 2}, {time.Hour, 5 * time.Minute, 65}} {
-		if got := minutes(&local.Spec{Limit: test.limit, Grace: test.grace}); got != test.want {
+	}{{time.Second, job.Unset, 1}, {time.Hour, job.Unset, 60}, {61 * time.Second, job.Unset, 2}, {time.Hour, 5 * time.Minute, 65}} {
+		if got := minutes(&job.Spec{Request: job.Request{Need: state.Need{Limit: test.limit}, Grace: test.grace}}); got != test.want {
 			t.Errorf("%+v: got %d", test, got)
 		}
 	}
@@ -88,7 +89,7 @@ func FuzzParsers(f *testing.F) {
 		if id := parseSubmission(text); strings.Trim(id, "0123456789") != "" {
 			t.Errorf("id %q", id)
 		}
-		if o := (evidence{result: parseResult(text)}).outcome(); o.state == "" {
+		if o := (evidence{result: parseResult(text)}).outcome(); o.State() == "" {
 			t.Errorf("no state for %q", text)
 		}
 		if slices.Contains(gpuTypes(text), "") {

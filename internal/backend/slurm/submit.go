@@ -12,7 +12,7 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/backend/local"
+	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/view/display"
@@ -20,7 +20,7 @@ import (
 
 // A request is a job that has an id and a ticket, and is ready for Slurm.
 type request struct {
-	*job
+	*submission
 	program    string
 	options    []string
 	conditions []string
@@ -28,21 +28,21 @@ type request struct {
 }
 
 // prepare refuses what it can before it spends an id.
-func (d *Desk) prepare(spec *local.Spec, say func(string)) (*request, error) {
+func (d *Desk) prepare(spec *job.Spec, say func(string)) (*request, error) {
 	plan, err := spec.Plan()
 	if err != nil {
 		return nil, err
 	}
-	if spec.Num == local.NumUnsaid {
+	if spec.Num == job.NumUnsaid {
 		spec.Num = 1
 	}
 	spec.Submitted = time.Now().UnixMilli()
-	j := &job{Desk: d, spec: spec, plan: plan}
+	j := &submission{Desk: d, spec: spec, plan: plan}
 	j.Owner, j.Foreground, j.Token = self(), !j.batch(), strconv.FormatUint(rand.Uint64(), 36)
-	if j.Conf, _ = spec.Getenv("SLURM_CONF"); j.Conf != "" && !filepath.IsAbs(j.Conf) {
+	if j.Conf, _ = spec.Env.Lookup("SLURM_CONF"); j.Conf != "" && !filepath.IsAbs(j.Conf) {
 		j.Conf = filepath.Join(spec.Dir, j.Conf)
 	}
-	r := &request{job: j, program: "srun"}
+	r := &request{submission: j, program: "srun"}
 	if j.batch() {
 		r.program = "sbatch"
 	}
@@ -86,10 +86,7 @@ func (d *Desk) prepare(spec *local.Spec, say func(string)) (*request, error) {
 func (d *Desk) newID() (id int64, err error) {
 	stored, _ := d.Store.IDs() // with no home there are none
 	floor := slices.Max(append(stored, 0))
-	take := func(tx *queue.Tx) error { id = tx.NewID(floor); return nil }
-	for _, err = d.Queue.Update(queue.LockWait, take); queue.Busy(err); _, err = d.Queue.Update(queue.LockWait, take) {
-		d.Queue.Warn(err.Error())
-	}
+	_, err = d.Queue.Insist(func(tx *queue.Tx) error { id = tx.NewID(floor); return nil })
 	_ = d.Queue.SyncLastID() // NewID has warned of trouble with that file
 	return id, err
 }
@@ -102,14 +99,14 @@ func dependencyOptions(conditions []string) []string {
 }
 
 // abandon records a job that is never handed over, since what it waits for has failed.
-func (r *request) abandon() error {
-	o := outcome{ended: time.Now()}
-	o.state, o.code, o.reason = cancelled(r.doom)
-	return errors.Join(r.Queue.Record(r.record(0, o)), r.close())
+func (r *request) abandon(say func(string)) error {
+	record := r.record(0, outcome{job.Cancel(r.doom), times{ended: time.Now()}})
+	say(job.ClosingLine(record))
+	return errors.Join(r.Queue.Record(record), r.close())
 }
 
 // Submit queues a job with sbatch, or a sweep as job arrays.
-func (d *Desk) Submit(spec *local.Spec, say func(string)) (id int64, err error) {
+func (d *Desk) Submit(spec *job.Spec, say func(string)) (id int64, err error) {
 	r, err := d.prepare(spec, say)
 	if err != nil {
 		return 0, err
@@ -122,8 +119,7 @@ func (d *Desk) Submit(spec *local.Spec, say func(string)) (id int64, err error) 
 	switch {
 	case err != nil:
 	case r.doom != "":
-		say(fmt.Sprintf("job %d was cancelled before it started: %s", r.id, r.doom))
-		return r.id, r.abandon()
+		return r.id, r.abandon(say)
 	case r.plan == nil:
 		err = r.sbatch(0, r.call(0), dependencyOptions(r.conditions), say)
 	default:
@@ -212,7 +208,7 @@ func (r *request) submitArrays(say func(string)) error {
 	return nil
 }
 
-func (j *job) maxArraySize() int64 {
+func (j *submission) maxArraySize() int64 {
 	out, _ := j.client().ask("scontrol", "show", "config") // sbatch will say if the default is wrong
 	var size int64
 	for line := range strings.Lines(out) {
@@ -223,4 +219,4 @@ func (j *job) maxArraySize() int64 {
 	return cmp.Or(max(size, 0), 1001)
 }
 
-func (j *job) has(run int64) bool { return slices.Contains(j.runs(), run) }
+func (j *submission) has(run int64) bool { return slices.Contains(j.runs(), run) }

@@ -6,100 +6,111 @@ import (
 	"syscall"
 	"time"
 
-	"gpurun/internal/backend/local"
+	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
-	"gpurun/internal/task/ladder"
+	"gpurun/internal/task/life"
 	"gpurun/internal/task/supervise"
-	"gpurun/internal/view/display"
 	"gpurun/status"
 )
 
-// Pause is how long to leave the controller alone, for one who has waited since then.
-func Pause(since time.Time) time.Duration {
-	return min(max(time.Since(since)/10, 250*time.Millisecond), 30*time.Second)
+// arrays is the task of a sweep in the foreground: its job arrays, watched from here.
+type arrays struct {
+	*Desk
+	*life.Loop
+	since time.Time // from when the pauses between looks grow
+	next  *time.Timer
+	err   error
 }
 
 // runSweep submits a sweep, and stays with it until it ends.
-func (d *Desk) runSweep(spec *local.Spec, console *supervise.Console) (supervise.Result, error) {
+func (d *Desk) runSweep(spec *job.Spec, console *supervise.Console) (supervise.Result, error) {
 	id, err := d.Submit(spec, console.Say)
 	if err != nil {
 		return supervise.Result{}, err
 	}
-	key, began := state.NewKey(id, 0), time.Now()
-	if !spec.Quiet && d.Unsettled(key) {
+	a := &arrays{Desk: d, Loop: life.New(job.NewMachine(state.NewKey(id, 0), job.Sweep, spec), console), since: time.Now()}
+	if !spec.Quiet && d.Unsettled(a.Key) {
 		console.Say(fmt.Sprintf("job %d is a sweep in Slurm; see the output of run K with gpurun --logs %[1]d.K", id))
 	}
-	steps, interrupted := ladder.Ladder{Started: began}, false
-	for d.Unsettled(key) {
-		var signal string
-		select {
-		case sig := <-console.Signals():
-			switch sig {
-			case syscall.SIGINT:
-				signal = d.climb(&steps, id, console)
-				interrupted = interrupted || signal != ""
-			case syscall.SIGTERM, syscall.SIGHUP:
-				signal = "TERM"
-			case syscall.SIGTSTP:
-				console.Suspend()
-			}
-		case <-time.After(Pause(began)):
-		}
-		if signal != "" {
-			if began = time.Now(); d.stop(key, signal) != nil {
-				return supervise.Result{}, fmt.Errorf("job %d could not be stopped, and goes on in Slurm; try gpurun --cancel %[1]d", id)
-			}
-		}
-		if tally := d.progress(id); tally != nil && !spec.Quiet {
-			console.Progress(fmt.Sprintf("%d/%d done, %d failed, %d running", tally.Succeeded+tally.Failed, tally.Total, tally.Failed, tally.Running))
+	a.Task, a.Queued = a, func() bool { tally := a.tally(); return tally.Total > 0 && tally.Waiting == tally.Total }
+	a.Do = func(order job.Order) {
+		switch order {
+		case job.Prepare:
+			a.Send(job.Prepared{Try: a.Try})
+		case job.Launch:
+			a.next = a.After(0, a.follow)
 		}
 	}
+	a.Loop.Run(func() { a.Send(job.Offered{}) })
 	console.Progress("")
-	record, found := d.Queue.Ended(key)
-	if !found || record.ExitCode == nil {
-		return supervise.Result{}, fmt.Errorf("the end of job %d is not in the history; look for it with squeue", id)
+	record, found := d.Queue.Ended(a.Key)
+	if a.err == nil && (!found || record.ExitCode == nil) {
+		a.err = fmt.Errorf("the end of job %d is not in the history; look for it with squeue", id)
 	}
-	d.listFailures(id, console)
-	if !spec.Quiet {
-		console.Say(closingLine(record))
+	if a.err != nil {
+		return supervise.Result{}, a.err
 	}
-	return supervise.Result{Code: *record.ExitCode, Interrupted: interrupted}, nil
+	a.conclude(record)
+	return supervise.Result{Code: *record.ExitCode, Interrupted: a.Result().Interrupted}, nil
 }
 
-func (d *Desk) progress(id int64) *status.Sweep {
-	jobs, err := d.Refresh()
-	if err != nil {
-		d.Queue.Warn(err.Error())
-		return nil
+func (a *arrays) tally() status.Sweep {
+	a.look()
+	if i := slices.IndexFunc(a.live, func(j status.Job) bool { return job.KeyOf(j) == a.Key }); i >= 0 {
+		return *a.live[i].Sweep
 	}
-	if i := slices.IndexFunc(jobs, func(j status.Job) bool { return j.ID == id }); i >= 0 {
-		return jobs[i].Sweep
-	}
-	return nil
+	return status.Sweep{}
 }
 
-// climb takes a Ctrl-C, and returns the signal for the launchers, if any.
-func (d *Desk) climb(steps *ladder.Ladder, id int64, console *supervise.Console) string {
-	if tally := d.progress(id); tally != nil && tally.Waiting == tally.Total {
-		return "TERM"
+func (a *arrays) follow() {
+	if tally := a.tally(); !a.Unsettled(a.Key) {
+		a.Send(job.Gone{})
+	} else if a.next = a.After(pause(a.since), a.follow); !a.Spec.Quiet {
+		a.Console.Progress(fmt.Sprintf("%d/%d done, %d failed, %d running", tally.Succeeded+tally.Failed, tally.Total, tally.Failed, tally.Running))
 	}
-	step, words := steps.Climb(time.Now())
-	console.Say(words)
-	return [...]string{ladder.Warn: "", ladder.Stop: "INT", ladder.Kill: "KILL"}[step]
 }
 
-func (d *Desk) listFailures(id int64, console *supervise.Console) {
-	j, err := d.load(id)
-	if err != nil {
-		return
+// signal has the launchers signalled.
+func (a *arrays) signal(name string) {
+	if a.since = time.Now(); a.stop(a.Key, name) != nil {
+		a.err = fmt.Errorf("job %s could not be stopped, and goes on in Slurm; try gpurun --cancel %[1]s", a.Key)
+		a.Send(job.Gone{})
+	} else if a.next.Stop() {
+		a.next.Reset(0)
 	}
-	failed := slices.DeleteFunc(j.runs(), func(run int64) bool { return j.Settled[run] == history.Succeeded || j.Settled[run] == "" })
-	for _, run := range failed[:min(len(failed), 20)] {
-		console.Say(fmt.Sprintf("run %d.%d %s: %s", id, run, queue.Failure(history.Record{State: j.Settled[run]}), display.Command(j.runSpec(run).Info().Command)))
+}
+
+// Ask implements life.Task, as do the four after it.
+func (a *arrays) Ask(syscall.Signal) {
+	if a.Outcome.Cause == job.Interrupted {
+		a.signal("INT")
+	} else {
+		a.signal("TERM")
 	}
-	if len(failed) > 0 && !j.spec.Quiet {
-		console.Say(fmt.Sprintf("queue the %d that did not succeed again with gpurun --rerun %d", len(failed), id))
+}
+
+func (a *arrays) Kill()               { a.signal("KILL") }
+func (*arrays) Signal(syscall.Signal) {}
+func (*arrays) Freeze()               {}
+func (*arrays) Thaw()                 {}
+
+func (a *arrays) conclude(record history.Record) {
+	ended := a.Queue.EndedRuns(record.ID)
+	var failed []int64
+	for run, r := range ended {
+		if run > 0 && r.State != history.Succeeded {
+			failed = append(failed, run)
+		}
+	}
+	slices.Sort(failed)
+	for _, line := range job.FailedRuns(a.Key, len(failed), func(i int) history.Record { return ended[failed[i]] }) {
+		a.Console.Say(line)
+	}
+	if len(failed) > 0 && !a.Spec.Quiet {
+		a.Console.Say(fmt.Sprintf("queue the %d that did not succeed again with gpurun --rerun %s", len(failed), a.Key))
+	}
+	if !a.Spec.Quiet {
+		a.Console.Say(job.ClosingLine(record))
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/backend/local"
+	"gpurun/internal/job"
 	"gpurun/internal/job/sweep"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
@@ -25,7 +25,8 @@ const (
 	ticketName    = "slurm.json"
 	resultName    = "result"    // from the launcher
 	cancelledName = "cancelled" // from gpurun --cancel
-	holdName      = "hold"      // dated ahead, so that a job which waits for weeks is not pruned
+	inputName     = "input"
+	holdName      = "hold" // dated ahead, so that a job which waits for weeks is not pruned
 )
 
 // A ticket ties a gpurun id to Slurm's jobs.
@@ -64,51 +65,47 @@ func (o owner) alive() bool {
 	return o.PID > 0 && o.Boot == proc.BootID() && proc.Alive(o.PID, o.Start)
 }
 
-type job struct {
+// A submission is a job that is, or is to be, in Slurm.
+type submission struct {
 	*Desk
 	ticket
 	id       int64
-	spec     *local.Spec
+	spec     *job.Spec
 	plan     *sweep.Plan
 	terminal bool // the task gets a pty on its node
 }
 
-func (j *job) batch() bool { return j.spec.Detached || j.plan != nil }
+func (j *submission) batch() bool { return j.spec.Logged() }
 
-func (j *job) client() client { return client{conf: j.Conf} }
+func (j *submission) client() client { return client{conf: j.Conf} }
 
 // runs lists a sweep's runs, or 0 for any other job.
-func (j *job) runs() []int64 {
+func (j *submission) runs() []int64 {
 	if j.plan == nil {
 		return []int64{0}
 	}
 	return j.spec.RunList(j.plan)
 }
 
-func fileName(name string, run int64) string {
-	if run == 0 {
-		return name
-	}
-	return name + "." + strconv.FormatInt(run, 10)
-}
-
-func (j *job) cancelled(run int64) bool {
-	return j.Store.Has(j.id, cancelledName) || run > 0 && j.Store.Has(j.id, fileName(cancelledName, run))
+func (j *submission) cancelled(run int64) bool {
+	return j.Store.Has(j.id, cancelledName) || run > 0 && j.Store.Has(j.id, private.RunFile(cancelledName, run))
 }
 
 const commentPrefix = "gpurun:"
 
-func (j *job) comment(part int) string { return fmt.Sprintf("%s%s:%d", commentPrefix, j.Token, part) }
+func (j *submission) comment(part int) string {
+	return fmt.Sprintf("%s%s:%d", commentPrefix, j.Token, part)
+}
 
 // slurmName never has more of the command than its program, since all users see it.
-func (j *job) slurmName() string {
+func (j *submission) slurmName() string {
 	name := cmp.Or(j.spec.Name, filepath.Base(j.runSpec(j.runs()[0]).Args[0]))
 	return strings.Join(strings.Fields(strings.ToValidUTF8(name[:min(len(name), 200)], "")), " ")
 }
 
 // pick finds the job's rows, by run. If somebody has rewritten the comment, the
 // id and the name will do.
-func (j *job) pick(rows []row) map[int64]*row {
+func (j *submission) pick(rows []row) map[int64]*row {
 	own, name := map[int64]*row{}, j.slurmName()
 	for i, p := range j.Parts {
 		comment := j.comment(i)
@@ -130,7 +127,7 @@ func (j *job) pick(rows []row) map[int64]*row {
 }
 
 // slurmID is Slurm's name for a run, or for the whole job.
-func (j *job) slurmID(run int64) string {
+func (j *submission) slurmID(run int64) string {
 	var ids []string
 	for _, p := range slices.Backward(j.Parts) {
 		if run > 0 && run >= p.Base && p.ID != "" {
@@ -152,15 +149,15 @@ func markPath(store *private.Store, id int64) string {
 	return filepath.Join(filepath.Dir(store.Dir(id)), "slurm", strconv.FormatInt(id, 10))
 }
 
-// IsOpen reports whether key is a job in Slurm, or a run of one, whose end has yet to be recorded.
-func IsOpen(store *private.Store, key state.Key) bool {
+// isOpen reports whether key is a job in Slurm, or a run of one, whose end has yet to be recorded.
+func isOpen(store *private.Store, key state.Key) bool {
 	id, _ := key.Split()
 	_, err := os.Lstat(markPath(store, id))
 	return err == nil
 }
 
-// OpenIDs lists those jobs, in ascending order.
-func OpenIDs(store *private.Store) (ids []int64) {
+// openIDs lists those jobs, in ascending order.
+func openIDs(store *private.Store) (ids []int64) {
 	entries, _ := os.ReadDir(filepath.Dir(markPath(store, 0))) // there is none before the first
 	for _, entry := range entries {
 		if id, err := strconv.ParseInt(entry.Name(), 10, 64); err == nil {
@@ -172,16 +169,23 @@ func OpenIDs(store *private.Store) (ids []int64) {
 }
 
 // open stores a new job.
-func (j *job) open() error {
+func (j *submission) open() error {
 	mark, ahead := markPath(j.Store, j.id), time.Now().AddDate(1, 0, 0)
 	return cmp.Or(
-		j.spec.Save(j.Store, j.id), j.save(),
+		j.Store.Write(j.id, private.SpecName, j.spec.Encode(), true), j.save(), j.saveInput(),
 		j.Store.Write(j.id, holdName, nil, false), os.Chtimes(filepath.Join(j.Store.Dir(j.id), holdName), ahead, ahead),
 		os.MkdirAll(filepath.Dir(mark), 0o700), os.WriteFile(mark, nil, 0o600),
 	)
 }
 
-func (j *job) close() error {
+func (j *submission) saveInput() error {
+	if j.spec.Input.Text == "" {
+		return nil
+	}
+	return j.Store.Write(j.id, inputName, []byte(j.spec.Input.Text), false)
+}
+
+func (j *submission) close() error {
 	err := os.Remove(markPath(j.Store, j.id))
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
@@ -189,7 +193,7 @@ func (j *job) close() error {
 	return errors.Join(err, j.Store.Remove(j.id, holdName))
 }
 
-func (j *job) save() error {
+func (j *submission) save() error {
 	data, err := json.Marshal(j.ticket)
 	if err != nil {
 		return err
@@ -197,7 +201,7 @@ func (j *job) save() error {
 	return j.Store.Write(j.id, ticketName, data, true)
 }
 
-func (j *job) loadTicket() error {
+func (j *submission) loadTicket() error {
 	data, err := j.Store.Read(j.id, ticketName)
 	if j.ticket = (ticket{}); err == nil {
 		err = json.Unmarshal(data, &j.ticket)
@@ -205,14 +209,14 @@ func (j *job) loadTicket() error {
 	return err
 }
 
-func (d *Desk) load(id int64) (*job, error) {
-	j := &job{Desk: d, id: id}
+func (d *Desk) load(id int64) (*submission, error) {
+	j := &submission{Desk: d, id: id}
 	err := j.loadTicket()
 	if errors.Is(err, fs.ErrNotExist) {
 		err = errors.Join(err, j.close()) // its directory has been removed
 	}
 	if err == nil {
-		j.spec, err = local.LoadSpec(d.Store, id)
+		j.spec, err = d.Store.Spec(id)
 	}
 	if err == nil {
 		j.plan, err = j.spec.Plan()

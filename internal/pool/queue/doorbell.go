@@ -197,18 +197,19 @@ func (m *Member) receive(socket int, key state.Key) {
 		request.connection.Close()
 		return
 	}
-	requests := m.requests
-	if request.Verb, request.Argument, _ = strings.Cut(packet, " "); request.Verb == awaitVerb {
-		// They close the connection when they lose patience.
-		go func() {
-			_, _ = readPacket(request.connection, 24*time.Hour)
-			request.connection.Close()
-		}()
-		requests = nil
+	if request.Verb, request.Argument, _ = strings.Cut(packet, " "); request.Verb != awaitVerb {
+		m.serve(request)
+		return
 	}
+	// They close the connection when they lose patience.
+	gone := make(chan struct{})
+	go func() {
+		defer close(gone)
+		_, _ = readPacket(request.connection, 24*time.Hour)
+	}()
 	select {
-	case requests <- request:
+	case <-gone:
 	case <-m.left:
-		request.Reply("it has ended", nil)
 	}
+	request.Reply("it has ended", nil)
 }

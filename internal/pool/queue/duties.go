@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
 )
 
@@ -157,7 +158,7 @@ func (m *Member) recheckDependencies() {
 			m.putBackAt = Now() // it may yet come back
 			continue
 		}
-		m.Change(func(tx *Tx, _ *state.Job) { tx.resolve(key, Failure(record)) })
+		m.Change(func(tx *Tx, _ *state.Job) { tx.Announce(key, job.Failure(record)) })
 	}
 }
 

@@ -15,7 +15,7 @@ import (
 // directory has gone.
 const rebuildTime = 2500 * time.Millisecond
 
-func (tx *Tx) load(data []byte) error {
+func (tx *Tx) load(stored *state.Stored) error {
 	q := tx.q
 	tx.Now = Now()
 	if err := q.reopen(); err != nil {
@@ -24,10 +24,8 @@ func (tx *Tx) load(data []byte) error {
 	if q.boot == "" {
 		q.boot = proc.BootID()
 	}
-	var err error
-	if data != nil {
-		tx.State, err = state.Decode(data)
-	}
+	err := stored.Damage
+	tx.State = stored.State
 	var newer *state.NewerError
 	switch {
 	case errors.As(err, &newer):
@@ -36,7 +34,7 @@ func (tx *Tx) load(data []byte) error {
 		aside, _ := q.dir.SetAside(stateName) // if it stays, it is written over
 		tx.warn(fmt.Sprintf("the state was damaged (%v) and is kept as %s; jobs put themselves back, but reservations and drains are lost", err, aside))
 		tx.begin()
-	case data == nil || tx.fromEarlierBoot():
+	case tx.State == nil || tx.fromEarlierBoot():
 		tx.begin()
 	}
 	if latest := tx.Now.Add(rebuildTime); q.rebuilt {

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
@@ -21,32 +22,31 @@ type Member struct {
 	Job   *state.Job
 	State *state.State
 
-	// Suspended makes the job pass up offers and keep its place.
-	Suspended bool
+	// Suspended makes the job pass up offers and keep its place. Held says that
+	// this is by its user's wish.
+	Suspended, Held bool
 
 	// Correct, if set, sees the job's entry in every update.
 	Correct func(*Tx, *state.Job)
 
-	q        *Queue
-	entry    *state.Job // Job within the update that is under way
-	lease    int
-	bell     *os.File
-	inodes   [2]uint64 // of those two
-	wake     chan struct{}
-	requests chan Request
-	left     chan struct{}
+	q      *Queue
+	entry  *state.Job // Job within the update that is under way
+	lease  int
+	bell   *os.File
+	inodes [2]uint64 // of those two
+	wake   chan struct{}
+	serve  func(Request)
+	left   chan struct{}
 	duties
 }
-
-// ForVariable names the process for which a job holds its GPUs, as gpurun.acquire has it.
-const ForVariable = "_GPURUN_FOR"
 
 // LockWait is how long a member waits for the lock before it sees to signals.
 const LockWait = time.Second
 
 // Join adds the job that build makes. Its Key is "" for a new id, above floor.
-func (q *Queue) Join(floor int64, build func(*Tx) (*state.Job, error)) (*Member, error) {
-	m := &Member{q: q, lease: -1, wake: make(chan struct{}, 1), requests: make(chan Request), left: make(chan struct{})}
+// serve is called for each request to its keeper, in a goroutine of its own.
+func (q *Queue) Join(floor int64, serve func(Request), build func(*Tx) (*state.Job, error)) (*Member, error) {
+	m := &Member{q: q, lease: -1, wake: make(chan struct{}, 1), serve: serve, left: make(chan struct{})}
 	_, err := q.apply(update{wait: LockWait, self: m, change: func(tx *Tx) error {
 		if len(tx.Jobs) >= state.MaxJobs && tx.reapAll() >= state.MaxJobs {
 			return fmt.Errorf("the queue is full, with %d jobs; queue many runs as one sweep (--each, --sweep)", state.MaxJobs)
@@ -120,9 +120,6 @@ func (m *Member) Lease() int { return m.lease }
 // Wake says when Attend is due.
 func (m *Member) Wake() <-chan struct{} { return m.wake }
 
-// Requests delivers what others ask of the keeper.
-func (m *Member) Requests() <-chan Request { return m.requests }
-
 func (m *Member) is(key state.Key) bool { return m != nil && m.entry != nil && m.entry.Key == key }
 
 func (m *Member) joined() bool { return m != nil && m.Job != nil }
@@ -168,15 +165,23 @@ func (m *Member) restore(tx *Tx) error {
 		m.putBack(tx)
 	}
 	j := m.entry
-	if j.Away = false; m.Suspended && !j.Holds() {
-		j.PassOver()
-	} else if j.Phase == state.Offered && tx.Now.Sub(j.Since) > sched.OfferLife/10 {
+	if j.Away = false; j.Phase == state.Offered && tx.Now.Sub(j.Since) > sched.OfferLife/10 {
 		j.Since = tx.Now // it has answered. A prompt answer is not worth a write
 	}
 	if m.filesGone() || j.Key != m.Job.Key {
 		return m.makeFiles()
 	}
 	return nil
+}
+
+// standAside keeps a suspended job out of the plan, also of a release that knows no holds.
+func (m *Member) standAside() {
+	if !m.joined() {
+		return
+	}
+	if m.entry.Held = m.Held; m.Suspended && !m.entry.Holds() {
+		m.entry.PassOver()
+	}
 }
 
 func (m *Member) filesGone() bool {
@@ -223,7 +228,7 @@ func (m *Member) takeUp(tx *Tx) {
 	j := m.entry
 	j.Front, j.NextSince, j.EvictedFor = false, 0, ""
 	j.Task = &state.Task{Started: time.Now().UnixMilli(), Namespace: proc.Namespace("pid")}
-	j.Task.For, _ = strconv.Atoi(os.Getenv(ForVariable)) // most jobs have none
+	j.Task.For, _ = strconv.Atoi(os.Getenv(state.ForVariable)) // most jobs have none
 	if j.Reserve {
 		j.Enter(state.Reserved, "", tx.Now)
 		return
@@ -256,11 +261,12 @@ func (m *Member) Requeue(front bool) {
 
 // Leave records the job's end and gives its GPUs back. It cannot fail: if the
 // state cannot be changed, the lease tells the next process that can.
-func (m *Member) Leave(record history.Record) {
-	if err := m.q.Record(record); err != nil {
-		defer m.q.Warn(err.Error())
+func (m *Member) Leave(record history.Record) (recorded bool) {
+	err := m.q.Record(record)
+	if m.Withdraw(job.Failure(record)); err != nil {
+		m.q.Warn(err.Error())
 	}
-	m.Withdraw(Failure(record))
+	return err == nil
 }
 
 // Withdraw is Leave with no line in the history.
@@ -274,6 +280,9 @@ func (m *Member) Withdraw(failure string) {
 	_, err := m.q.apply(update{wait: 3 * LockWait, change: func(tx *Tx) error {
 		if j := tx.Job(own.Key); j != nil && j.At == own.At {
 			tx.remove(j, failure) // the lease's mark has not done it
+		}
+		if sweep := tx.Job(own.Key.Sweep()); sweep != nil && tx.q.inspect(sweep.Key).dead() {
+			tx.Ring(sweep.Key) // if its keeper has died, it ends with its last run
 		}
 		return nil
 	}})

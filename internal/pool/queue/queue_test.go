@@ -33,10 +33,12 @@ func openPool(t testing.TB, dir string) *Queue {
 	return q
 }
 
+var requests = make(chan Request, 8)
+
 // join adds a job that wants the pool's one GPU.
 func join(t *testing.T, dir string) *Member {
 	t.Helper()
-	m, err := openPool(t, dir).Join(0, func(tx *Tx) (*state.Job, error) {
+	m, err := openPool(t, dir).Join(0, func(r Request) { requests <- r }, func(tx *Tx) (*state.Job, error) {
 		return &state.Job{At: tx.Now, Need: state.Need{Num: 1}}, tx.Declare(1)
 	})
 	check(t, err)
@@ -167,9 +169,9 @@ func TestRequestsSayWhoAsks(t *testing.T) {
 	served := make(chan struct{})
 	go func() {
 		defer close(served)
-		request := <-m.Requests()
+		request := <-requests
 		request.Reply(fmt.Sprint(request.UID, " ", request.Verb, " ", request.Argument, "\x1b"), nil)
-		(<-m.Requests()).Reply("", errors.New(strings.Repeat("no", 1<<20)))
+		(<-requests).Reply("", errors.New(strings.Repeat("no", 1<<20)))
 	}()
 	reply, err := asker.Ask("1", "amend", "a=1 b=2", patience, false)
 	if err != nil || !strings.HasPrefix(reply, fmt.Sprint(os.Geteuid(), " amend a=1 b=2")) || strings.Contains(reply, "\x1b") {

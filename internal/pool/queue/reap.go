@@ -4,14 +4,14 @@ import (
 	"slices"
 	"time"
 
+	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/view/display"
 )
 
 // TagVariable carries Job.Tag in the environment of a job's processes.
-const TagVariable = "GPURUN_JOB_TAG"
+const TagVariable = state.TagVariable
 
 // reap drops the jobs that have died. One that ran a task is only a suspect
 // until its processes have been looked for: some programs close the lease.
@@ -19,11 +19,12 @@ func (tx *Tx) reap(thorough bool, gone []string) {
 	tx.Missing = slices.DeleteFunc(tx.Missing, func(key state.Key) bool { return tx.Job(key) != nil || tx.q.inspect(key).dead() })
 	var checked []*state.Job
 	for _, j := range tx.Jobs {
-		if thorough || j.Phase != state.Waiting || len(j.Over) > 0 || j.Key == tx.Head || j.Key == tx.Watcher || j.Key == tx.Deputy {
+		if thorough || j.Phase != state.Waiting || len(j.Over) > 0 || j.Key == tx.Head || j.Key == tx.Watcher || j.Key == tx.Deputy || j.Sweep != nil && j.Away {
 			checked = append(checked, j)
 		}
 	}
-	for _, j := range checked {
+	// Backwards, so that a sweep comes after its runs.
+	for _, j := range slices.Backward(checked) {
 		if j.Phase == state.Reserved {
 			tx.expire(j)
 			continue
@@ -56,19 +57,31 @@ func (tx *Tx) expire(reservation *state.Job) {
 	}
 }
 
+// lose takes out a job whose keeper has died. A sweep stays for as long as its runs do.
 func (tx *Tx) lose(j *state.Job) {
-	tx.End(j, RecordOf(tx.State, j, history.Lost, "its gpurun process was killed"))
+	record := RecordOf(tx.State, j, history.Lost, "its gpurun process was killed")
+	switch sweep := j.Sweep; {
+	case sweep != nil && slices.ContainsFunc(tx.Jobs, func(run *state.Job) bool { return run.Key.Sweep() == j.Key }):
+		j.PassOver()
+		return
+	case j.Cancelled != "":
+		record.State, record.Reason, record.ExitCode = history.Cancelled, j.Cancelled, new(job.ExitCancelled)
+	case sweep != nil && sweep.Succeeded+sweep.Failed == sweep.Total:
+		o := job.Tallied(sweep.Total, sweep.Succeeded)
+		record.State, record.Reason, record.ExitCode = o.State(), o.Reason, &o.Code
+	}
+	tx.End(j, record)
 }
 
 // End takes out a job that has no keeper to do so.
 func (tx *Tx) End(j *state.Job, record history.Record) {
 	tx.records = append(tx.records, record)
-	tx.remove(j, Failure(record))
+	tx.remove(j, job.Failure(record))
 }
 
 func (tx *Tx) remove(j *state.Job, failure string) {
 	tx.Remove(j, tx.Now)
-	tx.resolve(j.Key, failure)
+	tx.Announce(j.Key, failure)
 	if sweep := tx.Job(j.Key.Sweep()); sweep != nil && sweep.Sweep != nil {
 		if failure == "" {
 			sweep.Sweep.Succeeded++
@@ -80,7 +93,8 @@ func (tx *Tx) remove(j *state.Job, failure string) {
 	tx.written = append(tx.written, func() { tx.q.removeFiles(j.Key) })
 }
 
-func (tx *Tx) resolve(key state.Key, failure string) {
+// Announce tells those who are to run after a job that it has ended.
+func (tx *Tx) Announce(key state.Key, failure string) {
 	for _, doomed := range tx.Resolve(key, failure) {
 		tx.Ring(doomed.Key)
 	}
@@ -120,17 +134,4 @@ func Belongs(p proc.Process, j *state.Job, visible bool) bool {
 		}
 	}
 	return proc.Getenv(p.PID, TagVariable) == j.Tag() && !p.InServer(joined)
-}
-
-// Failure says how a job did not succeed, or "" if it did.
-func Failure(record history.Record) string {
-	switch record.State {
-	case history.Succeeded:
-		return ""
-	case history.Failed:
-		return "failed"
-	case history.TimedOut:
-		return "ran out of time"
-	}
-	return "was " + display.Text(record.State)
 }

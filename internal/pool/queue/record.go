@@ -91,3 +91,22 @@ func (q *Queue) Ended(key state.Key) (history.Record, bool) {
 	id, run := key.Split()
 	return history.Find(dir, id, run)
 }
+
+// EndedRuns is the latest line in the history of each run of a sweep.
+func (q *Queue) EndedRuns(id int64) map[int64]history.Record {
+	latest := map[int64]history.Record{}
+	records, _ := q.History(history.Filter{ID: id}) // what cannot be read is missing
+	for _, record := range records {
+		latest[record.Run] = record
+	}
+	return latest
+}
+
+// History reads the records that the filter picks, oldest first.
+func (q *Queue) History(filter history.Filter) ([]history.Record, error) {
+	dir, err := q.Lasting()
+	if err != nil {
+		return nil, err
+	}
+	return history.Read(dir, filter)
+}

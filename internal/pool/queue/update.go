@@ -11,6 +11,7 @@ import (
 	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/sigaction"
+	"gpurun/lockfile"
 )
 
 // Tx is one hold of the lock.
@@ -48,6 +49,15 @@ func (q *Queue) Update(wait time.Duration, change func(*Tx) error) (*state.State
 	return tx.State, nil
 }
 
+// Insist is Update for as long as it takes to get the lock.
+func (q *Queue) Insist(change func(*Tx) error) (*state.State, error) {
+	s, err := q.Update(LockWait, change)
+	for ; Busy(err); s, err = q.Update(LockWait, change) {
+		q.Complain(err)
+	}
+	return s, err
+}
+
 func (q *Queue) apply(u update) (*Tx, error) {
 	tx, err := q.transact(u)
 	if err != nil {
@@ -68,18 +78,18 @@ func (q *Queue) transact(u update) (*Tx, error) {
 		defer sigaction.PutOff(syscall.SIGTSTP)()
 	}
 	tx := &Tx{q: q, self: u.self}
-	err := q.file.Transform(u.wait, func(old []byte) (_ []byte, err error) {
+	err := lockfile.Update(q.file, u.wait, func(stored *state.Stored) (err error) {
 		// Nothing that a stranger writes may take a keeper down, and its task with it.
 		defer func() {
 			if fault := recover(); fault != nil {
 				err = fmt.Errorf("cannot use %s (%v); remove it, and jobs put themselves back", q.dir.Path(stateName), fault)
 			}
 		}()
-		if err := tx.load(old); err != nil {
-			return nil, err
+		if err := tx.load(stored); err != nil {
+			return err
 		}
 		if err := tx.self.restore(tx); err != nil {
-			return nil, err
+			return err
 		}
 		tx.reap(u.thorough, u.gone)
 		q.absorb(tx.State)
@@ -87,13 +97,18 @@ func (q *Queue) transact(u update) (*Tx, error) {
 		defer tx.closeLegacy()
 		if u.change != nil {
 			if err := u.change(tx); err != nil {
-				return nil, err
+				return err
 			}
+		}
+		tx.self.standAside()
+		if u.thorough {
+			tx.checkVictims()
 		}
 		tx.settle()
 		tx.mirror()
 		tx.recordOthers()
-		return tx.Encode(len(old)), nil
+		stored.State = tx.State
+		return nil
 	})
 	q.driver.endTurn()
 	for _, warning := range tx.warnings {
@@ -118,6 +133,15 @@ func (tx *Tx) Ring(key state.Key) {
 }
 
 func (tx *Tx) warn(message string) { tx.warnings = append(tx.warnings, message) }
+
+// checkVictims finds out those that have stopped answering since they were asked to give way.
+func (tx *Tx) checkVictims() {
+	for _, j := range tx.Jobs {
+		if j.EvictedFor != "" && !j.Yielded {
+			tx.Ring(j.Key)
+		}
+	}
+}
 
 // settle plans, and plans again for as long as a job that was counted on turns
 // out to be dead or stopped.
@@ -159,7 +183,9 @@ func (tx *Tx) ringAll() (changed bool) {
 			tx.lose(j)
 			changed = true
 		} else if !j.Away && (!j.Holds() || j.Yielded || j.EvictedFor != "") {
-			j.PassOver()
+			if j.PassOver(); !j.Yielded {
+				j.EvictedFor = "" // another has to give way
+			}
 			changed = true
 		}
 	}

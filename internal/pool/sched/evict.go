@@ -120,6 +120,20 @@ func fitsBack(j *state.Job, s *slot) bool {
 	return j.Usage != nil && j.Usage.PeakMiB > 0 && s.TotalMiB > 0 && s.OutsideMiB+j.Usage.PeakMiB <= s.UsableMiB
 }
 
+// Releasable lists the claims that releasing a GPU drops. Whoever calls off a drain
+// does not mean to give a running job's GPU away, so that takes a second release.
+func Releasable(s *state.State, g *state.GPU) []*state.Job {
+	return slices.DeleteFunc(s.Claimants(g), func(j *state.Job) bool { return !j.Holds() || g.Drain != nil && !j.Reserve })
+}
+
+// MayResume reports whether a paused job, for which no keeper asks, may go on.
+func MayResume(s *state.State, now state.Time, key state.Key) bool {
+	s = s.Clone()
+	j := s.Job(key)
+	j.Away = false
+	return !j.Yielded && !newPlanner(s, now).lending(j) || slices.Contains(Plan(s, now).Resumed, j)
+}
+
 // mayResume reports whether nobody wants a yielded job's GPUs any more.
 func (p *planner) mayResume(j *state.Job) bool {
 	if p.blind() || p.lending(j) || j.Away {

@@ -110,6 +110,8 @@ func (p *planner) obstacle(j *state.Job) string {
 		return "the older scheduler's file is locked"
 	case p.blind():
 		return "the state was lost, and running jobs are putting themselves back"
+	case len(p.slots) == 0 && p.state.DriverError != "":
+		return p.state.DriverError
 	case !p.fitsWithout(j, everyJob):
 		return cmp.Or(p.barriers(j), "the pool no longer has the GPUs that it needs")
 	case p.overLimit(j):

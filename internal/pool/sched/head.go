@@ -42,7 +42,7 @@ func (p *planner) nextSince(j *state.Job) state.Time { return cmp.Or(j.NextSince
 // mayLead reports whether the job waits only for other jobs to end. Keeping
 // GPUs for one that waits for something with no end in sight would waste them.
 func (p *planner) mayLead(j *state.Job) bool {
-	return j.Num > 0 && p.granted[j] == 0 && !p.overLimit(j) && p.fitsWithout(j, everyJob)
+	return j.Num > 0 && p.granted[j] == 0 && !p.overLimit(j) && !p.behindOwn(j) && p.fitsWithout(j, everyJob)
 }
 
 func everyJob(*state.Job) bool { return true }

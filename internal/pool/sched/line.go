@@ -64,6 +64,26 @@ func age(j *state.Job) state.Time {
 	return j.At
 }
 
+// Reorder sorts jobs that are put back after a crash as the queue would have
+// served them, since the first to come takes the idle GPUs. Those that were
+// running are marked Front. A job comes after its dependencies.
+func Reorder(jobs []*state.Job) (ordered []*state.Job) {
+	left := slices.SortedStableFunc(slices.Values(jobs), func(a, b *state.Job) int {
+		return cmp.Or(trueFirst(!a.Preemptible, !b.Preemptible), trueFirst(a.Front, b.Front), byUrgency(a, b))
+	})
+	free := func(j *state.Job) bool {
+		return !slices.ContainsFunc(slices.Concat(j.After, j.AfterAny), func(key state.Key) bool {
+			return slices.ContainsFunc(left, func(other *state.Job) bool { return other.Key == cmp.Or(key.Sweep(), key) })
+		})
+	}
+	for len(left) > 0 {
+		i := max(slices.IndexFunc(left, free), 0)
+		ordered = append(ordered, left[i])
+		left = slices.Delete(left, i, i+1)
+	}
+	return ordered
+}
+
 func byUrgency(a, b *state.Job) int {
 	return cmp.Or(cmp.Compare(b.Priority, a.Priority), trueFirst(a.Front, b.Front))
 }

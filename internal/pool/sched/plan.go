@@ -86,6 +86,7 @@ type planner struct {
 	borrowers []*state.Job
 	held      map[int]int        // GPUs by uid
 	runs      map[state.Key]int  // runs under way, by sweep
+	capped    map[int]*state.Job // by uid: one that has long been kept waiting by its user's limit
 	origins   map[state.Key]bool // jobs that have queued one which still waits
 	granted   map[*state.Job]int // in this plan; a sweep may be granted several times
 	room      []*slot            // scratch for choose
@@ -97,7 +98,8 @@ func newPlanner(s *state.State, now state.Time) *planner {
 	p := &planner{
 		state: s, now: now, slots: newSlots(s),
 		waiting: make([]*state.Job, 0, len(s.Jobs)),
-		held:    map[int]int{}, runs: map[state.Key]int{}, granted: map[*state.Job]int{}, origins: map[state.Key]bool{},
+		held:    map[int]int{}, runs: map[state.Key]int{}, granted: map[*state.Job]int{},
+		origins: map[state.Key]bool{}, capped: map[int]*state.Job{},
 	}
 	for _, j := range s.Jobs {
 		if sweep := j.Key.Sweep(); sweep != "" {
@@ -245,7 +247,13 @@ func parallelLimit(sweep *state.Job) int {
 
 // try grants the job GPUs if it can have them, and otherwise makes room if it may.
 func (p *planner) try(j *state.Job) bool {
-	if j.Num > 0 && p.blind() || p.overLimit(j) {
+	if j.Num > 0 && p.blind() || p.behindOwn(j) {
+		return false
+	}
+	if p.overLimit(j) {
+		if j.Num <= p.state.MaxPerUser && p.now.Sub(j.At) >= p.patience() && p.capped[j.UID] == nil {
+			p.capped[j.UID] = j
+		}
 		return false
 	}
 	slots, fits := p.choose(j, func(s *slot) bool { return p.available(j, s, nil) })
@@ -266,6 +274,12 @@ func (p *planner) try(j *state.Job) bool {
 	p.granted[j]++
 	p.occupy(j, slots)
 	return true
+}
+
+// behindOwn keeps a user's stream of small jobs from holding them at their limit
+// for ever, while a wider one of theirs waits.
+func (p *planner) behindOwn(j *state.Job) bool {
+	return j.Num > 0 && p.capped[j.UID] != nil && p.counts(j) && p.state.Job(j.From) == nil
 }
 
 func (p *planner) sampled(j *state.Job, slots []*slot) bool {

@@ -148,6 +148,12 @@ func (j *Job) Elapsed(now Time) time.Duration {
 	return j.Ran + now.Sub(j.Since)
 }
 
+// The variables by which the queue knows a job's processes.
+const (
+	TagVariable = "GPURUN_JOB_TAG"
+	ForVariable = "_GPURUN_FOR" // from gpurun.acquire: the pid for Task.For
+)
+
 // Tag marks the job's processes through their environment. Unlike the id, it
 // is never shared with a job of another pool.
 func (j *Job) Tag() string { return string(j.Key) + "@" + strconv.FormatInt(int64(j.At), 36) }

@@ -116,6 +116,23 @@ func Decode(data []byte) (*State, error) {
 	return s, s.check()
 }
 
+// Stored is the state's file, for lockfile.Update. With no file both fields are nil.
+type Stored struct {
+	State  *State
+	Damage error // the file cannot be used, which whoever holds the lock has to mend
+	size   int
+}
+
+// UnmarshalJSON keeps references into data.
+func (s *Stored) UnmarshalJSON(data []byte) error {
+	s.State, s.Damage = Decode(data)
+	s.size = len(data)
+	return nil
+}
+
+// MarshalJSON implements json.Marshaler.
+func (s *Stored) MarshalJSON() ([]byte, error) { return s.State.Encode(s.size), nil }
+
 type header struct {
 	version int
 	unknown wire.Unknown
@@ -182,11 +199,16 @@ func (s *State) Ancestors(key Key) []Key {
 // Unclaim takes all of a job's GPUs from it.
 func (s *State) Unclaim(j *Job, now Time) {
 	if j.Holds() {
-		for _, g := range s.Claimed(j) {
-			g.Freed = now
-		}
+		s.Resample(j, now)
 	}
 	j.GPUs = nil
+}
+
+// Resample has the driver asked again before anything is put on the job's GPUs.
+func (s *State) Resample(j *Job, now Time) {
+	for _, g := range s.Claimed(j) {
+		g.Freed = now
+	}
 }
 
 // Remove takes a job out, and remembers how long it ran.

@@ -175,3 +175,16 @@ func Gone(pid int) bool {
 	p, err := Read(pid)
 	return err == nil && p.Dead()
 }
+
+// AwaitDeath returns when the process has ended. It polls on kernels before 5.3, which have no pidfd.
+func AwaitDeath(p Process) {
+	handle, err := unix.PidfdOpen(p.PID, 0)
+	patience := 1000 // milliseconds
+	if err == nil {
+		defer unix.Close(handle)
+		patience = -1
+	}
+	for Alive(p.PID, p.Start) {
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(handle), Events: unix.POLLIN}}, patience) // which ignores a handle of -1
+	}
+}

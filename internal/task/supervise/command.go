@@ -6,7 +6,7 @@
 // the last of them is gone. A keeper runs one task at a time.
 //
 // With no terminal the task gets a session of its own. With one, the process
-// that the shell started calls [Front], which starts the program again as the
+// that the shell started becomes the front, which starts the program again as the
 // keeper, in a new session with a pseudo-terminal, and relays between the two
 // terminals. Either way the keeper meets its user through a [Console].
 package supervise
@@ -31,6 +31,8 @@ type Command struct {
 	Env  []string
 	Dir  string // "" is the keeper's
 
+	Streams []uintptr // if set, the three standard descriptors
+
 	// Inherit lists more descriptors for the task. They get high numbers, clear
 	// of those that scripts use.
 	Inherit []int
@@ -50,6 +52,11 @@ type Command struct {
 	// Started, if set, is called before any of the task's output is relayed.
 	Started func(pid int)
 
+	// Ended is called when the task's last process is gone. Suspended is called
+	// when a task on a terminal stops, as on Ctrl-Z, or something else continues it.
+	Ended     func(Result)
+	Suspended func(stopped bool)
+
 	// Independent, if set, picks descendants that are no part of the task.
 	Independent func(pid int) bool
 
@@ -66,6 +73,7 @@ type Result struct {
 	Code        int            // as a shell reports it: 128+N after signal N
 	Signal      syscall.Signal // that ended it, or 0
 	Stopped     bool           // it was asked to stop before it exited
+	Left        string         // what it left running, and had to be stopped
 	Interrupted bool           // Ctrl-C stopped it, whatever it returned
 }
 
@@ -112,7 +120,7 @@ func (c Command) Start() (*Task, error) {
 		sys.Pdeathsig = c.StopSignal
 	}
 	var err error
-	if t.pid, err = spawn(c.Path, c.Args, c.Inherit, sys, c.Dir, func([]int) []string { return c.Env }); err != nil {
+	if t.pid, err = spawn(c.Path, c.Args, c.Streams, c.Inherit, sys, c.Dir, func([]int) []string { return c.Env }); err != nil {
 		return nil, &os.PathError{Op: "run", Path: c.Path, Err: err}
 	}
 	if c.Started != nil {
@@ -129,7 +137,7 @@ const highDescriptor = 50
 
 // spawn starts a program with copies of the descriptors, whose numbers env is
 // told. ForkExec's own list would overwrite the caller's 3, 4 and so on.
-func spawn(path string, args []string, inherit []int, sys *syscall.SysProcAttr, dir string, env func(fds []int) []string) (int, error) {
+func spawn(path string, args []string, streams []uintptr, inherit []int, sys *syscall.SysProcAttr, dir string, env func(fds []int) []string) (int, error) {
 	var copies []int
 	for _, fd := range inherit {
 		high, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD, highDescriptor)
@@ -142,7 +150,10 @@ func spawn(path string, args []string, inherit []int, sys *syscall.SysProcAttr, 
 		defer unix.Close(high)
 		copies = append(copies, high)
 	}
-	attr := &syscall.ProcAttr{Dir: dir, Env: env(copies), Files: []uintptr{0, 1, 2}, Sys: sys}
+	if streams == nil {
+		streams = []uintptr{0, 1, 2}
+	}
+	attr := &syscall.ProcAttr{Dir: dir, Env: env(copies), Files: streams, Sys: sys}
 	pid, err := syscall.ForkExec(path, args, attr)
 	if err == unix.ENOEXEC { //nolint:errorlint // a bare errno
 		// A script with no #! line, which shells run too.

@@ -30,6 +30,20 @@ type Options struct {
 	Copy io.Writer
 }
 
+// Keep has keep called with a console: in this process, or behind a front, in
+// which case keep is called in another that runs the same program.
+func Keep(options Options, keep func(*Console) (Result, error)) (Result, error) {
+	if result, fronted := standInFront(options); fronted {
+		return result, nil
+	}
+	console, err := OpenConsole(options)
+	if err != nil {
+		return Result{}, err
+	}
+	defer console.Close()
+	return keep(console)
+}
+
 // Console is the keeper's line to its user, direct or through a front.
 type Console struct {
 	options  Options

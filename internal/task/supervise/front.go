@@ -12,16 +12,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/sigaction"
 )
 
-// Front starts this program again, with the same arguments, as a keeper in a
+// standInFront starts this program again, with the same arguments, as a keeper in a
 // session of its own, and stands between it and the terminal until it exits.
 // The caller should then exit with the result.
 //
 // It returns false when the caller is to be the keeper itself: there is no
 // terminal, none can be made, or the caller is what a front has started.
-func Front(options Options) (result Result, fronted bool) {
+func standInFront(options Options) (result Result, fronted bool) {
 	if Fronted() || options.TTY == "never" {
 		return Result{}, false
 	}
@@ -44,7 +45,7 @@ func Front(options Options) (result Result, fronted bool) {
 }
 
 // Fronted reports whether a front has started this process, until its console is opened.
-func Fronted() bool { return os.Getenv(frontVariable) != "" }
+func Fronted() bool { return os.Getenv(FrontVariable) != "" }
 
 // findTerminal opens the user's terminal, and says by a bit each which of the
 // standard descriptors lead to it. With none it returns -1.
@@ -115,9 +116,9 @@ func (f *front) start(replace int) (err error) {
 	}
 	f.socket, f.signals, f.buffer = sockets[0], pipe[0], make([]byte, chunkSize)
 	f.checkSoon()
-	f.keeper, err = spawn("/proc/self/exe", os.Args, []int{sockets[1], f.master, f.out}, &syscall.SysProcAttr{Setsid: true}, "",
+	f.keeper, err = spawn("/proc/self/exe", os.Args, nil, []int{sockets[1], f.master, f.out}, &syscall.SysProcAttr{Setsid: true}, "",
 		func(fds []int) []string {
-			return append(os.Environ(), frontVariable+"="+fmt.Sprintf(frontFormat, os.Getpid(), replace, fds[0], fds[1], fds[2]))
+			return append(os.Environ(), FrontVariable+"="+fmt.Sprintf(frontFormat, os.Getpid(), replace, fds[0], fds[1], fds[2]))
 		})
 	if err == nil {
 		f.catchSignals(pipe[1])
@@ -247,6 +248,7 @@ func (f *front) handleMessage() bool {
 	case taskStarted:
 		f.speaker.progress("")
 		f.task, _ = strconv.Atoi(text)
+		time.AfterFunc(20*time.Millisecond, proc.ReserveThreads)
 		f.checkSoon()
 	case taskEnded:
 		f.drain()
@@ -283,7 +285,7 @@ func (f *front) hangUp(unsent []byte) {
 		return
 	}
 	k := hungUp
-	if f.task != 0 && (f.interactive || !has(getModes(f.master), unix.ICANON)) {
+	if f.task != 0 && f.atPrompt() {
 		k = hungUpInteractive
 	}
 	f.restore()
@@ -291,6 +293,13 @@ func (f *front) hangUp(unsent []byte) {
 	unix.Close(f.master)
 	f.master = -1
 	post(f.socket, k, string(unsent))
+}
+
+// atPrompt tells a session, which ends with its terminal, from a job that has
+// been let go on after a visit to the debugger.
+func (f *front) atPrompt() bool {
+	group, _ := foregroundGroup(f.master)
+	return !has(getModes(f.master), unix.ICANON) || f.interactive && (group != f.task || beingRead(f.probe))
 }
 
 func (f *front) finish() Result {

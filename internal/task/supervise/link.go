@@ -35,14 +35,14 @@ type frontLink struct {
 
 // attach makes the front's pty this process's terminal. With no front it returns nil.
 func attach(c *Console) (*frontLink, error) {
-	description, fronted := os.LookupEnv(frontVariable)
+	description, fronted := os.LookupEnv(FrontVariable)
 	if !fronted {
 		return nil, nil
 	}
 	l := &frontLink{console: c, streams: [3]int{0, 1, 2}, gone: make(chan struct{})}
 	var replace int
 	_, err := fmt.Sscanf(description, frontFormat, &l.pid, &replace, &l.socket, &l.master, &l.terminal)
-	if err = errors.Join(err, os.Unsetenv(frontVariable)); err == nil {
+	if err = errors.Join(err, os.Unsetenv(FrontVariable)); err == nil {
 		l.slave, err = openSlave(l.master, 0)
 	}
 	if err == nil {
@@ -245,7 +245,7 @@ func (l *frontLink) standInFor(filter proc.Process, fd int) {
 	defer l.mu.Unlock()
 	l.standIn = standIn
 	go func() {
-		awaitDeath(filter)
+		proc.AwaitDeath(filter)
 		select {
 		case <-l.gone:
 			standIn()
@@ -253,19 +253,4 @@ func (l *frontLink) standInFor(filter proc.Process, fd int) {
 			settled.Do(func() { unix.Close(pipe) })
 		}
 	}()
-}
-
-// awaitDeath polls on kernels before 5.3, which have no pidfd.
-func awaitDeath(p proc.Process) {
-	handle, err := unix.PidfdOpen(p.PID, 0)
-	if err == nil {
-		defer unix.Close(handle)
-	}
-	for proc.Alive(p.PID, p.Start) {
-		if err == nil {
-			ready(handle, unix.POLLIN, forever)
-		} else {
-			time.Sleep(time.Second)
-		}
-	}
 }

@@ -6,10 +6,10 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// frontVariable tells a keeper of its front: the front's pid, which standard
+// FrontVariable tells a keeper of its front: the front's pid, which standard
 // descriptors to replace, and where the socket, the pty and the terminal are.
 const (
-	frontVariable = "_GPURUN_FRONT"
+	FrontVariable = "_GPURUN_FRONT"
 	frontFormat   = "%d %d %d %d %d"
 )
 

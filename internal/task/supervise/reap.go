@@ -22,14 +22,15 @@ func (t *Task) supervise() {
 	reaper.Stop()
 	close(quit)
 
-	t.awaitLeftovers()
+	if left := t.awaitLeftovers(); !result.Stopped {
+		result.Left = left
+	}
 	t.mu.Lock()
 	t.ended = true
-	result.Interrupted = t.ladder.Stopped()
 	t.mu.Unlock()
 	t.command.Console.front().flush()
 	t.command.Console.front().send(taskEnded, "")
-	t.done <- result
+	t.command.Ended(result)
 }
 
 // awaitCommand waits for the command alone, since the keeper's helpers are
@@ -60,15 +61,13 @@ func (t *Task) awaitCommand() Result {
 		}
 		// Freeze and Thaw show up here too.
 		if p, err := proc.Read(t.pid); err == nil && p.Stopped() != frozen && !held {
-			select {
-			case t.suspended <- p.Stopped():
-			default:
-			}
+			t.command.Suspended(p.Stopped())
 		}
 	}
 }
 
 func (t *Task) reapOrphans(quit <-chan struct{}) {
+	proc.ReserveThreads()
 	deaths := make(chan os.Signal, 1)
 	signal.Notify(deaths, unix.SIGCHLD)
 	defer signal.Stop(deaths)
@@ -97,16 +96,20 @@ func (t *Task) reap() (reaped bool) {
 
 // awaitLeftovers returns when the task's last process is gone. After a normal
 // exit they have the grace period to finish, as an upload of results needs.
-func (t *Task) awaitLeftovers() {
+// It names those that had to be stopped.
+func (t *Task) awaitLeftovers() (stopped string) {
 	if len(children()) == 0 {
-		return
+		return ""
 	}
 	deaths := make(chan os.Signal, 1)
 	var remind <-chan time.Time
 	for {
 		for t.reap() { // each may have left orphans of its own
 		}
-		left, spared := t.pressLeftovers()
+		left, spared, pressed := t.pressLeftovers()
+		if pressed && stopped == "" && len(left) > 0 {
+			stopped = describeAll(left)
+		}
 		if len(left) == 0 {
 			if t.reap() {
 				continue // it died as we looked, and its children may have been missed
@@ -114,7 +117,7 @@ func (t *Task) awaitLeftovers() {
 			for _, p := range spared {
 				t.command.Console.note("leaving " + describe(p) + " running")
 			}
-			return
+			return stopped
 		}
 		if remind == nil {
 			signal.Notify(deaths, unix.SIGCHLD)
@@ -134,20 +137,20 @@ func (t *Task) awaitLeftovers() {
 }
 
 // pressLeftovers applies a stop that is under way to processes that have not had it.
-func (t *Task) pressLeftovers() (left, spared []proc.Process) {
+func (t *Task) pressLeftovers() (left, spared []proc.Process, pressed bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	left, spared = t.survey()
 	if t.killing {
 		t.kill()
-		return left, spared
+		return left, spared, true
 	}
 	for _, p := range left {
 		if t.stop != nil && p.Parent == os.Getpid() {
 			t.askGroup(p.Group)
 		}
 	}
-	return left, spared
+	return left, spared, t.stop != nil
 }
 
 func (t *Task) stopLeftovers() {
@@ -156,7 +159,8 @@ func (t *Task) stopLeftovers() {
 	t.mu.Unlock()
 	if !stopping {
 		t.command.Console.note("stopping what the command left running")
-		t.Stop(0, t.command.Grace)
+		t.Ask(t.command.StopSignal)
+		time.AfterFunc(t.command.Grace, t.Kill)
 	}
 }
 

@@ -8,9 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/task/ladder"
 	"gpurun/internal/task/stop"
-	"gpurun/internal/view/display"
 )
 
 // Task is a running command with all its descendants.
@@ -19,8 +17,6 @@ type Task struct {
 	pid        int
 	onTerminal bool
 	earlier    []proc.Process // children that the keeper had before
-	done       chan Result
-	suspended  chan bool
 	nudge      chan struct{}
 
 	mu       sync.Mutex
@@ -28,67 +24,32 @@ type Task struct {
 	ended    bool
 	stop     *stop.Request // nil until it is asked to stop
 	killing  bool
-	deadline time.Time
 	frozen   bool
-	ladder   ladder.Ladder
 	verdicts map[int]verdict // by a server's pid
 }
 
 func newTask(c Command) *Task {
 	return &Task{
-		command: c, ladder: ladder.Ladder{Started: time.Now()}, earlier: children(), verdicts: map[int]verdict{},
-		done: make(chan Result, 1), suspended: make(chan bool, 8), nudge: make(chan struct{}, 1),
+		command: c, earlier: children(), verdicts: map[int]verdict{},
+		nudge: make(chan struct{}, 1),
 	}
 }
 
 // PID is the pid of the command itself.
 func (t *Task) PID() int { return t.pid }
 
-// Done delivers the result once the task's last process is gone.
-func (t *Task) Done() <-chan Result { return t.done }
-
-// Suspended delivers true when a task on a terminal stops, as on Ctrl-Z, and
-// false when something else continues it.
-func (t *Task) Suspended() <-chan bool { return t.suspended }
-
-// Interrupt climbs one step of the Ctrl-C ladder: a warning, then the stop
-// signal with no deadline, then SIGKILL. It reports whether Ctrl-C has now
-// stopped the task.
-func (t *Task) Interrupt() (stopped bool) {
+// Ask has the task stop. However often it is asked, it gets one signal.
+func (t *Task) Ask(sig syscall.Signal) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	step, words := t.ladder.Climb(time.Now())
-	t.command.Console.Say(words)
-	switch step {
-	case ladder.Stop:
-		t.ask(t.command.StopSignal)
-	case ladder.Kill:
-		t.kill()
-	}
-	return t.ladder.Stopped()
+	t.ask(sig)
 }
 
-// Stop sends sig, or the stop signal if that is 0, and SIGKILL after grace. A
-// negative grace sets no deadline. However often it is asked to stop, a task
-// gets one signal: a second would re-enter its checkpoint handler.
-func (t *Task) Stop(sig syscall.Signal, grace time.Duration) {
+// Kill sends SIGKILL to all its processes, now and as more are found.
+func (t *Task) Kill() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if sig == 0 {
-		sig = t.command.StopSignal
-	}
-	t.ask(sig)
-	if deadline := time.Now().Add(grace); grace >= 0 && (t.deadline.IsZero() || deadline.Before(t.deadline)) {
-		t.deadline = deadline
-		time.AfterFunc(grace, func() {
-			t.mu.Lock()
-			defer t.mu.Unlock()
-			if !t.ended && !t.killing && grace > 0 {
-				t.command.Console.note("still there " + display.Duration(grace) + " after it was asked to stop; killing it")
-			}
-			t.kill()
-		})
-	}
+	t.kill()
 }
 
 // Signal passes a signal to the command itself.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -16,15 +17,20 @@ import (
 
 const patience = time.Minute
 
+var results = map[*Task]chan Result{}
+
 // start runs a script in a directory of its own, and waits for it to make the file "ready".
 func start(t *testing.T, script string, grace time.Duration) *Task {
 	t.Helper()
 	command := Command{Path: "/bin/sh", Args: []string{"sh", "-c", script}, Env: os.Environ(), Dir: t.TempDir(), Grace: grace}
+	done := make(chan Result, 1)
+	command.Ended = func(result Result) { done <- result }
 	task, err := command.Start()
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(func() { task.Stop(0, 0) })
+	results[task] = done
+	t.Cleanup(task.Kill)
 	eventually(t, "the task to be ready", func() bool { return made(task, "ready") })
 	return task
 }
@@ -46,7 +52,8 @@ func eventually(t *testing.T, what string, done func() bool) {
 func expectResult(t *testing.T, task *Task, want Result) {
 	t.Helper()
 	select {
-	case got := <-task.Done():
+	case got := <-results[task]:
+		got.Left, _, _ = strings.Cut(got.Left, " ")
 		if got != want {
 			t.Errorf("got %+v, want %+v", got, want)
 		}
@@ -73,21 +80,14 @@ func TestLeftoversMayFinish(t *testing.T) {
 }
 
 func TestLeftoversAreStoppedAfterTheGrace(t *testing.T) {
-	expectResult(t, start(t, "setsid sleep 600 & touch ready", 10*time.Millisecond), Result{})
+	expectResult(t, start(t, "mkfifo f; setsid sh -c ': >f; sleep 600; :' & : <f; touch ready", 10*time.Millisecond), Result{Left: "sh"})
 }
 
 func TestStopKillsWhatIgnoresIt(t *testing.T) {
 	task := start(t, "trap '' TERM; setsid sleep 600 & touch ready; wait", patience)
-	task.Stop(0, 10*time.Millisecond)
+	task.Ask(unix.SIGTERM)
+	task.Kill()
 	expectResult(t, task, Result{Code: 137, Signal: unix.SIGKILL, Stopped: true})
-}
-
-func TestSecondInterruptStops(t *testing.T) {
-	task := start(t, "trap 'exit 0' TERM; touch ready; while :; do sleep 0.01; done 2>/dev/null", patience)
-	if first, second := task.Interrupt(), task.Interrupt(); first || !second {
-		t.Errorf("stopped after the first: %v; after the second: %v", first, second)
-	}
-	expectResult(t, task, Result{Stopped: true, Interrupted: true})
 }
 
 func TestFreezeReachesOtherSessions(t *testing.T) {
@@ -105,6 +105,6 @@ func TestFreezeReachesOtherSessions(t *testing.T) {
 	task.Thaw()
 	eventually(t, "both to go on", func() bool { return stopped() == 0 })
 	task.Freeze()
-	task.Stop(0, patience)
+	task.Ask(unix.SIGTERM)
 	expectResult(t, task, Result{Code: 143, Signal: unix.SIGTERM, Stopped: true})
 }

@@ -24,7 +24,7 @@ func (s *Store) OpenLog(id, run int64) (*os.File, error) {
 	if _, err := s.place(); err != nil {
 		return nil, err
 	}
-	return create(s.LogPath(id, run), os.O_WRONLY|os.O_APPEND)
+	return create(s.LogPath(id, run), os.O_RDWR|os.O_APPEND)
 }
 
 // LastLine is the last thing that the task itself printed, or "". It is raw
@@ -48,4 +48,9 @@ func (s *Store) LastLine(id, run int64) string {
 		}
 	}
 	return ""
+}
+
+// OpenCopy opens the file of --log. What is in it already stays.
+func OpenCopy(path string) (*os.File, error) {
+	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
 }

@@ -53,7 +53,7 @@ func take(q *queue.Queue, personal bool) (status.Report, error) {
 	now := queue.Now()
 	b := builder{
 		state: s, now: now, store: store, outlook: sched.Explain(s, now), starts: sched.Forecast(s, now, usual(q)),
-		idleAfter: local.IdleAfter(policy.IdleReclaim),
+		idleAfter: sched.IdleAfter(policy.IdleReclaim),
 	}
 	report := status.Report{Version: status.Version, Warnings: warnings}
 	for _, g := range s.GPUs {

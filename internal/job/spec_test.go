@@ -1,4 +1,4 @@
-package local
+package job
 
 import (
 	"bytes"
@@ -14,6 +14,12 @@ func TestEveryFieldOfASpecIsStored(t *testing.T) {
 	var fill func(v reflect.Value)
 	fill = func(v reflect.Value) {
 		switch v.Kind() {
+		case reflect.Struct:
+			for _, field := range v.Fields() {
+				if field.CanSet() {
+					fill(field)
+				}
+			}
 		case reflect.Slice:
 			v.Set(reflect.MakeSlice(v.Type(), 2, 2))
 			fill(v.Index(1))
@@ -25,11 +31,7 @@ func TestEveryFieldOfASpecIsStored(t *testing.T) {
 			v.SetInt(3)
 		}
 	}
-	for _, field := range reflect.ValueOf(want).Elem().Fields() {
-		if field.CanSet() {
-			fill(field)
-		}
-	}
+	fill(reflect.ValueOf(want).Elem())
 	want.Sweep = "{}"
 	data := want.Encode()
 	if got, err := DecodeSpec(data); err != nil || !reflect.DeepEqual(got, want) {
@@ -52,7 +54,7 @@ func TestSpecKeepsItsZeros(t *testing.T) {
 func TestDecodeSpecRefuses(t *testing.T) {
 	for text, want := range map[string]string{
 		``: "damaged", `{"version":1,"args":["tr`: "damaged", `{"version":1,"args":"true"}`: "damaged",
-		`{"version":2}`: "upgrade gpurun", `{"version":2,"args":"true"}`: "upgrade gpurun",
+		`{"version":3}`: "upgrade gpurun", `{"version":3,"args":"true"}`: "upgrade gpurun",
 	} {
 		if _, err := DecodeSpec([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)

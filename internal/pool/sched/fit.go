@@ -1,4 +1,4 @@
-package local
+package sched
 
 import (
 	"fmt"
@@ -10,46 +10,48 @@ import (
 	"gpurun/internal/view/display"
 )
 
+// Fit judges whether a pool could ever give a job what it needs.
+type Fit struct {
+	State *state.State
+	Known []*state.GPU // under the numbers that the job's user sees
+	Need  *state.Need
+
+	Limiter string // what has set Need.Only, and
+	Remedy  string // how to get more than that
+	Patient bool   // the driver is down, and the job can wait for it
+}
+
 // A demand is one thing that a job asks of a GPU.
 type demand struct {
 	met    func(*state.GPU) bool
-	lack   string // how a GPU falls short
+	lack   string // how a GPU falls short; "" is by its fault
 	remedy string
 }
 
-const isBad = "is bad"
-
-func (a *admission) demands() []demand {
-	n := &a.need
-	outsideLimits := "use fewer GPUs"
-	switch {
-	case n.Parent != "":
-		outsideLimits = "use fewer, or queue an independent job with -d"
-	case strings.HasPrefix(a.limiter, "CUDA"):
-		outsideLimits = "use fewer, or unset it"
-	}
+func (f *Fit) demands() []demand {
+	n := f.Need
 	var largest int64
-	for _, g := range a.known {
+	for _, g := range f.Known {
 		largest = max(largest, g.UsableMiB)
 	}
 	return []demand{
 		{func(g *state.GPU) bool { return !g.Off || n.Parent != "" || len(n.Over) > 0 }, "is not in the pool", ""},
-		{func(g *state.GPU) bool { return n.Only == nil || slices.Contains(n.Only, g.Key()) }, "is ruled out by " + a.limiter, outsideLimits},
+		{func(g *state.GPU) bool { return n.Only == nil || slices.Contains(n.Only, g.Key()) }, "is ruled out by " + f.Limiter, f.Remedy},
 		{func(g *state.GPU) bool { return !slices.Contains(n.Exclude, g.Key()) }, "is excluded", "use fewer, or exclude fewer"},
 		{func(g *state.GPU) bool { return (&state.Need{Model: n.Model}).Allows(g) },
-			fmt.Sprintf("does not match --model %q", n.Model), a.models()},
+			fmt.Sprintf("does not match --model %q", n.Model), f.models()},
 		{func(g *state.GPU) bool { return !g.MIG() || n.Num == 1 }, "is a MIG instance, of which a job can use only one", "use -n 1"},
 		{func(g *state.GPU) bool { return n.MemoryMiB == 0 || g.TotalMiB > 0 || g.Fault != "" },
 			"does not tell its memory", "give -m as a percentage, such as 25%"},
 		{func(g *state.GPU) bool { return n.MemoryMiB <= g.UsableMiB || g.Fault != "" },
 			"has less than " + display.MiB(n.MemoryMiB) + " of usable memory", "use -m " + strconv.FormatInt(largest, 10) + "M or less"},
-		{func(g *state.GPU) bool { return g.Fault == "" }, isBad, "use fewer, and see gpurun --status"},
+		{func(g *state.GPU) bool { return g.Fault == "" || f.Patient }, "", "use fewer, and see gpurun --status"},
 	}
 }
 
 // unfit says why the job could never have the GPU, or "".
-func (a *admission) unfit(g *state.GPU) string {
-	for _, d := range a.demands() {
+func (f *Fit) unfit(g *state.GPU) string {
+	for _, d := range f.demands() {
 		if !d.met(g) {
 			return d.describe(g)
 		}
@@ -57,46 +59,59 @@ func (a *admission) unfit(g *state.GPU) string {
 	return ""
 }
 
-// count settles how many GPUs the job gets, and refuses a number that could never be met.
-func (a *admission) count() error {
-	n := &a.need
-	if n.Num == AllGPUs {
-		if !slices.ContainsFunc(a.known, func(g *state.GPU) bool { return !g.MIG() && !g.Off }) {
-			n.Num = 1
+// Settle refuses a need that could never be met. With all, it first sets the
+// count to as many GPUs as will do.
+func (f *Fit) Settle(all bool) error {
+	n := f.Need
+	for _, g := range f.Known {
+		if !slices.Contains(n.Force, g.Key()) {
+			continue
 		}
-		fit := len(slices.DeleteFunc(slices.Clone(a.known), func(g *state.GPU) bool { return a.unfit(g) != "" }))
-		if n.Num = max(fit, 1); a.capped() {
-			n.Num = a.state.MaxPerUser
+		if slices.Contains(n.Exclude, g.Key()) {
+			return fmt.Errorf("GPU %s is both forced and excluded; take it out of --force or --exclude", g.Name())
+		}
+		// With a choice among the forced, it is enough that some will do.
+		if cause := f.unfit(g); cause != "" && (len(n.Force) <= n.Num || g.Fault == "" && !g.MIG()) {
+			return fmt.Errorf("--force: GPU %s %s; choose another", g.Name(), cause)
 		}
 	}
-	left := slices.Clone(a.known)
+	if all {
+		if !slices.ContainsFunc(f.Known, func(g *state.GPU) bool { return !g.MIG() && !g.Off }) {
+			n.Num = 1
+		}
+		fit := len(slices.DeleteFunc(slices.Clone(f.Known), func(g *state.GPU) bool { return f.unfit(g) != "" }))
+		if n.Num = max(fit, 1); f.capped() {
+			n.Num = f.State.MaxPerUser
+		}
+	}
+	left := slices.Clone(f.Known)
 	if len(n.Force) >= n.Num {
 		left = slices.DeleteFunc(left, func(g *state.GPU) bool { return !slices.Contains(n.Force, g.Key()) })
 	}
-	for _, d := range a.demands() {
+	for _, d := range f.demands() {
 		if !slices.ContainsFunc(left, func(g *state.GPU) bool { return !d.met(g) }) && len(left) >= n.Num {
 			continue
 		}
 		before := slices.Clone(left)
 		if left = slices.DeleteFunc(left, func(g *state.GPU) bool { return !d.met(g) }); len(left) < n.Num {
-			return a.shortage(d, before, len(left))
+			return f.shortage(d, before, len(left))
 		}
 	}
-	if limit := a.state.MaxPerUser; a.capped() {
+	if limit := f.State.MaxPerUser; f.capped() {
 		return fmt.Errorf("asked for %s, but the machine policy allows each user %d; use -n %d or fewer, or --preemptible", display.Count(n.Num, "GPU"), limit, limit)
 	}
 	return nil
 }
 
-func (a *admission) capped() bool {
-	n := &a.need
-	return a.state.MaxPerUser > 0 && n.Num > a.state.MaxPerUser && !n.Preemptible && n.Parent == "" && len(n.Over) == 0
+func (f *Fit) capped() bool {
+	n := f.Need
+	return f.State.MaxPerUser > 0 && n.Num > f.State.MaxPerUser && !n.Preemptible && n.Parent == "" && len(n.Over) == 0
 }
 
-func (a *admission) shortage(d demand, before []*state.GPU, left int) error {
-	asked := "asked for " + display.Count(a.need.Num, "GPU")
+func (f *Fit) shortage(d demand, before []*state.GPU, left int) error {
+	asked := "asked for " + display.Count(f.Need.Num, "GPU")
 	if d.remedy == "" && left == 0 {
-		if listed := a.state.PolicyGPUs; listed != nil {
+		if listed := f.State.PolicyGPUs; listed != nil {
 			return fmt.Errorf("%s, but the pool is empty: this machine has none of the gpus in its policy (%s); see gpurun --doctor", asked, display.Text(strings.Join(listed, ",")))
 		}
 		return fmt.Errorf("%s, but the pool is empty; see gpurun --doctor", asked)
@@ -109,8 +124,8 @@ func (a *admission) shortage(d demand, before []*state.GPU, left int) error {
 }
 
 func (d demand) describe(g *state.GPU) string {
-	if d.lack == isBad {
-		return isBad + " (" + display.Text(g.Fault) + ")"
+	if d.lack == "" {
+		return "is bad (" + display.Text(g.Fault) + ")"
 	}
 	return d.lack
 }
@@ -122,9 +137,9 @@ func only(n int) string {
 	return "only " + strconv.Itoa(n)
 }
 
-func (a *admission) models() string {
+func (f *Fit) models() string {
 	var models []string
-	for _, g := range a.known {
+	for _, g := range f.Known {
 		if g.Model != "" && !slices.Contains(models, g.Model) {
 			models = append(models, g.Model)
 		}

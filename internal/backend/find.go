@@ -1,0 +1,155 @@
+package backend
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/user/value"
+	"gpurun/internal/view/display"
+)
+
+// Match is a job that a word has named.
+type Match struct {
+	Key    state.Key
+	ByName bool
+	Ended  *history.Record // if it was found by name in the history
+}
+
+// names is all of the user's jobs that a name can mean, in order.
+type names []named
+
+type named struct {
+	Match
+	name      string
+	submitted time.Time
+}
+
+// Find is how every action turns words into jobs, after a Refresh.
+//
+// A number is an id if there is such a job. A name means the user's jobs that have
+// it, or else those that it matches as a pattern: the live ones, and those that have
+// ended unless another of their name was submitted afterwards.
+func (j *Jobs) Find(words []string) (matches []Match, err error) {
+	seen := map[state.Key]bool{}
+	for _, word := range words {
+		items, err := value.Jobs(word)
+		if (err != nil || len(items) > 1 || items[0].String() != word) && len(j.called(word)) > 0 {
+			items, err = []value.Job{{Pattern: word}}, nil
+		}
+		if err != nil {
+			return nil, err
+		}
+		for _, item := range items {
+			found, err := j.findItem(item)
+			if err != nil {
+				return nil, err
+			}
+			for _, m := range found {
+				// A run is covered by its sweep.
+				if !seen[m.Key] && (!m.ByName || !seen[m.Key.Sweep()]) {
+					seen[m.Key], matches = true, append(matches, m)
+				}
+			}
+		}
+	}
+	return matches, nil
+}
+
+func (j *Jobs) findItem(item value.Job) ([]Match, error) {
+	key := state.NewKey(item.ID, item.Run)
+	if _, live := j.Live(key); item.Pattern == "" && live {
+		return []Match{{Key: key}}, nil
+	}
+	if item.Pattern == "" {
+		if _, ended := j.Queue.Ended(key); ended || len(j.called(item.String())) == 0 {
+			return []Match{{Key: key}}, nil
+		}
+	}
+	found := j.called(item.String())
+	if found == nil {
+		found = j.matching(item.Matches)
+	}
+	switch {
+	case found != nil:
+		return found, nil
+	case item.Pattern == "all":
+		return nil, errors.New("none of your jobs is named all; for every one of them, write '*'")
+	case item.Pattern == "*":
+		return nil, ErrNone
+	}
+	return nil, fmt.Errorf("none of your jobs is named %s; see gpurun --status and --history", display.Command([]string{item.Pattern}))
+}
+
+// ErrNone says that there are no jobs for an action.
+var ErrNone = errors.New("you have no such jobs; see gpurun --status and --history")
+
+func (j *Jobs) called(name string) []Match {
+	return j.matching(func(other string) bool { return other == name && strings.TrimSpace(name) != "" })
+}
+
+func (j *Jobs) matching(matches func(name string) bool) (found []Match) {
+	if j.names == nil {
+		j.names = j.readNames()
+	}
+	for _, n := range *j.names {
+		if matches(n.name) {
+			found = append(found, n.Match)
+		}
+	}
+	return found
+}
+
+func (j *Jobs) readNames() *names {
+	for _, l := range j.Mine() {
+		j.addRuns(l.Key)
+	}
+	var all names
+	known, latest := map[state.Key]bool{}, map[string]time.Time{}
+	add := func(n named) {
+		if !known[n.Key] {
+			known[n.Key], all = true, append(all, n)
+		}
+		if n.submitted.After(latest[n.name]) {
+			latest[n.name] = n.submitted
+		}
+	}
+	for _, l := range j.Mine() {
+		add(named{Match{Key: l.Key, ByName: true}, l.Name, l.Submitted})
+	}
+	records, _ := j.Queue.History(history.Filter{UID: new(os.Geteuid()), Keep: func(r history.Record) bool { return r.Name != "" }}) // then only the live are found
+	for i, r := range slices.Backward(records) {
+		add(named{Match{state.NewKey(r.ID, r.Run), true, &records[i]}, r.Name, r.Submitted})
+	}
+	all = slices.DeleteFunc(all, func(n named) bool {
+		return n.Ended != nil && latest[n.name].After(n.submitted) && !latest[n.name].Before(n.Ended.Ended.Truncate(time.Millisecond))
+	})
+	slices.SortFunc(all, func(a, b named) int { return a.Key.Compare(b.Key) })
+	return &all
+}
+
+// Ended looks jobs up in the history. One that is not there is not in the result.
+func (j *Jobs) Ended(keys []state.Key) map[state.Key]history.Record {
+	const few = 8 // that are quicker to find one by one
+	found, wanted := map[state.Key]history.Record{}, map[state.Key]bool{}
+	for _, key := range keys {
+		if wanted[key] = true; len(keys) > few {
+			continue
+		}
+		if record, ended := j.Queue.Ended(key); ended {
+			found[key] = record
+		}
+	}
+	if len(keys) > few {
+		records, _ := j.Queue.History(history.Filter{Keep: func(r history.Record) bool { return wanted[state.NewKey(r.ID, r.Run)] }}) // what cannot be read is missing
+		for _, r := range records {
+			found[state.NewKey(r.ID, r.Run)] = r
+		}
+	}
+	return found
+}

@@ -1,0 +1,199 @@
+// Package local keeps jobs on this machine's queue.
+//
+// A job's keeper is one process, which drives the job's Machine: it turns what
+// the queue, the task and the user do into events, and carries out the machine's
+// orders. Once a task runs, trouble with the queue or the home directory costs a
+// warning and nothing more, and neither is waited for.
+package local
+
+import (
+	"fmt"
+	"time"
+
+	"gpurun/internal/job"
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/task/input"
+	"gpurun/internal/task/life"
+	"gpurun/internal/task/supervise"
+	"gpurun/internal/user/private"
+)
+
+type keeper struct {
+	*life.Loop
+	queue  *queue.Queue
+	member *queue.Member // nil until it has joined
+	home   *home
+	log    *taskLog     // nil if the task has the caller's streams
+	given  *input.Given // those, if it may need them twice
+	sweep  *sweeper
+
+	joined   func() error // if set, is called once it is in the queue, and may refuse
+	refusal  error        // why it never was
+	limiter  string       // what narrows its choice of GPUs
+	stuck    bool         // its directory does not answer, so it passes up offers
+	wait     wait
+	attempt  *attempt        // the latest
+	released *history.Record // as it stood when its GPUs were given back
+}
+
+func openQueue(console *supervise.Console) (*queue.Queue, error) {
+	return queue.Open(queue.Locate(), func(warning string) { console.Say("warning: " + warning) })
+}
+
+func newKeeper(q *queue.Queue, spec *job.Spec, kind job.Kind, console *supervise.Console) *keeper {
+	k := &keeper{Loop: life.New(job.NewMachine("", kind, spec), console), queue: q, home: &home{Store: private.Open(q.Paths.Live)}}
+	k.Do, k.Follow = k.obey, k.follow
+	return k
+}
+
+// keep is a job's whole life. An error means that it was never queued.
+func keep(spec *job.Spec, console *supervise.Console, prepare func(*keeper)) (supervise.Result, error) {
+	q, err := openQueue(console)
+	if err != nil {
+		return supervise.Result{}, err
+	}
+	plan, err := spec.Plan()
+	if err != nil {
+		return supervise.Result{}, err
+	}
+	k := newKeeper(q, spec, job.Plain, console)
+	if plan != nil {
+		k.Kind, k.sweep, spec.Sweep = job.Sweep, newSweeper(k, plan), "" // the keeper's copy is the only one
+	}
+	prepare(k)
+	k.Run(k.submit)
+	return k.Result(), k.refusal
+}
+
+// note says what -q leaves out.
+func (k *keeper) note(format string, args ...any) {
+	if !k.Spec.Quiet {
+		k.Console.Say(fmt.Sprintf(format, args...))
+	}
+}
+
+func (k *keeper) obey(order job.Order) {
+	if k.member == nil {
+		if order == job.Leave && k.refusal == nil && k.Outcome.Code == job.ExitGaveUp {
+			k.Console.Say(k.Outcome.Reason)
+		}
+		return
+	}
+	switch order {
+	case job.Prepare:
+		k.prepare()
+	case job.Launch:
+		k.launch()
+	case job.Offload:
+		k.attempt.offload()
+	case job.Reload:
+		k.attempt.reload()
+	case job.Publish:
+		k.publish()
+	case job.Save:
+		k.saveSpec()
+	case job.Seal:
+		k.seal()
+	case job.Release:
+		k.release()
+	case job.Rejoin:
+		k.rejoin()
+	case job.Leave:
+		k.leave()
+	}
+}
+
+// follow turns what others have decided about the job into events.
+func (k *keeper) follow() {
+	if k.member == nil {
+		return
+	}
+	if key := k.member.Job.Key; key != k.Key {
+		k.Console.Say(fmt.Sprintf("warning: the queue's files were lost, and another job took id %s; this one is now job %s", k.Key, key))
+		k.Key = key
+		k.home.alias(key)
+	}
+	switch {
+	case k.Phase == job.Waiting:
+		k.followQueue()
+	case k.Phase >= job.Settling:
+	case k.sweep != nil:
+		k.sweep.dispatch()
+	default:
+		k.followHolder()
+	}
+}
+
+func (k *keeper) followHolder() {
+	if entry := k.member.Job; len(entry.GPUs) == 0 && entry.Num > 0 {
+		k.queue.Warn("this job's GPUs were released; it runs on, but others may be given them")
+	}
+	if victor := k.member.Job.EvictedFor; victor != "" && k.Spec.Preemptible && k.Holds&job.ByYield == 0 && k.Phase != job.Stopping {
+		k.Send(job.Yield{Why: "for job " + string(victor), Insist: true, Resumable: true})
+	}
+	if k.Public().Yielded && !k.member.Job.Yielded && !k.member.Behind() {
+		k.Send(job.Vacant{})
+	}
+	if k.Phase.HasTask() {
+		k.attempt.warnOfIdleness()
+	}
+}
+
+// publish brings the job's entry in line with the machine.
+func (k *keeper) publish() {
+	p, entry := k.Public(), k.member.Job
+	if k.sweep != nil || entry.Phase == state.Reserved {
+		p.Phase, p.Note = "", "" // neither ever runs
+	}
+	if !k.standAside() && !k.member.Behind() && (p.Phase == "" || p.Phase == entry.Phase) && p.Note == entry.Note && p.Cancelled == entry.Cancelled &&
+		p.Yielded == entry.Yielded && p.Offloaded == entry.Offloaded && p.Priority == entry.Priority && p.Limit == entry.Limit {
+		return // as at the start, which taking up the offer has written
+	}
+	k.member.Change(func(tx *queue.Tx, entry *state.Job) {
+		if p.Phase != "" {
+			entry.Enter(p.Phase, p.Note, tx.Now)
+		}
+		if entry.Priority != p.Priority {
+			entry.NextSince = 0
+		}
+		if p.Yielded && p.Offloaded && !entry.Yielded {
+			tx.Resample(entry, tx.Now)
+		}
+		entry.Yielded, entry.Offloaded, entry.Cancelled, entry.Priority, entry.Limit = p.Yielded, p.Offloaded, p.Cancelled, p.Priority, p.Limit
+	})
+}
+
+// standAside tells the member whether to pass up offers, and reports whether that is news.
+func (k *keeper) standAside() (changed bool) {
+	m, suspended, held := k.member, k.Holds&^job.ByYield != 0 || k.stuck, k.Holds&job.ByUser != 0
+	changed = m.Suspended != suspended || m.Held != held
+	m.Suspended, m.Held = suspended, held
+	return changed
+}
+
+func (k *keeper) rejoin() {
+	k.released = nil
+	k.standAside()
+	if k.sweep == nil {
+		k.member.Requeue(k.Front)
+	}
+	k.home.lowerStopFile()
+	k.markWaiting()
+	k.beginWait()
+}
+
+// stood is for how long the jobs that this one is nested in have been paused. It
+// stands still with them.
+func (k *keeper) stood() (total time.Duration) {
+	s, err := k.queue.Peek()
+	if err != nil {
+		return 0
+	}
+	now := queue.Now()
+	for _, key := range s.Ancestors(k.member.Job.Parent) {
+		total += now.Sub(s.Job(key).At) - s.Job(key).Elapsed(now)
+	}
+	return total
+}

@@ -1,0 +1,157 @@
+package slurm
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/job"
+	"gpurun/internal/pool/state"
+	"gpurun/status"
+)
+
+// OptionError says that an option has no meaning in Slurm.
+type OptionError struct{ option, cause string }
+
+func (e *OptionError) Error() string { return "--" + e.option + " does not work on Slurm" + e.cause }
+
+// Accept implements backend.Backend. An option that is not listed here does not work.
+func (d *Desk) Accept(spec *job.Spec, options []string) error {
+	logged := spec.Detached || slices.Contains(options, "each") || slices.Contains(options, "sweep")
+	for _, option := range options {
+		refusal := &OptionError{option: option}
+		switch option {
+		case "slurm", "slurm-arg", "num", "model", "shell", "cx", "name", "time", "grace", "stop-signal", "tty", "log", "retry",
+			"after", "after-any", "detach", "each", "sweep", "max-parallel", "preemptible", "quiet", "json", "yes":
+			continue
+		case "max-wait", "no-wait":
+			if refusal.cause = " with -d or a sweep"; !logged {
+				continue
+			}
+		case "prefer", "force", "exclude":
+			refusal.cause = ", which chooses the GPUs itself"
+		case "mem", "mps":
+			refusal.cause = ", which hands out whole GPUs (for RAM, there is --slurm-arg=--mem=SIZE)"
+		case "priority":
+			refusal.cause = ", which has its own priorities (--slurm-arg=--nice=N)"
+		case "notify":
+			refusal.cause = ", which sends its own mail (--slurm-arg=--mail-type=END)"
+		}
+		return refusal
+	}
+	if spec.Num == job.AllGPUs {
+		return errors.New("-n all does not work on Slurm, whose nodes may differ; give a number")
+	}
+	if err := CheckArgs(spec.SlurmArgs); err != nil {
+		return fmt.Errorf("--slurm-arg: %w", err)
+	}
+	if logged {
+		return nil
+	}
+	typed := isTerminal(0) && spec.TTY != "never"
+	if spec.TTY == "always" && !typed {
+		return errors.New("--tty always on Slurm needs a terminal as standard input; leave it out")
+	}
+	if d.terminal = spec.TTY == "always" || typed && isTerminal(1) && isPrompt(spec.Args); typed {
+		spec.TTY = "always" // srun only polls its input, which the front cannot see
+	}
+	return nil
+}
+
+func isTerminal(fd int) bool {
+	_, err := unix.IoctlGetTermios(fd, unix.TCGETS)
+	return err == nil
+}
+
+// isPrompt picks the commands that need a terminal on the node. Others go
+// without, because through one srun would pass the first Ctrl-C to the task.
+func isPrompt(args []string) bool {
+	if len(args) == 0 {
+		return false
+	}
+	switch program := strings.TrimRight(filepath.Base(args[0]), "0123456789."); program {
+	case "gdb", "cuda-gdb", "htop", "top", "nvtop", "nvitop", "watch", "tmux", "screen", "vi", "vim", "nvim", "nano", "less":
+		return true
+	case "sh", "bash", "dash", "zsh", "fish", "ksh", "tcsh", "python", "ipython", "julia", "R":
+		first := slices.IndexFunc(args[1:], func(arg string) bool { return !strings.HasPrefix(arg, "-") })
+		return first < 0 || slices.Contains(args[1:first+1], "-i") || args[first] == "-m" && strings.HasSuffix(args[first+1], "pdb")
+	}
+	return false
+}
+
+// Lately is the user's jobs in Slurm. It spares the controller if the last answer
+// is recent enough for a screen that is redrawn.
+func (d *Desk) Lately() []status.Job {
+	if time.Since(d.asked) >= 10*time.Second {
+		d.look()
+	}
+	return d.live
+}
+
+func (d *Desk) look() {
+	var err error
+	if d.live, err = d.Refresh(); err != nil {
+		d.Queue.Warn(err.Error())
+	}
+	d.asked = time.Now()
+}
+
+// List implements backend.Backend.
+func (d *Desk) List() (jobs []job.Listing, err error) {
+	for _, j := range d.Lately() {
+		jobs = append(jobs, job.Listing{Key: job.KeyOf(j), UID: os.Geteuid(), Name: j.Name, Submitted: j.Submitted, Holds: j.State != "waiting", Sweep: j.Sweep != nil})
+	}
+	return jobs, nil
+}
+
+// Runs implements backend.Backend.
+func (d *Desk) Runs(sweep state.Key) (runs []job.Listing) {
+	id, _ := sweep.Split()
+	j, err := d.load(id)
+	if err != nil || j.plan == nil {
+		return nil
+	}
+	started := map[state.Key]bool{}
+	for _, live := range d.live {
+		started[job.KeyOf(live)] = true
+	}
+	for _, run := range j.runs() {
+		if key := state.NewKey(id, run); j.Settled[run] == "" && !started[key] {
+			runs = append(runs, job.Listing{Key: key, UID: os.Geteuid(), Name: j.spec.RunName(j.plan, run), Submitted: time.UnixMilli(j.spec.Submitted), ToCome: true})
+		}
+	}
+	return runs
+}
+
+// Await implements backend.Backend.
+func (d *Desk) Await(key state.Key, deadline time.Time) (ended bool) {
+	for began := time.Now(); d.Unsettled(key); d.look() {
+		rest := pause(began)
+		if !deadline.IsZero() {
+			if rest = min(rest, time.Until(deadline)); rest < 0 {
+				return false
+			}
+		}
+		time.Sleep(rest)
+	}
+	return true
+}
+
+// pause is how long to leave the controller alone, for one who has waited since then.
+func pause(since time.Time) time.Duration {
+	return min(max(time.Since(since)/10, 250*time.Millisecond), 30*time.Second)
+}
+
+// Ask implements backend.Backend.
+func (d *Desk) Ask(key state.Key, verb, _ string) (string, error) {
+	if verb != job.VerbCancel {
+		return "", fmt.Errorf("--%s does not work for job %s, which is in Slurm; see scontrol", verb, key)
+	}
+	return "", d.stop(key, "TERM")
+}

@@ -1,0 +1,109 @@
+package job
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"gpurun/internal/view/display"
+)
+
+var timedOut = Outcome{Cause: TimedOut, Code: ExitTimedOut, Reason: "at its time limit"}
+
+// Ran is the job's running time over all attempts, without its pauses.
+func (m *Machine) Ran(now time.Time) time.Duration {
+	if m.since.IsZero() {
+		return m.Spec.Ran
+	}
+	return m.Spec.Ran + now.Sub(m.since)
+}
+
+func (s *step) stopClock() {
+	lately := s.Ran(s.now) - s.Spec.Ran
+	s.Spec.Ran, s.counted, s.since = s.Spec.Ran+lately, s.counted+lately, time.Time{}
+}
+
+// limitAt is when the time limit is warned of and when it is reached, while that is to come.
+func (m *Machine) limitAt() (warning, end time.Time) {
+	limit := m.Spec.Limit
+	if limit == 0 || m.since.IsZero() || m.Kind >= Sweep || m.Outcome.Cause >= TimedOut {
+		return warning, end
+	}
+	if end = m.since.Add(limit - m.counted); m.warnedOf != limit {
+		warning = end.Add(-min(limit/10, 5*time.Minute))
+	}
+	return warning, end
+}
+
+// Due is when the machine next needs a Tick, or zero.
+func (m *Machine) Due() time.Time {
+	warning, end := m.limitAt()
+	times := []time.Time{warning, end, m.yieldBy, m.roomBy}
+	switch m.Phase {
+	case Stopping:
+		times = append(times, m.killAt)
+	case Settling:
+		times = []time.Time{m.releaseAt, m.verdictAt}
+	}
+	if times = slices.DeleteFunc(times, time.Time.IsZero); len(times) == 0 || m.Phase >= Ended {
+		return time.Time{}
+	}
+	return slices.MinFunc(times, time.Time.Compare)
+}
+
+// passed reports, once, that the time has come.
+func (s *step) passed(t *time.Time) bool {
+	if t.IsZero() || s.now.Before(*t) {
+		return false
+	}
+	*t = time.Time{}
+	return true
+}
+
+func (s *step) keepTime() {
+	limit := display.Duration(s.Spec.Limit)
+	switch warning, end := s.limitAt(); {
+	case s.gone != nil:
+	case s.passed(&end):
+		s.warn("job %s has reached its time limit of %s; stopping it", s.Key, limit)
+		if s.expired = true; s.Phase == Stopping {
+			s.raise(timedOut) // it keeps the time that it was given to save its work
+		} else {
+			s.stop(Stop{Outcome: timedOut})
+		}
+	case s.passed(&warning):
+		s.warnedOf = s.Spec.Limit
+		s.note("job %s reaches its time limit of %s in %s; for more, use gpurun --amend %[1]s -t TIME", s.Key, limit, display.Duration(end.Sub(s.now).Round(100*time.Millisecond)))
+	}
+	if s.passed(&s.yieldBy) && s.moving && s.Phase.HasTask() {
+		s.giveWay()
+		s.killBy(s.now) // offloading has used up its grace period
+	}
+	if grace := s.killAt.Sub(s.asked); s.Phase == Stopping && s.passed(&s.killAt) {
+		if grace > 0 && s.Outcome.Cause != Interrupted {
+			s.note("still there %s after it was asked to stop; killing it", display.Duration(grace))
+		}
+		s.do(Kill)
+	}
+	if s.Phase == Settling && s.passed(&s.releaseAt) {
+		s.do(Release)
+	}
+}
+
+func (s *step) amend(e Amend) error {
+	if e.Limit != nil && *e.Limit != s.Spec.Limit {
+		switch err := s.Spec.CheckLimit(*e.Limit); {
+		case e.ByRoot:
+		case err != nil:
+			return err
+		case *e.Limit == 0 && s.Spec.MaxLimit > 0:
+			return fmt.Errorf("the machine policy's max_time is %s, so the job must have a time limit", display.Duration(s.Spec.MaxLimit))
+		}
+		s.Spec.Limit, s.Spec.Limited = *e.Limit, false
+	}
+	if e.Priority != nil {
+		s.Spec.Priority = *e.Priority
+	}
+	s.do(Save)
+	return nil
+}

@@ -1,0 +1,99 @@
+package job
+
+import (
+	"fmt"
+	"time"
+
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/view/display"
+)
+
+// Prefix begins each of gpurun's own lines.
+const Prefix = "gpurun: "
+
+// ClosingLine tells its user how a job has ended.
+func ClosingLine(r history.Record) string {
+	line := "job " + string(state.NewKey(r.ID, r.Run))
+	r.Reason = display.Text(r.Reason)
+	if r.Started.IsZero() && r.State == history.Cancelled {
+		return line + " was cancelled before it started: " + r.Reason
+	}
+	switch r.State {
+	case history.Cancelled:
+		line += " was cancelled " + r.Reason
+	case history.TimedOut:
+		line += " reached its time limit"
+	case history.Succeeded:
+		line += " succeeded" + aside(r.Reason)
+	default:
+		line += " failed" + aside(r.Reason)
+	}
+	if r.Started.IsZero() || r.ExitCode == nil {
+		return line
+	}
+	line += fmt.Sprintf(": exit code %d, started %s, ended %s, total %s", *r.ExitCode,
+		clock(r.Started, r.Ended), clock(r.Ended, r.Ended), display.Duration(r.Ended.Sub(r.Started)))
+	if r.PeakMiB != nil {
+		line += ", peak memory " + display.MiB(*r.PeakMiB)
+	}
+	if r.MeanUtilization != nil {
+		line += fmt.Sprintf(", mean utilisation %.0f%%", *r.MeanUtilization)
+	}
+	if r.EnergyJoules != nil {
+		line += fmt.Sprintf(", energy %.1f Wh", *r.EnergyJoules/3600)
+	}
+	return line
+}
+
+func aside(reason string) string {
+	if reason == "" {
+		return ""
+	}
+	return " (" + reason + ")"
+}
+
+// FailedRuns is what the keeper of a sweep says of the runs that did not succeed.
+func FailedRuns(key state.Key, count int, run func(i int) history.Record) (lines []string) {
+	const listed = 20
+	for i := range min(count, listed) {
+		r, code := run(i), ""
+		if r.ExitCode != nil {
+			code = fmt.Sprintf(", exit code %d", *r.ExitCode)
+		}
+		lines = append(lines, fmt.Sprintf("run %s.%d %s%s: %s", key, r.Run, Failure(r), code, display.Command(r.Command)))
+	}
+	if count > listed {
+		lines = append(lines, fmt.Sprintf("and %d more; see gpurun --history --failed", count-listed))
+	}
+	return lines
+}
+
+// Tallied is the outcome of a sweep that has run to its end.
+func Tallied(total, succeeded int64) Outcome {
+	if succeeded == total {
+		return Outcome{}
+	}
+	return Outcome{Code: 1, Reason: fmt.Sprintf("%d of %d runs did not succeed", total-succeeded, total)}
+}
+
+// clock gives the day only when it is not that of now.
+func clock(t, now time.Time) string {
+	if t.YearDay() == now.YearDay() && t.Year() == now.Year() {
+		return t.Format(time.TimeOnly)
+	}
+	return t.Format(time.DateTime)
+}
+
+// Failure says how a job did not succeed, or "" if it did.
+func Failure(record history.Record) string {
+	switch record.State {
+	case history.Succeeded:
+		return ""
+	case history.Failed:
+		return "failed"
+	case history.TimedOut:
+		return "ran out of time"
+	}
+	return "was " + display.Text(record.State)
+}

@@ -1,0 +1,94 @@
+package job
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"gpurun/internal/job/sweep"
+	"gpurun/internal/sys/wire"
+	"gpurun/internal/view/display"
+)
+
+// Command is what a job runs, and in what surroundings.
+type Command struct {
+	Args    []string
+	Shell   bool // Args is SHELL -c STRING
+	Env     Env
+	Dir     string
+	Umask   int
+	AppendN bool // --cx
+	Input   Input
+
+	Sweep wire.Raw // a sweep.Plan
+	Runs  []int64  // of the sweep; none means all
+}
+
+// Input is the standard input of a task that cannot have the caller's own. The
+// zero value is an empty one.
+type Input struct {
+	Text string
+	File string
+	Lost bool // there was some that could not be kept, so reading is to fail
+}
+
+// TaskArgs is the command for a task with so many GPUs.
+func (c *Command) TaskArgs(gpus int) []string {
+	args, count := slices.Clone(c.Args), "model.n_gpus="+strconv.Itoa(gpus)
+	switch {
+	case c.AppendN && c.Shell && len(args) == 3:
+		args[2] = strings.TrimRight(args[2], " \t\n;") + " " + count // a further argument would only become $0
+	case c.AppendN:
+		args = append(args, count)
+	}
+	return args
+}
+
+// SetPlan makes the job a sweep.
+func (c *Command) SetPlan(plan *sweep.Plan) error {
+	data, err := json.Marshal(plan)
+	c.Sweep = wire.Raw(data)
+	return err
+}
+
+// Plan is the job's sweep, or nil.
+func (c *Command) Plan() (*sweep.Plan, error) {
+	if c.Sweep == "" {
+		return nil, nil
+	}
+	plan := new(sweep.Plan)
+	if err := json.Unmarshal([]byte(c.Sweep), plan); err != nil {
+		return nil, fmt.Errorf("the sweep in its spec is damaged: %w", err)
+	}
+	return plan, nil
+}
+
+// RunList lists the numbers of the sweep's runs.
+func (c *Command) RunList(plan *sweep.Plan) []int64 {
+	if c.Runs != nil {
+		return slices.Clone(c.Runs)
+	}
+	runs := make([]int64, plan.Len())
+	for i := range runs {
+		runs[i] = int64(i + 1)
+	}
+	return runs
+}
+
+// Run is the spec of one of a sweep's runs.
+func (s Spec) Run(plan *sweep.Plan, run int64) *Spec {
+	s.Sweep, s.Runs, s.After, s.AfterAny = "", nil, nil, nil
+	s.Args, s.Shell = plan.Args(int(run), s.Args, s.Shell), s.Shell || len(plan.Lines) > 0
+	s.Log, s.Name = plan.Fill(int(run), s.Log), s.RunName(plan, run)
+	return &s
+}
+
+// RunName is the sweep's name with the run's values in it, or else those values.
+func (s *Spec) RunName(plan *sweep.Plan, run int64) string {
+	if name := plan.Fill(int(run), s.Name); name != "" {
+		return name
+	}
+	return strings.Join(display.Mask(strings.Fields(plan.Label(int(run)))), " ")
+}

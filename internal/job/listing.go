@@ -1,0 +1,41 @@
+package job
+
+import (
+	"time"
+
+	"gpurun/internal/pool/state"
+	"gpurun/status"
+)
+
+// Listing is a job that has not ended, as its back end knows it.
+type Listing struct {
+	Key       state.Key
+	UID       int
+	Name      string
+	Submitted time.Time
+
+	Holds    bool // it has GPUs
+	Sweep    bool
+	Reserve  bool
+	ToCome   bool // it is a run that its sweep has yet to start
+	Stranded bool // it waits for --restore
+}
+
+// What a back end can be asked to do with a job. They are also the words of a
+// keeper's doorbell.
+const (
+	VerbCancel = "cancel" // to a sweep, with the number of a run that has not started: only that
+	VerbAmend  = "amend"  // with priority=N, limit=NANOSECONDS or both
+	VerbPause  = "pause"
+	VerbResume = "resume"
+	VerbLend   = "lend"
+	VerbVacate = "vacate"
+)
+
+// KeyOf names a job in the status.
+func KeyOf(j status.Job) state.Key {
+	if j.Run == nil {
+		return state.NewKey(j.ID, 0)
+	}
+	return state.NewKey(j.ID, *j.Run)
+}

@@ -1,0 +1,195 @@
+// Package job is what a job is, and how its life goes: its Spec, its Outcome,
+// and the Machine that leads from one to the other. It touches no file, clock or
+// process, and serves this machine and Slurm alike.
+package job
+
+import (
+	"fmt"
+	"strings"
+	"syscall"
+	"time"
+
+	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/wire"
+	"gpurun/internal/view/display"
+)
+
+// A spec is of the first version unless the first release would run it wrongly.
+const (
+	firstVersion = 1
+	inputVersion = 2 // it has a standard input
+)
+
+// Values of Spec.Num that are no count.
+const (
+	AllGPUs   = -1
+	NumUnsaid = -2 // one, or as many as are forced or borrowed
+)
+
+// Unset is a duration that was not given.
+const Unset time.Duration = -1
+
+// Spec is a job as its owner stores it. It is private: only a spec, never the
+// shared state, says what is run and when it is stopped.
+type Spec struct {
+	Command
+	Request
+	Granted
+	Progress
+
+	version int
+	unknown wire.Unknown
+}
+
+// Request is the options as they were typed, or amended.
+type Request struct {
+	state.Need // what the queue is to know
+
+	TTY      string
+	Name     string
+	Detached bool
+	Log      string
+	Quiet    bool
+	Notify   bool
+	Borrow   state.Key
+	Retry    int
+	MaxWait  time.Duration
+
+	Grace       time.Duration
+	StopSignal  syscall.Signal
+	ExactSignal bool // it was named, so no other takes its place
+
+	MaxParallel int
+	Slurm       bool
+	SlurmArgs   []string
+}
+
+// Granted is what the machine policy added at submission.
+type Granted struct {
+	MaxLimit    time.Duration
+	IdleReclaim time.Duration
+	Limited     bool // Limit is the policy's
+}
+
+// Progress is how far a job has got, for one that is put back after a crash.
+type Progress struct {
+	ID        int64
+	Submitted int64 // Unix milliseconds
+	Attempts  int
+	Retried   int
+	Ran       time.Duration // in the attempts that are over
+	Held      bool          // by --pause
+}
+
+// NewSpec has the defaults.
+func NewSpec() *Spec {
+	return &Spec{version: firstVersion, Request: Request{Need: state.Need{Num: NumUnsaid}, MaxWait: Unset, Grace: Unset, StopSignal: syscall.SIGTERM}}
+}
+
+// Fields implements wire.Object.
+func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
+	wire.Int(c, "version", &s.version)
+	wire.Strings(c, "args", &s.Args)
+	wire.Bool(c, "shell", &s.Shell)
+	wire.Strings(c, "env", (*[]string)(&s.Env))
+	wire.String(c, "dir", &s.Dir)
+	wire.Int(c, "umask", &s.Umask)
+	wire.Bool(c, "cx", &s.AppendN)
+	wire.String(c, "input", &s.Input.Text)
+	wire.String(c, "input_file", &s.Input.File)
+	wire.Bool(c, "input_lost", &s.Input.Lost)
+	wire.Verbatim(c, "sweep", &s.Sweep)
+	wire.Ints(c, "runs", &s.Runs)
+
+	wire.Int(c, "num", &s.Num)
+	s.Terms(c)
+	wire.String(c, "name", &s.Name)
+	wire.String(c, "tty", &s.TTY)
+	wire.Bool(c, "detached", &s.Detached)
+	wire.String(c, "log", &s.Log)
+	wire.Bool(c, "quiet", &s.Quiet)
+	wire.Bool(c, "notify", &s.Notify)
+	wire.String(c, "borrow", &s.Borrow)
+	wire.Int(c, "retry", &s.Retry)
+	wire.Int(c, "max_wait", &s.MaxWait)
+	wire.Int(c, "grace", &s.Grace)
+	wire.Int(c, "stop_signal", &s.StopSignal)
+	wire.Bool(c, "exact_signal", &s.ExactSignal)
+	wire.Int(c, "max_parallel", &s.MaxParallel)
+	wire.Bool(c, "slurm", &s.Slurm)
+	wire.Strings(c, "slurm_args", &s.SlurmArgs)
+
+	wire.Int(c, "max_limit", &s.MaxLimit)
+	wire.Int(c, "idle_reclaim", &s.IdleReclaim)
+	wire.Bool(c, "limited", &s.Limited)
+
+	wire.Int(c, "id", &s.ID)
+	wire.Int(c, "submitted", &s.Submitted)
+	wire.Int(c, "attempts", &s.Attempts)
+	wire.Int(c, "retried", &s.Retried)
+	wire.Int(c, "ran", &s.Ran)
+	wire.Bool(c, "held", &s.Held)
+	return &s.unknown
+}
+
+// Encode is the spec as one line of JSON.
+func (s Spec) Encode() []byte {
+	if s.version = firstVersion; s.Input.Text != "" || s.Input.File != "" {
+		s.version = inputVersion
+	}
+	return append(wire.Marshal(nil, &s), '\n')
+}
+
+// DecodeSpec reads what Encode wrote.
+func DecodeSpec(data []byte) (*Spec, error) {
+	s := new(Spec)
+	err := wire.Unmarshal(string(data), s)
+	if s.version > inputVersion {
+		return nil, fmt.Errorf("its spec has format version %d, and this gpurun reads version %d; upgrade gpurun", s.version, inputVersion)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("its spec is damaged: %w", err)
+	}
+	s.version = firstVersion
+	return s, nil
+}
+
+// Again is the spec for running an ended job once more, detached, under today's policy.
+func (s Spec) Again() *Spec {
+	if s.Limited {
+		s.Limit = 0
+	}
+	s.Granted, s.Progress = Granted{}, Progress{}
+	s.After, s.AfterAny, s.From, s.Borrow, s.MaxWait = nil, nil, "", "", Unset
+	s.Detached, s.Env = true, s.Env.OutsideJob()
+	return &s
+}
+
+// Logged reports whether the task's output goes to a log, and not to the caller.
+func (s *Spec) Logged() bool { return s.Detached || s.Sweep != "" }
+
+// Info is what others may see of the job.
+func (s *Spec) Info() state.Info {
+	cut := func(text string) string { return strings.ToValidUTF8(text[:min(len(text), 1024)], "?") }
+	return state.Info{Name: cut(s.Name), Command: display.Mask(s.Args), Dir: cut(s.Dir), Submitted: s.Submitted}
+}
+
+// CheckLimit refuses a time limit that the machine policy does not allow.
+func (g Granted) CheckLimit(limit time.Duration) error {
+	if g.MaxLimit > 0 && limit > g.MaxLimit {
+		return fmt.Errorf("%s is longer than the machine policy's max_time; ask for %s or less", display.Duration(limit), display.Duration(g.MaxLimit))
+	}
+	return nil
+}
+
+// GraceFor is the time from the stop signal to SIGKILL. Without --grace, a job that
+// gives way has longer, since it has done nothing to be stopped for.
+func (s *Spec) GraceFor(cause Cause) time.Duration {
+	switch {
+	case s.Grace != Unset:
+		return s.Grace
+	case cause == Preempted:
+		return 300 * time.Second
+	}
+	return 30 * time.Second
+}

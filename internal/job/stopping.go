@@ -1,0 +1,97 @@
+package job
+
+import (
+	"syscall"
+	"time"
+
+	"gpurun/internal/view/display"
+)
+
+// stop raises the cause, and brings the deadline forward.
+func (s *step) stop(e Stop) {
+	grace := s.Spec.GraceFor(e.Cause)
+	switch {
+	case !s.Phase.HasTask() || s.Kind == Sweep && !e.Now:
+		s.reply(e.Asker, "", nil)
+	case e.Now:
+		s.killBy(s.now)
+		s.reply(e.Asker, "it is killed", nil)
+	case e.Cause != Interrupted: // whoever pressed Ctrl-C is there to press it again
+		s.killBy(s.now.Add(grace))
+		fallthrough
+	default:
+		s.reply(e.Asker, "it is killed if it is still there in "+display.Duration(grace), nil)
+	}
+	s.raise(e.Outcome)
+}
+
+func (s *step) raise(o Outcome) {
+	if o.Cause <= s.Outcome.Cause || s.Phase >= Ended {
+		return
+	}
+	if o.Cause.Final() && !s.Outcome.Cause.Final() {
+		s.do(Seal)
+	}
+	if s.Outcome = o; s.Phase == Stopping && s.Kind == Sweep {
+		s.do(Ask) // its runs must learn the new cause
+	}
+}
+
+func (s *step) killBy(deadline time.Time) {
+	if s.killAt.IsZero() || deadline.Before(s.killAt) {
+		s.killAt = deadline
+	}
+}
+
+// ask happens once in an attempt: a second signal would re-enter the task's
+// checkpoint handler. It thaws the task, which could not otherwise hear.
+func (s *step) ask() {
+	s.Holds &^= ByCtrlZ
+	if s.asked, s.frozen = s.now, false; s.since.IsZero() {
+		s.since = s.now
+	}
+	s.do(Ask)
+	s.keepTime()
+}
+
+func (s *step) signal(e Signal) {
+	o, ends := Signalled(e.Signal)
+	switch sig := e.Signal; {
+	case sig == syscall.SIGTSTP:
+		s.ctrlZ()
+	case sig == syscall.SIGCONT:
+		s.suspended = false
+		s.lift(ByCtrlZ)
+	case !s.Phase.HasTask() || e.Queued && s.Phase != Stopping:
+		if ends {
+			s.stop(Stop{Outcome: o})
+		}
+	case !ends || sig == syscall.SIGQUIT || sig == syscall.SIGINT && s.Kind == Kernel:
+		s.do(Pass{sig})
+	case sig == syscall.SIGINT:
+		rung, words := s.ladder.climb(s.now)
+		if s.warn("%s", words); rung != warn {
+			s.stop(Stop{Outcome: o, Now: rung == kill})
+		}
+	default:
+		s.stop(Stop{Outcome: o})
+	}
+}
+
+// settle takes the task's own outcome, unless a stop has decided it.
+func (s *step) settle() {
+	s.stopClock()
+	// What came after the command had exited touched only what it left behind.
+	if !s.gone.Stopped && !s.Outcome.Cause.Final() || s.gone.Cause > s.Outcome.Cause || s.Outcome.Cause == Exited {
+		s.Outcome, s.expired = s.gone.Outcome, false
+	}
+	// A shutdown signals a task and its keeper one after the other. The next job
+	// is kept back only for the instant in which it would be cut off as it starts.
+	if s.Outcome.Cause == Exited && s.Outcome.Code == ExitCancelled && s.Spec.Detached && s.Kind != Sweep {
+		s.verdictAt, s.releaseAt = s.now.Add(time.Second), s.now
+		if s.gone.Signal != 0 {
+			s.releaseAt = s.now.Add(100 * time.Millisecond)
+		}
+		s.keepTime()
+	}
+}

@@ -1,0 +1,139 @@
+// Package input gives a task the input that it was submitted with, or sees to it
+// that the lack is known. A task must never succeed for having read nothing.
+//
+// Nothing here consumes the caller's input, which may be that of a shell's loop.
+package input
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/job"
+	"gpurun/internal/sys/proc"
+)
+
+// A longer file is opened again by its name. A pipe holds no more than this.
+const maxCopy = 1 << 20
+
+// Describe says what waits on standard input, for a task that is to read it later.
+// Without copying, it only names a file.
+func Describe(copying bool) job.Input {
+	var info unix.Stat_t
+	if unix.Fstat(0, &info) != nil {
+		return job.Input{}
+	}
+	switch info.Mode & unix.S_IFMT {
+	case unix.S_IFREG:
+		return describeFile(&info, copying)
+	case unix.S_IFIFO, unix.S_IFSOCK:
+		// What the caller reads too is its own: the rest of its list, or of its script.
+		ours := copying && proc.Link(os.Getppid(), "fd/0") != proc.Link(os.Getpid(), "fd/0")
+		if ours && closed(0, 300*time.Millisecond) {
+			if text, err := peek(); err == nil {
+				return job.Input{Text: text}
+			}
+		}
+		// With nothing in it yet, a pipeline's first command may just be slow.
+		return job.Input{Lost: waiting(0) > 0 || ours && info.Mode&unix.S_IFMT == unix.S_IFIFO}
+	}
+	return job.Input{}
+}
+
+func describeFile(info *unix.Stat_t, copying bool) job.Input {
+	switch offset, _ := unix.Seek(0, 0, io.SeekCurrent); {
+	case offset >= info.Size:
+		return job.Input{}
+	case offset > 0: // somebody is in the middle of it
+	case copying && info.Size <= maxCopy:
+		if text, err := io.ReadAll(io.NewSectionReader(os.Stdin, 0, maxCopy)); err == nil {
+			return job.Input{Text: string(text)}
+		}
+	case info.Nlink > 0:
+		return job.Input{File: proc.Link(os.Getpid(), "fd/0")}
+	}
+	return job.Input{Lost: true}
+}
+
+// closed reports whether the pipe's writers have gone, or do so in time.
+func closed(fd int, patience time.Duration) bool {
+	fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}
+	for {
+		if _, err := unix.Poll(fds, int(patience.Milliseconds())); !errors.Is(err, unix.EINTR) {
+			return fds[0].Revents != 0
+		}
+	}
+}
+
+func waiting(fd int) int {
+	bytes, _ := unix.IoctlGetInt(fd, unix.TIOCINQ) // none, if it cannot tell
+	return bytes
+}
+
+// peek copies what is in standard input's pipe, and leaves it there.
+func peek() (string, error) {
+	size := waiting(0)
+	if size == 0 {
+		return "", nil
+	}
+	r, w, err := os.Pipe()
+	if err != nil {
+		return "", err
+	}
+	defer r.Close()
+	_, _ = unix.FcntlInt(w.Fd(), unix.F_SETPIPE_SZ, max(size, 64<<10)) // a short copy shows below
+	_, err = unix.Tee(0, int(w.Fd()), size, unix.SPLICE_F_NONBLOCK)
+	w.Close()
+	text := make([]byte, size)
+	if err == nil {
+		_, err = io.ReadFull(r, text)
+	}
+	return string(text), err
+}
+
+// Open is the standard input for one attempt.
+func Open(in job.Input) (*os.File, error) {
+	switch {
+	case in.File != "":
+		return os.Open(in.File)
+	case in.Lost:
+		return os.OpenFile(os.DevNull, os.O_WRONLY, 0) // as nohup does
+	case in.Text == "":
+		return os.Open(os.DevNull)
+	}
+	fd, err := unix.MemfdCreate("input", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("keep its input", err)
+	}
+	file := os.NewFile(uintptr(fd), "input")
+	_, err = file.WriteAt([]byte(in.Text), 0)
+	return file, err
+}
+
+// Named lists the descriptors past the standard ones that the arguments name, as
+// a shell's <(...) does.
+func Named(args []string) (fds []int) {
+	for _, arg := range args {
+		for _, prefix := range []string{"/dev/fd/", "/proc/self/fd/"} {
+			_, number, found := strings.Cut(arg, prefix)
+			if fd, err := strconv.Atoi(number); found && err == nil && fd > 2 {
+				fds = append(fds, fd)
+			}
+		}
+	}
+	return fds
+}
+
+// CheckNamed refuses such arguments, for a task that will not have the caller's descriptors.
+func CheckNamed(command *job.Command) error {
+	if fds := Named(command.Args); len(fds) > 0 && !command.Shell {
+		return fmt.Errorf("/dev/fd/%d, as from <(...), is open only in this shell, and the job would not have it; use a file, or put the whole command in quotes after -c", fds[0])
+	}
+	return nil
+}
