@@ -15,6 +15,123 @@ gr_record() {
 	} 2>/dev/null
 }
 
+# gr_stat PID sets gr_name, gr_state, gr_parent and gr_group.
+gr_stat() {
+	local line=''
+	read -rd '' line <"/proc/$1/stat"
+	[[ $line =~ \((.*)\)\ (.)\ ([0-9]+)\ ([0-9]+) ]] || return
+	gr_name=${BASH_REMATCH[1]} gr_state=${BASH_REMATCH[2]} gr_parent=${BASH_REMATCH[3]} gr_group=${BASH_REMATCH[4]}
+}
+
+# gr_scan lists the processes of each group, and the children of each process.
+gr_scan() {
+	local pid
+	gr_members=() gr_children=()
+	for pid in /proc/[1-9]*; do
+		pid=${pid##*/}
+		if gr_stat "$pid"; then gr_members[gr_group]+=" $pid" gr_children[gr_parent]+=" $pid"; fi
+	done
+}
+
+gr_alive() { gr_stat "$1" && [[ $gr_state != Z ]]; }
+gr_python() { [[ $(command -p readlink "/proc/$1/exe") =~ /python[^/]*$ ]]; }
+gr_runs() { command -p grep -qaF -e "$2" "/proc/$1/cmdline"; }
+
+# gr_interrupts PID: it is an innermost Python that handles INT and not TERM. A
+# wrapper must not get INT: subprocess.run answers by killing its child.
+gr_interrupts() {
+	local child wraps=''
+	[[ ! $gr_exact && $gr_signal == 15 && $(<"/proc/$1/status") =~ SigCgt:.[0-9a-f]*([0-9a-f]{4}) ]] &&
+		(((16#${BASH_REMATCH[1]} & 0x4002) == 2)) && gr_python "$1" || return
+	for child in ${gr_children[$1]}; do
+		gr_alive "$child" || continue
+		[[ $gr_name == pt_data_worker ]] && return
+		gr_runs "$child" 'from multiprocessing.' || [[ /proc/$child/exe -ef /proc/$1/exe && $(command -p cksum <"/proc/$child/cmdline") == $(command -p cksum <"/proc/$1/cmdline") ]] || wraps=1
+	done
+	[[ ! $wraps ]]
+}
+
+# gr_filters PID WRITER...: it reads what one of them writes, as tee does.
+gr_filters() {
+	local writer
+	for writer in "${@:2}"; do
+		[[ -p /proc/$1/fd/0 && /proc/$1/fd/0 -ef /proc/$writer/fd/1 ]] && return
+	done
+	false
+}
+
+# gr_ask GROUP signals a group so that training code can save, and adds to gr_asked.
+# One signal to all of it would kill the DataLoader's workers under the loop.
+gr_ask() {
+	local pid child whole=1 plain=() interrupted=() writers=() groups=() launchers=()
+	gr_groups[$1]=-$1
+	for pid in ${gr_members[$1]}; do
+		gr_python "$pid" && writers+=("$pid")
+		for child in ${gr_children[pid]}; do
+			gr_stat "$child" && [[ $gr_name == timeout && $gr_group != "$1" ]] && groups+=("$gr_group") writers+=("$child")
+		done
+	done
+	for pid in ${gr_members[$1]}; do
+		gr_alive "$pid" || continue
+		if [[ $gr_name == pt_elastic && ${gr_children[pid]} ]]; then
+			launchers+=("$pid") whole=''
+		elif [[ $gr_name == @(pt_data_worker|torch_shm_manag) || $gr_name == timeout && ${gr_children[pid]} ]] ||
+			gr_runs "$pid" 'from multiprocessing.resource_tracker '; then
+			whole='' # it ends with its parent, or its child
+		elif gr_interrupts "$pid"; then
+			interrupted+=("$pid") whole=''
+		elif ! gr_python "$pid" && gr_filters "$pid" "${writers[@]}"; then
+			writers+=("$pid") whole=''
+		else
+			plain+=("$pid")
+		fi
+	done
+	gr_asked+=("${plain[@]}" "${interrupted[@]}")
+	# Only a signal to the group also reaches a child that is being forked.
+	[[ $whole ]] && plain=("-$1")
+	kill -n "$gr_signal" -- "${plain[@]}"
+	kill -s INT "${interrupted[@]}"
+	kill -s CONT -- "-$1"
+	for pid in "${launchers[@]}"; do gr_hold "$pid"; done
+	for child in "${groups[@]}"; do gr_ask "$child"; done
+}
+
+# gr_hold PID asks torchrun's ranks, and keeps it stopped until they are gone. It
+# would signal their whole groups, and kill or restart all when one has failed.
+gr_hold() {
+	local rank gr_asked=() alive tick=0
+	kill -s STOP "$1"
+	for rank in ${gr_children[$1]}; do
+		gr_stat "$rank" && ((gr_group == rank)) && gr_ask "$rank"
+	done
+	(
+		trap '' HUP INT QUIT TERM USR1 USR2
+		while command -p sleep 0.1; do
+			alive=0
+			for rank in "${gr_asked[@]}"; do gr_alive "$rank" && ((++alive)); done
+			((alive)) || break
+			# It also serves the ranks' store, which a save may need.
+			if ((++tick % 10 == 0 && alive == ${#gr_asked[@]})); then
+				kill -s CONT "$1" && command -p sleep 0.05
+			fi
+			kill -s STOP "$1"
+		done
+		kill -s TERM "$1"
+		kill -s CONT "$1"
+	) >/dev/null &
+}
+
+# gr_kill GROUP also reaches the groups that it has started, as torchrun's ranks are.
+gr_kill() {
+	local pid child
+	for pid in ${gr_members[$1]}; do
+		for child in ${gr_children[pid]}; do
+			gr_stat "$child" && ((gr_group == child && child != $1)) && gr_kill "$child"
+		done
+	done
+	kill -s KILL -- "-$1"
+}
+
 # gr_guard keeps the time. A line starts the grace period, and the end of its
 # input means that the launcher is gone.
 gr_guard() {
@@ -25,7 +142,7 @@ gr_guard() {
 		read -r
 	fi
 	read -r -t "$gr_grace"
-	kill -s KILL -- "-$gr_task"
+	kill -0 -- "-$gr_task" && gr_scan && gr_kill "$gr_task"
 }
 
 gr_hurry() {
@@ -37,12 +154,11 @@ gr_hurry() {
 # signal would re-enter its checkpoint handler.
 gr_heed() {
 	[[ $gr_cause ]] || return
-	if [[ ! $gr_asked ]]; then
-		gr_asked=1
+	if [[ ! $gr_heeded ]]; then
+		gr_heeded=1
 		{ : >"$GPURUN_STOP_FILE"; } 2>/dev/null
 		gr_record "$gr_cause" 0
-		kill -n "$gr_signal" -- "-$gr_task" 2>/dev/null
-		kill -s CONT -- "-$gr_task" 2>/dev/null
+		{ gr_scan && gr_ask "$gr_task"; } 2>/dev/null
 	fi
 	[[ $gr_cause == interrupt ]] || gr_hurry
 }
@@ -52,8 +168,9 @@ gr_supervise() {
 	set -m
 	(exec -- "$@") &
 	gr_task=$!
+	gr_groups[gr_task]=-$gr_task
 	umask 077
-	coproc gr_clock { gr_guard >/dev/null 2>&1; }
+	coproc gr_clock { exec >/dev/null 2>&1 && gr_guard; }
 	gr_guardian=$!
 	set +m
 	trap 'gr_woken=1; kill -s QUIT $gr_task' QUIT
@@ -70,25 +187,34 @@ gr_supervise() {
 	gr_ending=${gr_cause:-exit}
 	# A shell dies at once, while its child may still be saving.
 	[[ $gr_cause ]] || gr_hurry
-	while kill -0 -- "-$gr_task" && kill -0 "$gr_guardian"; do
+	while kill -0 -- "${gr_groups[@]}" && kill -0 "$gr_guardian"; do
 		gr_heed
 		command -p sleep 0.1
 	done 2>/dev/null
+	kill -s KILL -- "${gr_groups[@]}" 2>/dev/null
 }
 
 gr_retry() {
 	local gr_used=0
 	[[ -e $gr_home/retried$gr_run ]] && read -r gr_used <"$gr_home/retried$gr_run"
-	((gr_used < gr_retries)) && [[ $gr_cause != stop ]] && ! gr_cancelled || return
+	((gr_used < gr_retries)) && [[ " ${gr_retry_on-exit time} " == *" ${gr_cause:-exit} "* ]] && ! gr_cancelled || return
 	echo $((++gr_used)) >"$gr_home/retried$gr_run" || return
 	gr_say "job $GPURUN_JOB_ID failed with exit code $gr_code; retry $gr_used of $gr_retries"
 	scontrol requeue "$gr_slurm_id"
 }
 
+# gr_relay stands between the task and its log, which `>/dev/stderr` would empty.
+# It outlasts a full disk, or the task would die of SIGPIPE.
+gr_relay() {
+	trap '' HUP INT QUIT TERM USR1 USR2
+	[[ $gr_copy ]] && command -p tee -a -- "$gr_copy"
+	until command -p cat; do read -r || break; done
+}
+
 gr_cancelled() { [[ -e $gr_home/cancelled || -e $gr_home/cancelled$gr_run ]]; }
 
 gr_main() {
-	gr_cause='' gr_asked='' gr_hurried='' gr_slurm_id=$SLURM_JOB_ID
+	gr_cause='' gr_heeded='' gr_hurried='' gr_slurm_id=$SLURM_JOB_ID
 	trap 'gr_woken=1 gr_cause=stop' TERM
 	trap 'gr_woken=1 gr_cause=${gr_cause:-interrupt}' INT
 	trap 'gr_woken=1 gr_cause=${gr_cause:-time}' ALRM
@@ -115,8 +241,9 @@ gr_main() {
 		trap - TERM INT ALRM
 		exec -- "$@"
 	fi
-	if [[ $gr_copy ]]; then
-		exec > >(trap '' INT TERM; command -p tee -a -- "$gr_copy") 2>&1
+	gr_tee=''
+	if [[ $gr_copy || -f /dev/stdout ]]; then
+		exec > >(gr_relay) 2>&1
 		gr_tee=$!
 	fi
 
@@ -132,7 +259,7 @@ gr_main() {
 	stop | interrupt) gr_code=143 ;;
 	esac
 	((gr_code)) && gr_retry
-	if [[ $gr_copy ]]; then
+	if [[ $gr_tee ]]; then
 		exec >/dev/null 2>&1
 		# Not for ever: a daemon that the task has left may hold the pipe.
 		for _ in {1..50}; do
