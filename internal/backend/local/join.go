@@ -129,6 +129,7 @@ func (s *submission) join() {
 	case !queue.Busy(err):
 		s.refuse(err)
 	case s.Spec.MaxWait != job.Unset && time.Since(s.began) >= max(s.Spec.MaxWait, 3*queue.LockWait): // even --no-wait allows for a crowd at the lock
+		s.queue.Complain(err)
 		s.Send(job.Stop{Outcome: job.GiveUp("gave up waiting: " + err.Error())})
 	default:
 		s.queue.Complain(err)

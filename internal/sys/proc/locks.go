@@ -9,7 +9,15 @@ import (
 )
 
 // LockHolder is the pid that holds a flock on the file, or 0.
-func LockHolder(path string) int {
+func LockHolder(path string) (holder int) {
+	// The kernel's list is read a page at a time, and shifts as other locks come and go.
+	for try := 0; try < 3 && holder == 0; try++ {
+		holder = listedHolder(path)
+	}
+	return holder
+}
+
+func listedHolder(path string) int {
 	var info unix.Stat_t
 	if unix.Stat(path, &info) != nil {
 		return 0
