@@ -94,6 +94,14 @@ func TestTorchrunNeitherKillsNorRestartsARankThatSaves(t *testing.T) {
 	}
 }
 
+func TestAnExplicitSignalIsSentAsGiven(t *testing.T) {
+	trial := newTrial(t)
+	trial.stop(cancel, 1, 0, "--stop-signal", "TERM", "python", "loop.py", "interrupt")
+	if trial.has("saving.0") {
+		t.Error("it got SIGINT")
+	}
+}
+
 func TestTheWrapPackage(t *testing.T) {
 	term := cause{name: "term", stop: func(t trial, job *exec.Cmd, gone func()) {
 		t.must(job.Process.Signal(syscall.SIGTERM))
@@ -111,5 +119,13 @@ func TestTheWrapPackage(t *testing.T) {
 			trial.await(job, "ready.0")
 			c.stop(trial, job, func() { trial.checkSaved(1, 1) })
 		})
+	}
+}
+
+func TestEachInterruptOfAKernelReachesItsCell(t *testing.T) {
+	trial := newTrial(t)
+	trial.run("python", "notebook.py")
+	if got := trial.read("output"); strings.Count(got, "KeyboardInterrupt\n") != 2 || !strings.Contains(got, "2 cells on GPU 0\n") {
+		t.Error("want two interrupted cells, and then a kernel that remembers them")
 	}
 }
