@@ -36,20 +36,7 @@ func findLibrary(dirs string) string {
 
 // inLoaderCache needs no parser: every format of the cache holds its names as C strings.
 func inLoaderCache(path string) bool {
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return false
-	}
-	defer unix.Close(fd)
-	var stat unix.Stat_t
-	if unix.Fstat(fd, &stat) != nil {
-		return false
-	}
-	cache, err := unix.Mmap(fd, 0, int(stat.Size), unix.PROT_READ, unix.MAP_PRIVATE)
-	if err != nil {
-		return false
-	}
-	defer func() { _ = unix.Munmap(cache) }()
+	cache, _ := os.ReadFile(path)
 	// Every entry has "lib" in it, and the search is fastest from a rare byte.
 	return bytes.Contains(cache, []byte(libraryName[len("libn"):]+"\x00"))
 }

@@ -39,19 +39,8 @@ func (d *driver) readLink(a, b nvml.Device) int64 {
 	if ret != nvml.SUCCESS {
 		return 0
 	}
-	switch level {
-	case nvml.TOPOLOGY_INTERNAL:
-		return linkBoard
-	case nvml.TOPOLOGY_SINGLE:
-		return linkSwitch
-	case nvml.TOPOLOGY_MULTIPLE:
-		return linkSwitches
-	case nvml.TOPOLOGY_HOSTBRIDGE:
-		return linkBridge
-	case nvml.TOPOLOGY_NODE:
-		return linkNode
-	case nvml.TOPOLOGY_SYSTEM:
-		return linkSystem
-	}
-	return 0
+	return map[nvml.GpuTopologyLevel]int64{
+		nvml.TOPOLOGY_INTERNAL: linkBoard, nvml.TOPOLOGY_SINGLE: linkSwitch, nvml.TOPOLOGY_MULTIPLE: linkSwitches,
+		nvml.TOPOLOGY_HOSTBRIDGE: linkBridge, nvml.TOPOLOGY_NODE: linkNode, nvml.TOPOLOGY_SYSTEM: linkSystem,
+	}[level]
 }

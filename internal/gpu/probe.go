@@ -8,7 +8,7 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -23,22 +23,24 @@ import (
 type Probe struct {
 	KnowsLinks bool // the caller can do without, which spares a run of nvidia-smi
 
-	mu    sync.Mutex
-	child *child
+	child atomic.Pointer[child]
 }
 
 // Sample reads every card, and gives up after limit.
 func (p *Probe) Sample(limit time.Duration) (Sample, error) {
-	deadline := time.Now().Add(limit)
-	c, err := p.running()
-	if err != nil {
-		return Sample{}, fmt.Errorf("cannot ask the NVIDIA driver: %w", err)
+	c := p.child.Load()
+	if c == nil {
+		var err error
+		if c, err = startChild(); err != nil {
+			return Sample{}, fmt.Errorf("cannot ask the NVIDIA driver: %w", err)
+		}
+		p.child.Store(c)
 	}
 	request := withLinks
 	if p.KnowsLinks {
 		request = withoutLinks
 	}
-	sample, err := c.ask(request, deadline, limit)
+	sample, err := c.ask(request, limit)
 	if err != nil {
 		p.Close()
 	}
@@ -48,29 +50,11 @@ func (p *Probe) Sample(limit time.Duration) (Sample, error) {
 // Close kills the child without waiting for it, because a process stuck inside
 // the driver may never die. A later Sample starts another.
 func (p *Probe) Close() {
-	p.mu.Lock()
-	c := p.child
-	p.child = nil
-	p.mu.Unlock()
-	if c != nil {
+	if c := p.child.Swap(nil); c != nil {
 		c.socket.Close()
 		c.output.Close()
 		_ = c.process.Kill() // fails only if it has ended already
 	}
-}
-
-func (p *Probe) running() (*child, error) {
-	p.mu.Lock()
-	c := p.child
-	p.mu.Unlock()
-	if c != nil {
-		return c, nil
-	}
-	c, err := startChild()
-	p.mu.Lock()
-	p.child = c
-	p.mu.Unlock()
-	return c, err
 }
 
 type child struct {
@@ -126,8 +110,20 @@ func withheld(variable string) bool {
 	return strings.HasPrefix(variable, "GPURUN_JOB_") || strings.HasPrefix(variable, "LD_BIND_NOW=")
 }
 
-func (c *child) ask(request byte, deadline time.Time, limit time.Duration) (Sample, error) {
-	line, err := c.roundTrip(request, deadline, limit)
+func (c *child) ask(request byte, limit time.Duration) (Sample, error) {
+	deadline := time.Now().Add(limit)
+	var line, part []byte
+	_, err := c.socket.Write([]byte{request})
+	for again := err == nil; again; {
+		_ = c.socket.SetReadDeadline(deadline) // if it is closed, the read says so
+		part, err = c.replies.ReadBytes('\n')
+		line = append(line, part...)
+		// Waking long after the deadline means that this process was stopped,
+		// as by Ctrl-Z, which is not the driver's fault.
+		if again = errors.Is(err, os.ErrDeadlineExceeded) && time.Since(deadline) >= time.Second; again {
+			deadline = time.Now().Add(max(limit, 0))
+		}
+	}
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return Sample{}, fmt.Errorf("the NVIDIA driver did not answer within %v; see whether nvidia-smi hangs too", limit)
@@ -141,24 +137,6 @@ func (c *child) ask(request byte, deadline time.Time, limit time.Duration) (Samp
 		return Sample{}, fmt.Errorf("cannot read the NVIDIA driver's answer: %w", err)
 	}
 	return r.Sample, r.err()
-}
-
-func (c *child) roundTrip(request byte, deadline time.Time, limit time.Duration) ([]byte, error) {
-	if _, err := c.socket.Write([]byte{request}); err != nil {
-		return nil, err
-	}
-	var line []byte
-	for {
-		_ = c.socket.SetReadDeadline(deadline) // if it is closed, the read says so
-		part, err := c.replies.ReadBytes('\n')
-		line = append(line, part...)
-		// Waking long after the deadline means that this process was stopped,
-		// as by Ctrl-Z, which is not the driver's fault.
-		if !errors.Is(err, os.ErrDeadlineExceeded) || time.Since(deadline) < time.Second {
-			return line, err
-		}
-		deadline = time.Now().Add(max(limit, 0))
-	}
 }
 
 // causeOfDeath gives the exit status and first words of a child that has

@@ -16,10 +16,11 @@ func Run(cmd *exec.Cmd, limit time.Duration) (string, error) {
 	if err := cmd.Start(); err != nil {
 		return "", err
 	}
-	done := make(chan error, 1)
-	go func() { done <- cmd.Wait() }()
+	var err error
+	done := make(chan struct{})
+	go func() { err = cmd.Wait(); close(done) }()
 	select {
-	case err := <-done:
+	case <-done:
 		return out.String(), err
 	case <-time.After(limit):
 	}

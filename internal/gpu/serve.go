@@ -51,7 +51,11 @@ func answer(requests <-chan byte) {
 			sample.Cards[i].markDesktop()
 			sample.Cards[i].Windows = sample.Cards[i].Windows || unix.Access("/dev/dxg", unix.F_OK) == nil
 		}
-		_ = replies.Encode(newReply(sample, err)) // fails only if the parent has gone
+		r := reply{Sample: sample, NoDriver: errors.Is(err, ErrNoDriver)}
+		if err != nil {
+			r.Error = strings.TrimPrefix(err.Error(), ErrNoDriver.Error())
+		}
+		_ = replies.Encode(r) // fails only if the parent has gone
 	}
 }
 
@@ -60,16 +64,6 @@ type reply struct {
 	Sample   Sample
 	Error    string
 	NoDriver bool // Error continues the text of ErrNoDriver
-}
-
-func newReply(sample Sample, err error) reply {
-	switch {
-	case err == nil:
-		return reply{Sample: sample}
-	case errors.Is(err, ErrNoDriver):
-		return reply{Error: strings.TrimPrefix(err.Error(), ErrNoDriver.Error()), NoDriver: true}
-	}
-	return reply{Error: err.Error()}
 }
 
 func (r reply) err() error {

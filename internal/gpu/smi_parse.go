@@ -113,22 +113,10 @@ func addLinks(cards []Card, text string) {
 }
 
 func linkNamed(name string) int64 {
-	switch name {
-	case "SYS", "SOC":
-		return linkSystem
-	case "NODE":
-		return linkNode
-	case "PHB":
-		return linkBridge
-	case "PXB":
-		return linkSwitches
-	case "PIX":
-		return linkSwitch
-	}
 	if strings.HasPrefix(name, "NV") {
 		return linkNVLink
 	}
-	return 0
+	return map[string]int64{"SYS": linkSystem, "SOC": linkSystem, "NODE": linkNode, "PHB": linkBridge, "PXB": linkSwitches, "PIX": linkSwitch}[name]
 }
 
 // splitMIG replaces each card in MIG mode with its instances, from "nvidia-smi -L":

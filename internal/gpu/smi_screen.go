@@ -51,7 +51,7 @@ func parseScreen(text string) screen {
 			s.migCards = append(s.migCards, int(card))
 		case first == Unknown || len(f) < 4:
 		case section == "instances" && len(f) >= 6: // GPU, GI, CI, number, used, total
-			s.instances = append(s.instances, shownInstance{placeOf(f), int(number(f[3])), number(f[4]), number(f[5])})
+			s.instances = append(s.instances, shownInstance{place{first, number(f[1]), number(f[2])}, int(number(f[3])), number(f[4]), number(f[5])})
 			s.migCards = append(s.migCards, int(first))
 		case section == "processes": // GPU, GI, CI, pid, type, name, memory
 			if number(f[2]) == Unknown && f[2] != "N/A" {
@@ -60,14 +60,12 @@ func parseScreen(text string) screen {
 			if len(f) >= 6 {
 				p := Process{PID: int(max(number(f[3]), 0)), MiB: number(f[len(f)-1]), name: f[5]}
 				p.Graphics, p.draws = f[4] == "G", strings.Contains(f[4], "G")
-				s.processes = append(s.processes, shownProcess{placeOf(f), p})
+				s.processes = append(s.processes, shownProcess{place{first, number(f[1]), number(f[2])}, p})
 			}
 		}
 	}
 	return s
 }
-
-func placeOf(f []string) place { return place{number(f[0]), number(f[1]), number(f[2])} }
 
 func (s screen) places() (places []place) {
 	for _, in := range s.instances {

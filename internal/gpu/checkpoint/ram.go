@@ -6,7 +6,6 @@ import (
 	"os"
 	"os/exec"
 	"path"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -24,22 +23,17 @@ func checkRAM(pids []int, limit time.Duration) error {
 	}
 	// If the driver gives no figure, all that we can ask for is the spare.
 	apps, _ := gpu.Run(exec.Command("nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"), limit)
-	need := gpuMiB(apps, pids) + spareMiB
+	need := int64(spareMiB)
+	for _, pid := range pids {
+		for line := range strings.Lines(apps) {
+			used, _ := numberAfter(line, strconv.Itoa(pid)+",")
+			need += used
+		}
+	}
 	if free := freeMiB("/", pids[0]); free < need {
 		return fmt.Errorf("a checkpoint needs %d MiB of RAM, and only %d MiB is free for this job", need, free)
 	}
 	return nil
-}
-
-func gpuMiB(apps string, pids []int) (total int64) {
-	for line := range strings.Lines(apps) {
-		var pid int
-		var used uint32
-		if _, err := fmt.Sscanf(line, "%d, %d", &pid, &used); err == nil && slices.Contains(pids, pid) {
-			total += int64(used)
-		}
-	}
-	return total
 }
 
 // freeMiB is the least room that the machine, or any cgroup (v2) around the

@@ -1,6 +1,7 @@
 package mps
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -19,7 +20,7 @@ const (
 	killLimit = 2 * time.Second
 )
 
-// daemon is the record in a home. It changes only behind the gate.
+// daemon is the record in a home. The guardian completes it, and whoever ends the daemon marks it.
 type daemon struct {
 	Program string
 	Devices string
@@ -40,10 +41,7 @@ func (h home) readDaemon() (d daemon, err error) {
 }
 
 func (h home) writeDaemon(d daemon) error {
-	data, err := json.Marshal(d)
-	if err != nil {
-		return err
-	}
+	data, _ := json.Marshal(d) // plain values only
 	return atomicfile.Write(h.path("daemon"), data, 0o600, false)
 }
 
@@ -103,14 +101,15 @@ func (h home) retire(answers bool) ([]client, error) {
 	if err := kill(processes); err != nil {
 		return nil, err
 	}
-	return nil, h.remove()
+	gone := h.aside()
+	return nil, cmp.Or(os.Rename(string(h), gone), os.RemoveAll(gone))
 }
 
 func (c client) gone() bool { return proc.Gone(c.pid) }
 
 func kill(processes []proc.Process) error {
 	for _, p := range processes {
-		if alive(p) {
+		if proc.Alive(p.PID, p.Start) {
 			_ = unix.Kill(p.PID, unix.SIGKILL)
 		}
 	}
@@ -123,11 +122,9 @@ func kill(processes []proc.Process) error {
 // awaitGone has to poll, since the processes need not be our children.
 func awaitGone(processes []proc.Process, deadline time.Time) (left []proc.Process) {
 	for left = slices.Clone(processes); ; time.Sleep(5 * time.Millisecond) {
-		left = slices.DeleteFunc(left, func(p proc.Process) bool { return !alive(p) })
+		left = slices.DeleteFunc(left, func(p proc.Process) bool { return !proc.Alive(p.PID, p.Start) })
 		if len(left) == 0 || time.Now().After(deadline) {
 			return left
 		}
 	}
 }
-
-func alive(p proc.Process) bool { return proc.Alive(p.PID, p.Start) }

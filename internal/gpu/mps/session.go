@@ -2,24 +2,23 @@
 // against a fake nvidia-cuda-mps-control.
 //
 // A daemon has a private directory in /tmp, named for its user, pool and cards,
-// which holds:
+// which its guardian flocks. It holds:
 //
-//	gate      locked while anyone joins, leaves or ends the daemon
 //	jobs      read-locked by each job; the task inherits that lock as its lease
-//	guardian  a FIFO that the guardian holds open, so its death is seen at once
 //	daemon    how to start the daemon, and which process it is
 //	pipe, log the daemon's own directories
 //
-// The last job to leave ends the daemon. For jobs that are killed, a guardian
-// process sleeps until it can write-lock jobs, and then does the same. If the
-// guardian is killed, the daemon runs on and any of its jobs starts another. If
-// all of them are killed, the user's next MPS job in the pool does.
+// The directory comes and goes by rename, and only the holder of a write lock on
+// jobs ends the daemon. That is the last job to leave or, if it was killed, the
+// guardian, which sleeps until it gets the lock. If the guardian is killed, any of
+// the jobs starts another. If all are, the user's next MPS job in the pool does.
 //
 // Jobs share a daemon only if they have the very same cards. Where two sets of
 // cards merely overlap there are two daemons, which take turns on that card.
 package mps
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -43,14 +42,11 @@ type Request struct {
 
 // Session is one job's use of a daemon.
 type Session struct {
-	home     home
-	program  string
-	env      []string
-	lease    *os.File
-	guardian *os.File // reads as ended when no guardian lives
-
-	mu     sync.Mutex
-	closed bool
+	home    home
+	program string
+	env     []string
+	lease   *os.File
+	closed  chan struct{}
 }
 
 // Start gives the job a daemon that answers, within 10 s.
@@ -72,24 +68,31 @@ func start(r Request, tmp string, limit time.Duration) (*Session, error) {
 	if !r.Shared {
 		key = fmt.Sprint(r.Job, " ", os.Getpid(), " ", time.Now().UnixNano())
 	}
-	prefix := filepath.Join(tmp, fmt.Sprintf("gpurun-mps-%d-%s-", os.Geteuid(), digest(filepath.Clean(r.Pool))))
-	guardOrphans(prefix)
+	prefix := filepath.Join(tmp, fmt.Sprintf("gpurun-mps-%d-%s.", os.Geteuid(), digest(filepath.Clean(r.Pool))))
+	orphans, _ := filepath.Glob(prefix + "*")
+	for _, path := range orphans {
+		_ = home(path).guard() // most have their guardian
+	}
 
-	s := &Session{program: program}
+	s := &Session{program: program, closed: make(chan struct{})}
 	// A name may be a stranger's, or that of a dead daemon whose jobs run on.
 	for slot := range 16 {
 		s.home = home(prefix + digest(fmt.Sprint(key, " ", slot)))
-		if err = s.join(devices, deadline); !errors.Is(err, errTaken) {
+		if s.lease, err = s.home.join(daemon{Program: program, Devices: devices}, deadline); !errors.Is(err, errTaken) {
 			break
 		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot set up MPS in %s: %w", s.home, err)
 	}
-	go s.keepGuarded()
-	if err := s.awaitAnswer(deadline); err != nil {
+	if err = s.home.guard(); err == nil {
+		go s.keepGuarded()
+		err = s.awaitAnswer(deadline)
+	}
+	if err != nil {
 		err = fmt.Errorf("the MPS daemon did not come up: %w; its log: %s", err, s.home.logTail())
-		_ = s.leave(false) // what this misses, the guardian clears
+		_ = s.home.leave(s.lease, false) // what this misses, the guardian clears
+		close(s.closed)
 		return nil, err
 	}
 	s.env = append(env, s.home.env()...)
@@ -129,41 +132,6 @@ func (r Request) devices() (daemon string, task []string) {
 	return strings.Join(order, ","), task
 }
 
-func (s *Session) join(devices string, deadline time.Time) error {
-	gate, err := s.home.enter(true, deadline)
-	if err != nil {
-		return err
-	}
-	if d, err := s.home.readDaemon(); err != nil || d.broken() {
-		// New, or left by a crash. The gate stays, so the directory is still ours.
-		if s.home.hasJobs() {
-			release(gate)
-			return errTaken
-		}
-		err = s.home.rebuild(d, daemon{Program: s.program, Devices: devices})
-		if err != nil {
-			_ = s.home.remove()
-			release(gate)
-			return err
-		}
-	}
-	defer release(gate)
-	if s.lease, err = s.home.takeLease(deadline); err == nil {
-		s.guardian, err = s.home.watchGuardian()
-	}
-	if err == nil {
-		err = s.home.ensureGuardian()
-	}
-	if err != nil {
-		release(s.lease)
-		s.guardian.Close()
-		if d, _ := s.home.readDaemon(); d.PID == 0 && !s.home.hasJobs() {
-			_ = s.home.remove()
-		}
-	}
-	return err
-}
-
 func (s *Session) awaitAnswer(deadline time.Time) error {
 	last := errors.New("it was never started")
 	for pause := 5 * time.Millisecond; time.Now().Before(deadline); pause = min(2*pause, 100*time.Millisecond) {
@@ -171,8 +139,8 @@ func (s *Session) awaitAnswer(deadline time.Time) error {
 		switch {
 		case err != nil:
 			return err
-		case d.Failure != "":
-			return errors.New(d.Failure)
+		case d.broken():
+			return errors.New(cmp.Or(d.Failure, programName+" -f ended"))
 		case d.PID != 0:
 			// Success proves little with this program; a number does.
 			reply, err := s.home.control(s.program, "get_default_active_thread_percentage", deadline)
@@ -195,20 +163,12 @@ func isNumber(word string) bool {
 
 // keepGuarded replaces a guardian that is killed.
 func (s *Session) keepGuarded() {
-	for ; awaitEnd(s.guardian); time.Sleep(time.Second) {
-		gate, err := s.home.enter(false, time.Now().Add(gateLimit))
-		if err != nil {
-			continue
-		}
-		s.mu.Lock()
-		closed := s.closed
-		if !closed {
-			_ = s.home.ensureGuardian() // tried again in a second
-		}
-		s.mu.Unlock()
-		release(gate)
-		if closed {
+	for {
+		select {
+		case <-s.closed:
 			return
+		case <-time.After(time.Second):
+			_ = s.home.guard()
 		}
 	}
 }
@@ -239,38 +199,12 @@ func (s *Session) TerminateClients(pids []int) {
 // Close ends the lease for all who hold it. If this was the last job, it
 // returns once the daemon has gone. Only a live client, which a killed job may
 // have left, keeps the daemon beyond that.
-func (s *Session) Close() error { return s.leave(true) }
-
-func (s *Session) leave(answers bool) error {
-	s.mu.Lock()
-	again := s.closed
-	s.closed = true
-	s.mu.Unlock()
-	if again {
+func (s *Session) Close() error {
+	select {
+	case <-s.closed:
 		return nil
+	default:
+		close(s.closed)
+		return s.home.leave(s.lease, true)
 	}
-	defer s.guardian.Close()
-	wait := gateLimit
-	if !answers {
-		wait = 250 * time.Millisecond
-	}
-	gate, err := s.home.enter(false, time.Now().Add(wait))
-	if err != nil {
-		release(s.lease)
-		return fmt.Errorf("cannot stop the MPS daemon in %s: %w", s.home, err)
-	}
-	ended := false
-	if s.home.holds(s.lease, "jobs") && !othersHold(s.lease) {
-		var clients []client
-		clients, err = s.home.retire(answers)
-		ended = len(clients) == 0
-	}
-	release(s.lease)
-	release(gate)
-	if ended {
-		// The guardian reaps the daemon before it goes.
-		_ = s.guardian.SetDeadline(time.Now().Add(min(wait, 2*time.Second)))
-		awaitEnd(s.guardian)
-	}
-	return err
 }

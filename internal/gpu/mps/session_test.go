@@ -104,10 +104,7 @@ func (r rig) client(s *Session) (int, func()) {
 
 // die does to a session what SIGKILL of its keeper does.
 func die(s *Session) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.closed = true
-	s.guardian.Close()
+	close(s.closed)
 	s.lease.Close()
 }
 
@@ -202,14 +199,15 @@ func TestKilledKeeper(t *testing.T) {
 	_, endTask := r.task(s.Lease())
 	_, endWorker := r.client(s)
 	die(s)
-	if !s.home.hasJobs() {
+	jobs, err := os.OpenFile(s.home.path("jobs"), os.O_RDWR, 0)
+	r.must(err)
+	if lock(jobs, unix.F_WRLCK) == nil {
 		t.Fatal("the task does not hold the lease")
 	}
 	endTask()
 	r.await("the guardian to look for clients", func() bool { return strings.Contains(r.calls(), "get_client_list") })
-	gate, err := s.home.enter(false, time.Now().Add(patience))
-	r.must(err)
-	release(gate)
+	r.must(await(jobs, unix.F_RDLCK))
+	release(jobs)
 	if d.broken() {
 		t.Fatal("the daemon was ended under a live client")
 	}
@@ -297,7 +295,7 @@ func TestStartFailures(t *testing.T) {
 		limit       time.Duration
 		want        string
 	}{
-		{"FAKE_MPS_FAIL", "start", patience, "exit status 1; its log: Starting control daemon"},
+		{"FAKE_MPS_FAIL", "start", patience, "-f ended; its log: Starting control daemon"},
 		{"FAKE_MPS_HANG", "start", time.Second, "no answer in time"},
 		{"FAKE_MPS_FAIL", "get_default_active_thread_percentage", time.Second, "no answer in time"},
 		{"PATH", "", patience, "not on PATH"},

@@ -19,10 +19,7 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const (
-	maxFileBytes = 4 << 20
-	maxLockPause = 10 * time.Millisecond
-)
+const maxFileBytes = 4 << 20
 
 var (
 	// ErrBusy means that another process kept the file's lock for the whole wait.
@@ -93,16 +90,13 @@ func (f *File) load(fd int, wait time.Duration) error {
 
 // lock polls, because a blocking flock cannot be given a deadline.
 func lock(fd int, wait time.Duration) error {
-	deadline := time.Now().Add(wait)
-	for pause := 200 * time.Microsecond; ; pause = min(2*pause, maxLockPause) {
+	for deadline := time.Now().Add(wait); ; time.Sleep(time.Millisecond) {
 		if err := unix.Flock(fd, unix.LOCK_EX|unix.LOCK_NB); !errors.Is(err, unix.EWOULDBLOCK) {
 			return err
 		}
-		left := time.Until(deadline)
-		if left <= 0 {
+		if !time.Now().Before(deadline) {
 			return ErrBusy
 		}
-		time.Sleep(min(pause, left))
 	}
 }
 

@@ -150,14 +150,18 @@ func (q *Queue) sampler(s *state.State, age time.Duration) func() *sample {
 		if !warm && old != nil {
 			defer old.Close() // only now, or the driver would shut the cards down in between
 		}
-		result := &sample{view: view, began: Now()}
+		result := &sample{view: view, began: Now(), processes: map[int]suspect{}}
 		raw, err := probe.Sample(DriverLimit())
 		if took := Now().Sub(result.began); warm && err == nil && took > time.Second {
 			result.slow = took
 		}
 		result.cards, result.err = raw.Cards, err
 		result.policy, _ = config.LoadPolicy(policyPaths...) // as much of it as is good
-		result.processes = owners.identify(raw.Cards)
+		for _, card := range raw.Cards {
+			for _, listed := range card.Processes {
+				result.processes[listed.PID] = owners.describe(listed.PID)
+			}
+		}
 		return result
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/gpu"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/container"
@@ -56,18 +55,6 @@ func newOwners(s *state.State) owners {
 		}
 	}
 	return o
-}
-
-func (o owners) identify(cards []gpu.Card) map[int]suspect {
-	found := map[int]suspect{}
-	for _, card := range cards {
-		for _, listed := range card.Processes {
-			if _, done := found[listed.PID]; !done {
-				found[listed.PID] = o.describe(listed.PID)
-			}
-		}
-	}
-	return found
 }
 
 func (o owners) describe(pid int) suspect {

@@ -57,7 +57,11 @@ func (sm *sample) read(s *state.State, g *state.GPU, card gpu.Card) state.Readin
 		// The last sample may have come from a view that lists more outsiders.
 		grown := max(r.StrayMiB-max(g.StrayMiB, g.OutsideMiB-r.OutsideMiB), 0)
 		if !ran {
-			grown = min(grown, inheritedMiB(g))
+			var had int64
+			for _, j := range heirs {
+				had += g.UsedBy(j.Key)
+			}
+			grown = min(grown, had)
 		}
 		r.StrayMiB -= grown
 		r.Processes = append(r.Processes, divide(inherited+grown, heirs, g)...)
@@ -122,15 +126,6 @@ func divide(mib int64, heirs []*state.Job, g *state.GPU) (parts []*state.Process
 		total -= weight(j)
 	}
 	return parts
-}
-
-func inheritedMiB(g *state.GPU) (mib int64) {
-	for _, p := range g.Processes {
-		if p.PID == 0 && p.Claimed {
-			mib += p.MiB
-		}
-	}
-	return mib
 }
 
 // ignores reports whether a process of this name is no outside use. The kernel

@@ -136,42 +136,28 @@ func (p *planner) onLoan(s *slot) bool {
 func (p *planner) hasRoom(j *state.Job, s *slot, gone func(*state.Job) bool) bool {
 	var taken int64
 	alone := true
-	for _, other := range s.jobs {
-		if gone != nil && gone(other) || !p.inTheWay(other, j) {
-			continue
-		}
-		if !j.Shares() || !other.Shares() || !shareable(s) ||
-			s.Exclusive && (!j.MPS || !other.MPS || j.UID != other.UID) {
-			return false
-		}
-		alone = false
-		taken += load(other, s)
+	parts := []*slot{s}
+	if s.Memory != 0 { // MIG instances may share one memory, which can be promised only once
+		parts = slices.DeleteFunc(slices.Clone(p.slots), func(t *slot) bool { return t.Index != s.Index || t.Memory != s.Memory })
 	}
-	// MIG instances may share one memory, which can be promised only once.
-	for i := 0; s.Memory != 0 && i < len(p.slots); i++ {
-		twin := p.slots[i]
-		if twin == s || twin.Index != s.Index || twin.Memory != s.Memory {
-			continue
-		}
-		for _, other := range twin.jobs {
+	for _, part := range parts {
+		for _, other := range part.jobs {
 			if gone != nil && gone(other) || !p.inTheWay(other, j) {
 				continue
 			}
-			if j.Shares() != other.Shares() {
+			if j.Shares() != other.Shares() || part == s && (!j.Shares() || !shareable(s)) ||
+				s.Exclusive && part == s && (!j.MPS || !other.MPS || j.UID != other.UID) {
 				return false
 			}
-			taken += load(other, twin)
+			alone = false
+			taken += load(other, part)
 		}
-		taken += twin.OutsideMiB
-		alone = alone && (!j.Shares() || taken == 0)
+		if s.TotalMiB > 0 {
+			taken += part.OutsideMiB
+		}
+		alone = alone && (part == s || part.OutsideMiB == 0)
 	}
-	if alone {
-		return true
-	}
-	if s.TotalMiB > 0 {
-		taken += s.OutsideMiB
-	}
-	return taken+promise(j, s) <= capacity(s)
+	return alone || !j.Shares() || taken+promise(j, s) <= capacity(s)
 }
 
 // inTheWay reports whether another job's claim counts against this one.

@@ -64,7 +64,7 @@ func Narrow(args []string, devices []string) (narrowed []string, notice string) 
 		}
 		chosen = true
 		if value == "all" {
-			changed, option = append(changed, change(option, right)), right
+			changed, option = append(changed, display.Command(option)+" to "+cmp.Or(display.Command(right), "nothing, because this job has no GPU")), right
 		} else if slices.ContainsFunc(strings.Split(value, ","), func(d string) bool { return d != "void" && d != "none" && !slices.Contains(devices, d) }) {
 			stray = option
 		}
@@ -83,10 +83,6 @@ func Narrow(args []string, devices []string) (narrowed []string, notice string) 
 		return args, "warning: this command seems to start a container that may reach other jobs' GPUs" + advice
 	}
 	return args, ""
-}
-
-func change(from, to []string) string {
-	return display.Command(from) + " to " + cmp.Or(display.Command(to), "nothing, because this job has no GPU")
 }
 
 // asksForGPUs judges a command that could not be read, such as a shell's string.
