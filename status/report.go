@@ -77,7 +77,16 @@ type Job struct {
 
 	TimeLimitSeconds *float64   `json:"time_limit_seconds"`
 	ReservedUntil    *time.Time `json:"reserved_until"`
+	ReservedFrom     *time.Time `json:"reserved_from"` // of a booking that has yet to begin
 	Preemptible      bool       `json:"preemptible"`
+
+	Params     map[string]string `json:"params"` // a run's --each values
+	Commit     *string           `json:"commit"` // of its directory, if it had to wait
+	CPUs       *int              `json:"cpus"`   // promised, as is the next
+	RAMMiB     *int64            `json:"ram_mib"`
+	CPUsUsed   *float64          `json:"cpus_used"`
+	RAMUsedMiB *int64            `json:"ram_used_mib"`
+	LastOutput *string           `json:"last_output"` // for its owner alone
 
 	MemoryPromisedMiB *int64   `json:"memory_promised_mib"` // its share of each GPU
 	MemoryUsedMiB     *int64   `json:"memory_used_mib"`

@@ -137,6 +137,11 @@ func (j *Jobs) Refresh() error {
 	if err := j.Open(); err != nil {
 		return err
 	}
+	if j.live == nil {
+		if err := j.Store.Doubt(3 * time.Second); err != nil {
+			j.warn(err.Error())
+		}
+	}
 	j.live, j.runs, j.names = map[state.Key]listed{}, map[state.Key]bool{}, nil
 	for _, b := range []Backend{j.Local, j.slurm} {
 		jobs, err := b.List()

@@ -48,7 +48,11 @@ type options struct {
 	failed, succeeded bool
 	last              *int
 	user              string
-	since             time.Duration
+	since, until      time.Time
+	at                time.Time
+	hosts             *[]string // empty for those in my settings
+	tail              *int
+	csv, dryRun       bool
 	reported          bool // something has gone to standard output
 }
 
@@ -80,7 +84,10 @@ var choosingFlags = []flag{
 		set: func(c *call, text string) error { return addGPUs(&c.spec.Exclude, text) }},
 	{long: "model", value: "TEXT", usage: "only cards whose name contains TEXT", with: claiming,
 		set: func(c *call, text string) error { return setText(&c.spec.Model, text) }},
-	{long: "mem", short: "m", value: "SIZE", usage: "a share of each GPU, such as 10G or 25%", with: claiming, set: setMemory},
+	{long: "mem", short: "m", value: "SIZE", usage: "a share of each GPU, such as 10G, 25% or auto", with: claiming, set: setMemory},
+	{long: "cpus", value: "N", usage: "the CPUs that it needs; it waits until they fit", with: run,
+		set: func(c *call, text string) error { return setNumber(&c.spec.CPUs, text, 1, 1<<20) }},
+	{long: "ram", value: "SIZE", usage: "the host memory that it needs, likewise", with: run, set: setRAM},
 	{long: "mps", usage: "run under CUDA MPS, which also enforces --mem", with: run,
 		set: func(c *call, _ string) error { return turnOn(&c.spec.MPS) }},
 }
@@ -108,6 +115,8 @@ var runningFlags = []flag{
 		set: func(c *call, text string) error { return setText(&c.spec.Log, text) }},
 	{long: "retry", value: "N", usage: "run again after a failure, up to N times", with: run,
 		set: func(c *call, text string) error { return setNumber(&c.spec.Retry, text, 0, 1_000_000) }},
+	{long: "dry-run", usage: "print each command that would run, and queue nothing", with: "run rerun",
+		set: func(c *call, _ string) error { return turnOn(&c.dryRun) }},
 	{long: "notify", usage: "tell me when it starts after a wait, and when it ends", with: run, set: setNotify},
 }
 
@@ -151,29 +160,38 @@ var preemptionFlags = []flag{
 
 var jobFlags = []flag{
 	{long: "status", short: "s", value: "[JOB]", usage: "GPUs, running and waiting jobs; or one job in full", do: (*call).status},
-	{long: "logs", value: "JOB", usage: "print its output", do: (*call).logs},
+	{long: "logs", value: "[JOB]", usage: "print its output; with -q, without gpurun's lines", do: (*call).logs},
 	{long: "follow", usage: "with --logs: go on until it ends", with: "logs",
 		set: func(c *call, _ string) error { return turnOn(&c.follow) }},
+	{long: "tail", value: "N", usage: "with --logs: only the last N lines", with: "logs",
+		set: func(c *call, text string) error { c.tail = new(0); return setNumber(c.tail, text, 0, math.MaxInt32) }},
+	{long: "attach", value: "[JOB]", usage: "come back to one of my jobs", do: (*call).attach},
 	{long: "wait", value: "[JOBS]", usage: "wait for them, or for all of mine", do: (*call).wait},
 	{long: "cancel", value: "JOBS", usage: "stop signal, grace period, SIGKILL", do: (*call).cancel},
 	{long: "amend", value: "JOB", usage: "with -P or -t: change a waiting or running job", do: (*call).amend},
 	{long: "rerun", value: "JOBS", usage: "queue it again; of a sweep, what did not succeed", do: (*call).rerun},
-	{long: "history", usage: "jobs that have ended", do: (*call).history},
+	{long: "history", value: "[JOB]", usage: "jobs that have ended; or that job, or that sweep's runs", do: (*call).history},
 	{long: "last", value: "N", usage: "with --history: how many; 0 is all", with: "history",
 		set: func(c *call, text string) error { c.last = new(0); return setNumber(c.last, text, 0, math.MaxInt32) }},
 	{long: "failed", usage: "with --history: those that did not succeed", with: "history",
 		set: func(c *call, _ string) error { return turnOn(&c.failed) }},
 	{long: "succeeded", usage: "with --history: those that did", with: "history",
 		set: func(c *call, _ string) error { return turnOn(&c.succeeded) }},
-	{long: "user", value: "USER", usage: "with --history: only theirs", with: "history",
+	{long: "user", value: "USER", usage: "only theirs; all is everybody", with: "history status usage wait cancel reserve",
 		set: func(c *call, text string) error { return setText(&c.user, text) }},
-	{long: "since", value: "TIME", usage: "with --history or --usage: how far back", with: "history usage",
-		set: func(c *call, text string) error { return setDuration(&c.since, text) }},
+	{long: "since", value: "WHEN", usage: "with --history or --usage: from then, or that long ago", with: "history usage",
+		set: func(c *call, text string) (err error) { c.since, err = value.Past(text, time.Now()); return err }},
+	{long: "until", value: "WHEN", usage: "with --history or --usage: up to then", with: "history usage",
+		set: func(c *call, text string) (err error) { c.until, err = value.Past(text, time.Now()); return err }},
+	{long: "csv", usage: "with --history or --usage: report in CSV", with: "history usage status",
+		set: func(c *call, _ string) error { return turnOn(&c.csv) }},
 }
 
 var machineFlags = []flag{
 	{long: "init", short: "i", value: "N|auto", usage: "make the pool GPUs 0 to N-1, or what the driver finds", set: setDeclare, do: (*call).init},
 	{long: "reserve", value: "TIME", usage: "hold GPUs with no command; prints a line for eval", set: setReserve, do: (*call).reserve},
+	{long: "at", value: "WHEN", usage: "with --reserve or --drain: begin then", with: "reserve drain",
+		set: func(c *call, text string) (err error) { c.at, err = value.Future(text, time.Now()); return err }},
 	{long: "drain", value: "[GPUS]", usage: "start nothing more there until --release", do: (*call).drain},
 	{long: "release", short: "r", value: "GPUS", usage: "drop their claims, reservations and drains; kills nothing", do: (*call).release},
 	{long: "yes", usage: "with --release: other people's too", with: "release",
@@ -185,6 +203,7 @@ var insightFlags = []flag{
 	{long: "usage", usage: "GPU-hours, idle time, energy and waits per user (last 7d)", do: (*call).usage},
 	{long: "web", value: "[ADDR]", usage: "serve a read-only page (default 127.0.0.1:8077)", do: (*call).web},
 	{long: "metrics", usage: "the status as Prometheus text", do: (*call).metrics},
+	hostsFlag,
 	{long: "doctor", usage: "check this machine, and say how to mend what is wrong", do: (*call).doctor},
 }
 
@@ -195,6 +214,11 @@ var slurmFlags = []flag{
 		set: func(c *call, text string) error {
 			c.spec.Slurm, c.spec.SlurmArgs = true, append(c.spec.SlurmArgs, text)
 			return setText(new(string), text)
+		}},
+	{long: "nodes", value: "N", usage: "run once on each of N nodes, each with -n GPUs", with: run,
+		set: func(c *call, text string) error {
+			c.spec.Slurm = true
+			return setNumber(&c.spec.Nodes, text, 1, 100_000)
 		}},
 	{long: "local", usage: "run on this machine, despite slurm = true in my settings", with: run,
 		set: func(*call, string) error { return nil }},
@@ -268,6 +292,14 @@ func setMemory(c *call, text string) error {
 	size, err := value.ParseSize(text)
 	if c.spec.MemoryMiB, c.spec.Fraction = size.MiB, 0; size.Percent > 0 {
 		c.spec.Fraction = max(int64(size.Percent*state.WholeCard/100), 1)
+	}
+	return err
+}
+
+func setRAM(c *call, text string) error {
+	size, err := value.ParseSize(text)
+	if c.spec.RAMMiB = size.MiB; err == nil && size.Percent > 0 {
+		return errors.New("give a size, such as 32G")
 	}
 	return err
 }

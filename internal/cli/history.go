@@ -5,7 +5,6 @@ import (
 	"os"
 	"os/user"
 	"strconv"
-	"time"
 
 	"gpurun/internal/pool/history"
 	"gpurun/status"
@@ -25,14 +24,12 @@ func (c *call) history([]string) error {
 	switch {
 	case c.last != nil:
 		filter.Last = *c.last
-	case c.since > 0:
+	case !c.since.IsZero():
 		filter.Last = 0
 	case c.json:
 		filter.Last = 10_000
 	}
-	if c.since > 0 {
-		filter.Since = time.Now().Add(-c.since)
-	}
+	filter.Since = c.since
 	if c.failed != c.succeeded {
 		filter.Keep = func(r history.Record) bool { return (r.State == history.Succeeded) == c.succeeded }
 	}

@@ -40,11 +40,14 @@ func (c *call) findOnly(words []string, ended bool) ([]state.Key, error) {
 	return nil, backend.ErrNone
 }
 
-// findOne takes the live ones of those that a name means, if there are any.
+// findOne takes the live ones of those that a name means, if there are any. With no words it is the latest.
 func (c *call) findOne(words []string) (state.Key, error) {
 	matches, err := c.find(words)
 	if err != nil {
 		return "", err
+	}
+	if len(words) == 0 {
+		return c.latest()
 	}
 	if live := slices.DeleteFunc(slices.Clone(matches), func(m backend.Match) bool { return m.Ended != nil }); len(live) > 0 {
 		matches = live
@@ -55,6 +58,20 @@ func (c *call) findOne(words []string) (state.Key, error) {
 		return "", fmt.Errorf("that names %d jobs (%s); give the id of one", len(matches), listKeys(keysOf(matches)))
 	}
 	return matches[0].Key, nil
+}
+
+// latest is the last job that the user submitted.
+func (c *call) latest() (key state.Key, err error) {
+	ids, _ := c.jobs.Store.IDs() // with no home there are none
+	for _, j := range c.jobs.Mine() {
+		if id, _ := j.Key.Split(); !j.Reserve {
+			ids = append(ids, id)
+		}
+	}
+	if len(ids) == 0 {
+		return "", backend.ErrNone
+	}
+	return state.NewKey(slices.Max(ids), 0), nil
 }
 
 func keysOf(matches []backend.Match) []state.Key {

@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"cmp"
 	"time"
 
 	"gpurun/internal/pool/history"
@@ -12,7 +11,11 @@ import (
 const defaultUsageWindow = 7 * 24 * time.Hour
 
 func (c *call) usage([]string) error {
-	period, err := c.readPeriod(cmp.Or(c.since, defaultUsageWindow))
+	length := defaultUsageWindow
+	if !c.since.IsZero() {
+		length = time.Since(c.since)
+	}
+	period, err := c.readPeriod(length)
 	if err != nil {
 		return err
 	}

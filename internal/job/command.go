@@ -21,9 +21,11 @@ type Command struct {
 	Umask   int
 	AppendN bool // --cx
 	Input   Input
+	Commit  string // of Dir, when it was submitted
 
-	Sweep wire.Raw // a sweep.Plan
-	Runs  []int64  // of the sweep; none means all
+	Sweep  wire.Raw // a sweep.Plan
+	Runs   []int64  // of the sweep; none means all
+	Params []string // of one run, as others may see them
 }
 
 // Input is the standard input of a task that cannot have the caller's own. The
@@ -81,6 +83,7 @@ func (c *Command) RunList(plan *sweep.Plan) []int64 {
 func (s Spec) Run(plan *sweep.Plan, run int64) *Spec {
 	s.Sweep, s.Runs, s.After, s.AfterAny = "", nil, nil, nil
 	s.Args, s.Shell = plan.Args(int(run), s.Args, s.Shell), s.Shell || len(plan.Lines) > 0
+	s.Params = plan.Params(int(run))
 	s.Log, s.Name = plan.Fill(int(run), s.Log), s.RunName(plan, run)
 	return &s
 }

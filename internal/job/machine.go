@@ -163,9 +163,9 @@ func (s *step) conclude() {
 	if s.expired && o.Cause == Shutdown && Next(timedOut, &spec) == Finish {
 		o, s.Outcome = timedOut, timedOut // a restore must not give it new time
 	}
-	if s.gone != nil && s.gone.Spent && Next(o, &spec) != Finish {
+	if o.Spent = false; s.gone != nil && s.gone.Spent && Next(o, &spec) != Finish {
 		o.Spent = true
-		s.warn("job %s is not run again, since it may have read from a pipe that cannot be read twice; give it a file, or </dev/null", s.Key)
+		s.warn("job %s is not run again, since it may have read its input from a pipe, which cannot be read twice; give it a file, or </dev/null", s.Key)
 	}
 	switch Next(o, &spec) {
 	case Finish:

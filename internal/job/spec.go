@@ -16,8 +16,8 @@ import (
 
 // A spec is of the first version unless the first release would run it wrongly.
 const (
-	firstVersion = 1
-	inputVersion = 2 // it has a standard input
+	firstVersion  = 1
+	secondVersion = 2 // it has a standard input, or several nodes
 )
 
 // Values of Spec.Num that are no count.
@@ -62,6 +62,7 @@ type Request struct {
 	MaxParallel int
 	Slurm       bool
 	SlurmArgs   []string
+	Nodes       int
 }
 
 // Granted is what the machine policy added at submission.
@@ -100,6 +101,8 @@ func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Bool(c, "input_lost", &s.Input.Lost)
 	wire.Verbatim(c, "sweep", &s.Sweep)
 	wire.Ints(c, "runs", &s.Runs)
+	wire.Strings(c, "params", &s.Params)
+	wire.String(c, "commit", &s.Commit)
 
 	wire.Int(c, "num", &s.Num)
 	s.Terms(c)
@@ -118,6 +121,7 @@ func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "max_parallel", &s.MaxParallel)
 	wire.Bool(c, "slurm", &s.Slurm)
 	wire.Strings(c, "slurm_args", &s.SlurmArgs)
+	wire.Int(c, "nodes", &s.Nodes)
 
 	wire.Int(c, "max_limit", &s.MaxLimit)
 	wire.Int(c, "idle_reclaim", &s.IdleReclaim)
@@ -134,8 +138,8 @@ func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
 
 // Encode is the spec as one line of JSON.
 func (s Spec) Encode() []byte {
-	if s.version = firstVersion; s.Input.Text != "" || s.Input.File != "" {
-		s.version = inputVersion
+	if s.version = firstVersion; s.Input.Text != "" || s.Input.File != "" || s.Nodes > 1 {
+		s.version = secondVersion
 	}
 	return append(wire.Marshal(nil, &s), '\n')
 }
@@ -144,8 +148,8 @@ func (s Spec) Encode() []byte {
 func DecodeSpec(data []byte) (*Spec, error) {
 	s := new(Spec)
 	err := wire.Unmarshal(string(data), s)
-	if s.version > inputVersion {
-		return nil, fmt.Errorf("its spec has format version %d, and this gpurun reads version %d; upgrade gpurun", s.version, inputVersion)
+	if s.version > secondVersion {
+		return nil, fmt.Errorf("its spec has format version %d, and this gpurun reads version %d; upgrade gpurun", s.version, secondVersion)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("its spec is damaged: %w", err)
@@ -171,7 +175,7 @@ func (s *Spec) Logged() bool { return s.Detached || s.Sweep != "" }
 // Info is what others may see of the job.
 func (s *Spec) Info() state.Info {
 	cut := func(text string) string { return strings.ToValidUTF8(text[:min(len(text), 1024)], "?") }
-	return state.Info{Name: cut(s.Name), Command: display.Mask(s.Args), Dir: cut(s.Dir), Submitted: s.Submitted}
+	return state.Info{Name: cut(s.Name), Command: display.Mask(s.Args), Dir: cut(s.Dir), Submitted: s.Submitted, Params: s.Params, Commit: s.Commit}
 }
 
 // CheckLimit refuses a time limit that the machine policy does not allow.

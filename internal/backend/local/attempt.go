@@ -74,7 +74,7 @@ func (a *attempt) ended(result supervise.Result) {
 func (a *attempt) end(gone job.Gone) {
 	a.log.disconnect()
 	if a.held != nil {
-		_ = a.held.Resume() // there is nobody left to resume, but this takes us off the gpu_pause stack
+		a.home.marks.try(homePatience/2, a.held.Resume) // there is nobody left to resume, but this takes us off the gpu_pause stack
 	}
 	if a.mps != nil {
 		if err := a.mps.Close(); err != nil {
@@ -111,7 +111,7 @@ func (a *attempt) move(work func() (pause.Held, job.Moved)) {
 				a.held = held
 				a.Send(moved)
 			} else if held != nil {
-				_ = held.Resume() // as at the end
+				a.home.marks.try(homePatience/2, held.Resume) // as at the end
 			}
 		})
 	}()
@@ -121,7 +121,12 @@ func (a *attempt) move(work func() (pause.Held, job.Moved)) {
 func (a *attempt) offload() {
 	mayCheckpoint := a.Spec.Checkpoint
 	a.move(func() (pause.Held, job.Moved) {
-		held, err := pause.Offload(a.PIDs())
+		var held pause.Held
+		err := pause.ErrNotOffered
+		// The gpu_pause stack is in the home too.
+		if stack := new(errands); stack.await(stack.do(func() { _, _ = pause.Stack() }), 3*homePatience) {
+			held, err = pause.Offload(a.PIDs())
+		}
 		if err == nil {
 			return held, job.Moved{Memory: job.Offloaded}
 		}

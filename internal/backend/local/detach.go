@@ -167,7 +167,7 @@ func (k *keeper) storeDurably() error {
 			err = h.Write(h.id, private.SpecName, spec, true)
 		}
 		if err == nil {
-			_ = h.Remove(h.id, startedName) // it is there only for a job that is restored
+			h.markUnstarted() // as a job that is restored may be
 			// By this --restore knows that the keeper lives, and a crash leaves a trace.
 			err = errors.Join(unix.Dup2(int(log.file.Fd()), 2), h.SetPending(h.id, true))
 		}

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"time"
@@ -48,11 +49,19 @@ func (k *keeper) saveSpecThen(saved func()) {
 }
 
 // markStarted does not wait for the disk. The trace syncs it a moment later.
-func (h *home) markStarted() error { return os.WriteFile(h.path(startedName), nil, 0o600) }
+func (h *home) markStarted() error {
+	if os.WriteFile(h.path(startedName), nil, 0o600) != nil {
+		return h.SetBegun(h.id, true)
+	}
+	return nil
+}
+
+// markUnstarted may fail: a restore is then only more careful.
+func (h *home) markUnstarted() { _ = errors.Join(h.Remove(h.id, startedName), h.SetBegun(h.id, false)) }
 
 func (k *keeper) markWaiting() {
-	if h := k.home; k.restorable() {
-		k.saveSpecThen(func() { _ = h.Remove(h.id, startedName) }) // if it stays, a restore is only more careful
+	if k.restorable() {
+		k.saveSpecThen(k.home.markUnstarted)
 	}
 }
 
@@ -66,8 +75,14 @@ func markEnded(store *private.Store, id, run int64) error {
 // markEnded returns a function that waits for the mark, or leaves a witness.
 func (k *keeper) markEnded() (ensure func()) {
 	var err error
-	h := k.home
-	done := h.marks.do(func() { err = markEnded(h.Store, h.id, h.run) })
+	h, sealing := k.home, k.Phase < job.Ended && k.restorable()
+	done := h.marks.do(func() {
+		if sealing {
+			err = h.Seal(h.id)
+		} else {
+			err = markEnded(h.Store, h.id, h.run)
+		}
+	})
 	return func() {
 		if !h.marks.await(done, homePatience/2) || err != nil {
 			k.witness(endedName)

@@ -34,10 +34,14 @@ func Stranded(store *private.Store, q *queue.Queue, s *state.State) []int64 {
 	// In this order, since a keeper marks the end before it exits.
 	kept := keptDirectories()
 	return slices.DeleteFunc(ids, func(id int64) bool {
-		dir, _ := filepath.EvalSymlinks(store.Dir(id))
-		return kept[dir] || slices.ContainsFunc(traces(store, id), func(t *trace) bool { return len(orphans(t)) > 0 }) ||
+		return kept[realDir(store, id)] || slices.ContainsFunc(traces(store, id), func(t *trace) bool { return len(orphans(t)) > 0 }) ||
 			!store.Pending(id) || hasEnded(store, q, id)
 	})
+}
+
+func realDir(store *private.Store, id int64) string {
+	dir, _ := filepath.EvalSymlinks(store.Dir(id)) // no keeper has a log in one that is gone
+	return dir
 }
 
 // keptDirectories finds the live keepers by their logs, which holds even when all the queue's files are lost.
@@ -105,6 +109,12 @@ func (b *Backend) Restore(tell func(words string, err error), say func(string)) 
 	if err != nil {
 		return err
 	}
+	kept := keptDirectories()
+	for _, id := range b.Store.SealedIDs() {
+		if key := state.NewKey(id, 0); s.Job(key) == nil && !kept[realDir(b.Store, id)] {
+			tell(fmt.Sprintf("job %d had been cancelled", id), b.abandon(key, job.Cancel("before a crash or a reboot")))
+		}
+	}
 	var entries []*state.Job
 	for _, id := range Stranded(b.Store, b.Queue, s) {
 		entry := &state.Job{Key: state.NewKey(id, 0), Progress: state.Progress{Front: b.Store.Has(id, startedName)}}
@@ -138,7 +148,7 @@ func (b *Backend) restore(key state.Key, say func(string)) (string, error) {
 	}
 	spec.ID, spec.From, spec.Borrow, spec.MaxWait = id, "", "", job.Unset
 	words, witness := fmt.Sprintf("job %d is queued again", id), witnessName(key, spec.Submitted, startedName)
-	started := b.Store.Has(id, startedName) || b.Queue.Witnessed(witness)
+	started := b.Store.Has(id, startedName) || b.Store.Begun(id) || b.Queue.Witnessed(witness)
 	lost := job.Outcome{Cause: job.Lost, Reason: afterCrash, Resumable: !started || spec.Preemptible || b.Store.Has(id, stopName+resumableSuffix)}
 	switch verdict := job.Next(lost, spec); {
 	case plan != nil:

@@ -68,6 +68,16 @@ func (p *Plan) Label(run int) string {
 	return display.Text(strings.Join(pairs, " "))
 }
 
+// Params gives a run's values as NAME=VALUE, for all to see: secrets are masked, and long ones cut.
+func (p *Plan) Params(run int) []string {
+	params := p.values(run)
+	for i, axis := range p.Axes {
+		masked := display.Mask([]string{axis.Name + "=" + params[i]})
+		params[i] = display.Cut(masked[0], len(axis.Name)+200)
+	}
+	return params
+}
+
 // Unused lists the axes that appear nowhere in template.
 func (p *Plan) Unused(template []string) []string {
 	slots := p.slots(strings.Join(template, " "))

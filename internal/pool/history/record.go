@@ -58,6 +58,14 @@ type Record struct {
 	Nested      bool   `json:"nested,omitempty"`
 	SlurmID     string `json:"slurm_id,omitempty"`
 
+	Params     []string `json:"params,omitempty"` // a run's --each values, as NAME=VALUE
+	Commit     string   `json:"commit,omitempty"`
+	Changed    []string `json:"changed,omitempty"` // files in its command that changed while it waited
+	CPUs       int      `json:"cpus,omitempty"`
+	RAMMiB     int64    `json:"ram_mib,omitempty"`
+	PeakRAMMiB int64    `json:"peak_ram_mib,omitempty"`
+	User       string   `json:"user,omitempty"` // for when the account is gone
+
 	PeakMiB         *int64        `json:"peak_mib,omitempty"`
 	MeanUtilization *float64      `json:"mean_utilization,omitempty"`
 	EnergyJoules    *float64      `json:"energy_joules,omitempty"`

@@ -6,6 +6,7 @@ import (
 
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/view/display"
 )
 
 // RecordOf is the history's line for a job that ends now.
@@ -13,6 +14,7 @@ func RecordOf(s *state.State, j *state.Job, outcome, reason string) history.Reco
 	info, gpus := j.Describe(), s.Claimed(j)
 	record := history.Record{
 		UID: j.UID, Name: info.Name, Command: info.Command, Dir: info.Dir, State: outcome, Reason: reason,
+		Params: info.Params, Commit: info.Commit, CPUs: j.CPUs, RAMMiB: j.RAMMiB,
 		Num: j.Num, Priority: j.Priority, Reservation: j.Reserve, Nested: j.Parent != "",
 		Submitted: time.UnixMilli(info.Submitted), Ended: time.Now(), Ran: j.Elapsed(Now()),
 	}
@@ -31,7 +33,7 @@ func RecordOf(s *state.State, j *state.Job, outcome, reason string) history.Reco
 		record.Share = float64(j.MemoryMiB) / float64(gpus[0].UsableMiB)
 	}
 	if u := j.Usage; u != nil {
-		record.Idle = u.Idle
+		record.Idle, record.PeakRAMMiB = u.Idle, u.PeakRAMMiB
 		if u.PeakMiB > 0 {
 			record.PeakMiB = new(u.PeakMiB)
 		}
@@ -47,6 +49,7 @@ func RecordOf(s *state.State, j *state.Job, outcome, reason string) history.Reco
 
 // Record adds a line to the history.
 func (q *Queue) Record(record history.Record) error {
+	record.User = display.LocalUser(record.UID)
 	dir, err := q.Lasting()
 	if err == nil {
 		err = history.Append(dir, record)

@@ -39,6 +39,9 @@ type Need struct {
 	MemoryMiB int64 // a share of each GPU, or
 	Fraction  int64 // the same as a part of WholeCard
 
+	CPUs   int
+	RAMMiB int64
+
 	MPS, Preemptible, Checkpoint, Reserve bool
 
 	Parent          Key   // shares out this job's GPUs
@@ -59,6 +62,8 @@ func (n *Need) Terms(c *wire.Codec) {
 	wire.String(c, "model", &n.Model)
 	wire.Int(c, "memory_mib", &n.MemoryMiB)
 	wire.Int(c, "fraction", &n.Fraction)
+	wire.Int(c, "cpus", &n.CPUs)
+	wire.Int(c, "ram_mib", &n.RAMMiB)
 	wire.Bool(c, "mps", &n.MPS)
 	wire.Bool(c, "preemptible", &n.Preemptible)
 	wire.Bool(c, "cuda_checkpoint", &n.Checkpoint)
@@ -189,7 +194,10 @@ type Usage struct {
 	EnergyMJ  int64
 	Idle      time.Duration
 	IdleSince Time
-	unknown   wire.Unknown
+
+	RAMMiB, PeakRAMMiB int64 // as its keeper has measured, for a job with a promise
+	MilliCPUs          int64
+	unknown            wire.Unknown
 }
 
 // Fields implements wire.Object.
@@ -200,6 +208,9 @@ func (u *Usage) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "energy_mj", &u.EnergyMJ)
 	wire.Int(c, "idle", &u.Idle)
 	wire.Int(c, "idle_since", &u.IdleSince)
+	wire.Int(c, "ram_mib", &u.RAMMiB)
+	wire.Int(c, "peak_ram_mib", &u.PeakRAMMiB)
+	wire.Int(c, "millicpus", &u.MilliCPUs)
 	return &u.unknown
 }
 
@@ -227,7 +238,9 @@ type Info struct {
 	Name      string
 	Command   []string
 	Dir       string
-	Submitted int64 // Unix milliseconds
+	Submitted int64    // Unix milliseconds
+	Params    []string // a run's --each values, as NAME=VALUE
+	Commit    string
 	unknown   wire.Unknown
 }
 
@@ -237,6 +250,8 @@ func (i *Info) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Strings(c, "command", &i.Command)
 	wire.String(c, "dir", &i.Dir)
 	wire.Int(c, "submitted", &i.Submitted)
+	wire.Strings(c, "params", &i.Params)
+	wire.String(c, "commit", &i.Commit)
 	return &i.unknown
 }
 

@@ -9,6 +9,8 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -33,8 +35,7 @@ func Describe(copying bool) job.Input {
 	case unix.S_IFREG:
 		return describeFile(&info, copying)
 	case unix.S_IFIFO, unix.S_IFSOCK:
-		// What the caller reads too is its own: the rest of its list, or of its script.
-		ours := copying && proc.Link(os.Getppid(), "fd/0") != proc.Link(os.Getpid(), "fd/0")
+		ours := copying && meantForUs()
 		if ours && closed(0, 300*time.Millisecond) {
 			if text, err := peek(); err == nil {
 				return job.Input{Text: text}
@@ -44,6 +45,18 @@ func Describe(copying bool) job.Input {
 		return job.Input{Lost: waiting(0) > 0 || ours && info.Mode&unix.S_IFMT == unix.S_IFIFO}
 	}
 	return job.Input{}
+}
+
+// meantForUs is false for a pipe that the caller reads too: that is the rest of its
+// list, or of its script. But dash opens a here-document before it forks.
+func meantForUs() bool {
+	pipe := proc.Link(os.Getpid(), "fd/0")
+	parent, _ := proc.Read(os.Getppid()) // one that is hidden shares nothing
+	if proc.Link(parent.PID, "fd/0") != pipe {
+		return true
+	}
+	subshell := slices.Equal(proc.Args(parent.PID), proc.Args(parent.Parent))
+	return filepath.Base(proc.Link(parent.PID, "exe")) == "dash" && !subshell && proc.Link(parent.Parent, "fd/0") != pipe
 }
 
 func describeFile(info *unix.Stat_t, copying bool) job.Input {

@@ -15,6 +15,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -36,6 +37,24 @@ func Open(poolPath string) *Store {
 	}
 	who := account{uid: os.Geteuid(), stateHome: os.Getenv("XDG_STATE_HOME"), home: os.Getenv("HOME"), passwdHome: passwdHome}
 	return &Store{place: sync.OnceValues(func() (place, error) { return who.locate(poolPath) })}
+}
+
+// Doubt makes sure that the home answers. If it does not, the store is from then on
+// like that of a user without one. It must come before any concurrent use.
+func (s *Store) Doubt(patience time.Duration) error {
+	answered, probe := make(chan struct{}), *s
+	go func() {
+		defer close(answered)
+		probe.PendingIDs()
+	}()
+	select {
+	case <-answered:
+		return nil
+	case <-time.After(patience):
+		err := errors.New("your home directory does not answer, so gpurun goes on without your logs and stored jobs")
+		s.place = func() (place, error) { return place{}, err }
+		return err
+	}
 }
 
 // Dir is a job's directory, which need not exist. If the user has no place for
