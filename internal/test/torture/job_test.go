@@ -9,8 +9,11 @@ import (
 	"strconv"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/pool/queue"
 )
 
 // jobVariable marks the processes of one submission.
@@ -19,12 +22,28 @@ const jobVariable = "TORTURE_JOB"
 // A job is one submission, drawn from the seed and its number.
 type job struct {
 	task
-	user, runs, priority            int // runs is above 1 for a sweep
+	user, runs, priority, retry     int // runs is above 1 for a sweep
 	force                           int // a GPU, or -1
 	preemptible, detached, terminal bool
+	meddling                        meddling
 
-	hit atomic.Bool // one of its processes got SIGKILL or SIGTERM
+	hits      atomic.Int64 // how often its processes got SIGKILL or SIGTERM
+	bereft    atomic.Bool  // files were removed while it was under way
+	cancelled atomic.Bool  // its owner has tried to
+	over      atomic.Int64 // when gpurun first said that it was cancelled or had ended, in ticks
 }
+
+func (j *job) hit() bool { return j.hits.Load() > 0 }
+
+// spared reports whether the job must run as if it were alone.
+func (j *job) spared() bool { return !j.hit() && !j.cancelled.Load() }
+
+func (j *job) name() string { return "j" + strconv.Itoa(j.job) }
+
+func (j *job) markOver() { j.over.CompareAndSwap(0, ticks()) }
+
+// ticks is the clock by which /proc dates the start of a process.
+func ticks() int64 { return int64(time.Duration(queue.Now()) / (10 * time.Millisecond)) }
 
 func newJob(seed uint64, number int) *job {
 	random := rand.New(rand.NewPCG(seed, uint64(number)))
@@ -42,19 +61,25 @@ func newJob(seed uint64, number int) *job {
 	case j.num == 1 && percent(10):
 		j.force = random.IntN(gpus)
 	}
-	if percent(8) {
-		j.runs, j.code = 2+random.IntN(10), 0
+	if percent(10) {
+		j.runs, j.code = 2+random.IntN(30), 0
 	}
 	// A child that is pre-empted after its parent has exited is not run again.
 	if j.preemptible = j.manner != escaping && percent(12); j.preemptible {
 		j.ms += 10
 	}
-	j.detached, j.terminal = percent(5), percent(12)
+	j.detached, j.terminal = percent(8), percent(12)
+	if percent(10) {
+		j.retry = 1 + random.IntN(2)
+	}
+	if percent(10) {
+		j.meddleWith(random)
+	}
 	return j
 }
 
 func (j *job) args() []string {
-	args := []string{"--name", "j" + strconv.Itoa(j.job), "-n", strconv.Itoa(j.num), "-P", strconv.Itoa(j.priority)}
+	args := []string{"--name", j.name(), "-n", strconv.Itoa(j.num), "-P", strconv.Itoa(j.priority)}
 	for _, option := range []struct {
 		wanted bool
 		text   string
@@ -62,6 +87,7 @@ func (j *job) args() []string {
 		{j.share < quarters && j.num > 0, fmt.Sprintf("--mem=%d%%", j.share*100/quarters)},
 		{j.force >= 0, fmt.Sprintf("--force=%d", j.force)},
 		{j.runs > 1, fmt.Sprintf("--each=run=0..%d", j.runs-1)},
+		{j.retry > 0, fmt.Sprintf("--retry=%d", j.retry)},
 		{j.preemptible, "--preemptible"},
 		{j.detached, "--detach"},
 	} {
@@ -76,13 +102,16 @@ func (j *job) args() []string {
 }
 
 func (j *job) String() string {
-	return fmt.Sprintf("`gpurun %s` (user %d, terminal %v)", strings.Join(j.args(), " "), j.user, j.terminal)
+	return fmt.Sprintf("`gpurun %s` (user %d, terminal %v, meddling %q, hits %d, bereft %v)",
+		strings.Join(j.args(), " "), j.user, j.terminal, j.meddling, j.hits.Load(), j.bereft.Load())
 }
 
 // submit runs the job to its end, and returns its exit code and what gpurun said.
 func (m *machine) submit(j *job) (code int, words string, err error) {
-	cmd := m.gpurun(j.user, j.args()...)
-	cmd.Env = append(cmd.Env, jobVariable+"="+strconv.Itoa(j.job))
+	cmd := m.marked(j, j.args()...)
+	if j.meddling != "" {
+		cmd.Env = append(cmd.Env, beganVariable+"="+m.beganFile(j))
+	}
 	if j.terminal && !j.detached {
 		return onTerminal(cmd)
 	}
@@ -92,10 +121,28 @@ func (m *machine) submit(j *job) (code int, words string, err error) {
 	}
 	for line := range strings.Lines(words) {
 		if id, notID := strconv.Atoi(strings.TrimSpace(line)); notID == nil {
-			return inFile(m.gpurun(j.user, "--wait", strconv.Itoa(id)))
+			return m.follow(j, strconv.Itoa(id))
 		}
 	}
 	return code, words, fmt.Errorf("it printed no id")
+}
+
+// marked is a gpurun command whose processes count as the job's.
+func (m *machine) marked(j *job, args ...string) *exec.Cmd {
+	cmd := m.gpurun(j.user, args...)
+	cmd.Env = append(cmd.Env, jobVariable+"="+strconv.Itoa(j.job))
+	return cmd
+}
+
+// follow waits for a detached job, and restores it if it has been cut off.
+func (m *machine) follow(j *job, id string) (code int, words string, err error) {
+	for range 3 {
+		if code, words, err = inFile(m.gpurun(j.user, "--wait", id)); err != nil || code == j.code || !j.hit() && !j.bereft.Load() {
+			break
+		}
+		m.restore(j.user)
+	}
+	return code, words, err
 }
 
 // inFile uses no pipe, which the processes that are left behind would keep open.

@@ -15,8 +15,8 @@ import (
 // A process is one of a job's.
 type process struct {
 	proc.Process
-	job  *job
-	role string
+	job           *job
+	role, program string
 }
 
 var roles = []string{"front", "keeper", "waiter", "sweeper", "task"}
@@ -32,7 +32,7 @@ func (m *machine) identify(pid int) (process, bool) {
 	if err != nil || readErr != nil || len(args) == 0 {
 		return process{}, false
 	}
-	found := process{Process: p, job: m.job(number), role: "waiter"}
+	found := process{Process: p, job: m.job(number), role: "waiter", program: args[0]}
 	isTask := func(p proc.Process) bool { return slices.Index(proc.Args(p.PID), taskName) == 0 }
 	switch j := found.job; {
 	case args[0] == taskName:
@@ -59,22 +59,48 @@ func pids() (all []int) {
 	return all
 }
 
-// harass sends signals until done is closed, and counts them. One for every
-// few jobs leaves enough of them unhit on a machine of any speed.
-func (m *machine) harass(done <-chan struct{}) map[string]int {
+func (m *machine) live() (all []process) {
+	for _, pid := range pids() {
+		if p, ours := m.identify(pid); ours {
+			all = append(all, p)
+		}
+	}
+	return all
+}
+
+func (m *machine) signalJob(j *job, role string, sig unix.Signal) {
+	for _, p := range m.live() {
+		if p.job == j && p.role == role {
+			_ = unix.Kill(p.PID, sig) // it may have just gone
+		}
+	}
+}
+
+// harass sends signals and removes files until done is closed. A signal for every
+// few jobs leaves enough of them unhit on a machine of any speed. Losses come
+// ever more rarely, because each may hold the queue up for seconds.
+func (m *machine) harass(done <-chan struct{}) {
 	random := rand.New(rand.NewPCG(m.seed, 1<<63))
-	counts := map[string]int{}
-	for sent := int64(0); ; {
+	for sent, nextLoss := int64(0), int64(50); ; {
+		var target *job
 		select {
 		case <-done:
-			return counts
+			return
+		case target = <-m.targets:
+			time.Sleep(time.Duration(random.IntN(40)) * time.Millisecond)
 		case <-time.After(time.Duration(random.IntN(20_000)) * time.Microsecond):
 		}
-		if sent*5 > m.ended.Load() {
+		if ended := m.ended.Load(); ended >= nextLoss {
+			if m.loseFiles(random) {
+				nextLoss = ended + min(ended, 1000)
+			}
+			continue
+		}
+		if target == nil && sent*5 > m.ended.Load() {
 			continue
 		}
 		role := roles[random.IntN(len(roles))]
-		if random.IntN(3) == 0 {
+		if target != nil || random.IntN(3) == 0 {
 			role = "keeper" // the most is at stake there, and it is the hardest to catch
 		}
 		sig := []unix.Signal{unix.SIGKILL, unix.SIGKILL, unix.SIGTERM, unix.SIGSTOP}[random.IntN(4)]
@@ -84,17 +110,18 @@ func (m *machine) harass(done <-chan struct{}) map[string]int {
 		}
 		all := pids()
 		random.Shuffle(len(all), func(a, b int) { all[a], all[b] = all[b], all[a] })
-		if slices.ContainsFunc(all, func(pid int) bool { return m.strike(pid, role, sig, pause) }) {
-			counts[role+" "+unix.SignalName(sig)]++
+		if slices.ContainsFunc(all, func(pid int) bool { return m.strike(pid, target, role, sig, pause) }) {
+			m.count(role + " " + unix.SignalName(sig))
 			sent++
 		}
 	}
 }
 
-// strike signals the process if it has this role. It looks at the process
-// again through a handle, so the signal cannot meet another with the same pid.
-func (m *machine) strike(pid int, role string, sig unix.Signal, pause time.Duration) bool {
-	if p, ours := m.identify(pid); !ours || p.role != role {
+// strike signals the process if it has this role, in the target if there is one. It
+// looks at the process again through a handle, so the signal cannot meet another
+// with the same pid.
+func (m *machine) strike(pid int, target *job, role string, sig unix.Signal, pause time.Duration) bool {
+	if p, ours := m.identify(pid); !ours || p.role != role || target != nil && p.job != target || p.job.bereft.Load() && sig != unix.SIGSTOP {
 		return false
 	}
 	handle, err := os.FindProcess(pid)
@@ -103,7 +130,7 @@ func (m *machine) strike(pid int, role string, sig unix.Signal, pause time.Durat
 	}
 	p, ours := m.identify(pid)
 	if ours && sig != unix.SIGSTOP {
-		p.job.hit.Store(true)
+		p.job.hits.Add(1)
 	}
 	if ours = ours && handle.Signal(sig) == nil; !ours || sig != unix.SIGSTOP {
 		_ = handle.Release()

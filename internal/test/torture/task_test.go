@@ -25,6 +25,10 @@ const (
 	violationsName = "violations"
 )
 
+// beganVariable names a file that the task makes, for an owner who waits to meddle.
+// The task then lingers until there is a file of that name with metSuffix.
+const beganVariable, metSuffix = "TORTURE_BEGAN", ".met"
+
 // A card's file has a byte for each quarter of its memory, and one more that
 // is locked while a task picks its quarters.
 const quarters = 4
@@ -38,6 +42,8 @@ const (
 	escaping manner = "escaping" // it leaves the work to an escaped child
 	escaped  manner = "escaped"  // stubborn, in a new session and without the tag: only the lease shows it
 	closing  manner = "closing"  // stubborn, and it closes the lease: only /proc shows it
+
+	borrowing manner = "borrowing" // it is no job of its own, and runs on that job's GPUs
 )
 
 type task struct {
@@ -55,6 +61,9 @@ func runTask() int {
 	if _, err := fmt.Sscan(strings.Join(os.Args[1:], " "), &t.manner, &t.job, &t.run, &t.num, &t.share, &t.ms, &t.code, &t.keeper); err != nil {
 		t.violation("its arguments were changed: %v", err)
 	}
+	if t.manner == borrowing {
+		return t.borrow()
+	}
 	if t.manner != plain {
 		signal.Ignore(unix.SIGTERM, unix.SIGHUP)
 	}
@@ -66,12 +75,14 @@ func runTask() int {
 		t.escape()
 		return t.code
 	}
-	devices := strings.FieldsFunc(os.Getenv("CUDA_VISIBLE_DEVICES"), func(r rune) bool { return r == ',' })
-	if len(slices.Compact(slices.Sorted(slices.Values(devices)))) != t.num {
-		t.violation("it asked for %d GPUs and got %q", t.num, devices)
-	}
-	for _, device := range devices {
+	for _, device := range t.devices() {
 		t.occupy(device)
+	}
+	if began := os.Getenv(beganVariable); began != "" {
+		_ = os.WriteFile(began, nil, 0o600) // without it, the job is only left in peace
+		for i := 0; i < 200 && unix.Access(began+metSuffix, unix.F_OK) != nil; i++ {
+			time.Sleep(5 * time.Millisecond)
+		}
 	}
 	if t.manner == closing {
 		closeLease()
@@ -82,6 +93,41 @@ func runTask() int {
 	}
 	t.note(finished)
 	return t.code
+}
+
+func (t task) devices() []string {
+	devices := strings.FieldsFunc(os.Getenv("CUDA_VISIBLE_DEVICES"), func(r rune) bool { return r == ',' })
+	if len(slices.Compact(slices.Sorted(slices.Values(devices)))) != t.num {
+		t.violation("it asked for %d GPUs and got %q", t.num, devices)
+	}
+	return devices
+}
+
+// borrow takes no lock, since its frozen lender has them. Nobody else may, before or after.
+func (t task) borrow() int {
+	for range 2 {
+		for _, device := range t.devices() {
+			card, request := t.openCard(device), unix.Flock_t{Type: unix.F_WRLCK, Len: quarters}
+			if err := unix.FcntlFlock(uintptr(card), unix.F_GETLK, &request); err != nil || request.Type == unix.F_UNLCK {
+				continue
+			}
+			pid := int(request.Pid)
+			owner, args := proc.Getenv(pid, jobVariable), proc.Args(pid)
+			if holder, err := proc.Read(pid); err == nil && !holder.Dying() && owner != "" && owner != strconv.Itoa(t.job) {
+				t.violation("it has borrowed GPU %s, which pid %d is on: %s", device, pid, args)
+			}
+		}
+		time.Sleep(time.Duration(t.ms) * time.Millisecond)
+	}
+	return 0
+}
+
+func (t task) openCard(device string) int {
+	card, err := unix.Open(inBed("gpu"+device), unix.O_RDWR|unix.O_CLOEXEC, 0)
+	if err != nil {
+		t.violation("it got GPU %s: %v", device, err)
+	}
+	return card
 }
 
 func (t task) escape() {
@@ -109,10 +155,7 @@ func closeLease() {
 // occupy locks the task's share of a card until it exits. These are POSIX
 // locks, because they name their holder.
 func (t task) occupy(device string) {
-	card, err := unix.Open(inBed("gpu"+device), unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		t.violation("it got GPU %s: %v", device, err)
-	}
+	card := t.openCard(device)
 	lock := func(command int, kind int16, at int) (holder int, err error) {
 		request := unix.Flock_t{Type: kind, Start: int64(at), Len: 1}
 		for err = unix.EINTR; err == unix.EINTR; { //nolint:errorlint // a bare errno
@@ -148,14 +191,20 @@ func (t task) occupy(device string) {
 
 const (
 	started  = "started"
+	resumed  = "resumed" // it started, and was told that it has run before
 	finished = "finished"
 )
 
+// note dates its line by the start of the process, which no signal can put off.
 func (t task) note(event string) {
 	if event == started && os.Getenv("GPURUN_RESUME") != "" {
-		return // it was pre-empted, and knows it
+		event = resumed
 	}
-	appendLine(journalName, fmt.Sprintln(event, t.job, t.run))
+	self, err := proc.Read(os.Getpid())
+	if err != nil {
+		t.violation("cannot read its own start: %v", err)
+	}
+	appendLine(journalName, fmt.Sprintln(event, t.job, t.run, self.Start))
 }
 
 func (t task) violation(format string, args ...any) {

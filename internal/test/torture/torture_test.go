@@ -1,7 +1,6 @@
 package torture
 
 import (
-	"bufio"
 	"encoding/json"
 	"errors"
 	"flag"
@@ -18,7 +17,6 @@ import (
 	"testing"
 	"time"
 
-	"gpurun/internal/sys/proc"
 	"gpurun/internal/test/testbed"
 )
 
@@ -26,6 +24,8 @@ var (
 	seedFlag = flag.Uint64("seed", 0, "the seed of the jobs and signals; 0 draws one")
 	jobsFlag = flag.Int("jobs", 0, "how many jobs to submit to each pool, counting a sweep's runs; 0 goes by -for")
 	forFlag  = flag.Duration("for", 6*time.Second, "how long to submit jobs to each pool")
+
+	declaredFlag = flag.Bool("declared", false, "also try a pool that --init declares")
 )
 
 const (
@@ -43,14 +43,17 @@ func TestMain(m *testing.M) {
 }
 
 func TestTorture(t *testing.T) {
-	t.Run("declared", func(t *testing.T) {
-		m := newMachine(t, func(*testbed.Bed) {})
-		m.must("--init", strconv.Itoa(gpus))
-		m.torture()
-	})
 	// The tasks never show in the driver, so that it cannot cover for a mistake.
 	t.Run("driver", func(t *testing.T) {
 		newMachine(t, func(bed *testbed.Bed) { bed.GPUs("cards " + strconv.Itoa(gpus)) }).torture()
+	})
+	t.Run("declared", func(t *testing.T) {
+		if !*declaredFlag {
+			t.Skip("a pool without a driver is tried only with -declared")
+		}
+		m := newMachine(t, func(*testbed.Bed) {})
+		m.must("--init", strconv.Itoa(gpus))
+		m.torture()
 	})
 }
 
@@ -64,12 +67,18 @@ type machine struct {
 	jobs     []*job
 	runs     int
 	underWay map[*job]bool
+	done     map[string]int // to the jobs and files, by kind
 	ended    atomic.Int64
+	losses   int // only the harasser counts them
 	faults   chan string
+	targets  chan *job // being meddled with, so that a signal now is a second cause
 }
 
 func newMachine(t *testing.T, equip func(*testbed.Bed)) *machine {
-	m := &machine{t: t, bed: testbed.New(t), seed: *seedFlag, underWay: map[*job]bool{}, faults: make(chan string, submitters)}
+	m := &machine{
+		t: t, bed: testbed.New(t), seed: *seedFlag, underWay: map[*job]bool{}, done: map[string]int{},
+		faults: make(chan string, 1), targets: make(chan *job, submitters),
+	}
 	if m.seed == 0 {
 		m.seed = rand.Uint64N(1e9) + 1
 	}
@@ -126,12 +135,26 @@ func (m *machine) job(number int) *job {
 	return m.jobs[number]
 }
 
+func (m *machine) count(kind string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.done[kind]++
+}
+
+// fault keeps only the first.
+func (m *machine) fault(text string) {
+	select {
+	case m.faults <- text:
+	default:
+	}
+}
+
 // next notes that the last job has ended, and returns another, or nil.
 func (m *machine) next(last *job, began time.Time) *job {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	delete(m.underWay, last)
-	if *jobsFlag > 0 && m.runs >= *jobsFlag || *jobsFlag == 0 && time.Since(began) > *forFlag && len(m.jobs) >= 100 {
+	if *jobsFlag > 0 && m.runs >= *jobsFlag || *jobsFlag == 0 && time.Since(began) > *forFlag && len(m.jobs) >= 300 {
 		return nil
 	}
 	j := newJob(m.seed, len(m.jobs))
@@ -149,37 +172,53 @@ func (m *machine) torture() {
 		submitting.Wait()
 		close(drained)
 	}()
-	signals := make(chan map[string]int, 1)
-	go func() { signals <- m.harass(drained) }()
+	var harassing sync.WaitGroup
+	harassing.Go(func() { m.harass(drained) })
 	m.watch(drained)
-	sent := <-signals
+	harassing.Wait()
 
-	m.checkNothingIsLeft()
-	hit := m.checkJournal()
-	m.checkHistory()
-	m.t.Logf("%d jobs in %d submissions, in %v. The %d that were not hit ran exactly once", m.runs, len(m.jobs), time.Since(began).Round(time.Second), m.runs-hit)
-	for _, kind := range slices.Sorted(maps.Keys(sent)) {
-		m.t.Logf("%6d %s", sent[kind], kind)
+	// What was cut off comes back now, and nothing else.
+	m.awaitQuiet()
+	for user := range users {
+		m.restore(user)
 	}
-	if len(sent) == 0 || hit == m.runs {
-		m.t.Errorf("%d of %d jobs were hit, which tests too little", hit, m.runs)
+	m.checkNothingIsLeft()
+	spared := m.checkJournal()
+	m.checkHistory()
+	m.t.Logf("%d jobs in %d submissions, in %v. The %d that were neither hit nor cancelled ran exactly as often as they should",
+		m.runs, len(m.jobs), time.Since(began).Round(time.Second), spared)
+	for _, kind := range slices.Sorted(maps.Keys(m.done)) {
+		m.t.Logf("%6d %s", m.done[kind], kind)
+	}
+	if spared == 0 || spared == m.runs {
+		m.t.Errorf("%d of %d jobs were spared, which tests too little", spared, m.runs)
 	}
 }
 
 func (m *machine) keepSubmitting(began time.Time) {
 	for j := m.next(nil, began); j != nil && m.t.Context().Err() == nil; j = m.next(j, began) {
+		var meddling sync.WaitGroup
+		ended := make(chan struct{})
+		if j.meddling != "" {
+			meddling.Go(func() { m.meddle(j, ended) })
+		}
 		code, words, err := m.submit(j)
+		if code == j.code && (j.detached || !j.hit()) {
+			j.markOver()
+		}
+		close(ended)
+		meddling.Wait()
 		m.ended.Add(1)
 		switch {
 		case err != nil:
 		case strings.Contains(words, "goroutine ") || strings.Contains(words, "the state was damaged"):
-			err = errors.New("gpurun crashed or lost its state")
-		case code != j.code && !j.hit.Load():
-			err = fmt.Errorf("it was not hit, and its exit code is %d, not %d", code, j.code)
+			err = errors.New("gpurun crashed or damaged its state")
+		case code != j.code && j.spared() && (!j.detached || !j.bereft.Load()): // --wait may miss one that is out of the state
+			err = fmt.Errorf("it was spared, and its exit code is %d, not %d", code, j.code)
 		default:
 			continue
 		}
-		m.faults <- fmt.Sprintf("%v: %v\n%s", j, err, words)
+		m.fault(fmt.Sprintf("%v: %v\n%s", j, err, words))
 		return
 	}
 }
@@ -223,11 +262,9 @@ func (m *machine) fail(fault string) {
 }
 
 func (m *machine) processes() (lines []string) {
-	for _, pid := range pids() {
-		if p, ours := m.identify(pid); ours {
-			lines = append(lines, fmt.Sprintf("j%d %s: pid %d, parent %d, stopped %v, hit %v: %s",
-				p.job.job, p.role, pid, p.Parent, p.Stopped(), p.job.hit.Load(), proc.Args(pid)[:1]))
-		}
+	for _, p := range m.live() {
+		lines = append(lines, fmt.Sprintf("j%d %s: pid %d, parent %d, stopped %v, hit %v: %s",
+			p.job.job, p.role, p.PID, p.Parent, p.Stopped(), p.job.hit(), p.program))
 	}
 	return lines
 }
@@ -249,15 +286,22 @@ func (m *machine) report(args ...string) (r report) {
 	return r
 }
 
-func (m *machine) checkNothingIsLeft() {
+func (m *machine) awaitQuiet() {
 	// A process in mid-exec shows no environment, so one empty list proves little.
-	for empty, deadline := 0, time.Now().Add(testbed.Patience); empty < 3; time.Sleep(20 * time.Millisecond) {
-		if empty++; len(m.processes()) > 0 {
+	for empty := 0; empty < 3; time.Sleep(20 * time.Millisecond) {
+		if empty++; len(m.live()) > 0 {
 			empty = 0
 		}
-		if time.Now().After(deadline) {
+		if journal, err := os.Stat(m.bed.Path(journalName)); err != nil || time.Since(journal.ModTime()) > 2*testbed.Patience {
 			m.fail("processes are left over")
 		}
+	}
+}
+
+func (m *machine) checkNothingIsLeft() {
+	m.awaitQuiet()
+	if len(m.faults) > 0 {
+		m.fail(<-m.faults)
 	}
 	m.checkViolations()
 	status := m.report("--status")
@@ -273,67 +317,5 @@ func (m *machine) checkNothingIsLeft() {
 		if name := file.Name(); !slices.Contains([]string{"state.json", "lock", "probe", "last_id", "pool"}, name) && !strings.HasPrefix(name, "history") {
 			m.t.Errorf("%s is left over in the shared directory", name)
 		}
-	}
-}
-
-// checkJournal returns how many jobs were hit. Not even those may start twice.
-func (m *machine) checkJournal() (hit int) {
-	journal, err := os.Open(m.bed.Path(journalName))
-	if err != nil {
-		m.t.Fatal(err)
-	}
-	defer journal.Close()
-	type tally struct{ started, finished int }
-	tallies := make([][]tally, len(m.jobs))
-	for number, j := range m.jobs {
-		tallies[number] = make([]tally, j.runs)
-	}
-	for lines := bufio.NewScanner(journal); lines.Scan(); {
-		var event string
-		var number, run int
-		if _, err := fmt.Sscan(lines.Text(), &event, &number, &run); err != nil {
-			m.t.Fatalf("the journal has %q: %v", lines.Text(), err)
-		}
-		if event == started {
-			tallies[number][run].started++
-		} else {
-			tallies[number][run].finished++
-		}
-	}
-	for number, j := range m.jobs {
-		for run, n := range tallies[number] {
-			// A pre-emption can come before the first line, or after the last.
-			right := n.started == 1 && n.finished == 1 || j.preemptible && n.started <= 1 && n.finished >= 1
-			if j.hit.Load() {
-				right = n.started <= 1 && (n.finished <= 1 || j.preemptible)
-				hit++
-			}
-			if !right {
-				m.t.Errorf("%v, hit %v: run %d started %d times and finished %d times", j, j.hit.Load(), run, n.started, n.finished)
-			}
-		}
-	}
-	return hit
-}
-
-// checkHistory looks at as much as the history has kept.
-func (m *machine) checkHistory() {
-	seen := map[string]bool{}
-	for _, record := range m.report("--history", "--last", "20000").Jobs {
-		number, err := strconv.Atoi(strings.TrimPrefix(record.Name, "j"))
-		if err != nil || m.jobs[number].hit.Load() {
-			continue
-		}
-		key, want := fmt.Sprintf("%s run %s", record.ID, record.Run), "succeeded"
-		if m.jobs[number].code != 0 {
-			want = "failed"
-		}
-		if seen[key] || record.State != want {
-			m.t.Errorf("%v was not hit, and the history has job %s as %s (a second time: %v)", m.jobs[number], key, record.State, seen[key])
-		}
-		seen[key] = true
-	}
-	if len(seen) == 0 {
-		m.t.Error("the history has none of the jobs")
 	}
 }

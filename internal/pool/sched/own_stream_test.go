@@ -1,0 +1,5 @@
+package sched_test
+
+import "testing"
+
+func TestAUsersNarrowJobsDoNotStarveTheirWideOneAtTheLimit(t *testing.T) { checkNobodyStarves(t, true) }
