@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/job"
 	"gpurun/internal/job/sweep"
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/program"
@@ -121,10 +122,15 @@ func (c *call) keepInput() error {
 	if spec.Input = input.Describe(spec.Logged()); !spec.Logged() {
 		return nil
 	}
-	if spec.Input.Lost {
-		c.caution("the job cannot have this standard input, and fails if it reads any; give it a file, or </dev/null")
+	return c.checkInput(spec)
+}
+
+func (c *call) checkInput(spec *job.Spec) error {
+	warning, err := input.Check(&spec.Command)
+	if warning != "" {
+		c.caution(warning)
 	}
-	return input.CheckNamed(&spec.Command)
+	return err
 }
 
 // checkLogDirectories refuses now what each run would only warn of in its log.

@@ -8,7 +8,6 @@ import (
 	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/state"
-	"gpurun/internal/task/input"
 	"gpurun/internal/task/program"
 	"gpurun/internal/view/display"
 )
@@ -67,18 +66,17 @@ func (c *call) again(key state.Key) (*job.Spec, error) {
 	if _, err := os.Stat(spec.Dir); err != nil {
 		return nil, fmt.Errorf("its directory %s is gone; make it again, or submit the job anew", display.Text(spec.Dir))
 	}
-	if file, err := input.Open(spec.Input); err != nil {
+	if _, err := os.Stat(spec.Input.File); spec.Input.File != "" && err != nil {
 		return nil, fmt.Errorf("its standard input is gone (%s); submit the job anew", display.Text(err.Error()))
-	} else if file.Close(); spec.Input.Lost {
-		c.say("warning: job " + string(key) + " had a standard input that was not kept, so it fails if it reads any")
+	}
+	if err := c.checkInput(spec); err != nil {
+		return nil, err
 	}
 	plan, err := spec.Plan()
 	switch {
 	case err != nil:
 	case plan == nil:
-		if err = input.CheckNamed(&spec.Command); err == nil {
-			err = program.Check(spec, program.Name(spec.Args))
-		}
+		err = program.Check(spec, program.Name(spec.Args))
 	case run > 0:
 		spec.Runs = []int64{run}
 	default:

@@ -33,7 +33,7 @@ type Command struct {
 type Input struct {
 	Text string
 	File string
-	Lost bool // there was some that could not be kept, so reading is to fail
+	Lost bool // there was some that could not be kept, so reading fails
 }
 
 // TaskArgs is the command for a task with so many GPUs.

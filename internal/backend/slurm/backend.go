@@ -13,6 +13,7 @@ import (
 
 	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/task/program"
 	"gpurun/status"
 )
 
@@ -75,14 +76,10 @@ func isPrompt(args []string) bool {
 	if len(args) == 0 {
 		return false
 	}
-	switch program := strings.TrimRight(filepath.Base(args[0]), "0123456789."); program {
-	case "gdb", "cuda-gdb", "htop", "top", "nvtop", "nvitop", "watch", "tmux", "screen", "vi", "vim", "nvim", "nano", "less":
-		return true
-	case "sh", "bash", "dash", "zsh", "fish", "ksh", "tcsh", "python", "ipython", "julia", "R":
-		first := slices.IndexFunc(args[1:], func(arg string) bool { return !strings.HasPrefix(arg, "-") })
-		return first < 0 || slices.Contains(args[1:first+1], "-i") || args[first] == "-m" && strings.HasSuffix(args[first+1], "pdb")
+	if script, is := program.Interpreter(args); is {
+		return script == 0 || slices.Contains(args[1:script], "-i") || args[script-1] == "-m" && strings.HasSuffix(args[script], "pdb")
 	}
-	return false
+	return slices.Contains(strings.Fields("gdb cuda-gdb htop top nvtop nvitop watch tmux screen vi vim nvim nano less"), filepath.Base(args[0]))
 }
 
 // Lately is the user's jobs in Slurm. It spares the controller if the last answer

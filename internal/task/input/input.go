@@ -19,6 +19,7 @@ import (
 
 	"gpurun/internal/job"
 	"gpurun/internal/sys/proc"
+	"gpurun/internal/task/program"
 )
 
 // A longer file is opened again by its name. A pipe holds no more than this.
@@ -143,10 +144,17 @@ func Named(args []string) (fds []int) {
 	return fds
 }
 
-// CheckNamed refuses such arguments, for a task that will not have the caller's descriptors.
-func CheckNamed(command *job.Command) error {
+// Check is for a task that will not have the caller's descriptors. It refuses one
+// that would do nothing, or fail, for want of them, and warns of one that might.
+func Check(command *job.Command) (warning string, err error) {
 	if fds := Named(command.Args); len(fds) > 0 && !command.Shell {
-		return fmt.Errorf("/dev/fd/%d, as from <(...), is open only in this shell, and the job would not have it; use a file, or put the whole command in quotes after -c", fds[0])
+		return "", fmt.Errorf("/dev/fd/%d, as from <(...), is open only in this shell, and the job would not have it; use a file, or put the whole command in quotes after -c", fds[0])
 	}
-	return nil
+	if !command.Input.Lost {
+		return "", nil
+	}
+	if script, is := program.Interpreter(command.Args); is && (script == 0 || command.Args[script] == "-") {
+		return "", errors.New("the job would read its program from a standard input that it cannot have; put that in a file")
+	}
+	return "the job cannot have its standard input, and can read nothing there; give it a file, or </dev/null", nil
 }

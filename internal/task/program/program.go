@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -139,4 +140,14 @@ func Name(args []string) string {
 		}
 	}
 	return args[0]
+}
+
+// Interpreter reports whether the command is a shell or the like, and where its
+// first argument that is no option stands. With none, it reads its program from standard input.
+func Interpreter(args []string) (script int, is bool) {
+	switch strings.TrimRight(filepath.Base(args[0]), "0123456789.") {
+	case "sh", "bash", "dash", "zsh", "fish", "ksh", "tcsh", "python", "ipython", "julia", "R":
+		return 1 + slices.IndexFunc(args[1:], func(arg string) bool { return arg == "-" || !strings.HasPrefix(arg, "-") }), true
+	}
+	return 0, false
 }
