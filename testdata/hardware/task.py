@@ -20,7 +20,8 @@ def hold(mib: int, name: str) -> None:
     matrix = torch.randn(2048, 2048, device="cuda")
     (matrix @ matrix).sum().item()
     Path(name + ".pid").write_text(f"{os.getpid()}\n")
-    Path(name + ".ready").touch()
+    Path(name + ".new").write_text(f"{torch.__version__} for CUDA {torch.version.cuda}")
+    os.rename(name + ".new", name + ".ready")
     while not Path(name + ".end").exists():
         (matrix @ matrix).sum().item()
     if held.min().item() != 1 or held.max().item() != 1:
