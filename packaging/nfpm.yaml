@@ -11,6 +11,7 @@ description: |
   share a machine's GPUs between people, scripts and coding agents
   gpurun waits its turn for GPUs, runs a command with CUDA_VISIBLE_DEVICES set,
   and gives the GPUs back. It needs no daemon and no root.
+depends: [libc6 (>= 2.17)]
 suggests: [bash-completion]
 umask: 0o022
 contents:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks each way to install gpurun: the .deb, the tarball and go install.
+# Checks each way to install gpurun: the .deb, the wheel, the tarballs and go install.
 #
 # It needs root, for dpkg and a second user. dpkg installs under a scratch root
 # and every job has its own GPURUN_DIR, so an installed gpurun and the machine's
@@ -44,11 +44,39 @@ main_job() {
 	expect succeeded "$(as_user "$pool" "$gpurun" --history --json)"
 }
 
+# shellcheck disable=SC2016
+on_the_fake_driver() {
+	local gpurun=$1 pool=$2 reads=$3 path=/usr/bin:/bin
+	expect "reads $reads)" "$("$gpurun" --version)"
+	[[ $reads == NVML ]] || path=$work/driver:$path
+	expect "on GPU-fa4e0001" "$(as_user "$pool" PATH="$path" "${fake_driver[@]}" \
+		"$gpurun" -q --max-wait 1m sh -c 'echo "on $GPURUN_UUIDS"')"
+}
+
+# The link lets any symbol stay undefined, for go-nvml's sake, so one that the
+# old glibc lacks would be there with no version.
+runs_on_old_glibc() {
+	local binary=$1 dynamic strays newest
+	dynamic=$(readelf -dW "$binary")
+	[[ $dynamic != *RPATH* && $dynamic != *RUNPATH* ]] || fail "$binary has an RPATH"
+	[[ $dynamic != *NOW* ]] || fail "$binary binds at once, so it cannot start without a driver"
+	strays=$(awk '/NEEDED/ && $NF !~ /^\[(lib(c|dl|pthread|resolv)|ld-linux.*)\.so/ { print $NF }' <<<"$dynamic"
+		readelf --dyn-syms -W "$binary" | awk '$5 == "GLOBAL" && $7 == "UND" && $8 !~ /^nvml|@GLIBC_2/ { print $8 }')
+	[[ -z $strays ]] || fail "$binary needs more than glibc: $strays"
+	newest=$(newest_glibc "$binary")
+	sort -VC <<<"$newest"$'\n'GLIBC_2.17 || fail "$binary needs $newest"
+}
+newest_glibc() { readelf -VW "$1" | grep -oE 'GLIBC_[0-9.]+' | sort -V | tail -n 1; }
+
+unpack() { mkdir "$work/$1" && tar -C "$work/$1" --strip-components=1 -xf "$2"; }
+
 new_root() {
 	root=$work/$1
 	mkdir -p "$root"/{etc,var/lib/dpkg/{info,updates}}
 	install -d -m 1777 "$root/tmp" "$root/var/tmp"
-	touch "$root/var/lib/dpkg/status"
+	printf '%s\n' 'Package: libc6' 'Status: install ok installed' 'Version: 2.17' "Architecture: $arch" \
+		'Maintainer: none' 'Description: the oldest that will do' >"$root/var/lib/dpkg/status"
+	touch "$root/var/lib/dpkg/info/libc6.list"
 }
 # A container's dpkg is often told to leave out man pages.
 dpkg_there() { dpkg --root="$root" --log=/dev/null --force-script-chrootless --path-include='*' "$@" >/dev/null; }
@@ -57,12 +85,26 @@ step "build"
 DIST=$work/dist "$repo/packaging/build.sh" >/dev/null
 deb=$(echo "$work"/dist/*_"$arch".deb)
 version=$(dpkg-deb -f "$deb" Version)
-for pair in amd64:X86-64 arm64:AArch64; do
-	dpkg-deb -x "$work"/dist/*_"${pair%:*}".deb "$work/$pair"
-	headers=$(readelf -hlW "$work/$pair/usr/bin/gpurun")
-	expect "${pair#*:}" "$headers"
-	[[ $headers != *INTERP* && $headers != *DYNAMIC* ]] || fail "the ${pair%:*} binary is not static, so it needs this machine's glibc"
+for names in amd64:x86_64:X86-64 arm64:aarch64:AArch64; do
+	IFS=: read -r debian machine elf <<<"$names"
+	unpack "$debian" "$work"/dist/*_"$debian".tar.gz
+	unpack "$debian-static" "$work"/dist/*_"$debian"_static.tar.gz
+	binary=$work/$debian/bin/gpurun
+	expect "$elf" "$(readelf -hW "$binary")"
+	runs_on_old_glibc "$binary"
+	dpkg-deb --fsys-tarfile "$work"/dist/*_"$debian".deb | tar -xO ./usr/bin/gpurun | cmp - "$binary"
+	python3 -m zipfile -e "$work"/dist/*.manylinux_2_17_"$machine".whl "$work/$debian-wheel"
+	cmp "$work/$debian-wheel"/*.data/scripts/gpurun "$binary"
+	headers=$(readelf -hlW "$work/$debian-static/bin/gpurun")
+	expect "$elf" "$headers"
+	[[ $headers != *INTERP* && $headers != *DYNAMIC* ]] || fail "the static $debian binary is not static"
 done
+
+install -D "$repo/testdata/bin/nvidia-smi" -t "$work/driver"
+gcc -shared -fPIC -Wl,-z,lazy -o "$work/driver/libnvidia-ml.so.1" "$repo"/testdata/fakenvml/*.c \
+	-isystem "$(go -C "$repo" list -m -f '{{.Dir}}' github.com/NVIDIA/go-nvml)/pkg/nvml"
+printf '%s\n' 'cards 2' 'card 0 used=40000' >"$work/driver/machine"
+fake_driver=(LD_LIBRARY_PATH="$work/driver" FAKE_GPUS="$work/driver/machine")
 
 step "install the .deb"
 new_root clean
@@ -73,6 +115,8 @@ for dir in tmp var/tmp; do
 	[[ $(stat -c '%a %u' "$root/$dir/gpurun") == "777 0" ]] || fail "/$dir/gpurun is not root's with mode 777"
 done
 main_job "$gpurun" deb
+on_the_fake_driver "$gpurun" deb-driver NVML
+expect main_job "$(as_user deb "$root/usr/share/doc/gpurun/testdata/hardware/check.sh" --help)"
 
 step "man page"
 page=$(MANWIDTH=200 man --warnings -M "$root/usr/share/man" gpurun 2>"$work/man.err")
@@ -102,12 +146,52 @@ left=$(find "$root" -path "$root/usr/*" ! -type d)
 [[ -d $root/var/tmp/gpurun ]] || fail "the history went with the package"
 timeout 60 tee "$work/elsewhere/gate" <<<open >/dev/null
 
-step "tarball"
-mkdir "$work/prefix"
-tar -C "$work/prefix" --strip-components=1 -xf "$work"/dist/*_"$arch".tar.gz
-as_user deb "$work/prefix/bin/gpurun" -q --wait "$id" || fail "the job did not survive the removal"
-main_job "$work/prefix/bin/gpurun" tarball
-man -M "$work/prefix/share/man" -w gpurun >/dev/null
+step "tarballs"
+as_user deb "$work/$arch/bin/gpurun" -q --wait "$id" || fail "the job did not survive the removal"
+for pair in "$arch:NVML" "$arch-static:nvidia-smi"; do
+	prefix=$work/${pair%:*}
+	main_job "$prefix/bin/gpurun" "tarball-$pair"
+	on_the_fake_driver "$prefix/bin/gpurun" "driver-$pair" "${pair#*:}"
+	man -M "$prefix/share/man" -w gpurun >/dev/null
+done
+
+# install_wheel NAME PYTHON [VENV OPTION...] makes a virtualenv, and sets venv.
+install_wheel() {
+	venv=$work/home/$1
+	as_user "$1" "$2" -m venv "${@:3}" "$venv"
+	as_user "$1" "$venv/bin/pip" install --quiet --no-index --disable-pip-version-check --find-links "$work/dist" gpurun
+}
+
+for python in /usr/bin/python3 ${GPURUN_TEST_OLD_PYTHON:+"$GPURUN_TEST_OLD_PYTHON/bin/python"}; do
+	name=wheel-$("$python" -c 'import platform; print(platform.python_version())')
+	step "$name"
+	install_wheel "$name" "$python"
+	cmp "$venv/bin/gpurun" "$work/$arch/bin/gpurun"
+	on_the_fake_driver "$venv/bin/gpurun" "$name" NVML
+	# The virtualenv is not activated, as under a notebook's kernel.
+	# shellcheck disable=SC2016
+	expect "7 True" "$(as_user "$name" "${fake_driver[@]}" "$venv/bin/python" -c '
+import gpurun, pathlib
+assert pathlib.Path(gpurun.__file__).with_name("py.typed").exists()
+job = gpurun.submit(["sh", "-c", "echo on $GPURUN_UUIDS; exit 7"], num=1)
+print(job.wait(timeout=60), "on GPU-fa4e0001" in job.logs())')"
+done
+
+step "Hydra finds the wheel's launcher"
+if [[ ${GPURUN_TEST_PYTHON:-} ]]; then
+	install_wheel hydra "$GPURUN_TEST_PYTHON/bin/python" --system-site-packages
+	cat >"$work/elsewhere/app.py" <<-'PYTHON'
+		import os, hydra
+		@hydra.main(version_base=None)
+		def main(config):
+		    open(f"ran-{config.x}", "w").write("on GPU " + os.environ["CUDA_VISIBLE_DEVICES"])
+		main()
+	PYTHON
+	as_user hydra "${fake_driver[@]}" timeout 120 "$venv/bin/python" app.py -m hydra/launcher=gpurun +x=1,2 >/dev/null
+	for x in 1 2; do expect "on GPU 1" "$(cat "$work/elsewhere/ran-$x")"; done
+else
+	echo "skipped: GPURUN_TEST_PYTHON is not set"
+fi
 
 step "a stranger's link, and a directory closed to a group"
 new_root taken
@@ -135,5 +219,5 @@ for pair in 1:NVML 0:nvidia-smi; do
 	expect "reads ${pair#*:})" "$built"
 	main_job "$work/bin-$pair/gpurun" "go-$pair"
 done
-echo "with cgo it needs $(readelf -VW "$work/bin-1:NVML/gpurun" | grep -oE 'GLIBC_[0-9.]+' | sort -V | tail -n 1); without, no libc"
+echo "the packages need $(newest_glibc "$work/$arch/bin/gpurun"), and go install here $(newest_glibc "$work/bin-1:NVML/gpurun")"
 echo PASS
