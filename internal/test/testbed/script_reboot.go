@@ -4,7 +4,6 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -48,10 +47,9 @@ func (b *Bed) Reboot(sig unix.Signal) {
 	}
 	b.signalAll(sig)
 	b.AwaitQuiet()
-	live, _ := filepath.Glob(b.Path("pool/*"))
-	pidFiles, _ := filepath.Glob(b.Path("*.pid"))
-	for _, path := range append(live, pidFiles...) {
-		if name := filepath.Base(path); name != "last_id" && name != "pool" && name != "config.toml" && !strings.HasPrefix(name, "history") {
+	for _, pattern := range []string{"pool/state.json*", "pool/lock", "pool/probe", "pool/*.lease", "pool/*.bell", "*.pid"} {
+		paths, _ := filepath.Glob(b.Path(pattern))
+		for _, path := range paths {
 			check(b.t, os.RemoveAll(path))
 		}
 	}
