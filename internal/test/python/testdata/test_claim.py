@@ -3,6 +3,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 
 import gpurun
 from test_support import Case, history, hold, jobs, until
@@ -12,6 +13,11 @@ static int started;
 int cuInit(unsigned flags) { started = 1; return 0; }
 int cuDeviceGetCount(int *count) { *count = 2; return started ? 0 : 3; }
 """
+
+
+def use_gpu():
+    with open(os.environ["FAKE_GPUS"], "a") as scenario:
+        print("process", os.environ["CUDA_VISIBLE_DEVICES"], os.getpid(), 5000, file=scenario)
 
 
 class Tests(Case):
@@ -78,6 +84,20 @@ class Tests(Case):
         script.kill()
         until(lambda: not jobs())
         self.assertEqual(history()[0]["state"], "failed")
+
+    def test_its_memory_is_the_jobs_and_then_keeps_the_gpu(self):
+        with gpurun.acquire(force=0) as claim:
+            use_gpu()
+            until(lambda: claim.job.status()["memory_used_mib"] == 5000)
+            self.assertEqual(gpurun.status()["gpus"][0]["processes"], [])
+        self.assertEqual(gpurun.submit(["true"], force=0, no_wait=True).wait(), 75)
+        self.assertEqual(gpurun.status()["gpus"][0]["state"], "outside")
+
+    def test_a_job_with_no_gpu_can_acquire_one(self):
+        job = gpurun.submit([sys.executable, "-c", "import gpurun; print(gpurun.acquire(2).gpus)"],
+                            num=0)
+        self.assertEqual(job.wait(), 0, job.logs())
+        self.assertIn("[0, 1]\n", job.logs())
 
     def test_a_claim_that_is_cancelled_says_so(self):
         signal.signal(signal.SIGPIPE, signal.SIG_DFL)

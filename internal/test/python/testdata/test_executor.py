@@ -182,14 +182,13 @@ class Tests(Case):
             reached("a")
             first = until(waiters).pop()
             os.kill(first, signal.SIGKILL)
-            second = until(lambda: waiters() - {first}).pop()
+            until(lambda: waiters() - {first})
             for keeper in processes("gpurun-keeper"):
                 os.kill(keeper, signal.SIGKILL)
-            until(lambda: waiters() - {first, second})
             let_through("a")
             self.assertEqual(running.result(), "0,1")
             self.assertRaises(gpurun.JobError, waiting.result)
-        self.assertEqual((jobs(), spools()), ([], []))
+        self.assertEqual((jobs(), spools(), gpurun.status()["warnings"]), ([], [], []))
 
     def test_a_thousand_calls_cost_a_few_processes(self):
         hold(2)

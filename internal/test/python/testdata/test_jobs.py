@@ -23,7 +23,7 @@ class Tests(Case):
             job.wait(timeout=0.1)
         first.cancel()
         self.assertEqual((first.wait(), job.wait(), job.wait(timeout=0)), (143, 125, 125))
-        self.assertIn("1 a b\n", job.logs())
+        self.assertEqual(job.logs(), "1 a b\n")
         job.cancel()
         self.assertEqual(gpurun.Job(job.id).status()["state"], "failed")
         self.assertNotIn(b"GPURUN_DIR", pickle.dumps(job))

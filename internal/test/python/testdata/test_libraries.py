@@ -82,7 +82,7 @@ class Tests(Case):
 
     def test_first_examples(self):
         self.assertRegex(shell("python first.py"), r"^(\S+ ran on GPU [01]\n){3}$")
-        self.assertRegex(shell("python chain.py"), r"(?s)^0 .*training\n")
+        self.assertEqual(shell("python chain.py"), "0 training\n\n")
 
     def test_a_scripts_classes_and_tensors_come_back(self):
         script = self.start("""

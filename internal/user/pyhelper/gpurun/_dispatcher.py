@@ -225,7 +225,7 @@ class Dispatcher:
 
     def _conclude(self, sweep: Sweep) -> None:
         sweep.fail_the_rest()
-        if sweep.record is None:  # or --restore would bring it back, with no calls to make
-            self._cancel([str(sweep.id)])
+        if sweep.record is None or sweep.record["state"] == "lost":
+            self._cancel([str(sweep.id)])  # or --restore would bring it back, with no calls to make
         self._sweeps.remove(sweep)
         self._guard.send(f"-{sweep.id}")
