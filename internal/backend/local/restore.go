@@ -157,7 +157,7 @@ func (b *Backend) restore(key state.Key, say func(string)) (string, error) {
 		if len(runs) == 0 {
 			o := job.Tallied(tally.Total, tally.Succeeded)
 			record := b.strandedRecord(key, spec, o)
-			record.Runs, record.RunsFailed, record.ExitCode = tally.Total, tally.Failed, &o.Code
+			record.Runs, record.RunsFailed, record.ExitCode = tally.Total, tally.Failed-tally.Cancelled, &o.Code
 			return fmt.Sprintf("job %d had no runs left", id), b.settle(record)
 		}
 		words += fmt.Sprintf(", with the %d runs that had not finished", len(runs))

@@ -41,7 +41,9 @@ func unfinished(q *queue.Queue, store *private.Store, spec *job.Spec, plan *swee
 		case outcome != "" && outcome != history.Lost, files[private.RunFile(endedName, run)],
 			began && outcome == "" && !files[private.RunFile(traceName, run)],
 			began && q.Witnessed(witnessName(state.NewKey(spec.ID, run), spec.Submitted, endedName)):
-			tally.Failed++
+			if tally.Failed++; outcome == history.Cancelled {
+				tally.Cancelled++
+			}
 		default:
 			if runs = append(runs, run); began && (spec.Preemptible || files[private.RunFile(stopName, run)+resumableSuffix]) {
 				resumed = append(resumed, run)

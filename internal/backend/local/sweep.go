@@ -110,8 +110,17 @@ func (s *sweeper) hear(r *runner, outcome string, code int) {
 		s.tally.Succeeded++
 		return
 	}
-	s.tally.Failed++
-	s.failures = append(s.failures, history.Record{Run: run, State: outcome, ExitCode: &code})
+	s.countFailure(history.Record{Run: run, State: outcome, ExitCode: &code})
+	if outcome == history.Cancelled {
+		s.member.Sync()
+	}
+}
+
+func (s *sweeper) countFailure(r history.Record) {
+	if s.tally.Failed++; r.State == history.Cancelled {
+		s.tally.Cancelled++
+	}
+	s.failures = append(s.failures, r)
 }
 
 // correct sets the entry's count of the runs that are left. One that has been
@@ -120,6 +129,7 @@ func (s *sweeper) correct(tx *queue.Tx, entry *state.Job) {
 	if entry.Sweep == nil {
 		entry.Sweep = new(s.tally)
 	}
+	entry.Sweep.Cancelled = s.tally.Cancelled
 	if !s.Started.IsZero() {
 		entry.Doomed = "" // its dependencies are behind it
 	}
@@ -184,8 +194,7 @@ func (s *sweeper) skip(number string, o job.Outcome) error {
 	entry := &state.Job{Key: state.NewKey(spec.ID, run), UID: os.Geteuid(), Need: s.member.Job.Need, Info: spec.Info().Pack()}
 	record := queue.RecordOf(s.member.State, entry, o.State(), o.Reason)
 	record.ExitCode = &o.Code
-	s.tally.Failed++
-	s.failures = append(s.failures, history.Record{Run: run, State: record.State, ExitCode: record.ExitCode})
+	s.countFailure(history.Record{Run: run, State: record.State, ExitCode: record.ExitCode})
 	err := s.queue.Record(record)
 	if h := s.home; s.Spec.Detached {
 		h.marks.try(homePatience/2, func() error { return markEnded(h.Store, h.id, run) }) // the history has it too
@@ -207,7 +216,7 @@ func (s *sweeper) showProgress() {
 	done := s.tally.Succeeded + s.tally.Failed
 	filled := int(done * width / max(s.tally.Total, 1))
 	line := fmt.Sprintf("[%s%s] %d/%d done, %d failed, %d running", strings.Repeat("#", filled), strings.Repeat(".", width-filled),
-		done, s.tally.Total, s.tally.Failed, len(s.working()))
+		done, s.tally.Total, s.tally.Failed-s.tally.Cancelled, len(s.working()))
 	switch {
 	case len(s.working()) == 0:
 		line += "; waiting: " + s.standing(s.member.State).Reason

@@ -26,7 +26,7 @@ func RecordOf(s *state.State, j *state.Job, outcome, reason string) history.Reco
 		record.Started, record.PID = time.UnixMilli(j.Task.Started), j.Task.PID
 	}
 	if j.Sweep != nil {
-		record.Runs, record.RunsFailed = j.Sweep.Total, j.Sweep.Total-j.Sweep.Succeeded
+		record.Runs, record.RunsFailed = j.Sweep.Total, j.Sweep.Failed-j.Sweep.Cancelled
 	}
 	record.Share = float64(j.Fraction) / state.WholeCard
 	if j.MemoryMiB > 0 && len(gpus) > 0 && gpus[0].UsableMiB > 0 {

@@ -217,6 +217,7 @@ func (u *Usage) Fields(c *wire.Codec) *wire.Unknown {
 // Sweep counts a sweep's runs.
 type Sweep struct {
 	Total, Left, Succeeded, Failed int64
+	Cancelled                      int64 // of those that Failed counts
 	Taken                          int64 // the run that last took up an offer
 	MaxParallel                    int
 	unknown                        wire.Unknown
@@ -228,6 +229,7 @@ func (s *Sweep) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "left", &s.Left)
 	wire.Int(c, "succeeded", &s.Succeeded)
 	wire.Int(c, "failed", &s.Failed)
+	wire.Int(c, "cancelled", &s.Cancelled)
 	wire.Int(c, "taken", &s.Taken)
 	wire.Int(c, "max_parallel", &s.MaxParallel)
 	return &s.unknown
