@@ -1,0 +1,145 @@
+package private
+
+import (
+	"cmp"
+	"io"
+	"iter"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"gpurun/internal/job"
+	"gpurun/internal/pool/history"
+	"gpurun/internal/view/display"
+)
+
+const (
+	lastLineWindowBytes = 64 << 10
+	maxLineBytes        = 1 << 10
+
+	// An error that is followed by more unindented lines than this did not end the task.
+	reach = 60
+)
+
+// LastLine is the last thing that the task itself printed, or "". It has no
+// colours, but is not yet safe for a terminal.
+func (s *Store) LastLine(id, run int64) string {
+	for line := range linesBackward(s.tail(id, run, 0)) {
+		return keep(line)
+	}
+	return ""
+}
+
+// Ending is what the log of a task that has failed gives as the cause.
+func (s *Store) Ending(id, run int64) history.Output { return ending(s.tail(id, run, 0)) }
+
+// OutOfGPUMemory reports whether the log, past the offset from, ends with a GPU's memory running out.
+func (s *Store) OutOfGPUMemory(id, run, from int64) bool {
+	return ending(s.tail(id, run, from)).OutOfGPUMemory
+}
+
+func (s *Store) tail(id, run, from int64) string {
+	file, err := os.Open(s.LogPath(id, run))
+	if err != nil {
+		return ""
+	}
+	defer file.Close()
+	size, err := file.Seek(0, io.SeekEnd)
+	if err != nil || size <= from {
+		return ""
+	}
+	tail := make([]byte, min(size-from, lastLineWindowBytes))
+	n, _ := file.ReadAt(tail, size-int64(len(tail))) // what was read will do
+	return string(tail[:n])
+}
+
+func keep(line string) string {
+	return strings.Clone(display.Clip(strings.TrimSpace(line), maxLineBytes))
+}
+
+// pattern is compiled at its first use, since every job pays for initialisation.
+func pattern(expression string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(expression) })
+}
+
+var (
+	escape    = pattern(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(\a|\x1b\\)|[ -/]*[0-~])|\x08+`)
+	rank      = pattern(`^(\[(rank|default)\d+\]: ?)+`)
+	exception = pattern(`^[\w.]*(Error|Exception|Interrupt)(:|$)`)
+	complaint = pattern(`(?i)\b(error|fatal|panic):|: (command )?not found$|No such file or directory|Segmentation fault`)
+)
+
+// linesBackward yields the task's lines from the last on. Each state of a progress bar is one.
+func linesBackward(text string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for text != "" {
+			end := strings.LastIndexAny(text, "\r\n")
+			line := text[end+1:]
+			if text = text[:max(end, 0)]; strings.ContainsAny(line, "\x1b\b") {
+				line = escape().ReplaceAllString(line, "")
+			}
+			if strings.TrimSpace(line) != "" && !strings.HasPrefix(line, job.Prefix) && !yield(line) {
+				return
+			}
+		}
+	}
+}
+
+func hasAny(line string, phrases ...string) bool {
+	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(line, phrase) })
+}
+
+func outOfGPUMemory(line string) bool {
+	return hasAny(line, "CUDA out of memory", "CUDA error: out of memory", "CUDA_ERROR_OUT_OF_MEMORY", "cudaErrorMemoryAllocation",
+		"CUBLAS_STATUS_ALLOC_FAILED", "CUDNN_STATUS_ALLOC_FAILED", "cuda.memory.OutOfMemoryError", "cuda.OutOfMemoryError", "torch.OutOfMemoryError") ||
+		strings.Contains(line, "RESOURCE_EXHAUSTED") && hasAny(line, "Out of memory", "ailed to allocate") ||
+		strings.Contains(line, "OOM when allocating tensor") && !strings.Contains(line, "device:CPU")
+}
+
+// echoes reports whether an exception only tells of another process's failure.
+func echoes(line string) bool {
+	return hasAny(line, "ChildFailedError", "CalledProcessError", "ProcessRaisedException", "ProcessExitedException", "SignalException",
+		"Connection closed by peer", "Connection reset by peer", "remote process exited", "ncclRemoteError")
+}
+
+// ending picks the last exception that is no echo, or else the last complaint, or else the last line.
+func ending(text string) history.Output {
+	var last, complained, signalled, echo, raised string
+	left, aboveTraceback := reach, false
+	for line := range linesBackward(text) {
+		last = cmp.Or(last, line)
+		if line = rank().ReplaceAllString(line, ""); strings.TrimSpace(line) == "" {
+			continue
+		}
+		if signal, found := strings.CutPrefix(line, "  traceback : Signal "); found { // in torchrun's banner, the first to fail is last
+			signal, _, _ = strings.Cut(signal, " received by")
+			signalled = cmp.Or(signalled, "a rank was killed by signal "+signal)
+		}
+		if line[0] == ' ' || line[0] == '\t' {
+			continue
+		}
+		// Past the exception, only those that it was raised from matter.
+		if left--; left < 0 || aboveTraceback && !hasAny(line, "the above exception", "The above exception") {
+			break
+		}
+		aboveTraceback = raised != "" && strings.Contains(line, "Traceback (most recent call last)")
+		switch {
+		case outOfGPUMemory(line):
+			return history.Output{Line: keep(line), Error: true, OutOfGPUMemory: true}
+		case !exception().MatchString(line):
+			if complained == "" && complaint().MatchString(line) {
+				complained = line
+			}
+		case echoes(line):
+			echo, left = line, reach
+		case raised == "":
+			raised, left = line, 5 // its traceback is indented
+		}
+	}
+	if line := cmp.Or(raised, complained, signalled, echo); line != "" {
+		return history.Output{Line: keep(line), Error: true}
+	}
+	return history.Output{Line: keep(last)}
+}
