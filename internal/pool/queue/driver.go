@@ -66,13 +66,14 @@ func (q *Queue) Survey(since state.Time) error {
 		return nil
 	}
 	var s *state.State
+	arrived := Now()
 	// The pause grows, or a large burst would starve the one whose turn it is.
 	for limit, pause := time.Now().Add(DriverLimit()), 10*time.Millisecond; ; pause = min(pause*3/2, time.Second) {
 		ourTurn := q.takeTurn()
 		if s, _ = q.Peek(); s == nil {
 			s = new(state.State) // the update will deal with it
 		}
-		if s.View == q.View() && s.DriverError == "" && surveyed(s, since) {
+		if s.View == q.View() && s.DriverError == "" && surveyed(s, since, arrived) {
 			q.driver.endTurn()
 			return nil
 		}
@@ -93,12 +94,14 @@ func (q *Queue) Survey(since state.Time) error {
 	return err
 }
 
-func surveyed(s *state.State, since state.Time) bool {
+// surveyed is content with any sample that began after the caller arrived. Or in a
+// burst of short jobs, each that ends would make the next submission ask again.
+func surveyed(s *state.State, since, arrived state.Time) bool {
 	now := Now()
-	since = max(since, now.Add(-watcherTick-time.Second))
 	return slices.ContainsFunc(s.GPUs, func(g *state.GPU) bool { return g.Sampled != 0 }) &&
 		!slices.ContainsFunc(s.GPUs, func(g *state.GPU) bool {
-			return !g.Fresh(now) && len(s.Claimants(g)) == 0 || g.Sampled > now || g.Sampled != 0 && g.Sampled < since
+			stale := !g.Fresh(now) && len(s.Claimants(g)) == 0 || now.Sub(g.Sampled) > watcherTick+time.Second
+			return g.Sampled != 0 && (g.Sampled > now || g.Sampled < since || stale && g.Sampled < arrived)
 		})
 }
 
