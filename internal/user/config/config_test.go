@@ -57,7 +57,7 @@ func TestPolicyHoweverItWasSaved(t *testing.T) {
 		path := write(t, text)
 		got, err := LoadPolicy(path+".missing", path, write(t, "broken"))
 		want := Policy{
-			Path: path, Trusted: true, GPUs: []value.GPU{{Index: 2, MIG: -1}, {Index: 3, MIG: -1}}, MaxGPUsPerUser: 4,
+			Path: path, Trusted: true, Owner: os.Geteuid(), GPUs: []value.GPU{{Index: 2, MIG: -1}, {Index: 3, MIG: -1}}, MaxGPUsPerUser: 4,
 			DefaultTime: 2 * time.Hour, MaxTime: 48 * time.Hour, IdleReclaim: 30 * time.Minute, MaxPriority: new(0),
 			OutsideMiB: 2048, IgnoreProcesses: []string{"Xorg"},
 		}
@@ -189,6 +189,7 @@ func TestErrorsNeverShowTheWebhook(t *testing.T) {
 
 func FuzzDecode(f *testing.F) {
 	f.Add(fullPolicy)
+	f.Add("[users.\"a\\n\"]\nshare = 0\n[groups.b]\nuntil = 2027-01-15")
 	f.Add("[notify]\n'a'.\"b\\n\" = {c = [1]}\n[[hook]]")
 	f.Fuzz(func(t *testing.T, text string) {
 		for _, err := range []error{new(Policy).decode(text), new(Personal).decode(text)} {

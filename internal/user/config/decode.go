@@ -17,6 +17,11 @@ import (
 // keys maps each dotted key of a file to the function that stores its value.
 type keys map[string]func(raw any) error
 
+// tableMistakes are those within a table that has keys of its own, by dotted key.
+type tableMistakes map[string]error
+
+func (tableMistakes) Error() string { return "a table has mistakes" }
+
 // decode stores every good value in text, and returns the first mistake.
 func (known keys) decode(path, text string) error {
 	var document map[string]any
@@ -42,7 +47,10 @@ func (known keys) store(prefix string, table map[string]any, mistakes map[string
 		members := known.under(key)
 		switch set := known[key]; {
 		case set != nil:
-			if err := set(raw); err != nil {
+			err := set(raw)
+			if within, ok := errors.AsType[tableMistakes](err); ok {
+				maps.Copy(mistakes, within)
+			} else if err != nil {
 				mistakes[key] = fmt.Errorf("%s: %w", key, err)
 			}
 		case len(members) > 0 && isTable:
@@ -110,6 +118,8 @@ func keyLines(text string) map[string]int {
 
 // lineOf gives a key inside an inline table the line of that table.
 func lineOf(lines map[string]int, key string) int {
-	table, _, _ := strings.Cut(key, ".")
-	return cmp.Or(lines[key], lines[table], 1)
+	for lines[key] == 0 && strings.Contains(key, ".") {
+		key = key[:strings.LastIndex(key, ".")]
+	}
+	return cmp.Or(lines[key], 1)
 }

@@ -27,10 +27,9 @@ const (
 
 var errLink = errors.New("it is a link in a directory that others can write; put the file itself there")
 
-// readFile gives the text of the plain file at path, and whether only root or
-// this user can have written it. If shared, a link counts only in a directory
-// for which the same is true.
-func readFile(path string, shared bool) (text string, trusted bool, err error) {
+// readFile gives the text of the plain file at path. If shared, a link counts
+// only in a directory that root or this user alone can write.
+func readFile(path string, shared bool) (text string, info unix.Stat_t, err error) {
 	refuseLinks := func() bool {
 		var dir unix.Stat_t
 		return shared && (unix.Stat(filepath.Dir(path), &dir) != nil || !onlyOurs(&dir))
@@ -38,33 +37,32 @@ func readFile(path string, shared bool) (text string, trusted bool, err error) {
 	fd, err := unix.Open(path, openFlags|unix.O_NOFOLLOW, 0)
 	if errors.Is(err, unix.ELOOP) {
 		if refuseLinks() {
-			return "", false, errLink
+			return "", info, errLink
 		}
 		fd, err = unix.Open(path, openFlags, 0)
 	}
 	if err != nil {
-		return "", false, err
+		return "", info, err
 	}
 	file := os.NewFile(uintptr(fd), path)
 	defer file.Close()
-	var info unix.Stat_t
 	switch err := unix.Fstat(fd, &info); {
 	case err != nil:
-		return "", false, err
+		return "", info, err
 	case info.Mode&unix.S_IFMT != unix.S_IFREG:
-		return "", false, errors.New("it is not a plain file; remove it, or put a TOML file there")
+		return "", info, errors.New("it is not a plain file; remove it, or put a TOML file there")
 	case info.Nlink > 1 && refuseLinks():
-		return "", false, errLink
+		return "", info, errLink
 	}
 	data, err := io.ReadAll(io.LimitReader(file, maxFileBytes+1))
 	if err != nil {
-		return "", false, err
+		return "", info, err
 	}
 	if len(data) > maxFileBytes {
-		return "", false, fmt.Errorf("it is over %d KiB; check that it is the right file", maxFileBytes>>10)
+		return "", info, fmt.Errorf("it is over %d KiB; check that it is the right file", maxFileBytes>>10)
 	}
 	text, err = value.FileText(data)
-	return text, onlyOurs(&info), err
+	return text, info, err
 }
 
 func onlyOurs(info *unix.Stat_t) bool {

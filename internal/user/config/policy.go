@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -18,23 +19,28 @@ type Policy struct {
 	// Trusted means that root or this user owns the file and alone can write it.
 	// Without that, the caller must not apply the settings that stop jobs.
 	Trusted bool
+	Owner   int // of the file
 
 	GPUs           []value.GPU // the pool
 	MaxGPUsPerUser int
 	DefaultTime    time.Duration
 	MaxTime        time.Duration
 	IdleReclaim    time.Duration
+	MaxGrace       time.Duration
 	MaxPriority    *int
+	Share          float64 // a user's GPU time counts 1/Share in the queue's order; 0 is 1
 
 	OutsideMiB      int64    // more unexplained memory than this is outside use
 	IgnoreProcesses []string // programs that never count as outside use
+
+	Exceptions []Exception // in the order of the file; For applies them
 }
 
 // LoadPolicy reads the first of paths that exists. With none, it gives the defaults.
 func LoadPolicy(paths ...string) (Policy, error) {
 	policy := Policy{OutsideMiB: defaultOutsideMiB}
 	for _, path := range paths {
-		text, trusted, err := readFile(path, true)
+		text, info, err := readFile(path, true)
 		if absent(path, err) {
 			continue
 		}
@@ -42,28 +48,44 @@ func LoadPolicy(paths ...string) (Policy, error) {
 		if err != nil {
 			return policy, unreadable(path, err)
 		}
-		policy.Trusted = trusted
+		policy.Trusted, policy.Owner = onlyOurs(&info), int(info.Uid)
 		err = policy.decode(text)
 		return policy, err
 	}
 	return policy, nil
 }
 
-func (p *Policy) decode(text string) error {
-	err := keys{
-		"gpus":              p.setGPUs,
+// limits are the keys that can differ from user to user.
+func (p *Policy) limits() keys {
+	return keys{
 		"max_gpus_per_user": p.setMaxGPUs,
 		"default_time":      durationInto(&p.DefaultTime),
 		"max_time":          durationInto(&p.MaxTime),
 		"idle_reclaim":      durationInto(&p.IdleReclaim),
+		"max_grace":         durationInto(&p.MaxGrace),
 		"max_priority":      p.setMaxPriority,
-		"outside_memory":    p.setOutside,
-		"ignore_processes":  wordsInto(&p.IgnoreProcesses, `["Xorg", "gnome-shell"]`),
-	}.decode(p.Path, text)
-	if err == nil && p.MaxTime > 0 && p.DefaultTime > p.MaxTime {
+	}
+}
+
+func (p *Policy) decode(text string) error {
+	known := p.limits()
+	known["gpus"] = p.setGPUs
+	known["outside_memory"] = p.setOutside
+	known["ignore_processes"] = wordsInto(&p.IgnoreProcesses, `["Xorg", "gnome-shell"]`)
+	known["users"], known["groups"] = p.tables("users", text), p.tables("groups", text)
+	err := known.decode(p.Path, text)
+	if err == nil && p.contradicts() {
 		return fmt.Errorf("%s, line %d: default_time is over max_time; lower it, or raise max_time", p.Path, keyLines(text)["default_time"])
 	}
 	return err
+}
+
+func (p *Policy) contradicts() bool { return p.MaxTime > 0 && p.DefaultTime > p.MaxTime }
+
+// StopsJobs reports whether the policy has a setting that counts only if it is Trusted.
+func (p Policy) StopsJobs() bool {
+	return p.DefaultTime+p.MaxTime+p.IdleReclaim+p.MaxGrace > 0 ||
+		slices.ContainsFunc(p.Exceptions, func(e Exception) bool { return e.over(Policy{}).StopsJobs() })
 }
 
 func (p *Policy) setGPUs(raw any) (err error) {
@@ -123,7 +145,7 @@ func durationInto(to *time.Duration) func(any) error {
 		if !ok && raw != int64(0) {
 			return errors.New(`it must be a duration in quotes, such as "45m" or "2d"`)
 		}
-		if ok {
+		if *to = 0; ok {
 			*to, err = value.Duration(text)
 		}
 		return err
