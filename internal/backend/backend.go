@@ -197,9 +197,15 @@ func (j *Jobs) Ask(key state.Key, verb, argument string) (string, error) {
 	return j.live[key].by.Ask(key, verb, argument)
 }
 
+// InSlurm reports whether a live job is there.
+func (j *Jobs) InSlurm(key state.Key) bool {
+	_, live := j.Live(key)
+	return live && j.live[key].by == Backend(j.slurm)
+}
+
 // CheckAfter keeps a job on this machine from waiting for one that its queue cannot see.
 func (j *Jobs) CheckAfter(spec *job.Spec, key state.Key) error {
-	if _, live := j.Live(key); live && !spec.Slurm && j.live[key].by == Backend(j.slurm) {
+	if !spec.Slurm && j.InSlurm(key) {
 		return fmt.Errorf("job %s is in Slurm, and a job on this machine cannot wait for it; add --slurm, or use gpurun --wait %[1]s first", key)
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"gpurun/internal/job"
+	"gpurun/internal/pool/state"
 	"gpurun/internal/user/private"
 	"gpurun/internal/view/display"
 )
@@ -35,20 +36,22 @@ func (c *call) logs(words []string) error {
 	case j.Reserve:
 		return fmt.Errorf("job %s is a reservation, which has no log", key)
 	case !live || run == 0:
-		return fmt.Errorf("job %s has no log: it ran in the foreground, or the log has been pruned; use -d or --log to keep one", key)
+		return fmt.Errorf("job %s has no log: it ran in the foreground with no terminal, or the log has been pruned; use -d or --log to keep one", key)
 	case !c.follow:
 		c.tell("run %s has not started; add --follow to wait for it", key)
 	}
+	return c.showLog(key, private.View{Last: c.tail, TaskOnly: c.spec.Quiet}, c.follow, os.Stdout)
+}
+
+// showLog prints a job's log, or a part of it. With follow it goes on until the job has ended.
+func (c *call) showLog(key state.Key, view private.View, follow bool, out io.Writer) error {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)
-		if c.follow {
+		if follow {
 			c.jobs.Await(key, time.Time{})
 		}
 	}()
-	var out io.Writer = os.Stdout
-	if c.spec.Quiet {
-		out = &private.TaskOutput{Out: out, Log: path, Prefix: job.Prefix + "job " + string(key) + " "}
-	}
-	return private.Follow(path, 0, out, done)
+	view.Path, view.Prefix = c.jobs.Store.LogPath(key.Split()), job.Prefix+"job "+string(key)+" "
+	return view.Follow(out, done)
 }

@@ -30,6 +30,9 @@ const (
 	VerbResume = "resume"
 	VerbLend   = "lend"
 	VerbVacate = "vacate"
+
+	VerbAttach    = "attach"
+	VerbInterrupt = "interrupt" // a Ctrl-C of one who has attached
 )
 
 // KeyOf names a job in the status.

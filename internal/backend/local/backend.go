@@ -72,8 +72,7 @@ func (*Backend) Run(spec *job.Spec, console *supervise.Console) (supervise.Resul
 			}()
 		}
 		k.joined = func() error {
-			store, id := k.home.Store, k.home.id // the console calls from another goroutine
-			console.OnHangUp(func() (*os.File, error) { return store.OpenLog(id, 0) })
+			console.KeepLog(func() supervise.Log { return k.home.KeepTerminal(k.home.id, job.Prefix) })
 			return nil
 		}
 	})

@@ -33,6 +33,7 @@ type keeper struct {
 	refusal  error        // why it never was
 	limiter  string       // what narrows its choice of GPUs
 	stuck    bool         // its directory does not answer, so it passes up offers
+	warned   time.Time    // a visitor, that Ctrl-C would take it out of the queue
 	wait     wait
 	attempt  *attempt        // the latest
 	released *history.Record // as it stood when its GPUs were given back

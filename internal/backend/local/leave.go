@@ -67,9 +67,10 @@ func (k *keeper) finish() {
 		closing = job.ClosingLine(record) // later, since a terminal may be slow
 	}
 	// Those who wait for the job are to find all its output, but a slow file does not hold up the GPUs.
-	if !k.log.flush(20 * time.Millisecond) {
+	if !k.log.flush(20*time.Millisecond) || !k.Console.FlushLog(20*time.Millisecond) {
 		k.release()
 		k.log.flush(5 * time.Second)
+		k.Console.FlushLog(time.Second)
 	}
 	if !k.member.Leave(record) && k.Spec.Detached && k.Kind == job.Run {
 		ensureEnded = k.markEnded()

@@ -39,6 +39,8 @@ func (k *keeper) interpret(request queue.Request, by string) {
 	case verb == job.VerbAmend && err == nil:
 		amend.ByRoot, amend.Asker = request.UID != os.Geteuid(), request
 		k.Send(amend)
+	case verb == job.VerbAttach || verb == job.VerbInterrupt:
+		k.host(request)
 	case verb == job.VerbPause:
 		k.Send(job.Pause{Asker: request})
 	case verb == job.VerbResume:

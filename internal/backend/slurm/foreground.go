@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strconv"
 	"syscall"
@@ -30,7 +29,7 @@ func (d *Desk) Run(spec *job.Spec, console *supervise.Console) (supervise.Result
 	if r.doom != "" {
 		return supervise.Result{Code: job.ExitCancelled}, r.abandon(console.Say)
 	}
-	console.OnHangUp(func() (*os.File, error) { return d.Store.OpenLog(r.id, 0) })
+	console.KeepLog(func() supervise.Log { return d.Store.KeepTerminal(r.id, job.Prefix) })
 	f := &foreground{request: r, Loop: life.New(job.NewMachine(state.NewKey(r.id, 0), job.Remote, spec), console)}
 	if r.spec, r.terminal = &f.Spec, d.terminal; spec.Retry > 0 || spec.Preemptible {
 		f.given = input.Watch(spec.Args)

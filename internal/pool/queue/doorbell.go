@@ -112,6 +112,13 @@ func (r Request) Reply(words string, refusal error) {
 	r.connection.Close()
 }
 
+// Accept answers the request, and returns its connection for whatever is to follow.
+func (r Request) Accept(words string) *os.File {
+	_, _ = r.connection.WriteString("+" + words) // they may have left
+	_ = r.connection.SetReadDeadline(time.Time{})
+	return r.connection
+}
+
 // Why Ask got no reply.
 var (
 	ErrNoKeeper = errors.New("its gpurun process is gone")
@@ -121,20 +128,53 @@ var (
 // Ask puts a request to a job's keeper, and waits for the reply. With wake, a
 // keeper that is stopped is continued, if the kernel lets us.
 func (q *Queue) Ask(key state.Key, verb, argument string, patience time.Duration, wake bool) (string, error) {
-	socket, err := q.dial(key)
-	if errors.Is(err, unix.EAGAIN) {
-		return "", ErrNoAnswer
+	connection, keeper, err := q.connect(key)
+	if err != nil {
+		return "", err
+	}
+	defer connection.Close()
+	stopped := 0
+	if p, err := proc.Read(int(keeper.Pid)); wake && err == nil && p.Stopped() {
+		stopped = p.PID
+	}
+	return put(connection, string(key)+" "+verb+" "+argument, patience, stopped)
+}
+
+// Call is Ask for a request that the keeper may Accept. It speaks only to one of
+// the user's own, since anyone can put up a doorbell.
+func (q *Queue) Call(key state.Key, verb string, patience time.Duration) (connection *os.File, words string, err error) {
+	connection, keeper, err := q.connect(key)
+	if err != nil {
+		return nil, "", err
+	}
+	if err = ErrNoKeeper; int(keeper.Uid) == os.Geteuid() {
+		words, err = put(connection, string(key)+" "+verb+" ", patience, 0)
 	}
 	if err != nil {
+		connection.Close()
+		return nil, "", err
+	}
+	return connection, words, connection.SetReadDeadline(time.Time{})
+}
+
+func (q *Queue) connect(key state.Key) (connection *os.File, keeper unix.Ucred, err error) {
+	socket, err := q.dial(key)
+	if errors.Is(err, unix.EAGAIN) {
+		return nil, keeper, ErrNoAnswer
+	}
+	if err != nil {
+		return nil, keeper, ErrNoKeeper
+	}
+	return os.NewFile(uintptr(socket), string(key)), peer(socket), nil
+}
+
+// put sends a request, continues the stopped process if there is one, and reads the reply.
+func put(connection *os.File, request string, patience time.Duration, stopped int) (string, error) {
+	if _, err := connection.WriteString(request); err != nil {
 		return "", ErrNoKeeper
 	}
-	connection := os.NewFile(uintptr(socket), string(key))
-	defer connection.Close()
-	if _, err := connection.WriteString(string(key) + " " + verb + " " + argument); err != nil {
-		return "", ErrNoKeeper
-	}
-	if keeper, err := proc.Read(int(peer(socket).Pid)); wake && err == nil && keeper.Stopped() {
-		_ = unix.Kill(keeper.PID, unix.SIGCONT)
+	if stopped != 0 {
+		_ = unix.Kill(stopped, unix.SIGCONT)
 	}
 	reply, err := readPacket(connection, patience)
 	switch {

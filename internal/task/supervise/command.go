@@ -126,7 +126,7 @@ func (c Command) Start() (*Task, error) {
 	if c.Started != nil {
 		c.Started(t.pid)
 	}
-	c.Console.front().send(taskStarted, itoa(t.pid))
+	c.Console.front().started(t.pid)
 	go t.supervise()
 	return t, nil
 }

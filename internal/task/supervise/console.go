@@ -8,6 +8,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -185,13 +186,21 @@ func (c *Console) Continue() {
 	}
 }
 
-// OnHangUp sets where output goes once the terminal has closed.
-func (c *Console) OnHangUp(open func() (*os.File, error)) {
+// KeepLog has the output logged, if the task has a terminal.
+func (c *Console) KeepLog(start func() Log) {
 	if c.link != nil {
-		c.link.mu.Lock()
-		defer c.link.mu.Unlock()
-		c.link.openLog = open
+		t := c.link.transcript
+		t.change(func() {
+			if t.log = start(); !c.link.attached() {
+				t.log.KeepAll()
+			}
+		})
 	}
+}
+
+// FlushLog reports whether that log has all the output so far in time.
+func (c *Console) FlushLog(patience time.Duration) bool {
+	return c.link == nil || c.link.transcript.flush(patience)
 }
 
 // Close delivers the last of the output and of what was said.
@@ -203,6 +212,9 @@ func (c *Console) Close() {
 	c.link.flush()
 	if c.suspended.Load() {
 		c.Continue() // or the shell would list a job that has ended as stopped
+	}
+	if c.link != nil {
+		c.link.transcript.close()
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -90,6 +90,7 @@ type front struct {
 	signals     int // a pipe, with a byte for each
 	speaker     speaker
 	buffer      []byte
+	unreported  int // bytes of output that the keeper has not been sent
 	detached    bool
 	suspended   atomic.Bool // by Ctrl-Z, now or when the terminal closed
 	keyboard
@@ -175,7 +176,7 @@ func (f *front) run() Result {
 		}
 		switch {
 		case fds[terminal].Revents != 0 && !f.detached:
-			f.hangUp(nil)
+			f.hangUp()
 		case fds[signals].Revents != 0:
 			if !f.handleSignal() {
 				return Result{Code: 128 + int(unix.SIGHUP), Signal: unix.SIGHUP}
@@ -211,14 +212,14 @@ func (f *front) handleSignal() bool {
 			f.signalForeground(unix.SIGINT)
 		}
 	case unix.SIGTSTP:
-		if f.speaker.midLine = !f.speaker.shown; f.taskIsDeaf() {
+		if f.speaker.midLine = !f.speaker.shown; isDeaf(f.task) {
 			f.tell(unix.SIGTSTP)
 		} else {
 			f.signalForeground(unix.SIGTSTP)
 		}
 	case unix.SIGHUP:
 		// With no SIGHUP the caller may live on, and want the exit code.
-		f.hangUp(nil)
+		f.hangUp()
 		return false
 	default:
 		f.copySize()
@@ -248,11 +249,13 @@ func (f *front) handleMessage() bool {
 	case taskStarted:
 		f.speaker.progress("")
 		f.task, _ = strconv.Atoi(text)
+		f.started, f.settled = time.Now(), false
 		time.AfterFunc(20*time.Millisecond, proc.ReserveThreads)
 		f.checkSoon()
 	case taskEnded:
 		f.drain()
 		f.task = 0
+		f.report(drained, nil)
 		f.restore()
 	case suspend:
 		f.suspend()
@@ -280,7 +283,7 @@ func (f *front) suspend() {
 }
 
 // hangUp leaves the job to its keeper.
-func (f *front) hangUp(unsent []byte) {
+func (f *front) hangUp() {
 	if f.detached {
 		return
 	}
@@ -292,12 +295,15 @@ func (f *front) hangUp(unsent []byte) {
 	f.detached, f.task = true, 0
 	unix.Close(f.master)
 	f.master = -1
-	post(f.socket, k, string(unsent))
+	post(f.socket, k, "")
 }
 
 // atPrompt tells a session, which ends with its terminal, from a job that has
-// been let go on after a visit to the debugger.
+// been let go on after a visit to the debugger, or has come to one with nobody there.
 func (f *front) atPrompt() bool {
+	if f.settled {
+		return false
+	}
 	group, _ := foregroundGroup(f.master)
 	return !has(getModes(f.master), unix.ICANON) || f.interactive && (group != f.task || beingRead(f.probe))
 }

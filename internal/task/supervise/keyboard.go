@@ -26,6 +26,9 @@ type keyboard struct {
 	greedy         bool // readers cannot be seen here, so we assume one
 	testReaders    sync.Once
 
+	started time.Time // the task
+	settled bool      // it has run as a batch job for settleTime, and has had no key at a raw prompt since
+
 	due      time.Time
 	interval time.Duration
 }
@@ -35,6 +38,9 @@ const (
 	minCheck = 2 * time.Millisecond
 	maxCheck = 500 * time.Millisecond
 )
+
+// settleTime is longer than a REPL or an editor takes to start.
+const settleTime = 10 * time.Second
 
 func (f *front) checkSoon() { f.interval, f.due = minCheck, time.Now().Add(minCheck) }
 
@@ -62,6 +68,7 @@ func (f *front) check() {
 	}
 	modes, task := getModes(f.terminal), getModes(f.master)
 	f.relaying, f.listening = false, false
+	f.settled = f.settled || !f.interactive && has(task, unix.ICANON) && time.Since(f.started) > settleTime
 	if modes == nil || task == nil || !inForeground(f.terminal) {
 		return
 	}
@@ -152,9 +159,11 @@ func (f *front) readKeys() {
 			f.inputEnded = !errors.Is(err, unix.EAGAIN)
 			break
 		}
+		earlier := len(f.unsentKeys)
 		for _, key := range keys[:n] {
 			f.press(key, task)
 		}
+		f.reportKeys(f.unsentKeys[earlier:], task)
 		if most == 1 && (isEnter(keys[0]) || keys[0] == task.Cc[unix.VEOF]) {
 			f.listening = false // until the task has had a moment to take it
 		}
@@ -163,6 +172,17 @@ func (f *front) readKeys() {
 		}
 	}
 	f.checkSoon()
+}
+
+func (f *front) reportKeys(keys []byte, task *unix.Termios) {
+	switch k := strike(keys, task); {
+	case len(k.echo) == 0:
+	case k.raw:
+		f.settled = false
+		f.report(typed, k.echo)
+	default:
+		f.report(echoed, k.echo)
+	}
 }
 
 func isEnter(key byte) bool { return key == '\r' || key == '\n' }
@@ -177,7 +197,7 @@ func (f *front) press(key byte, task *unix.Termios) {
 			}
 			f.drain() // the pty throws away what it holds on these keys
 		case task.Cc[unix.VSUSP]:
-			if f.taskIsDeaf() {
+			if isDeaf(f.task) {
 				f.tell(unix.SIGTSTP)
 				return
 			}
@@ -190,25 +210,27 @@ func (f *front) press(key byte, task *unix.Termios) {
 	f.unsentKeys = append(f.unsentKeys, key)
 }
 
+func (f *front) climbsLadder() bool { return climbsLadder(f.master, f.task, f.interactive) }
+
 // climbsLadder reports whether Ctrl-C is meant for the job, not for a prompt inside it.
-func (f *front) climbsLadder() bool {
-	if f.taskIsDeaf() {
+func climbsLadder(master, task int, interactive bool) bool {
+	if isDeaf(task) {
 		return true
 	}
-	if f.interactive || !has(getModes(f.master), unix.ISIG|unix.ICANON) {
+	if interactive || !has(getModes(master), unix.ISIG|unix.ICANON) {
 		return false
 	}
-	group, _ := foregroundGroup(f.master)
-	return group == f.task || errors.Is(unix.Kill(-group, 0), unix.ESRCH)
+	group, _ := foregroundGroup(master)
+	return group == task || errors.Is(unix.Kill(-group, 0), unix.ESRCH)
 }
 
-// taskIsDeaf reports whether a signal would be lost on the command, because it
+// isDeaf reports whether a signal would be lost on the command, because it
 // has not started, is paused, or has exited and left others running.
-func (f *front) taskIsDeaf() bool {
-	if f.task == 0 || errors.Is(unix.Kill(f.task, 0), unix.ESRCH) {
+func isDeaf(task int) bool {
+	if task == 0 || errors.Is(unix.Kill(task, 0), unix.ESRCH) {
 		return true
 	}
-	p, err := proc.Read(f.task)
+	p, err := proc.Read(task)
 	return err == nil && p.Stopped()
 }
 

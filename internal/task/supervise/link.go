@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
@@ -15,20 +16,19 @@ import (
 )
 
 // frontLink is the keeper's side of a front. While the front is there it relays
-// the pty's output. After that the keeper does, to the terminal or to a log.
+// the pty's output. After that the keeper does. All of it goes to the transcript.
 type frontLink struct {
 	console                         *Console
 	pid                             int
 	socket, master, slave, terminal int
 	replaced                        [3]bool
-	streams                         [3]int        // where the caller's own are
+	streams                         [3]int // where the caller's own are
+	transcript                      *transcript
 	gone                            chan struct{} // closed when the front is
 
 	mu          sync.Mutex
 	pumps       []*pump
 	ptyClosed   bool
-	openLog     func() (*os.File, error)
-	log         *os.File
 	terminalOff bool
 	standIn     func() // starts reading in the place of a filter that has died
 }
@@ -60,6 +60,7 @@ func attach(c *Console) (*frontLink, error) {
 		unix.CloseOnExec(fd)
 	}
 	proc.SetName("gpurun")
+	l.transcript = newTranscript(l.master)
 	return l, nil
 }
 
@@ -88,6 +89,7 @@ func (l *frontLink) say(line string) bool {
 	if l == nil {
 		return false
 	}
+	defer l.transcript.say(line)
 	if l.awaitHandOver(); l.send(say, line) {
 		return true
 	}
@@ -99,13 +101,45 @@ func (l *frontLink) say(line string) bool {
 	return true
 }
 
+// started says that the task is running.
+func (l *frontLink) started(pid int) {
+	if l != nil {
+		l.transcript.change(func() { l.transcript.task = pid })
+		l.send(taskStarted, itoa(pid))
+	}
+}
+
+// ended says that its last process is gone.
+func (l *frontLink) ended() {
+	if l == nil {
+		return
+	}
+	l.flush()
+	t := l.transcript
+	if t.change(func() { t.task, t.draining = 0, t.draining+1 }); !l.send(taskEnded, "") {
+		t.drained(1)
+	}
+}
+
 func (l *frontLink) listen() {
+	defer func() {
+		l.flush()
+		l.transcript.drained(allAttempts)
+	}()
 	var taken [2]unix.Termios
 	buffer := make([]byte, 2*chunkSize)
 	for {
 		switch k, text := receive(l.socket, buffer); k {
 		case signalled:
 			l.console.deliver(syscall.Signal(text[0]))
+		case relayed:
+			l.transcript.output(text)
+		case missed:
+			l.transcript.say(fmt.Sprintf("%swarning: %s bytes of output could not be written here", l.console.options.Prefix, text))
+		case echoed, typed:
+			l.transcript.pressed(keystroke{k == typed, text})
+		case drained:
+			l.transcript.drained(1)
 		case modesTaken:
 			_, _ = binary.Decode(text, binary.NativeEndian, &taken) // the front encoded the same type
 		case filterFound:
@@ -115,7 +149,7 @@ func (l *frontLink) listen() {
 				l.standInFor(filter, fd)
 			}
 		case hungUp, hungUpInteractive:
-			l.hangUp(text, k == hungUpInteractive)
+			l.hangUp(k == hungUpInteractive)
 			return
 		default:
 			if !replaceModes(l.terminal, &taken[1], &taken[0]) {
@@ -128,7 +162,16 @@ func (l *frontLink) listen() {
 	}
 }
 
-func (l *frontLink) hangUp(unsent []byte, interactive bool) {
+func (l *frontLink) hangUp(interactive bool) {
+	t := l.transcript
+	t.change(func() {
+		// A session that has had a visitor is no longer that terminal's alone.
+		if interactive = interactive && t.typists == 0 && t.left.IsZero(); interactive {
+			t.master, t.held = -1, nil
+		} else if t.log != nil {
+			t.log.KeepAll()
+		}
+	})
 	l.mu.Lock()
 	l.terminalOff, l.ptyClosed = true, interactive
 	unix.Close(l.terminal)
@@ -139,13 +182,13 @@ func (l *frontLink) hangUp(unsent []byte, interactive bool) {
 		l.console.deliver(unix.SIGHUP)
 		return
 	}
-	l.emit(unsent)
 	l.takeOver()
 }
 
 // takeOver relays the pty in the front's place.
 func (l *frontLink) takeOver() {
-	l.addPump(l.master, func() { endInput(l.master, l.slave) }, func(data []byte) {
+	l.addPump(l.master, l.unattended, func(data []byte) {
+		l.transcript.output(slices.Clone(data))
 		if data = untranslate(data); l.console.options.Copy != nil {
 			_, _ = l.console.options.Copy.Write(data) // a full disk must not stop the task
 		}
@@ -171,23 +214,11 @@ func (l *frontLink) lostTerminal() bool {
 	return l.terminalOff
 }
 
-// emit writes to the terminal while there is one, and then to the log. With
-// neither the output is dropped, and the task goes on.
+// emit writes to the terminal while there is one.
 func (l *frontLink) emit(data []byte) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if !l.terminalOff {
-		if data = writeAll(l.terminal, data, 5*time.Second); len(data) == 0 {
-			return
-		}
-		l.terminalOff = true
-	}
-	if l.log == nil && l.openLog != nil {
-		l.log, _ = l.openLog()
-	}
-	if l.log != nil {
-		_, _ = l.log.Write(data)
-	}
+	l.terminalOff = l.terminalOff || len(writeAll(l.terminal, data, 5*time.Second)) > 0
 }
 
 // awaitHandOver waits for a front that has yet to notice that its terminal has
@@ -238,7 +269,12 @@ func (l *frontLink) standInFor(filter proc.Process, fd int) {
 	var settled sync.Once
 	standIn := func() {
 		if !proc.Alive(filter.PID, filter.Start) {
-			settled.Do(func() { l.addPump(pipe, nil, l.emit) })
+			settled.Do(func() {
+				l.addPump(pipe, nil, func(data []byte) {
+					l.transcript.piped(data)
+					l.emit(data)
+				})
+			})
 		}
 	}
 	l.mu.Lock()

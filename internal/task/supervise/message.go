@@ -28,8 +28,17 @@ const (
 	signalled   // one byte, the signal
 	modesTaken  // the terminal's own modes and ours, to put back if the front is killed
 	filterFound // the pid and start time of the filter that reads the task's pipe, and that descriptor
-	hungUp      // output that the terminal did not take
+	relayed     // output, for the transcript
+	missed      // how many bytes of it could not be sent
+	echoed      // what the pty will make of some keys
+	typed       // keys for a task that reads them raw
+	drained     // answers taskEnded
+	hungUp
 	hungUpInteractive
+
+	// From a visitor, who is sent bare output. It may be of another release.
+	resized kind = 'w' // the first says that it has a keyboard
+	keyed   kind = 'k'
 )
 
 // post never blocks: the other side may be stopped.

@@ -28,8 +28,7 @@ func (t *Task) supervise() {
 	t.mu.Lock()
 	t.ended = true
 	t.mu.Unlock()
-	t.command.Console.front().flush()
-	t.command.Console.front().send(taskEnded, "")
+	t.command.Console.front().ended()
 	t.command.Ended(result)
 }
 

@@ -2,6 +2,7 @@ package supervise
 
 import (
 	"slices"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -27,23 +28,42 @@ func (f *front) relay() int {
 	if f.options.Copy != nil {
 		_, _ = f.options.Copy.Write(untranslate(slices.Clone(data))) // a full disk must not stop the task
 	}
-	if unsent := f.show(data); len(unsent) > 0 {
+	f.report(relayed, data)
+	if !f.show(data) {
 		if f.terminal < 0 {
 			f.signalForeground(unix.SIGPIPE)
 		}
-		f.hangUp(unsent)
+		f.hangUp()
 	}
 	return size
 }
 
-// show writes what the pty has put out, and returns what the terminal did not take.
-func (f *front) show(data []byte) []byte {
+// report sends the keeper something for its transcript. A socket counts as writable
+// only while it is mostly empty, so this leaves room for signals. A keeper that is
+// stopped is waited for once.
+func (f *front) report(k kind, data []byte) {
+	patience := 2 * time.Second
+	if f.unreported > 0 {
+		patience = 0
+	}
+	if ready(f.socket, unix.POLLOUT, patience) == 0 && k == relayed {
+		f.unreported += len(data)
+		return
+	}
+	if f.unreported > 0 && post(f.socket, missed, itoa(f.unreported)) {
+		f.unreported = 0
+	}
+	_, _ = unix.SendmsgBuffers(f.socket, [][]byte{{byte(k)}, data}, nil, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) // it may have gone
+}
+
+// show writes what the pty has put out, and reports whether the terminal took it.
+func (f *front) show(data []byte) bool {
 	modes := getModes(f.terminal)
 	if f.terminal >= 0 && !translates(modes) || !translates(getModes(f.master)) {
-		return writeAll(f.out, data, forever)
+		return len(writeAll(f.out, data, forever)) == 0
 	}
 	if !f.alone || len(data) < bulkSize || !inForeground(f.terminal) {
-		return writeAll(f.out, untranslate(data), forever)
+		return len(writeAll(f.out, untranslate(data), forever)) == 0
 	}
 	// Translating goes line by line and is most of a terminal's work. The pty has
 	// done it, and no pipeline is there to be garbled meanwhile.
@@ -53,7 +73,7 @@ func (f *front) show(data []byte) []byte {
 	plain := untranslated(*modes)
 	setModes(f.terminal, plain)
 	defer replaceModes(f.terminal, plain, modes)
-	return untranslate(writeAll(f.out, data, forever))
+	return len(writeAll(f.out, data, forever)) == 0
 }
 
 func (f *front) drain() {

@@ -88,6 +88,14 @@ var findPython = sync.OnceValue(func() string {
 	return strings.TrimSpace(string(path))
 })
 
+// another is a second window on the same machine.
+func (term *terminal) another() *terminal {
+	term.t.Helper()
+	next := &terminal{Bed: term.Bed, t: term.t, arrived: make(chan struct{}, 1)}
+	next.startShell()
+	return next
+}
+
 func (term *terminal) check(err error) {
 	term.t.Helper()
 	if err != nil {

@@ -1,6 +1,7 @@
 package private
 
 import (
+	"bytes"
 	"errors"
 	"io"
 	"io/fs"
@@ -24,18 +25,27 @@ func Follow(path string, from int64, out io.Writer, done <-chan struct{}) error 
 }
 
 func follow(path string, from int64, out io.Writer, done <-chan struct{}, changes *watcher, poll time.Duration) error {
-	log := tail{path: path, offset: max(from, 0)}
+	log := &tail{path: path, offset: max(from, 0)}
 	defer log.close()
+	return log.follow(out, done, changes, poll)
+}
+
+func (t *tail) follow(out io.Writer, done <-chan struct{}, changes *watcher, poll time.Duration) error {
 	ticker := time.NewTicker(poll)
 	defer ticker.Stop()
 	for {
-		changes.watch(path) // before the copy, so that no write falls between the two
-		if err := log.copyTo(out); err != nil {
+		changes.watch(t.path) // before the copy, so that no write falls between the two
+		file := t.file
+		if err := t.copyTo(out); err != nil {
 			return err
+		}
+		if t.file != file {
+			changes.onFile = false
+			continue
 		}
 		select {
 		case <-done:
-			return log.copyTo(out)
+			return t.copyTo(out)
 		case <-changes.changed:
 		case <-ticker.C:
 		}
@@ -46,6 +56,7 @@ type tail struct {
 	path         string
 	file         *os.File
 	offset, size int64
+	own          *ownLines // to be left out
 }
 
 func (t *tail) copyTo(out io.Writer) error {
@@ -59,6 +70,32 @@ func (t *tail) copyTo(out io.Writer) error {
 		}
 		t.file = file
 	}
+	cut := replaced(t.file) // first, so that the file is known to be complete
+	if err := t.copyRest(out); err != nil || !cut {
+		return err
+	}
+	next, err := os.Open(t.path)
+	if err != nil {
+		return err
+	}
+	// After two cuts some output is gone, and the log's first line says so.
+	const overlap = 4096
+	if t.offset = 0; bytes.Equal(readAt(t.file, t.size-overlap, overlap), readAt(next, cutSize-overlap, overlap)) && t.size > cutSize {
+		t.offset = cutSize
+	}
+	t.close()
+	t.file, t.size = next, 0
+	return t.copyRest(out)
+}
+
+// replaced reports whether another file has taken this one's name.
+func replaced(file *os.File) bool {
+	ours, ourErr := file.Stat()
+	named, err := os.Stat(file.Name())
+	return ourErr == nil && err == nil && !os.SameFile(ours, named)
+}
+
+func (t *tail) copyRest(out io.Writer) error {
 	size, err := t.file.Seek(0, io.SeekEnd)
 	if err != nil {
 		return err
@@ -69,13 +106,23 @@ func (t *tail) copyTo(out io.Writer) error {
 	if t.size = size; size <= t.offset {
 		return nil
 	}
-	copied, err := io.Copy(out, io.NewSectionReader(t.file, t.offset, size-t.offset))
-	t.offset += copied
-	return err
+	t.own.load(t.file)
+	for buffer := make([]byte, min(size-t.offset, blockSize)); t.offset < size; {
+		n, readErr := t.file.ReadAt(buffer[:min(size-t.offset, blockSize)], t.offset)
+		if _, err := out.Write(t.own.without(buffer[:n], t.offset)); err != nil {
+			return err
+		}
+		if t.offset += int64(n); errors.Is(readErr, io.EOF) {
+			break // it has been truncated meanwhile
+		} else if readErr != nil {
+			return readErr
+		}
+	}
+	return nil
 }
 
 func (t *tail) close() {
-	if t.file != nil {
+	if t.own.forget(); t.file != nil {
 		t.file.Close()
 	}
 }
@@ -112,7 +159,7 @@ func newWatcher() *watcher {
 // watch watches the file, or until it exists the nearest directory above it.
 func (w *watcher) watch(path string) {
 	if w.events != nil && !w.onFile {
-		w.onFile = w.add(path, unix.IN_MODIFY)
+		w.onFile = w.add(path, unix.IN_MODIFY|unix.IN_ATTRIB) // the second comes when it is replaced
 	}
 }
 

@@ -6,10 +6,12 @@ import (
 	"strconv"
 )
 
+const logName = "output.log"
+
 // LogPath is the output of a job, or of one of a sweep's runs if run is not 0.
 func (s *Store) LogPath(id, run int64) string {
 	if run == 0 {
-		return filepath.Join(s.Dir(id), "output.log")
+		return filepath.Join(s.Dir(id), logName)
 	}
 	return filepath.Join(s.Dir(id), "runs", strconv.FormatInt(run, 10)+".log")
 }

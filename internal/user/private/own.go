@@ -6,7 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
@@ -38,48 +40,104 @@ func WriteOwn(log *os.File, line []byte) error {
 	return errors.Join(err, ownErr)
 }
 
-// TaskOutput passes on a log, given from its start, without gpurun's lines.
-// In one that has no list, they are those that begin with prefix.
-type TaskOutput struct {
-	Out         io.Writer
-	Log, Prefix string
+type span struct{ start, end int64 }
 
-	offset   int64
-	midLine  bool
-	dropping bool
-}
-
-func (t *TaskOutput) Write(data []byte) (int, error) {
-	size := len(data)
-	if own, err := os.Open(ownPath(t.Log)); err == nil {
-		data = t.withoutListed(own, data)
-	} else {
-		data = t.withoutPrefixed(data)
-	}
-	t.offset += int64(size)
-	_, err := t.Out.Write(data)
-	return size, err
-}
-
-func (t *TaskOutput) withoutListed(own *os.File, data []byte) (kept []byte) {
-	defer own.Close()
-	_ = unix.Flock(int(own.Fd()), unix.LOCK_SH)
-	var from, start, end int64
+func readSpans(own io.Reader) (spans []span) {
 	for list := bufio.NewReader(own); ; {
-		if _, err := fmt.Fscanln(list, &start, &end); err != nil {
-			return append(kept, data[from:]...)
+		var s span
+		if _, err := fmt.Fscanln(list, &s.start, &s.end); err != nil {
+			return spans
 		}
-		start, end = min(max(start-t.offset, from), int64(len(data))), min(max(end-t.offset, from), int64(len(data)))
+		spans = append(spans, s)
+	}
+}
+
+// ownLines finds gpurun's lines in a log. In one that has no list, they are those
+// that begin with prefix. A nil one finds none.
+type ownLines struct {
+	prefix string
+	list   *os.File // stays with its log when both are replaced
+	spans  []span
+
+	midLine, dropping bool
+}
+
+// load brings the spans up to date.
+func (o *ownLines) load(log *os.File) {
+	for o != nil {
+		known := o.list != nil
+		if !known {
+			if o.list, _ = os.Open(ownPath(log.Name())); o.list == nil {
+				return
+			}
+		}
+		_ = unix.Flock(int(o.list.Fd()), unix.LOCK_SH)
+		ours := known || !replaced(o.list) && !replaced(log)
+		if ours {
+			o.spans = readSpans(io.NewSectionReader(o.list, 0, math.MaxInt64))
+		}
+		if _ = unix.Flock(int(o.list.Fd()), unix.LOCK_UN); ours {
+			return
+		}
+		if o.forget(); replaced(log) {
+			return
+		}
+	}
+}
+
+func (o *ownLines) forget() {
+	if o != nil {
+		o.list.Close()
+		o.list, o.spans = nil, nil
+	}
+}
+
+// beginsTaskLine reports whether a line of the log is still one without gpurun's.
+func (o *ownLines) beginsTaskLine(log *os.File, at int64) bool {
+	switch {
+	case o == nil:
+		return true
+	case o.list == nil:
+		return string(readAt(log, at, len(o.prefix))) != o.prefix
+	}
+	for _, s := range slices.Backward(o.spans) {
+		if s.start <= at && at < s.end {
+			return false
+		} else if s.end == at {
+			at = s.start
+		}
+	}
+	return at == 0 || string(readAt(log, at-1, 1)) == "\n"
+}
+
+func readAt(file *os.File, at int64, size int) []byte {
+	data := make([]byte, size)
+	n, _ := file.ReadAt(data, at) // what was read will do
+	return data[:n]
+}
+
+// without takes them out of the data at an offset.
+func (o *ownLines) without(data []byte, offset int64) (kept []byte) {
+	switch {
+	case o == nil:
+		return data
+	case o.list == nil:
+		return o.withoutPrefixed(data)
+	}
+	var from int64
+	for _, s := range o.spans {
+		start, end := min(max(s.start-offset, from), int64(len(data))), min(max(s.end-offset, from), int64(len(data)))
 		kept, from = append(kept, data[from:start]...), end
 	}
+	return append(kept, data[from:]...)
 }
 
-func (t *TaskOutput) withoutPrefixed(data []byte) (kept []byte) {
+func (o *ownLines) withoutPrefixed(data []byte) (kept []byte) {
 	for line := range bytes.Lines(data) {
-		if !t.midLine {
-			t.dropping = bytes.HasPrefix(line, []byte(t.Prefix))
+		if !o.midLine {
+			o.dropping = bytes.HasPrefix(line, []byte(o.prefix))
 		}
-		if t.midLine = line[len(line)-1] != '\n'; !t.dropping {
+		if o.midLine = line[len(line)-1] != '\n'; !o.dropping {
 			kept = append(kept, line...)
 		}
 	}
