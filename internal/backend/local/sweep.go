@@ -176,8 +176,15 @@ func (s *sweeper) Signal(sig syscall.Signal) {
 	}
 }
 
-func (s *sweeper) Freeze() { s.Signal(syscall.SIGTSTP) }
-func (s *sweeper) Thaw()   { s.Signal(syscall.SIGCONT) }
+// Freeze sees its orders off, since this process may be stopped next.
+func (s *sweeper) Freeze() {
+	s.Signal(syscall.SIGTSTP)
+	for _, r := range s.working() {
+		r.outbox.finish(time.Second)
+	}
+}
+
+func (s *sweeper) Thaw() { s.Signal(syscall.SIGCONT) }
 
 // skip cancels one run that has not started.
 func (s *sweeper) skip(number string, o job.Outcome) error {

@@ -14,6 +14,7 @@ import (
 
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/sigaction"
+	"gpurun/internal/task/program"
 )
 
 // standInFront starts this program again, with the same arguments, as a keeper in a
@@ -38,6 +39,9 @@ func standInFront(options Options) (result Result, fronted bool) {
 	f.controlling = err == nil
 	f.alone = f.controlling && replace&0b110 == 0b110 && unix.Getpgrp() == os.Getpid()
 	if err := f.start(replace); err != nil {
+		if errors.Is(err, unix.EAGAIN) {
+			err = errors.New(program.ProcessLimit)
+		}
 		f.speaker.say(fmt.Sprintf("%sthe task gets no terminal of its own: %v", options.Prefix, err))
 		return Result{}, false
 	}
