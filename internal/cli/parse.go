@@ -33,6 +33,9 @@ func (c *call) parse(args []string) error {
 	if err := c.checkActions(); err != nil {
 		return err
 	}
+	if err := c.turnToHosts(); err != nil {
+		return err
+	}
 	return c.checkOptions()
 }
 

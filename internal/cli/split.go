@@ -75,6 +75,8 @@ func (t table) split(args []string) (*line, error) {
 			}
 		case attached || !f.takesValue():
 			l.options = append(l.options, args[0])
+		case f.value[0] == '[' && !t.startsWithValue(args[1:]):
+			l.options = append(l.options, typed+"=")
 		default:
 			count := t.valueWords(f, args[1:])
 			if count == 0 {
@@ -101,6 +103,11 @@ func (t table) unbundle(args []string) []string {
 		return append([]string{first + "=" + rest}, args[1:]...)
 	}
 	return append([]string{first, "-" + rest}, args[1:]...)
+}
+
+// startsWithValue reports whether a value that may be left out is there.
+func (t table) startsWithValue(args []string) bool {
+	return len(args) > 0 && !strings.HasPrefix(args[0], "--") && (!strings.HasPrefix(args[0], "-") || t.find(args[0][1:]) == nil)
 }
 
 // valueWords counts the words at the start of args that are the flag's value.

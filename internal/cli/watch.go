@@ -13,9 +13,16 @@ import (
 	"gpurun/status"
 )
 
-func (c *call) watch([]string) error {
+func needTerminal() error {
 	if _, err := unix.IoctlGetTermios(1, unix.TCGETS); err != nil || os.Getenv("TERM") == "dumb" {
 		return errors.New("--watch needs a terminal that can be redrawn; use --status, or ssh -t")
+	}
+	return nil
+}
+
+func (c *call) watch([]string) error {
+	if err := needTerminal(); err != nil {
+		return err
 	}
 	// The queue's warnings go on the screen, which standard error would spoil.
 	var latest string

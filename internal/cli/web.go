@@ -16,14 +16,25 @@ func (c *call) web(words []string) error {
 	if _, err := c.open(); err != nil {
 		return err
 	}
-	server, err := web.Listen(strings.Join(words, ""), web.Source{
+	return c.serve(words, web.Source{
 		Status: c.takePublicReport,
 		Period: c.readPeriod,
 		History: func(filter history.Filter) ([]history.Record, error) {
 			_, _ = c.snapshot() // records the jobs that have died; the history can be read without
 			return c.readHistory(filter)
 		},
+		Unread: func() error {
+			dir, err := c.jobs.Queue.Lasting()
+			if err != nil {
+				return err
+			}
+			return history.Unread(dir)
+		},
 	})
+}
+
+func (c *call) serve(words []string, source web.Source) error {
+	server, err := web.Listen(strings.Join(words, ""), source)
 	if err != nil {
 		return err
 	}
@@ -36,7 +47,7 @@ func (c *call) web(words []string) error {
 	return server.Serve(interrupted)
 }
 
-// takePublicReport is the status without what concerns only the caller.
+// takePublicReport is the status without the warnings that concern only the caller.
 func (c *call) takePublicReport() (status.Report, error) {
 	q, err := c.open()
 	if err == nil {
@@ -47,8 +58,5 @@ func (c *call) takePublicReport() (status.Report, error) {
 	}
 	r, err := report.TakePublic(q)
 	c.jobs.Complete(&r)
-	for i := range r.Jobs {
-		r.Jobs[i].Log = nil
-	}
 	return r, err
 }

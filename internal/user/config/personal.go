@@ -14,6 +14,7 @@ type Personal struct {
 	SlurmArgs    []string
 	Notify       Notify
 	HookPatterns []string // more commands that the agent hook takes for GPU work
+	Hosts        []string // what --hosts shows when it has no list
 }
 
 // Notify says how --notify reaches the user.
@@ -58,6 +59,7 @@ func (p *Personal) decode(text string) error {
 	return keys{
 		"slurm":          p.setSlurm,
 		"slurm_args":     wordsInto(&p.SlurmArgs, `["--partition", "gpu"]`),
+		"hosts":          wordsInto(&p.Hosts, `["gpu1", "gpu2"]`),
 		"notify.command": wordsInto(&p.Notify.Command, `["mail", "-s", "gpurun", "me"]`),
 		"notify.webhook": p.setWebhook,
 		"hook.patterns":  wordsInto(&p.HookPatterns, `["distill*.py"]`),

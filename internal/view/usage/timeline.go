@@ -19,6 +19,22 @@ type Span struct {
 	Title  string    `json:"title"` // its name or command
 	Jobs   int       `json:"jobs"`
 	Live   bool      `json:"live"`
+
+	HeldSeconds float64 `json:"held_seconds"` // less than its length if there are gaps between its jobs
+}
+
+// join takes in a brief job that follows closely. Once the span is wide enough to
+// be seen, jobs that keep the GPU busy are kept apart from those that come now and then.
+func (s *Span) join(start, end time.Time, grain time.Duration) bool {
+	gap, length := start.Sub(s.To), s.To.Sub(s.From)
+	if gap >= grain || length >= grain && (gap <= end.Sub(start)) != (2*s.HeldSeconds >= length.Seconds()) {
+		return false
+	}
+	if s.Jobs++; end.After(s.To) {
+		s.HeldSeconds += min(end.Sub(start), end.Sub(s.To)).Seconds()
+		s.To = end
+	}
+	return true
 }
 
 // Jobs shorter than this part of the period are joined, so that a sweep of
@@ -44,10 +60,7 @@ func (p Period) Timeline() []Span {
 		}
 		end, brief := start.Add(length), length < grain && r.State != Running
 		for _, device := range r.GPUs {
-			if i, found := joinable[holder{device, r.UID}]; found && brief && start.Sub(spans[i].To) < grain {
-				if spans[i].Jobs++; end.After(spans[i].To) {
-					spans[i].To = end
-				}
+			if i, found := joinable[holder{device, r.UID}]; found && brief && spans[i].join(start, end, grain) {
 				continue
 			}
 			if brief {
@@ -55,7 +68,7 @@ func (p Period) Timeline() []Span {
 			}
 			spans = append(spans, Span{
 				Device: device, User: display.User(r.UID), From: start, To: end,
-				Job: string(state.NewKey(r.ID, r.Run)), Title: title(r), Jobs: 1, Live: r.State == Running,
+				Job: string(state.NewKey(r.ID, r.Run)), Title: title(r), Jobs: 1, Live: r.State == Running, HeldSeconds: length.Seconds(),
 			})
 		}
 	}

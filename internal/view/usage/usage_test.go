@@ -112,3 +112,14 @@ func TestTimelineClipsAndJoinsBriefJobs(t *testing.T) {
 		t.Errorf("the running job is %+v", s)
 	}
 }
+
+func TestTimelineKeepsABusyStretchApartFromJobsNowAndThen(t *testing.T) {
+	var ended records
+	for i := range 100 {
+		ended = append(ended, job(int64(i+1), 1+float64(i)/100, 1+float64(i+1)/100), job(int64(i+101), 2.05+float64(i)/20, 2.051+float64(i)/20))
+	}
+	spans := day(ended, nil).Timeline()
+	if len(spans) != 4 || math.Round(spans[0].HeldSeconds) != 3600 || math.Round(spans[2].HeldSeconds) != 360 {
+		t.Errorf("got %+v", spans)
+	}
+}

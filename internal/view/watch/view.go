@@ -20,15 +20,16 @@ type view struct {
 	color  bool
 	load   load
 	report status.Report
-	taken  time.Time // zero before the first report
-	err    error     // why there is no newer one
+	render func(status.Screen) string // if set, it gives the whole body
+	taken  time.Time                  // zero before the first report
+	err    error                      // why there is no newer one
 
 	top, page int // the first line of the body that is shown, and how many are
 }
 
 func (v *view) accept(a answer) {
 	if v.err = a.err; a.err == nil {
-		v.report, v.taken = a.report, time.Now()
+		v.report, v.render, v.taken = a.report, a.render, time.Now()
 	}
 }
 
@@ -67,6 +68,9 @@ func (v *view) frame(width, height int) []string {
 }
 
 func (v *view) body(width int, now time.Time) []string {
+	if v.render != nil {
+		return strings.Split(strings.TrimSuffix(v.render(status.Screen{Width: width, Color: v.color, Now: now}), "\n"), "\n")
+	}
 	lines := v.meters(width)
 	warnings := slices.Clone(v.report.Warnings)
 	if v.err != nil {

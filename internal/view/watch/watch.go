@@ -19,11 +19,27 @@ const interval = time.Second
 
 type answer struct {
 	report status.Report
+	render func(status.Screen) string // in place of the report
 	err    error
 }
 
 // Run shows what take returns on standard output, until the user quits.
 func Run(color bool, take func() (status.Report, error)) error {
+	v := view{color: color}
+	v.host, _ = os.Hostname() // the title can do without
+	return v.run(func() answer {
+		report, err := take()
+		return answer{report: report, err: err}
+	})
+}
+
+// Show is Run for other machines: take gives their screen, and this one's load is left out.
+func Show(color bool, take func() func(status.Screen) string) error {
+	v := view{color: color, render: func(status.Screen) string { return "Asking the hosts…" }}
+	return v.run(func() answer { return answer{render: take()} })
+}
+
+func (v *view) run(take func() answer) error {
 	signals := make(chan os.Signal, 8)
 	signal.Notify(signals, syscall.SIGWINCH, syscall.SIGCONT, syscall.SIGINT, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGQUIT)
 	defer signal.Stop(signals)
@@ -31,17 +47,12 @@ func Run(color bool, take func() (status.Report, error)) error {
 	term.enter()
 	defer term.leave()
 
-	v := view{color: color}
-	v.host, _ = os.Hostname() // the title can do without
 	v.load.update()
 	answers, taking, suspending := make(chan answer, 1), false, false
 	refresh := func() {
 		if !taking {
 			taking = true
-			go func() {
-				report, err := take()
-				answers <- answer{report, err}
-			}()
+			go func() { answers <- take() }()
 		}
 	}
 	refresh()

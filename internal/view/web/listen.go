@@ -1,6 +1,6 @@
 // Package web serves the status as a read-only page, as JSON and as metrics.
 //
-// There are four routes and no way to change anything. There is no password
+// There is no way to change anything. There is no password
 // either, so all that it serves is what any user of the machine could read. A web
 // site could still point its own name at this address and read the answers as its
 // own; checking the Host header prevents that.
@@ -96,7 +96,7 @@ func hostname() string {
 // Serve answers requests until ctx ends.
 func (s *Server) Serve(ctx context.Context) error {
 	server := &http.Server{
-		Handler:     newHandler(s.source, hosts{names: []string{"localhost", s.host, hostname()}, anyIP: !s.Loopback()}),
+		Handler:     newHandler(s.source, hostHeaders{names: []string{"localhost", s.host, hostname()}, anyIP: !s.Loopback()}),
 		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: log.New(io.Discard, "", 0), DisableGeneralOptionsHandler: true,
 	}
@@ -107,13 +107,13 @@ func (s *Server) Serve(ctx context.Context) error {
 	return nil
 }
 
-// hosts is what the Host header may say. Its port is free, for the sake of ssh -L.
-type hosts struct {
+// hostHeaders is what the Host header may say. Its port is free, for the sake of ssh -L.
+type hostHeaders struct {
 	names []string
 	anyIP bool // we cannot know our address behind a NAT, and no site can rebind a number
 }
 
-func (h hosts) allow(header string) bool {
+func (h hostHeaders) allow(header string) bool {
 	host, _, err := net.SplitHostPort(header)
 	if err != nil {
 		host = strings.Trim(header, "[]")

@@ -13,34 +13,37 @@ import (
 
 	"gpurun/internal/pool/history"
 	"gpurun/internal/user/value"
+	"gpurun/internal/view/hosts"
 	"gpurun/internal/view/metrics"
 	"gpurun/internal/view/usage"
 	"gpurun/status"
 )
 
-// Source is where the answers come from. Its functions are called one at a time,
-// and must return nothing private.
+// Source is where the answers come from. Its functions are called one at a time.
 type Source struct {
 	Status  func() (status.Report, error)
 	History func(history.Filter) ([]history.Record, error)
 	Period  func(length time.Duration) (usage.Period, error)
+	Unread  func() error // what History and Period have passed over
+
+	Fleet *hosts.Fleet // other machines, in place of all the above
 }
 
 // Reading takes the queue's lock, so however many people look, it pauses between reads.
 const restBetweenReads = 50 * time.Millisecond
 
 type handler struct {
-	hosts        hosts
+	hosts        hostHeaders
+	source       Source
 	page, policy string
 
 	turn     sync.Mutex // guards the rest
-	source   Source
 	lastRead time.Time
 	report   status.Report
 	reported time.Time // when the taking of report began
 }
 
-func newHandler(source Source, allowed hosts) *handler {
+func newHandler(source Source, allowed hostHeaders) *handler {
 	h := &handler{source: source, hosts: allowed}
 	h.page, h.policy = buildPage(hostname())
 	return h
@@ -66,18 +69,27 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	var body []byte
 	var err error
 	contentType := "application/json"
-	switch r.URL.Path {
-	case "/":
+	switch path, fleet := r.URL.Path, h.source.Fleet != nil; {
+	case path == "/":
 		body, contentType = []byte(h.page), "text/html; charset=utf-8"
-	case "/api/status":
+	case path == "/api/results":
+		body, err = h.results(r.URL.Query())
+	case path == "/api/status" && fleet:
+		body, err = h.statusOfHosts()
+	case path == "/api/usage" && fleet:
+		body, err = h.usageOfHosts(r.URL.Query())
+	case fleet:
+		http.Error(w, "with --hosts there is only /, /api/status, /api/results and /api/usage", http.StatusNotFound)
+		return
+	case path == "/api/status":
 		body, err = h.statusAs(func(report status.Report) ([]byte, error) { return json.Marshal(report) })
-	case "/api/history":
+	case path == "/api/history":
 		body, err = h.history(r.URL.Query())
-	case "/metrics":
+	case path == "/metrics":
 		contentType = metrics.ContentType
 		body, err = h.statusAs(func(report status.Report) ([]byte, error) { return []byte(metrics.Text(report, time.Now())), nil })
 	default:
-		http.Error(w, "there is only /, /api/status, /api/history and /metrics", http.StatusNotFound)
+		http.Error(w, "there is only /, /api/status, /api/history, /api/results and /metrics", http.StatusNotFound)
 		return
 	}
 	switch {
@@ -114,7 +126,7 @@ func (h *handler) statusAs(format func(status.Report) ([]byte, error)) (body []b
 		h.reported = time.Time{}
 		return nil, err
 	}
-	return format(h.report)
+	return format(public(h.report))
 }
 
 // historyAnswer is `--history --json`, and what the page needs of the same period.

@@ -40,12 +40,17 @@ type site struct {
 
 func newSite(t *testing.T) *site {
 	t.Parallel()
-	s := &site{Bed: testbed.New(t), t: t}
-	s.GPUs("cards 2")
+	bed := testbed.New(t)
+	bed.GPUs("cards 2")
+	return serve(t, bed)
+}
+
+func serve(t *testing.T, bed *testbed.Bed, flags ...string) *site {
+	s := &site{Bed: bed, t: t}
 	messages, err := os.Create(s.Path("web.err"))
 	must(t, err)
 	defer messages.Close()
-	s.server = s.Command("gpurun", "--web", "0")
+	s.server = s.Command("gpurun", append([]string{"--web", "0"}, flags...)...)
 	s.server.Stderr = messages
 	must(t, s.server.Start())
 	testbed.Eventually(t, "the address", func() bool {
@@ -109,6 +114,7 @@ func TestRoutesMethodsAndHosts(t *testing.T) {
 		{"GET", "/page.js", "", 404}, {"GET", "/api/status/", "", 404}, {"GET", "/logs/1", "", 404},
 		{"GET", "/", "foreign.example", 403}, {"GET", "/api/status", "localhost.example", 403}, {"GET", "/metrics", "192.0.2.1", 403},
 		{"GET", "/api/history?since=soon", "", 400}, {"GET", "/api/history?last=-1", "", 400},
+		{"GET", "/api/results", "", 200}, {"GET", "/api/results?sweep=-1", "", 400}, {"GET", "/api/results?failed=some", "", 400},
 	} {
 		if code, body := s.request(c.method, c.path, c.host); code != c.want {
 			t.Errorf("%v: got %d %s", c, code, body)
@@ -171,7 +177,7 @@ func TestTheSourceIsCalledByOneRequestAtATime(t *testing.T) {
 			defer inUse.Unlock()
 		}
 		return status.Report{}, errors.New("the disk is full")
-	}}, hosts{anyIP: true})
+	}}, hostHeaders{anyIP: true})
 	var requests sync.WaitGroup
 	for range 8 {
 		requests.Go(func() {
@@ -198,7 +204,7 @@ func TestAddresses(t *testing.T) {
 
 func TestHostsBeyondLoopback(t *testing.T) {
 	for header, want := range map[string]bool{"192.0.2.1:80": true, "BOX:8077": true, "box.example": false, "": false} {
-		if (hosts{names: []string{"", "box"}, anyIP: true}).allow(header) != want {
+		if (hostHeaders{names: []string{"", "box"}, anyIP: true}).allow(header) != want {
 			t.Errorf("%q should give %v", header, want)
 		}
 	}

@@ -1,0 +1,77 @@
+package web
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"net/url"
+	"slices"
+	"strconv"
+	"time"
+
+	"gpurun/internal/view/display"
+	"gpurun/internal/view/hosts"
+	"gpurun/internal/view/usage"
+	"gpurun/status"
+)
+
+// remoteJobs is how much of each machine's history is fetched.
+const remoteJobs = 2000
+
+// public is the report without what only the user who took it may see.
+func public(r status.Report) status.Report {
+	r.Pausable, r.Jobs = nil, slices.Clone(r.Jobs)
+	for i := range r.Jobs {
+		r.Jobs[i].Log, r.Jobs[i].LastOutput = nil, nil
+	}
+	return r
+}
+
+func (h *handler) statusOfHosts() ([]byte, error) {
+	answers := slices.Clone(h.source.Fleet.Status())
+	for i, a := range answers {
+		if a.Report == nil {
+			continue
+		}
+		r := public(*a.Report)
+		if count := len(r.Warnings); count > 0 { // some are personal, and nothing tells which
+			r.Warnings = []string{"gpurun --status there gives " + display.Count(count, "warning")}
+		}
+		answers[i].Report = &r
+	}
+	return json.Marshal(struct {
+		hosts.Document[status.Report]
+		Summary string `json:"summary"`
+	}{hosts.JSON(answers), hosts.Free(answers)})
+}
+
+func (h *handler) usageOfHosts(query url.Values) ([]byte, error) {
+	since, _, err := parseQuery(query)
+	if err != nil {
+		return nil, badRequest{err}
+	}
+	answers := hosts.Ask[usage.Report](h.source.Fleet, "--usage", hosts.Ago(cmp.Or(since, 7*24*time.Hour)))
+	sum, _ := hosts.Sum(answers)
+	return json.Marshal(struct {
+		hosts.Document[usage.Report]
+		Usage usage.Report `json:"usage"`
+	}{hosts.JSON(answers), sum})
+}
+
+func (h *handler) resultsOfHosts(from time.Time) (results []result, warnings []string) {
+	type ended struct{ Jobs []result }
+	for _, a := range hosts.Ask[ended](h.source.Fleet, "--history", "--last="+strconv.Itoa(remoteJobs)) {
+		if a.Report == nil {
+			warnings = append(warnings, a.Host+": "+*a.Error)
+			continue
+		}
+		if jobs := a.Report.Jobs; len(jobs) >= remoteJobs && jobs[0].Ended.After(from) {
+			warnings = append(warnings, fmt.Sprintf("%s: only its last %d jobs and runs are listed and counted", a.Host, remoteJobs))
+		}
+		for _, r := range a.Report.Jobs {
+			r.Host = a.Host
+			results = append(results, r)
+		}
+	}
+	return results, warnings
+}
