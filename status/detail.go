@@ -33,11 +33,17 @@ func (s Screen) RenderJob(j Job) string {
 	}
 	fact("command", display.Command(j.Command))
 	fact("directory", j.Dir)
-	fact("needs", display.Count(j.Num, "GPU"))
+	fact("values", strings.Join(j.params(), " "))
+	fact("commit", orEmpty(j.Commit))
+	fact("needs", display.Count(j.Num, "GPU")+j.hostNeeds())
 	if len(j.devices()) > 0 || j.Parent != nil || j.Slurm != nil {
 		fact("where", j.where())
 	}
 	fact("memory", j.memory())
+	if j.Started != nil {
+		fact("CPUs", j.cpus())
+		fact("RAM", j.ram())
+	}
 	if j.Preemptible {
 		fact("priority", fmt.Sprintf("%d, pre-emptible", j.Priority))
 	} else {
@@ -48,14 +54,17 @@ func (s Screen) RenderJob(j Job) string {
 	}
 	fact("submitted", s.moment(&j.Submitted))
 	fact("started", s.moment(j.Started))
-	if j.ExpectedStart != nil {
-		fact("starts", "about "+s.moment(j.ExpectedStart))
+	if j.ReservedFrom != nil {
+		fact("from", s.moment(j.ReservedFrom))
+	} else if j.ExpectedStart != nil {
+		fact("starts", "about "+s.roughly(*j.ExpectedStart)+", a rough guess")
 	}
 	if j.TimeLimitSeconds != nil {
 		fact("time limit", seconds(*j.TimeLimitSeconds))
 	}
 	fact("until", s.moment(j.ReservedUntil))
 	fact("log", orEmpty(j.Log))
+	fact("output", orEmpty(j.LastOutput))
 	for _, flag := range j.Flags {
 		fact("warning", flag)
 	}

@@ -59,7 +59,7 @@ func (s Screen) gpuTable(r Report) (text string, others []*Job) {
 		display.Column{Title: "GPU"}, display.Column{Title: "MEMORY", Right: true, Optional: true},
 		display.Column{Title: "UTIL", Right: true, Optional: true}, display.Column{Title: "JOB", Right: true},
 		display.Column{Title: "USER", Min: 8}, display.Column{Title: "STATE"},
-		display.Column{Title: "TIME", Right: true}, display.Column{Title: "COMMAND", Min: 16},
+		display.Column{Title: "TIME", Right: true}, display.Column{Title: "COMMAND", Min: 16, Keep: 20},
 	)
 	for _, b := range blocks {
 		b.addTo(table)

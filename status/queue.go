@@ -18,7 +18,7 @@ const maxQueueRows = 20
 func inLine(jobs []Job) []*Job {
 	var line []*Job
 	for i := range jobs {
-		if jobs[i].State == "waiting" {
+		if jobs[i].State == "waiting" && jobs[i].ReservedFrom == nil {
 			line = append(line, &jobs[i])
 		}
 	}
@@ -31,9 +31,9 @@ func (s Screen) queueTable(jobs []Job) string {
 	line := inLine(jobs)
 	shown := min(len(line), maxQueueRows)
 	table := s.table(
-		display.Column{Title: "JOB"}, display.Column{Title: "USER", Min: 8}, display.Column{Title: "NEEDS"},
-		display.Column{Title: "WAITED"}, display.Column{Title: "STARTS"}, display.Column{Title: "WHY", Min: 48},
-		display.Column{Title: "COMMAND", Min: 12, Optional: true},
+		display.Column{Title: "JOB"}, display.Column{Title: "USER", Min: 8}, display.Column{Title: "NEEDS", Min: 10},
+		display.Column{Title: "WAITED", Optional: true}, display.Column{Title: "STARTS"}, display.Column{Title: "WHY", Min: 12, Keep: 32},
+		display.Column{Title: "COMMAND", Min: 12, Keep: 20},
 	)
 	for _, job := range line[:shown] {
 		needs, starts := strconv.Itoa(job.Num), unknown
@@ -41,11 +41,29 @@ func (s Screen) queueTable(jobs []Job) string {
 			needs += " x " + promise
 		}
 		if job.ExpectedStart != nil {
-			starts = "~" + display.Clock(*job.ExpectedStart, s.Now)
+			starts = "~" + s.roughly(*job.ExpectedStart)
 		}
-		table.Add(job.label(), job.User, needs, s.age(&job.Submitted), starts, cmp.Or(orEmpty(job.Reason), none), s.title(job))
+		table.Add(job.label(), job.User, needs+job.hostNeeds(), s.age(&job.Submitted), starts, cmp.Or(orEmpty(job.Reason), none), s.title(job))
 	}
 	return table.String() + s.folded(line[shown:])
+}
+
+// bookingTable lists the reservations that have yet to begin, the earliest first.
+func (s Screen) bookingTable(jobs []Job) string {
+	jobs = slices.DeleteFunc(slices.Clone(jobs), func(job Job) bool { return job.ReservedFrom == nil })
+	slices.SortStableFunc(jobs, func(a, b Job) int { return a.ReservedFrom.Compare(*b.ReservedFrom) })
+	table := s.table(
+		display.Column{Title: "JOB"}, display.Column{Title: "USER", Min: 8}, display.Column{Title: "GPUS", Right: true},
+		display.Column{Title: "BOOKED FROM"}, display.Column{Title: "FOR"}, display.Column{Title: "NAME", Min: 12},
+	)
+	for _, job := range jobs {
+		length := unknown
+		if job.TimeLimitSeconds != nil {
+			length = seconds(*job.TimeLimitSeconds)
+		}
+		table.Add(job.label(), job.User, strconv.Itoa(job.Num), display.Clock(*job.ReservedFrom, s.Now), length, cmp.Or(job.Name, none))
+	}
+	return table.String()
 }
 
 // folded counts the jobs that the table has no room for, by user.

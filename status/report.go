@@ -106,6 +106,7 @@ type Sweep struct {
 	Running   int64 `json:"running"`
 	Succeeded int64 `json:"succeeded"`
 	Failed    int64 `json:"failed"`
+	Cancelled int64 `json:"cancelled"`
 }
 
 // Slurm tells where a job that was handed to Slurm is. A field is empty, and

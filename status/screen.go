@@ -19,7 +19,8 @@ type Screen struct {
 }
 
 // Render gives the status screen: a summary, the GPUs, other running jobs, the
-// queue, flagged jobs and the gpu_pause stack. It leaves out r.Warnings.
+// queue, bookings, CPUs and RAM, the latest output, flagged jobs and the gpu_pause
+// stack. It leaves out r.Warnings.
 func (s Screen) Render(r Report) string {
 	s.Now = cmp.Or(s.Now, time.Now())
 	gpus, others := s.gpuTable(r)
@@ -28,6 +29,9 @@ func (s Screen) Render(r Report) string {
 		gpus,
 		s.otherTable(others),
 		s.queueTable(r.Jobs),
+		s.bookingTable(r.Jobs),
+		s.hostTable(r.Jobs),
+		s.outputTable(r.Jobs),
 		s.notes(r.Jobs),
 		s.pausableTable(r.Pausable),
 	}
@@ -64,10 +68,31 @@ func summary(r Report) string {
 func (s Screen) otherTable(jobs []*Job) string {
 	table := s.table(
 		display.Column{Title: "JOB"}, display.Column{Title: "USER", Min: 8}, display.Column{Title: "STATE"},
-		display.Column{Title: "TIME", Right: true}, display.Column{Title: "WHERE", Min: 16}, display.Column{Title: "COMMAND", Min: 16},
+		display.Column{Title: "TIME", Right: true}, display.Column{Title: "WHERE", Min: 16}, display.Column{Title: "COMMAND", Min: 16, Keep: 20},
 	)
 	for _, job := range jobs {
 		table.AddCells(plain(job.label()), plain(job.User), job.stateCell(), plain(s.age(job.Started)), plain(job.where()), plain(s.title(job)))
+	}
+	return table.String()
+}
+
+// hostTable sets the use of CPUs and RAM against what was promised.
+func (s Screen) hostTable(jobs []Job) string {
+	table := s.table(display.Column{Title: "JOB"}, display.Column{Title: "USER", Min: 8}, display.Column{Title: "CPUS"}, display.Column{Title: "RAM"})
+	for _, job := range jobs {
+		if job.Started != nil && job.Sweep == nil && job.hostNeeds() != "" {
+			table.Add(job.label(), job.User, cmp.Or(job.cpus(), none), cmp.Or(job.ram(), none))
+		}
+	}
+	return table.String()
+}
+
+func (s Screen) outputTable(jobs []Job) string {
+	table := s.table(display.Column{Title: "JOB"}, display.Column{Title: "LATEST OUTPUT", Min: 8})
+	for _, job := range jobs {
+		if job.LastOutput != nil {
+			table.Add(job.label(), *job.LastOutput)
+		}
 	}
 	return table.String()
 }

@@ -48,7 +48,7 @@ func busyMachine() Report {
 	run(Job{ID: 44, Run: new(int64(5)), User: "alice", Name: "seed=4"}, "10:0")
 	run(Job{ID: 44, Run: new(int64(6)), User: "alice", Name: "seed=5"}, "10:1")
 	r.Jobs = append(r.Jobs,
-		Job{ID: 44, User: "alice", State: "waiting", Name: "seeds", Num: 1, Place: new(2), Submitted: *ago(4), Reason: new("behind 43"), Sweep: &Sweep{10, 4, 2, 3, 1}},
+		Job{ID: 44, User: "alice", State: "waiting", Name: "seeds", Num: 1, Place: new(2), Submitted: *ago(4), Reason: new("behind 43"), Sweep: &Sweep{Total: 10, Waiting: 4, Running: 2, Succeeded: 3, Failed: 1}},
 		Job{ID: 43, User: "bob", State: "waiting", Command: []string{"python", "big.py"}, Num: 2, Place: new(1), Submitted: *ago(12), Reason: new("next; 1 of 2 free"), ExpectedStart: ago(-160)},
 	)
 	r.Pausable = []Process{{PID: new(70), State: new("paused"), Command: "python a.py"}, {PID: new(71), State: new("running"), Command: "python b.py"}}
@@ -105,5 +105,19 @@ func TestLongQueueIsFolded(t *testing.T) {
 	got := Screen{}.Render(r)
 	if !strings.HasPrefix(got, "No GPUs. 400 jobs waiting.\n") || !strings.HasSuffix(got, "\nand 380 more: alice 379, bob 1\n") || strings.Count(got, "\n") != 24 {
 		t.Errorf("got\n%s", got)
+	}
+}
+
+func TestPromisesBookingsAndRoughStarts(t *testing.T) {
+	noon := time.Date(2030, 3, 4, 12, 0, 0, 0, time.Local)
+	text := Screen{Now: noon}.Render(Report{Jobs: []Job{
+		{ID: 1, User: "alice", State: "running", Started: &noon, CPUs: new(8), CPUsUsed: new(3.21), RAMMiB: new(int64(32768)), RAMUsedMiB: new(int64(10240))},
+		{ID: 2, User: "bob", State: "waiting", Num: 1, CPUs: new(4), ExpectedStart: new(noon.Add(127 * time.Minute))},
+		{ID: 3, User: "carol", State: "waiting", Num: 4, ReservedFrom: new(noon.Add(21 * time.Hour)), TimeLimitSeconds: new(43200.0)},
+	}})
+	for _, want := range []string{"1 job waiting", "3.2 of 8  10G of 32G", "1, 4 CPUs", "~14:10", "carol     4  Mar 5 09:00  12h"} {
+		if !strings.Contains(text, want) {
+			t.Errorf("no %q in:\n%s", want, text)
+		}
 	}
 }

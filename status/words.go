@@ -2,6 +2,8 @@ package status
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -65,17 +67,67 @@ func (s Screen) age(since *time.Time) string {
 
 // title is what a table shows of a job: its name, or else its command.
 func (s Screen) title(j *Job) string {
-	title := j.Name
+	title := display.Title(j.Name, j.params())
 	if title == "" {
 		title = display.Command(j.Command)
+	}
+	if title == "" && j.ReservedFrom != nil {
+		return "a booking"
 	}
 	if title == "" && j.ReservedUntil == nil {
 		return "a reservation"
 	}
-	if j.ReservedUntil == nil {
+	if j.ReservedUntil == nil || j.ReservedFrom != nil {
 		return title
 	}
 	return strings.TrimPrefix(title+", until "+display.Clock(*j.ReservedUntil, s.Now), ", ")
+}
+
+func (j Job) params() (params []string) {
+	for _, name := range slices.Sorted(maps.Keys(j.Params)) {
+		params = append(params, name+"="+j.Params[name])
+	}
+	return params
+}
+
+// cpus and ram give the use against the promise, or "" if there is no promise.
+func (j Job) cpus() string {
+	switch {
+	case j.CPUs == nil:
+		return ""
+	case j.CPUsUsed == nil:
+		return fmt.Sprintf("? of %d", *j.CPUs)
+	}
+	return fmt.Sprintf("%.1f of %d", *j.CPUsUsed, *j.CPUs)
+}
+
+func (j Job) ram() string {
+	if j.RAMMiB == nil {
+		return ""
+	}
+	return size(j.RAMUsedMiB) + " of " + size(j.RAMMiB)
+}
+
+// hostNeeds is what it asks for beside GPUs, with a comma before each.
+func (j Job) hostNeeds() (text string) {
+	if j.CPUs != nil {
+		text += ", " + display.Count(*j.CPUs, "CPU")
+	}
+	if j.RAMMiB != nil {
+		text += ", " + size(j.RAMMiB) + " RAM"
+	}
+	return text
+}
+
+// roughly gives an estimate with no more precision than it has.
+func (s Screen) roughly(t time.Time) string {
+	step := time.Minute
+	if wait := t.Sub(s.Now); wait > 6*time.Hour {
+		step = time.Hour
+	} else if wait > time.Hour {
+		step = 10 * time.Minute
+	}
+	return display.Clock(t.Round(step), s.Now)
 }
 
 func (j Job) label() string {
@@ -140,5 +192,9 @@ func (j Job) promise() string {
 }
 
 func (s Sweep) progress() string {
-	return fmt.Sprintf("%d of %d succeeded, %d failed, %d running, %d waiting", s.Succeeded, s.Total, s.Failed, s.Running, s.Waiting)
+	cancelled := ""
+	if s.Cancelled > 0 {
+		cancelled = fmt.Sprintf(" %d cancelled,", s.Cancelled)
+	}
+	return fmt.Sprintf("%d of %d succeeded, %d failed,%s %d running, %d waiting", s.Succeeded, s.Total, s.Failed, cancelled, s.Running, s.Waiting)
 }

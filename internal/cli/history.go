@@ -1,12 +1,21 @@
 package cli
 
 import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"iter"
 	"os"
 	"os/user"
+	"slices"
 	"strconv"
+	"time"
 
 	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/view/display"
 	"gpurun/status"
 )
 
@@ -18,41 +27,107 @@ func (c *call) readHistory(filter history.Filter) ([]history.Record, error) {
 	return q.History(filter)
 }
 
-func (c *call) history([]string) error {
-	// A screenful for people, and more for programs, unless they say how much.
-	filter := history.Filter{Last: 20}
-	switch {
-	case c.last != nil:
-		filter.Last = *c.last
-	case !c.since.IsZero():
-		filter.Last = 0
-	case c.json:
-		filter.Last = 10_000
+// walkHistory holds one record at a time. Once it has been gone through, err says how that went.
+func (c *call) walkHistory(filter history.Filter, err *error) iter.Seq[history.Record] {
+	return func(yield func(history.Record) bool) {
+		dir, failure := c.jobs.Queue.Lasting()
+		if *err = failure; failure == nil {
+			*err = history.Walk(dir, filter, yield)
+		}
 	}
-	filter.Since = c.since
-	if c.failed != c.succeeded {
-		filter.Keep = func(r history.Record) bool { return (r.State == history.Succeeded) == c.succeeded }
+}
+
+func (c *call) history(words []string) error {
+	theirs, err := c.reportOptions()
+	if err != nil {
+		return err
 	}
-	if c.user != "" {
-		uid, err := lookUpUser(c.user)
+	keep := func(r history.Record) bool {
+		return theirs(r) && (c.failed == c.succeeded || !r.Ended.IsZero() && (r.State == history.Succeeded) == c.succeeded) &&
+			!r.Ended.Before(c.since) && (c.until.IsZero() || !r.Ended.IsZero() && r.Ended.Before(c.until))
+	}
+	if len(words) > 0 {
+		r, err := c.takeReport()
 		if err != nil {
 			return err
 		}
-		filter.UID = &uid
+		c.jobs.Queue.CloseProbe()
+		return c.showJobs(r, words, keep)
+	}
+	if _, err := c.open(); err != nil {
+		return err
 	}
 	// This records the jobs that have died. The history can be read without.
 	_ = c.jobs.Refresh()
-	records, err := c.readHistory(filter)
-	switch {
-	case err != nil:
-		return err
-	case c.json:
-		return c.printRecords(records)
-	case len(records) == 0:
-		return c.print("No such jobs have ended.\n")
+	filter, last, cut := history.Filter{Since: c.since, Keep: keep}, c.howMany(), ""
+	var readErr error
+	records := c.walkHistory(filter, &readErr)
+	if last > 0 {
+		filter.Last = last + 1
+		latest, err := c.readHistory(filter)
+		if err != nil {
+			return err
+		}
+		if len(latest) > last {
+			latest, cut = latest[1:], fmt.Sprintf("only the last %d are shown; --last 0 gives all", last)
+		}
+		records = slices.Values(latest)
 	}
-	s := screen()
-	return c.print(history.Render(records, c.lastLine, s.Width, s.Color, s.Now))
+	switch {
+	case c.json:
+		err = c.streamRecords(records, &readErr)
+	case c.csv:
+		err = c.printCSV(records)
+	default:
+		text := c.view(screen().Width).Jobs(slices.Collect(records))
+		if text == "" && readErr == nil {
+			text = "No such jobs have ended.\n"
+		}
+		err = c.print(text)
+	}
+	if cut != "" && !c.spec.Quiet {
+		c.say(cut)
+	}
+	return errors.Join(readErr, err)
+}
+
+// howMany is a screenful for people, and more for programs, unless they say how much. 0 is all.
+func (c *call) howMany() int {
+	switch {
+	case c.last != nil:
+		return *c.last
+	case !c.since.IsZero() || c.csv:
+		return 0
+	case c.json:
+		return 10_000
+	}
+	return 20
+}
+
+// reportOptions checks what the reports have in common, and returns the test for --user.
+func (c *call) reportOptions() (theirs func(history.Record) bool, err error) {
+	switch {
+	case c.json && c.csv:
+		return nil, errors.New("--csv does not go with --json; leave one of them out")
+	case c.since.After(time.Now()):
+		return nil, errors.New("--since is in the future; give a time that has passed")
+	case !c.until.IsZero() && !c.since.Before(c.until):
+		return nil, errors.New("--until must be later than --since; a date means the start of that day")
+	case c.user == "" || c.user == "all":
+		return func(history.Record) bool { return true }, nil
+	}
+	if uid, err := strconv.Atoi(c.user); err == nil {
+		return func(r history.Record) bool {
+			return r.UID == uid || r.UID == state.Unknown && r.User == display.User(uid)
+		}, nil
+	}
+	theirs = func(r history.Record) bool { return r.Owner() == c.user }
+	if _, err = lookUpUser(c.user); err != nil {
+		if records, _ := c.readHistory(history.Filter{Last: 1, Keep: theirs}); len(records) > 0 {
+			return theirs, nil // they have left
+		}
+	}
+	return theirs, err
 }
 
 func lookUpUser(name string) (int, error) {
@@ -67,19 +142,50 @@ func lookUpUser(name string) (int, error) {
 }
 
 func (c *call) printRecords(records []history.Record) error {
-	jobs := make([]any, len(records))
-	for i, record := range records {
-		jobs[i] = history.JSON(record)
-	}
-	return c.printJSON(struct {
-		Version int   `json:"version"`
-		Jobs    []any `json:"jobs"`
-	}{status.Version, jobs})
+	return c.streamRecords(slices.Values(records), new(error))
 }
 
-func (c *call) lastLine(r history.Record) string {
-	if r.UID != os.Geteuid() || r.State == history.Succeeded {
-		return ""
+// streamRecords leaves the document open if the reading has failed, so that no program takes it for whole.
+func (c *call) streamRecords(records iter.Seq[history.Record], readErr *error) error {
+	c.reported = true
+	var one bytes.Buffer
+	out, encoder, separator := bufio.NewWriter(os.Stdout), json.NewEncoder(&one), ""
+	encoder.SetEscapeHTML(false)
+	encoder.SetIndent("    ", "  ")
+	fmt.Fprintf(out, "{\n  \"version\": %d,\n  \"jobs\": [", status.Version)
+	for r := range records {
+		one.Reset()
+		if err := encoder.Encode(history.OwnJSON(r, c.output(r))); err != nil {
+			return err
+		}
+		fmt.Fprintf(out, "%s\n    %s", separator, bytes.TrimSpace(one.Bytes()))
+		separator = ","
 	}
-	return c.jobs.Store.LastLine(r.ID, r.Run)
+	if separator != "" {
+		fmt.Fprint(out, "\n  ")
+	}
+	if *readErr == nil {
+		fmt.Fprint(out, "]\n}\n")
+	}
+	return out.Flush()
+}
+
+func (c *call) printCSV(records iter.Seq[history.Record]) error {
+	return history.WriteCSV(os.Stdout, records, c.output)
+}
+
+func (c *call) view(width int) history.View {
+	s := screen()
+	return history.View{Output: c.output, Width: width, Color: s.Color, Now: s.Now}
+}
+
+// output is what the log says of one of the caller's own jobs.
+func (c *call) output(r history.Record) history.Output {
+	switch {
+	case r.UID != os.Geteuid() || r.State == history.Waiting:
+		return history.Output{}
+	case r.Fails():
+		return c.jobs.Store.Ending(r.ID, r.Run)
+	}
+	return history.Output{Line: c.jobs.Store.LastLine(r.ID, r.Run)}
 }

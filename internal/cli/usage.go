@@ -1,6 +1,8 @@
 package cli
 
 import (
+	"cmp"
+	"os"
 	"time"
 
 	"gpurun/internal/pool/history"
@@ -11,23 +13,42 @@ import (
 const defaultUsageWindow = 7 * 24 * time.Hour
 
 func (c *call) usage([]string) error {
-	length := defaultUsageWindow
-	if !c.since.IsZero() {
-		length = time.Since(c.since)
-	}
-	period, err := c.readPeriod(length)
+	keep, err := c.reportOptions()
 	if err != nil {
 		return err
 	}
-	if c.json {
-		return c.printJSON(period.Report())
+	period, err := c.livePeriod(defaultUsageWindow)
+	if err != nil {
+		return err
 	}
-	s := screen()
-	return c.print(period.Report().Render(s.Width, s.Color))
+	if !c.until.IsZero() && c.until.Before(period.To) {
+		period.From, period.To = c.until.Add(-defaultUsageWindow), c.until
+	}
+	period.From, period.Keep = cmp.Or(c.since, period.From), keep
+	period.Stream = c.walkHistory(history.Filter{Since: period.From}, &err)
+	switch report, s := period.Report(), screen(); {
+	case err != nil:
+		return err
+	case c.json:
+		return c.printJSON(report)
+	case c.csv:
+		return report.WriteCSV(os.Stdout)
+	default:
+		return c.print(report.Render(s.Width, s.Color))
+	}
 }
 
 // readPeriod gathers the jobs of the last while, ended or not.
 func (c *call) readPeriod(length time.Duration) (usage.Period, error) {
+	period, err := c.livePeriod(length)
+	if err == nil {
+		period.Ended, err = c.readHistory(history.Filter{Since: period.From})
+	}
+	return period, err
+}
+
+// livePeriod is the last while, with only the jobs that have not ended.
+func (c *call) livePeriod(length time.Duration) (usage.Period, error) {
 	// The state comes first: a job that ends meanwhile is then in both, not in neither.
 	s, err := c.snapshot()
 	if err != nil {
@@ -48,6 +69,5 @@ func (c *call) readPeriod(length time.Duration) (usage.Period, error) {
 		live = append(live, record)
 	}
 	now := time.Now()
-	ended, err := c.readHistory(history.Filter{Since: now.Add(-length)})
-	return usage.Period{From: now.Add(-length), To: now, Ended: ended, Live: live}, err
+	return usage.Period{From: now.Add(-length), To: now, Live: live}, nil
 }

@@ -3,7 +3,6 @@ package history
 import (
 	"cmp"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"unicode"
@@ -52,8 +51,11 @@ func (r Record) Cause(output Output) string {
 	case r.Started.IsZero() || r.ExitCode == nil || r.Runs > 0:
 		return cmp.Or(r.Reason, Failed)
 	}
-	return "exit code " + strconv.Itoa(code)
+	return r.exitCause()
 }
+
+// exitCause is all that can be said of a failure whose log names no error.
+func (r Record) exitCause() string { return "exit code " + r.exit() }
 
 // Failures groups the failed ones of a sweep's runs by cause, the largest group
 // first. With a nil output, the causes are those that anybody may see.

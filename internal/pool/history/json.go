@@ -5,8 +5,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"gpurun/internal/view/display"
 )
 
 // publicJob is what people script against: fields are only ever added.
@@ -43,12 +41,24 @@ type publicJob struct {
 	MeanUtilization *float64 `json:"mean_utilization"`
 	EnergyJoules    *float64 `json:"energy_joules"`
 	IdleSeconds     *float64 `json:"idle_seconds"`
+
+	Params     map[string]string `json:"params"`
+	Commit     *string           `json:"commit"`
+	Changed    []string          `json:"changed"`
+	CPUs       *int              `json:"cpus"`
+	RAMMiB     *int64            `json:"ram_mib"`
+	PeakRAMMiB *int64            `json:"peak_ram_mib"`
+	Cause      *string           `json:"cause"`
+	LastOutput *string           `json:"last_output"`
 }
 
 // JSON returns a record in the shape of one job of `--history --json`.
-func JSON(r Record) any {
+func JSON(r Record) any { return OwnJSON(r, Output{}) }
+
+// OwnJSON is JSON with what the job's log says.
+func OwnJSON(r Record, output Output) any {
 	job := publicJob{
-		ID: r.ID, Run: nullIfZero(r.Run), Name: r.Name, User: display.User(r.UID), State: r.State,
+		ID: r.ID, Run: nullIfZero(r.Run), Name: r.Name, User: r.Owner(), State: r.State,
 		Command: append([]string{}, r.Command...), Dir: r.Dir,
 		Num: r.Num, GPUs: cardIndices(r.GPUs), Devices: append([]string{}, r.GPUs...),
 		Priority: r.Priority, PID: nullIfZero(r.PID),
@@ -57,6 +67,9 @@ func JSON(r Record) any {
 		RanSeconds: r.Ran.Seconds(), Attempts: r.Attempts, Runs: nullIfZero(r.Runs),
 		Reservation: r.Reservation, Nested: r.Nested, SlurmID: nullIfZero(r.SlurmID), Share: nullIfZero(r.Share),
 		PeakMemoryMiB: r.PeakMiB, MeanUtilization: r.MeanUtilization, EnergyJoules: r.EnergyJoules,
+		Params: Values(r.Params), Commit: nullIfZero(r.Commit), Changed: append([]string{}, r.Changed...),
+		CPUs: nullIfZero(r.CPUs), RAMMiB: nullIfZero(r.RAMMiB), PeakRAMMiB: nullIfZero(r.PeakRAMMiB),
+		Cause: nullIfZero(r.Cause(output)), LastOutput: nullIfZero(output.Line),
 	}
 	if r.Runs > 0 {
 		job.RunsFailed = &r.RunsFailed

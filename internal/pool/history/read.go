@@ -50,6 +50,21 @@ func Read(dir *shareddir.Dir, filter Filter) ([]Record, error) {
 	return records, nil
 }
 
+// Walk is Read for any number of records, since it holds one at a time. It ignores filter.Last.
+func Walk(dir *shareddir.Dir, filter Filter, visit func(Record) (more bool)) error {
+	err := scanForward(dir, func(line []byte) bool {
+		if filter.rulesOut(line) {
+			return true
+		}
+		r, ok := decode(line)
+		return !ok || !filter.picks(r) || visit(r)
+	})
+	if err != nil {
+		return fmt.Errorf("cannot read the history: %w", err)
+	}
+	return nil
+}
+
 // Find returns the newest record of a job, or of one of its runs.
 func Find(dir *shareddir.Dir, id, run int64) (record Record, found bool) {
 	_ = scan(dir, allBytes, func(line []byte) bool {

@@ -12,6 +12,8 @@
 package history
 
 import (
+	"strconv"
+	"strings"
 	"time"
 	"unicode/utf8"
 
@@ -25,6 +27,12 @@ const (
 	Cancelled = "cancelled"
 	TimedOut  = "timed_out"
 	Lost      = "lost"
+)
+
+// The states that a view gives to a job that has not ended, in order to list it with those that have.
+const (
+	Running = "running"
+	Waiting = "waiting"
 )
 
 // Record is one ended job, or one ended run of a sweep. A new field also needs
@@ -71,6 +79,27 @@ type Record struct {
 	EnergyJoules    *float64      `json:"energy_joules,omitempty"`
 	Idle            time.Duration `json:"idle_ns,omitempty"`
 	Share           float64       `json:"share,omitempty"` // of each GPU; 0 means whole
+}
+
+// Owner is the name that the job's user had when it ended.
+func (r Record) Owner() string {
+	if r.User == "" || r.User == strconv.Itoa(r.UID) {
+		return display.User(r.UID)
+	}
+	return r.User
+}
+
+// Values gives params, each NAME=VALUE, by name. With none it is nil.
+func Values(params []string) map[string]string {
+	if len(params) == 0 {
+		return nil
+	}
+	values := map[string]string{}
+	for _, param := range params {
+		name, value, _ := strings.Cut(param, "=")
+		values[name] = value
+	}
+	return values
 }
 
 // Longer text is cut, so that no line of ours passes maxLineBytes even if every

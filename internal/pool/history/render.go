@@ -1,7 +1,9 @@
 package history
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -9,62 +11,77 @@ import (
 	"gpurun/internal/view/display"
 )
 
-// Render lays records out for `--history`, or gives "" if there are none. Under a
-// job that failed it shows what lastLine returns, unless that is "". A width of 0
-// is no limit.
-func Render(records []Record, lastLine func(Record) string, width int, color bool, now time.Time) string {
+// View lays records out for people.
+type View struct {
+	Output func(Record) Output
+	Width  int // 0 is no limit
+	Color  bool
+	Now    time.Time
+}
+
+// Jobs gives the table of `--history`, or "" if there are no records.
+func (v View) Jobs(records []Record) string {
 	if len(records) == 0 {
 		return ""
 	}
-	table := display.Table{Width: width, Color: color, Columns: []display.Column{
+	oneDir := !slices.ContainsFunc(records, func(r Record) bool { return r.Dir != records[0].Dir })
+	oneUser := !slices.ContainsFunc(records, func(r Record) bool { return r.Owner() != records[0].Owner() })
+	table := display.Table{Width: v.Width, Color: v.Color, Columns: []display.Column{
 		{Title: "JOB", Right: true},
-		{Title: "USER", Min: 8},
+		{Title: "USER", Min: 8, Optional: oneUser},
 		{Title: "RESULT"},
-		{Title: "EXIT", Right: true},
-		{Title: "GPUS", Min: 7, Optional: true},
+		{Title: "EXIT", Right: true, Optional: true},
+		{Title: "ENDED", Optional: true},
 		{Title: "TIME", Right: true, Optional: true},
-		{Title: "ENDED"},
-		{Title: "COMMAND", Min: 20},
-		{Title: "DIRECTORY", Min: 16, Optional: true},
+		{Title: "GPUS", Min: 7, Optional: true},
+		{Title: "COMMAND", Min: 12, Keep: 28},
+		{Title: "DIRECTORY", Min: 12, Keep: 16, Optional: oneDir},
 		{Title: "STARTED", Optional: true},
 		{Title: "SUBMITTED", Optional: true},
 	}}
 	for _, r := range records {
-		table.AddCells(r.cells(now)...)
+		table.AddCells(r.cells(v.Now)...)
 	}
 	lines := strings.SplitAfter(table.String(), "\n")
 	var out strings.Builder
 	out.WriteString(lines[0])
 	for i, r := range records {
 		out.WriteString(lines[i+1])
-		for _, note := range r.notes(lastLine) {
-			if note = "    " + display.Text(note); width > 0 {
-				note = display.Cut(note, width)
+		for _, note := range v.notes(r) {
+			if note = "    " + display.Text(note); v.Width > 0 {
+				note = display.Cut(note, v.Width)
 			}
-			out.WriteString(display.Dim.Paint(note, color) + "\n")
+			out.WriteString(display.Dim.Paint(note, v.Color) + "\n")
 		}
 	}
-	return out.String()
+	return out.String() + table.LeftOut()
+}
+
+func (r Record) key() string {
+	if r.Run == 0 {
+		return strconv.FormatInt(r.ID, 10)
+	}
+	return fmt.Sprintf("%d.%d", r.ID, r.Run)
+}
+
+func (r Record) exit() string {
+	if r.ExitCode == nil {
+		return "-"
+	}
+	return strconv.Itoa(*r.ExitCode)
+}
+
+func (r Record) took() string {
+	switch {
+	case r.Started.IsZero():
+		return "-"
+	case r.Runs > 0: // its running time is counted in its runs
+		return display.Duration(r.Ended.Sub(r.Started))
+	}
+	return display.Duration(r.Ran)
 }
 
 func (r Record) cells(now time.Time) []display.Cell {
-	job := strconv.FormatInt(r.ID, 10)
-	if r.Run != 0 {
-		job += "." + strconv.FormatInt(r.Run, 10)
-	}
-	exit, gpus, ran := "-", "-", "-"
-	if r.ExitCode != nil {
-		exit = strconv.Itoa(*r.ExitCode)
-	}
-	if len(r.GPUs) > 0 {
-		gpus = display.List(r.GPUs)
-	}
-	if !r.Started.IsZero() {
-		ran = display.Duration(r.Ran)
-		if r.Runs > 0 { // its running time is counted in its runs
-			ran = display.Duration(r.Ended.Sub(r.Started))
-		}
-	}
 	clock := func(at time.Time) display.Cell {
 		if at.IsZero() {
 			return display.Cell{Text: "-"}
@@ -72,17 +89,19 @@ func (r Record) cells(now time.Time) []display.Cell {
 		return display.Cell{Text: display.Clock(at, now)}
 	}
 	return []display.Cell{
-		{Text: job}, {Text: display.User(r.UID)}, r.result(), {Text: exit}, {Text: gpus}, {Text: ran},
-		clock(r.Ended), {Text: r.label()}, {Text: r.Dir}, clock(r.Started), clock(r.Submitted),
+		{Text: r.key()}, {Text: r.Owner()}, r.result(), {Text: r.exit()}, clock(r.Ended), {Text: r.took()}, {Text: cmp.Or(display.List(r.GPUs), "-")},
+		{Text: r.label()}, {Text: r.Dir}, clock(r.Started), clock(r.Submitted),
 	}
 }
 
 func (r Record) result() display.Cell {
-	cell := display.Cell{Text: strings.ReplaceAll(display.Cut(display.Text(r.State), len(Succeeded)), "_", " "), Style: display.Red}
-	switch r.State {
-	case Succeeded:
+	cell := display.Cell{Text: strings.ReplaceAll(display.Cut(display.Text(r.State), len(Succeeded)), "_", " ")}
+	switch {
+	case r.Fails():
+		cell.Style = display.Red
+	case r.State == Succeeded:
 		cell.Style = display.Green
-	case Cancelled:
+	case r.State == Cancelled:
 		cell.Style = display.Yellow
 	}
 	return cell
@@ -94,24 +113,24 @@ func (r Record) label() string {
 		what = "reservation"
 	}
 	if r.Name != "" {
-		return strings.TrimSpace("[" + r.Name + "] " + what)
+		return strings.TrimSpace("[" + display.Title(r.Name, r.Params) + "] " + what)
 	}
 	return what
 }
 
-func (r Record) notes(lastLine func(Record) string) []string {
+func (v View) notes(r Record) []string {
 	var notes []string
 	if r.Runs > 0 {
-		notes = append(notes, fmt.Sprintf("sweep: %d of %d runs failed", r.RunsFailed, r.Runs))
+		notes = append(notes, fmt.Sprintf("a sweep of %s; see gpurun --history %d", display.Count(int(r.Runs), "run"), r.ID))
 	}
-	if r.State == Succeeded {
-		return notes
+	if len(r.Changed) > 0 {
+		notes = append(notes, "changed while it waited: "+display.Command(r.Changed))
 	}
-	if r.Reason != "" && (r.RunsFailed == 0 || r.State != Failed) { // a failed sweep's reason is that count
+	if r.Reason != "" && r.State != Succeeded {
 		notes = append(notes, r.Reason)
 	}
-	if lastLine != nil && r.State != Cancelled {
-		if line := lastLine(r); line != "" {
+	if r.State != Succeeded && r.State != Cancelled {
+		if line := v.Output(r).Line; line != "" {
 			notes = append(notes, "last output: "+line)
 		}
 	}

@@ -9,6 +9,10 @@ import (
 	"gpurun/internal/view/display"
 )
 
+func saying(line string) func(Record) Output {
+	return func(Record) Output { return Output{Line: line} }
+}
+
 func TestRenderShowsEachJobWithItsNotes(t *testing.T) {
 	day := func(hour int) time.Time { return time.Date(2030, 3, 4, hour, 0, 0, 0, time.Local) }
 	records := []Record{
@@ -18,17 +22,17 @@ func TestRenderShowsEachJobWithItsNotes(t *testing.T) {
 			Dir: "/data", Submitted: day(9), Started: day(12), Ended: day(13), Ran: time.Hour},
 		{ID: 10, UID: 54321, State: Cancelled, Reason: "job 9 failed", Command: []string{"eval"}, Dir: "/data", Submitted: day(9), Ended: day(13)},
 	}
-	const want = `JOB  USER   RESULT     EXIT  GPUS  TIME  ENDED  COMMAND          DIRECTORY  STARTED  SUBMITTED
-  8  54321  succeeded     0  0-1     2h  12:00  python train.py  /data/lm   10:00    09:00
-9.2  54321  failed        1  3       1h  13:00  [lr] echo 'a b'  /data      12:00    09:00
+	const want = `JOB  USER   RESULT     EXIT  ENDED  TIME  GPUS  COMMAND          DIRECTORY  STARTED  SUBMITTED
+  8  54321  succeeded     0  12:00    2h  0-1   python train.py  /data/lm   10:00    09:00
+9.2  54321  failed        1  13:00    1h  3     [lr] echo 'a b'  /data      12:00    09:00
     last output: out of memory
- 10  54321  cancelled     -  -        -  13:00  eval             /data      -        09:00
+ 10  54321  cancelled     -  13:00     -  -     eval             /data      -        09:00
     job 9 failed
 `
-	if got := Render(records, func(Record) string { return "out of memory" }, 0, false, day(14)); got != want {
+	if got := (View{Output: saying("out of memory"), Now: day(14)}).Jobs(records); got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
-	if got := Render(nil, nil, 80, true, day(14)); got != "" {
+	if got := (View{}).Jobs(nil); got != "" {
 		t.Errorf("no records gave %q", got)
 	}
 }
@@ -37,8 +41,8 @@ func TestRenderFitsAndKeepsTextAsText(t *testing.T) {
 	odd := "\x1b[2J\n" + strings.Repeat("長", 100)
 	r := Record{ID: 1, State: odd, Name: odd, Dir: odd, Reason: odd, Command: []string{odd}, GPUs: []string{odd}}
 	for _, width := range []int{20, 80, 200} {
-		got := Render([]Record{r}, func(Record) string { return odd }, width, false, epoch())
-		if strings.Contains(got, "\x1b") || strings.Count(got, "\n") != 4 {
+		got := View{Output: saying(odd), Width: width}.Jobs([]Record{r})
+		if strings.Contains(got, "\x1b") || strings.Count(got, "\n")-strings.Count(got, "No room") != 4 {
 			t.Errorf("got %q", got)
 		}
 		for line := range strings.SplitSeq(got, "\n") {
@@ -77,7 +81,7 @@ func TestRenderGivesASweepItsWholeTimeAndOneNote(t *testing.T) {
 		ID: 1, State: Failed, Reason: "2 of 4 runs did not succeed", Runs: 4, RunsFailed: 2,
 		Started: end.Add(-45 * time.Minute), Ended: end,
 	}
-	if text := Render([]Record{sweep}, nil, 0, false, end); !strings.Contains(text, " 45m ") || strings.Count(text, "2 of 4") != 1 {
+	if text := (View{Output: saying(""), Now: end}).Jobs([]Record{sweep}); !strings.Contains(text, " 45m ") || strings.Count(text, "2 of 4") != 1 {
 		t.Errorf("got:\n%s", text)
 	}
 }

@@ -33,6 +33,9 @@ type Column struct {
 	Right    bool // aligned to the right
 	Min      int  // if not 0, it may be cut down to this many cells
 	Optional bool // left out, rightmost first, if cutting is not enough
+	// Keep is for what tells the rows apart. It stays this wide until the optional
+	// columns are gone and the others are at their Min.
+	Keep int
 }
 
 // Cell is text with a style.
@@ -47,6 +50,7 @@ type Table struct {
 	Width   int // no line is wider; 0 is no limit
 	Color   bool
 	rows    [][]Cell
+	leftOut []string
 }
 
 const gap = 2
@@ -88,6 +92,14 @@ func (t *Table) String() string {
 	if t.Width > 0 {
 		t.fit(widths)
 	}
+	t.leftOut = nil
+	for i, column := range t.Columns {
+		if widths[i] == 0 && column.Title != "" {
+			t.leftOut = append(t.leftOut, column.Title)
+		} else if column.Keep > 0 {
+			keepApart(rows[1:], i, widths[i])
+		}
+	}
 	var out strings.Builder
 	for _, row := range rows {
 		t.writeRow(&out, row, widths)
@@ -95,33 +107,81 @@ func (t *Table) String() string {
 	return out.String()
 }
 
+// LeftOut is a line that names the columns for which String had no room, or "".
+func (t *Table) LeftOut() string {
+	if len(t.leftOut) == 0 {
+		return ""
+	}
+	return Dim.Paint(Cut(Text("No room for "+strings.Join(t.leftOut, ", ")+"; | less -S shows all."), t.Width), t.Color) + "\n"
+}
+
 // fit narrows widths to the table's. A column that is left out gets 0.
 func (t *Table) fit(widths []int) {
-	least := slices.Clone(widths)
+	kept, least := slices.Clone(widths), slices.Clone(widths)
 	for i, column := range t.Columns {
 		if column.Min > 0 {
-			least[i] = min(least[i], column.Min)
+			kept[i], least[i] = min(widths[i], max(column.Min, column.Keep)), min(widths[i], column.Min)
 		}
 	}
 	for i, column := range slices.Backward(t.Columns) {
-		if column.Optional && lineWidth(least) > t.Width {
-			least[i], widths[i] = 0, 0
+		if column.Optional && lineWidth(kept) > t.Width {
+			kept[i], least[i], widths[i] = 0, 0, 0
 		}
 	}
-	for lineWidth(widths) > t.Width {
-		widest, last := -1, 0
-		for i, width := range widths {
-			if width > least[i] && (widest < 0 || width >= widths[widest]) {
-				widest = i
+	for _, floor := range [][]int{kept, least} {
+		for lineWidth(widths) > t.Width {
+			widest := -1
+			for i, width := range widths {
+				if width > floor[i] && (widest < 0 || width >= widths[widest]) {
+					widest = i
+				}
 			}
-			if width > 0 {
-				last = i
+			if widest < 0 {
+				break
+			}
+			widths[widest]--
+		}
+	}
+	for i := range slices.Backward(widths) {
+		widths[i] = max(widths[i]-max(lineWidth(widths)-t.Width, 0), 0)
+	}
+}
+
+// keepApart takes the middle out of cells that differ only where they would be cut.
+func keepApart(rows [][]Cell, column, width int) {
+	alike := map[string][]*Cell{}
+	for _, row := range rows {
+		if cell := &row[column]; Width(cell.Text) > width {
+			short := Cut(cell.Text, width)
+			alike[short] = append(alike[short], cell)
+		}
+	}
+	for _, cells := range alike {
+		shared := cells[0].Text
+		for _, cell := range cells {
+			for !strings.HasPrefix(cell.Text, shared) {
+				shared = shared[:len(shared)-1]
 			}
 		}
-		if widest < 0 {
-			widest = last
+		if !slices.ContainsFunc(cells, func(cell *Cell) bool { return cell.Text != shared }) {
+			continue
 		}
-		widths[widest]--
+		// From the word that differs, or from as many before it as there is room for.
+		head, longest := Cut(cells[0].Text, max(width/4, 1)), 0
+		for _, cell := range cells {
+			longest = max(longest, Width(cell.Text))
+		}
+		from := 0
+		for i, r := range shared {
+			if strings.ContainsRune(" /=_-", r) && Width(head)+longest-Width(shared[:from]) > width {
+				from = i + 1
+			}
+		}
+		for _, cell := range cells {
+			if from > len(head) {
+				cell.Text = head + cell.Text[from:]
+			}
+		}
 	}
 }
 

@@ -89,6 +89,17 @@ func OneLine(text string) string {
 	}), " ")
 }
 
+// Title is a job's name, with those of its values, each NAME=VALUE, that the name does not show.
+func Title(name string, params []string) string {
+	title := name
+	for _, param := range params {
+		if _, value, _ := strings.Cut(param, "="); !strings.Contains(name, value) {
+			title += " " + param
+		}
+	}
+	return strings.TrimPrefix(title, " ")
+}
+
 // JSON is a line of encoding/json's in which && stays &&, since people read it too.
 func JSON(value any) ([]byte, error) {
 	var out bytes.Buffer

@@ -18,6 +18,8 @@ import (
 func Text(r status.Report, now time.Time) string {
 	var p page
 	p.gpus(r.GPUs)
+	// A booking waits for its time, and not for GPUs.
+	r.Jobs = slices.DeleteFunc(slices.Clone(r.Jobs), func(j status.Job) bool { return j.ReservedFrom != nil })
 	p.queue(r.Jobs, now)
 	p.users(r.Jobs)
 	p.gauge("warnings", "Warnings that gpurun --status would print, such as a failing driver.")

@@ -4,7 +4,6 @@ package report
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"time"
 
@@ -21,16 +20,19 @@ import (
 
 // Take reports on the pool as it is now. It leaves the probe of the driver open
 // for the next call.
-func Take(q *queue.Queue) (status.Report, error) { return take(q, true) }
+func Take(q *queue.Queue, store *private.Store) (status.Report, error) { return take(q, store) }
 
 // TakePublic is Take without the warnings that concern only the caller.
-func TakePublic(q *queue.Queue) (status.Report, error) { return take(q, false) }
+func TakePublic(q *queue.Queue) (status.Report, error) { return take(q, nil) }
 
-func take(q *queue.Queue, personal bool) (status.Report, error) {
+func take(q *queue.Queue, store *private.Store) (status.Report, error) {
 	var warnings []string
 	policy, err := q.ReadPolicy()
 	if err != nil {
 		warnings = append(warnings, err.Error())
+	}
+	if warning := policyOwner(policy); warning != "" && store != nil {
+		warnings = append(warnings, warning)
 	}
 	if !policy.Trusted {
 		policy.IdleReclaim = 0
@@ -46,13 +48,14 @@ func take(q *queue.Queue, personal bool) (status.Report, error) {
 	case len(s.Pool()) == 0 && q.View() == "":
 		warnings = append(warnings, local.ErrNoPool.Error())
 	}
-	store := private.Open(q.Paths.Live)
-	if n := len(local.Stranded(store, q, s)); n > 0 && personal {
-		warnings = append(warnings, fmt.Sprintf("a crash or a reboot has cut off %d of your detached jobs; bring them back with gpurun --restore", n))
+	if store != nil {
+		if n := len(local.Stranded(store, q, s)); n > 0 {
+			warnings = append(warnings, fmt.Sprintf("a crash or a reboot has cut off %d of your detached jobs; bring them back with gpurun --restore", n))
+		}
 	}
 	now := queue.Now()
 	b := builder{
-		state: s, now: now, store: store, outlook: sched.Explain(s, now), starts: sched.Forecast(s, now, usual(q)),
+		state: s, now: now, outlook: sched.Explain(s, now), starts: sched.Forecast(s, now, usual(q)),
 		idleAfter: sched.IdleAfter(policy.IdleReclaim),
 	}
 	report := status.Report{Version: status.Version, Warnings: warnings}
@@ -83,7 +86,6 @@ func usual(q *queue.Queue) func(*state.Job) (time.Duration, bool) {
 type builder struct {
 	state     *state.State
 	now       state.Time
-	store     *private.Store
 	outlook   sched.Outlook
 	starts    map[state.Key]state.Time
 	idleAfter time.Duration
@@ -189,11 +191,7 @@ func (b builder) job(j *state.Job) status.Job {
 		Num: j.Num, Priority: j.Priority, Submitted: time.UnixMilli(info.Submitted), Parent: known(parent),
 		TimeLimitSeconds: known(j.Limit.Seconds()), Preemptible: j.Preemptible,
 		MemoryPromisedMiB: known(j.MemoryMiB), MemoryPercent: known(100 * float64(j.Fraction) / state.WholeCard),
-	}
-	if j.UID == os.Geteuid() {
-		if _, err := os.Stat(b.store.LogPath(id, run)); err == nil {
-			row.Log = new(b.store.LogPath(id, run))
-		}
+		Params: history.Values(info.Params), Commit: known(info.Commit), CPUs: known(j.CPUs), RAMMiB: known(j.RAMMiB),
 	}
 	if j.Holds() {
 		b.describeHolder(j, &row)
@@ -213,7 +211,7 @@ func (b builder) describeWaiter(j *state.Job, row *status.Job) {
 		row.ExpectedStart = new(queue.Wall(start))
 	}
 	if tally := j.Sweep; tally != nil {
-		row.Sweep = &status.Sweep{Total: tally.Total, Waiting: tally.Left, Succeeded: tally.Succeeded, Failed: tally.Failed}
+		row.Sweep = &status.Sweep{Total: tally.Total, Waiting: tally.Left, Succeeded: tally.Succeeded, Failed: tally.Failed - tally.Cancelled, Cancelled: tally.Cancelled}
 		for _, other := range b.state.Jobs {
 			if other.Key.Sweep() == j.Key {
 				row.Sweep.Running++
@@ -245,6 +243,12 @@ func (b builder) describeHolder(j *state.Job, row *status.Job) {
 	row.MemoryUsedMiB = known(used)
 	if promised := row.MemoryPromisedMiB; promised != nil && used > *promised {
 		row.Flags = append(row.Flags, "over its promise")
+	}
+	if u := j.Usage; u != nil && u.RAMMiB+u.MilliCPUs > 0 {
+		row.CPUsUsed, row.RAMUsedMiB = new(float64(u.MilliCPUs)/1000), known(u.RAMMiB)
+		if j.RAMMiB > 0 && u.RAMMiB > j.RAMMiB {
+			row.Flags = append(row.Flags, "uses more RAM than its --ram")
+		}
 	}
 	if j.Usage != nil && j.Usage.IdleSince != 0 && j.Phase != state.Paused {
 		if idle := b.now.Sub(j.Usage.IdleSince); idle >= b.idleAfter {

@@ -14,7 +14,10 @@ import (
 // Pausable lists the processes on the caller's gpu_pause stack, less the
 // keepers that stand there for a borrower.
 func Pausable() []status.Process {
-	stack, _ := pause.Stack() // one that cannot be read has nothing to show
+	stack, _ := inTime(func() []pause.Server {
+		stack, _ := pause.Stack() // one that cannot be read has nothing to show
+		return stack
+	})
 	self, _ := os.Stat("/proc/self/exe")
 	var asked sync.WaitGroup
 	rows := make([]status.Process, 0, len(stack))

@@ -7,7 +7,9 @@
 package usage
 
 import (
+	"cmp"
 	"iter"
+	"slices"
 	"time"
 
 	"gpurun/internal/pool/history"
@@ -15,15 +17,18 @@ import (
 
 // The states of the records in Period.Live.
 const (
-	Running = "running"
-	Waiting = "waiting"
+	Running = history.Running
+	Waiting = history.Waiting
 )
 
-// Period is a stretch of time that ends now, and its jobs.
+// Period is a stretch of time, and its jobs.
 type Period struct {
 	From, To time.Time
 	Ended    []history.Record
 	Live     []history.Record // as if they ended now; read before Ended was
+
+	Stream iter.Seq[history.Record]  // if set, it stands for Ended, which may be too long to hold
+	Keep   func(history.Record) bool // if set, only these count
 }
 
 // jobs yields each job that counts, once.
@@ -31,24 +36,34 @@ func (p Period) jobs() iter.Seq[history.Record] {
 	return func(yield func(history.Record) bool) {
 		type key struct{ id, run int64 }
 		over := map[key]bool{}
-		for _, r := range p.Ended {
+		for _, r := range p.Live {
+			over[key{r.ID, r.Run}] = false
+		}
+		ended := p.Stream
+		if ended == nil {
+			ended = slices.Values(p.Ended)
+		}
+		for r := range ended {
 			// A job that was lost earlier may have been restored under its id.
-			if r.State != history.Lost || len(p.Live) > 0 && !r.Ended.Before(p.Live[0].Ended) {
+			if _, live := over[key{r.ID, r.Run}]; live && (r.State != history.Lost || !r.Ended.Before(p.Live[0].Ended)) {
 				over[key{r.ID, r.Run}] = true
 			}
-			if counts(r) && !yield(r) {
+			if p.counts(r) && !yield(r) {
 				return
 			}
 		}
 		for _, r := range p.Live {
-			if counts(r) && !over[key{r.ID, r.Run}] && !yield(r) {
+			if p.counts(r) && !over[key{r.ID, r.Run}] && !yield(r) {
 				return
 			}
 		}
 	}
 }
 
-func counts(r history.Record) bool {
+func (p Period) counts(r history.Record) bool {
+	if cmp.Or(r.Submitted, began(r)).After(p.To) || p.Keep != nil && !p.Keep(r) {
+		return false
+	}
 	return r.Runs == 0 && !r.Nested && r.SlurmID == "" && gpusOf(r) > 0
 }
 

@@ -13,6 +13,10 @@ import (
 // Render lays the report out for people. A width of 0 is no limit.
 func (r Report) Render(width int, color bool) string {
 	period := "the last " + display.Duration(r.To.Sub(r.From))
+	since := ", since " + display.Clock(r.From, r.To)
+	if now := time.Now(); now.Sub(r.To) > time.Minute {
+		period, since = "the time from "+display.Clock(r.From, now)+" to "+display.Clock(r.To, now), ""
+	}
 	if len(r.Users) == 0 {
 		return "No job has asked for a GPU in " + period + ".\n"
 	}
@@ -32,8 +36,8 @@ func (r Report) Render(width int, color bool) string {
 	if len(r.Users) > 1 {
 		table.AddCells(r.Total.cells("total", display.Bold)...)
 	}
-	title := fmt.Sprintf("Use in %s, since %s. In the bars, □ is idle.", period, display.Clock(r.From, r.To))
-	return strings.Join(display.Wrap(title, width), "\n") + "\n\n" + table.String()
+	title := fmt.Sprintf("Use in %s%s. In the bars, □ is idle.", period, since)
+	return strings.Join(display.Wrap(title, width), "\n") + "\n\n" + table.String() + table.LeftOut()
 }
 
 func (f Figures) bar(longest float64, width int) string {

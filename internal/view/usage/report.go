@@ -3,10 +3,10 @@ package usage
 import (
 	"cmp"
 	"slices"
+	"strconv"
 	"time"
 
 	"gpurun/internal/pool/history"
-	"gpurun/internal/view/display"
 	"gpurun/status"
 )
 
@@ -46,9 +46,14 @@ func (p Period) Report() Report {
 	rows := map[int]int{} // by uid
 	for r := range p.jobs() {
 		row, seen := rows[r.UID]
-		if !seen {
-			row, rows[r.UID] = len(report.Users), len(report.Users)
-			report.Users = append(report.Users, User{User: display.User(r.UID)})
+		// The first release recorded no names, and a uid may have been given to somebody else.
+		if seen && report.Users[row].User == strconv.Itoa(r.UID) {
+			report.Users[row].User = r.Owner()
+		} else if !seen || r.Owner() != report.Users[row].User && r.Owner() != strconv.Itoa(r.UID) {
+			if row = slices.IndexFunc(report.Users, func(u User) bool { return u.User == r.Owner() }); row < 0 {
+				row, report.Users = len(report.Users), append(report.Users, User{User: r.Owner()})
+			}
+			rows[r.UID] = row
 		}
 		report.Users[row].add(p, r)
 		report.Total.add(p, r)

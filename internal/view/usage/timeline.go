@@ -67,7 +67,7 @@ func (p Period) Timeline() []Span {
 				joinable[holder{device, r.UID}] = len(spans)
 			}
 			spans = append(spans, Span{
-				Device: device, User: display.User(r.UID), From: start, To: end,
+				Device: device, User: r.Owner(), From: start, To: end,
 				Job: string(state.NewKey(r.ID, r.Run)), Title: title(r), Jobs: 1, Live: r.State == Running, HeldSeconds: length.Seconds(),
 			})
 		}

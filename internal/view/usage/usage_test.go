@@ -33,7 +33,9 @@ func in(state string) func(*history.Record) { return func(r *history.Record) { r
 
 func measured(r *history.Record) { r.Idle, r.EnergyJoules = r.Ran/4, new(7.2e6) }
 
-func day(ended, live records) Period { return Period{hour(0), hour(24), ended, live} }
+func day(ended, live records) Period {
+	return Period{From: hour(0), To: hour(24), Ended: ended, Live: live}
+}
 
 func TestWhatCounts(t *testing.T) {
 	for name, c := range map[string]struct {

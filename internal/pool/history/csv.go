@@ -1,0 +1,78 @@
+package history
+
+import (
+	"encoding/csv"
+	"fmt"
+	"io"
+	"iter"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"gpurun/internal/view/display"
+)
+
+// paramNames lists the --each names of some records, as they first appear.
+func paramNames(records iter.Seq[Record]) (names []string) {
+	seen := map[string]bool{}
+	for r := range records {
+		for _, param := range r.Params {
+			if name, _, _ := strings.Cut(param, "="); !seen[name] {
+				seen[name], names = true, append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+// WriteCSV writes a row for each record, under the names that JSON has, and a
+// column for each --each name. It goes through the records twice.
+func WriteCSV(out io.Writer, records iter.Seq[Record], output func(Record) Output) error {
+	const fixed = "id run user name state exit_code cause reason last_output command dir commit changed num devices cpus ram_mib " +
+		"submitted started ended ran_seconds attempts peak_memory_mib peak_ram_mib mean_utilization energy_joules"
+	w, names, header := csv.NewWriter(out), paramNames(records), strings.Fields(fixed)
+	write := func(row []string) {
+		for i := range row {
+			row[i] = display.Field(row[i])
+		}
+		_ = w.Write(row) // Error has it
+	}
+	for _, name := range names {
+		if slices.Contains(strings.Fields(fixed), name) {
+			name = "params." + name
+		}
+		header = append(header, name)
+	}
+	write(header)
+	for r := range records {
+		said, values := output(r), Values(r.Params)
+		row := []string{
+			field(&r.ID), field(nullIfZero(r.Run)), r.Owner(), r.Name, r.State, field(r.ExitCode), r.Cause(said), r.Reason, said.Line,
+			display.Command(r.Command), r.Dir, r.Commit, display.Command(r.Changed), field(&r.Num), strings.Join(r.GPUs, " "),
+			field(nullIfZero(r.CPUs)), field(nullIfZero(r.RAMMiB)), moment(r.Submitted), moment(r.Started), moment(r.Ended),
+			strconv.FormatFloat(r.Ran.Seconds(), 'f', 3, 64), field(nullIfZero(r.Attempts)), field(r.PeakMiB), field(nullIfZero(r.PeakRAMMiB)),
+			field(r.MeanUtilization), field(r.EnergyJoules),
+		}
+		for _, name := range names {
+			row = append(row, values[name])
+		}
+		write(row)
+	}
+	w.Flush()
+	return w.Error()
+}
+
+func field[T any](value *T) string {
+	if value == nil {
+		return ""
+	}
+	return fmt.Sprint(*value)
+}
+
+func moment(at time.Time) string {
+	if at.IsZero() {
+		return ""
+	}
+	return at.Local().Format(time.RFC3339)
+}

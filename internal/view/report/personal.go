@@ -1,0 +1,66 @@
+package report
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"gpurun/internal/job"
+	"gpurun/internal/user/config"
+	"gpurun/internal/user/private"
+	"gpurun/internal/view/display"
+	"gpurun/status"
+)
+
+// homePatience is how long a read of the home may take. One can hang on a file
+// while the directory that lists it is still in the cache.
+const homePatience = 2 * time.Second
+
+// inTime gives up on a read that hangs.
+func inTime[T any](read func() T) (result T, answered bool) {
+	done := make(chan T, 1)
+	go func() { done <- read() }()
+	select {
+	case result = <-done:
+		return result, true
+	case <-time.After(homePatience):
+		return result, false
+	}
+}
+
+// AddLogs gives the caller's own jobs their logs, and those under way their latest line.
+func AddLogs(r *status.Report, store *private.Store) {
+	jobs, me := slices.Clone(r.Jobs), display.User(os.Geteuid())
+	withLogs, answered := inTime(func() []status.Job {
+		for i := range jobs {
+			if j := &jobs[i]; j.User == me {
+				addLog(j, store)
+			}
+		}
+		return jobs
+	})
+	if answered {
+		r.Jobs = withLogs
+	} else {
+		r.Warnings = append(r.Warnings, "your logs do not answer, so their latest lines are left out")
+	}
+}
+
+func addLog(j *status.Job, store *private.Store) {
+	id, run := job.KeyOf(*j).Split()
+	if _, err := os.Stat(store.LogPath(id, run)); err != nil {
+		return
+	}
+	if j.Log = new(store.LogPath(id, run)); j.State != "waiting" {
+		j.LastOutput = known(store.LastLine(id, run))
+	}
+}
+
+// policyOwner warns of a policy that another ordinary user has set.
+func policyOwner(policy config.Policy) string {
+	if policy.Path == "" || policy.Owner == 0 || policy.Owner == os.Geteuid() {
+		return ""
+	}
+	return fmt.Sprintf("the machine policy, %s, belongs to %s, and not to root", policy.Path, display.User(policy.Owner))
+}
