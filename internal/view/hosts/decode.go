@@ -73,6 +73,9 @@ func bounded(value any) any {
 
 // sensible checks what the screens take for granted.
 func sensible(report any) bool {
+	if _, err := json.Marshal(report); err != nil { // Go reads time zones that it will not write
+		return false
+	}
 	switch r := report.(type) {
 	case *status.Report:
 		devices := map[string]bool{}

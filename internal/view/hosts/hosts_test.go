@@ -237,6 +237,7 @@ func FuzzAnswer(f *testing.F) {
 	f.Add(`"users": [{"gpu_hours": 0}, {"gpu_hours": 5, "idle_gpu_hours": 1}, null]`)
 	f.Add(`"gpus": [{"index": -1, "mig": -2, "memory_total_mib": 0}], "jobs": [{"gpus": [-1], "sweep": {}, "slurm": {}}, {"gpus": [-1]}, null]`)
 	f.Add(`"jobs": [{"state": "waiting", "name": "` + strings.Repeat("x", 1<<20) + `"}` + strings.Repeat(`, {"state": "waiting"}`, 30) + `]`)
+	f.Add(`"from": "2026-01-01T00:00:00+24:00"`)
 	f.Fuzz(func(t *testing.T, fields string) {
 		output := []byte(`{"version": 1, ` + fields + `}`)
 		now, use := []Answer[status.Report]{{Error: new("")}}, []Answer[usage.Report]{{Error: new("")}, {Error: new("")}}
