@@ -12,7 +12,6 @@ import (
 	"time"
 
 	"gpurun/internal/pool/history"
-	"gpurun/internal/view/display"
 	"gpurun/status"
 )
 
@@ -39,7 +38,7 @@ type result struct {
 
 func resultOf(r history.Record) result {
 	job := result{
-		ID: r.ID, Name: r.Name, User: display.User(r.UID), State: r.State, Command: r.Command, Submitted: r.Submitted, Started: r.Started, Ended: r.Ended,
+		ID: r.ID, Name: r.Name, User: r.Owner(), State: r.State, Command: r.Command, Submitted: r.Submitted, Started: r.Started, Ended: r.Ended,
 		ExitCode: r.ExitCode, Reason: r.Reason, RanSeconds: r.Ran.Seconds(), PeakMemoryMiB: r.PeakMiB, Runs: r.Runs,
 	}
 	if r.Run != 0 {

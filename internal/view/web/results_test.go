@@ -165,7 +165,7 @@ func TestQueueAndTroubleInABrowser(t *testing.T) {
 	b.awaitColumn("sweeps", 3, "0 of 4 succeeded, 1 failed, 1 cancelled, 2 running") // its last run has started
 	b.awaitColumn("results", 1, "1.1")
 	b.click("#sweeps a")
-	b.awaitText("runs", "Sweep 1")
+	b.awaitColumn("runs", 2, "1,2,3,4")
 	b.await(`[...document.querySelectorAll("#runs .badge")].map((badge) => badge.textContent).join() === "failed,cancelled,running,running"`)
 
 	// More would only take longer: the table is cut at 20.
@@ -218,7 +218,7 @@ func TestHostsInABrowser(t *testing.T) {
 	b.awaitColumn("results", 1, "b:1,a:1")
 	b.awaitColumn("usage", 6, "4")
 	b.click("#results a")
-	b.awaitColumn("runs", 1, "1.1,1.2")
+	b.awaitColumn("runs", 2, "1,2")
 	s.servesNoOutput("/api/status", "/api/results", "/api/usage")
 	b.hasNoComplaints()
 }
