@@ -64,7 +64,7 @@ func (s Screen) gpuTable(r Report) (text string, others []*Job) {
 	for _, b := range blocks {
 		b.addTo(table)
 	}
-	return table.String(), others
+	return table.String() + table.LeftOut(), others
 }
 
 // uses lists a GPU's rows. The first stands for the whole GPU.

@@ -45,7 +45,7 @@ func (s Screen) queueTable(jobs []Job) string {
 		}
 		table.Add(job.label(), job.User, needs+job.hostNeeds(), s.age(&job.Submitted), starts, cmp.Or(orEmpty(job.Reason), none), s.title(job))
 	}
-	return table.String() + s.folded(line[shown:])
+	return table.String() + table.LeftOut() + s.folded(line[shown:])
 }
 
 // bookingTable lists the reservations that have yet to begin, the earliest first.

@@ -266,27 +266,30 @@ func (c *call) renderResults(all []results, keep func(history.Record) bool) stri
 			single(res.runs[0])
 		}
 	}
-	if inFull {
-		s.Width = 0 // so that its command can be copied
-	}
 	parts = append(parts, c.view(s.Width).Jobs(singles))
 	for _, r := range singles {
-		if r.Reason != "" && inFull {
-			parts = append(parts, ending(r))
+		if inFull && (len(singles) == 1 || r.Reason != "") {
+			parts = append(parts, c.heading(row{Record: r}))
 		}
 	}
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "\n")
 }
 
-// heading is what --status says of a sweep itself.
+// heading is what --status says of a job itself. Nothing is cut, so that its command can be copied.
 func (c *call) heading(r row) string {
 	if r.live != nil {
 		return screen().RenderJob(*r.live)
 	}
-	return ending(r.Record) + "It ran " + display.Command(r.Command) + " in " + display.Text(r.Dir) + "\n"
-}
-
-func ending(r history.Record) string {
-	line := fmt.Sprintf("job %s %s: %s", state.NewKey(r.ID, r.Run), cmp.Or(job.Failure(r), "succeeded"), display.Text(r.Reason))
-	return strings.TrimSuffix(line, ": ") + "\n"
+	text := fmt.Sprintf("job %s %s: %s", state.NewKey(r.ID, r.Run), cmp.Or(job.Failure(r.Record), "succeeded"), display.Text(r.Reason))
+	text = strings.TrimSuffix(text, ": ") + "\n"
+	facts := [][2]string{{"command", display.Command(r.Command)}, {"directory", r.Dir}, {"commit", r.Commit}}
+	if !r.Fails() { // or the table has it
+		facts = append(facts, [2]string{"output", c.output(r.Record).Line})
+	}
+	for _, fact := range facts {
+		if fact[1] != "" {
+			text += fmt.Sprintf("%-10s  %s\n", fact[0], display.Text(fact[1]))
+		}
+	}
+	return text
 }
