@@ -49,12 +49,17 @@ type Jobs struct {
 	Store *private.Store
 	Local *local.Backend // for what only this machine has: GPUs to vacate, jobs to restore
 
+	Whose int // the uid whose jobs Mine lists and names mean, or Everybody
+
 	warn  func(string)
 	slurm *slurm.Desk
 	live  map[state.Key]listed
 	runs  map[state.Key]bool // the sweeps whose runs are in live
 	names *names
 }
+
+// Everybody stands for all users.
+const Everybody = -1
 
 type listed struct {
 	job.Listing
@@ -64,7 +69,7 @@ type listed struct {
 // New touches no file. warn hears of trouble that stops nothing.
 func New(warn func(string)) *Jobs {
 	store := private.Open(queue.Locate().Live)
-	return &Jobs{Store: store, Local: &local.Backend{Store: store}, slurm: &slurm.Desk{Store: store}, warn: warn}
+	return &Jobs{Store: store, Local: &local.Backend{Store: store}, slurm: &slurm.Desk{Store: store}, warn: warn, Whose: os.Geteuid()}
 }
 
 // Open opens the pool, which a job that only runs here has no need of.
@@ -132,6 +137,15 @@ func (j *Jobs) EnterAllocation(needsGPU bool) error {
 	return err
 }
 
+// NewID takes an id for a job that must know it before it joins.
+func (j *Jobs) NewID() (int64, error) {
+	if err := j.Open(); err != nil {
+		return 0, err
+	}
+	stored, _ := j.Store.IDs() // with no home there are none
+	return j.Queue.TakeID(stored)
+}
+
 // Refresh records the jobs that have ended, and learns which have not.
 func (j *Jobs) Refresh() error {
 	if err := j.Open(); err != nil {
@@ -178,7 +192,7 @@ func (j *Jobs) Live(key state.Key) (job.Listing, bool) {
 // Mine lists the user's live jobs, in order.
 func (j *Jobs) Mine() (jobs []job.Listing) {
 	for _, l := range j.live {
-		if l.UID == os.Geteuid() {
+		if l.UID == j.Whose || j.Whose == Everybody {
 			jobs = append(jobs, l.Listing)
 		}
 	}

@@ -3,7 +3,6 @@ package backend
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"time"
@@ -122,7 +121,11 @@ func (j *Jobs) readNames() *names {
 	for _, l := range j.Mine() {
 		add(named{Match{Key: l.Key, ByName: true}, l.Name, l.Submitted})
 	}
-	records, _ := j.Queue.History(history.Filter{UID: new(os.Geteuid()), Keep: func(r history.Record) bool { return r.Name != "" }}) // then only the live are found
+	filter := history.Filter{Keep: func(r history.Record) bool { return r.Name != "" }}
+	if j.Whose != Everybody {
+		filter.UID = &j.Whose
+	}
+	records, _ := j.Queue.History(filter) // then only the live are found
 	for i, r := range slices.Backward(records) {
 		add(named{Match{state.NewKey(r.ID, r.Run), true, &records[i]}, r.Name, r.Submitted})
 	}

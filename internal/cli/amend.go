@@ -10,8 +10,8 @@ import (
 )
 
 func (c *call) amend(words []string) error {
-	if !c.gave("priority") && !c.gave("time") {
-		return errors.New("--amend needs something to change; add -P PRIORITY or -t TIME")
+	if !c.gave("priority") && !c.gave("time") && !c.gave("max-parallel") {
+		return errors.New("--amend needs something to change; add -P PRIORITY, -t TIME or --max-parallel N")
 	}
 	keys, err := c.findStarted(words)
 	if err != nil {
@@ -27,6 +27,10 @@ func (c *call) amend(words []string) error {
 	var argument, outcome string
 	if c.gave("priority") {
 		argument, outcome = fmt.Sprintf("priority=%d ", c.spec.Priority), fmt.Sprintf(", priority %d", c.spec.Priority)
+	}
+	if c.gave("max-parallel") {
+		argument += fmt.Sprintf("max_parallel=%d ", c.spec.MaxParallel)
+		outcome += ", at most " + display.Count(c.spec.MaxParallel, "run") + " at once"
 	}
 	if c.gave("time") {
 		argument += fmt.Sprintf("limit=%d", int64(c.spec.Limit))

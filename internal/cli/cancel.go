@@ -2,7 +2,9 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"time"
 
@@ -11,11 +13,24 @@ import (
 )
 
 func (c *call) cancel(words []string) error {
-	keys, err := c.findOnly(words, false)
+	if err := c.chooseUser(); err != nil {
+		return err
+	}
+	if c.jobs.Whose != os.Geteuid() && !isRoot() {
+		return errors.New("only root can cancel other people's jobs; leave out --user")
+	}
+	if len(words) == 0 {
+		words = []string{"*"}
+	}
+	matches, err := c.findOnly(words, false)
 	if err != nil {
 		return err
 	}
-	jobs, err := c.cancellable(keys)
+	var argument string
+	if c.gave("grace") {
+		argument = fmt.Sprint("grace=", int64(c.spec.Grace))
+	}
+	jobs, err := c.cancellable(keysOf(matches))
 	if err != nil {
 		return err
 	}
@@ -26,7 +41,7 @@ func (c *call) cancel(words []string) error {
 			if j.Holds != holders {
 				continue
 			}
-			if reply, err := c.jobs.Ask(j.Key, job.VerbCancel, ""); err != nil {
+			if reply, err := c.jobs.Ask(j.Key, job.VerbCancel, argument); err != nil {
 				c.fail(fmt.Errorf("job %s: %w", j.Key, err))
 			} else {
 				replies[j.Key] = reply

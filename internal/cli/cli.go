@@ -46,7 +46,7 @@ func Main(args []string) supervise.Result {
 	if err != nil {
 		c.fail(err)
 	}
-	if c.spec.Reserve && c.result.Code != 0 {
+	if c.spec.Reserve && c.result.Code != 0 && !c.books() && !c.json {
 		failEval(c.result.Code)
 	}
 	return c.result
@@ -75,6 +75,9 @@ func (c *call) perform() error {
 	}
 	if _, err := queue.ReadDriverLimit(); err != nil {
 		c.say("warning: " + err.Error())
+	}
+	if c.dryRun && c.runs() {
+		return c.run()
 	}
 	if err := c.rehearse(); err != nil {
 		return err

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -52,10 +51,18 @@ func (c *call) composeCommand() error {
 		if err := plan.CheckSize(append(slices.Clone(spec.Args), spec.Name, spec.Log)); err != nil {
 			return err
 		}
-		if err := errors.Join(spec.SetPlan(plan), checkLogDirectories(plan, spec.Log)); err != nil {
+		if err := spec.SetPlan(plan); err != nil {
 			return err
 		}
+		for run := 1; spec.Log != "" && run <= plan.Len() && err == nil; run++ {
+			err = checkLog(plan.Fill(run, spec.Log))
+		}
 		args = plan.Args(1, spec.Args, spec.Shell)
+	} else if spec.Log != "" {
+		err = checkLog(spec.Log)
+	}
+	if err != nil {
+		return err
 	}
 	if ids, err := value.Jobs(spec.Name); err == nil && ids[0].Pattern == "" && len(ids) == 1 {
 		c.caution(fmt.Sprintf("the name %s is also an id, and means that job if there is one; put a letter in it", spec.Name))
@@ -133,16 +140,16 @@ func (c *call) checkInput(spec *job.Spec) error {
 	return err
 }
 
-// checkLogDirectories refuses now what each run would only warn of in its log.
-func checkLogDirectories(plan *sweep.Plan, log string) error {
-	for run, checked := 1, ""; log != "" && run <= plan.Len(); run++ {
-		file := plan.Fill(run, log)
-		if dir, _ := filepath.Split(file); dir != checked && unix.Access(file, unix.W_OK) != nil {
-			if err := unix.Access(dir+".", unix.W_OK); err != nil {
-				return fmt.Errorf("--log: %s: %w; make that directory, or name one that you can write", display.Text(strings.TrimSuffix(dir, "/")), err)
-			}
-			checked = dir
-		}
+// checkLog refuses now what a job would only warn of in its log: a file of --log
+// that is not there to be written, and cannot be made.
+func checkLog(file string) error {
+	path, err := file, unix.Access(file, unix.W_OK)
+	for errors.Is(err, unix.ENOENT) && strings.Contains(path, "/") {
+		path = path[:strings.LastIndexByte(path, '/')]
+		err = unix.Access(path+"/.", unix.W_OK)
+	}
+	if err != nil {
+		return fmt.Errorf("--log: %s: %w; name a file that you can write", display.Text(path), err)
 	}
 	return nil
 }

@@ -5,19 +5,21 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"time"
 
 	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/view/display"
 )
 
 // markDrained returns the GPUs, and the jobs that hold any of them.
 func (c *call) markDrained(action string, words []string) (gpus []*state.GPU, holders []*state.Job, err error) {
-	drain := state.Drain{UID: os.Geteuid(), User: display.User(os.Geteuid())}
+	drain := *c.newDrain()
 	_, err = c.update(true, func(tx *queue.Tx) (err error) {
 		gpus, err = c.findGPUs(tx.State, action, words)
 		for _, g := range gpus {
-			if g.Drain == nil {
+			if g.Drain == nil || drain.Reason != "" && !g.Drain.Vacate && mayTouch(g.Drain.UID) {
 				g.Drain = new(drain)
 			}
 			g.Drain.Vacate = g.Drain.Vacate || action == "vacate"
@@ -36,7 +38,43 @@ func (c *call) markDrained(action string, words []string) (gpus []*state.GPU, ho
 	return gpus, holders, err
 }
 
+func (c *call) drainLater(words []string) error {
+	var gpus []*state.GPU
+	var short int
+	appointment := &state.Appointment{From: c.at.UnixMilli(), Drain: c.newDrain()}
+	_, err := c.update(true, func(tx *queue.Tx) (err error) {
+		if gpus, err = c.findGPUs(tx.State, "drain", words); err != nil {
+			return err
+		}
+		for _, g := range gpus {
+			appointment.GPUs = append(appointment.GPUs, g.Key())
+		}
+		if err := tx.Arrange(appointment); err != nil {
+			return err
+		}
+		short = sched.Shortfall(tx.State, tx.Now)
+		return tx.SaveCalendar()
+	})
+	if err != nil {
+		return err
+	}
+	if c.tell("from %s nothing more starts on GPU %s; call it off with gpurun --release %[2]s", display.Clock(c.at, time.Now()), display.List(state.Names(gpus))); short > 0 {
+		c.say("warning: that leaves bookings " + display.Count(short, "GPU") + " short; see gpurun --status")
+	}
+	return nil
+}
+
+func (c *call) newDrain() *state.Drain {
+	return &state.Drain{UID: os.Geteuid(), User: display.User(os.Geteuid()), Reason: display.Cut(display.Text(c.spec.Name), 200)}
+}
+
 func (c *call) drain(words []string) error {
+	if err := c.checkAt(); err != nil {
+		return err
+	}
+	if time.Until(c.at) > 0 {
+		return c.drainLater(words)
+	}
 	_, holders, err := c.markDrained("drain", words)
 	for _, j := range holders {
 		c.tell("job %s of %s runs on there until it ends", j.Key, display.User(j.UID))

@@ -36,6 +36,7 @@ type options struct {
 	actions []*flag
 	words   map[string][]string // by action
 	given   []*flag             // the options
+	texts   []string            // and their values
 
 	shell           *string
 	each            []string
@@ -59,6 +60,7 @@ type options struct {
 const (
 	run      = "run"
 	claiming = "run reserve"
+	sizing   = "run reserve rerun"
 	anything = "*"
 )
 
@@ -75,19 +77,19 @@ func allFlags() table {
 }
 
 var choosingFlags = []flag{
-	{long: "num", short: "n", value: "N", usage: "how many GPUs: a number, 0 or all (default 1)", with: claiming, set: setNum},
+	{long: "num", short: "n", value: "N", usage: "how many GPUs: a number, 0 or all (default 1)", with: sizing, set: setNum},
 	{long: "prefer", short: "p", value: "GPUS", usage: "these first, in this order, if they are free", with: claiming,
 		set: func(c *call, text string) error { return addGPUs(&c.spec.Prefer, text) }},
 	{long: "force", short: "f", value: "GPUS", usage: "wait for these; without -n, exactly these", with: claiming,
 		set: func(c *call, text string) error { return addGPUs(&c.spec.Force, text) }},
 	{long: "exclude", short: "x", value: "GPUS", usage: "never these", with: claiming,
 		set: func(c *call, text string) error { return addGPUs(&c.spec.Exclude, text) }},
-	{long: "model", value: "TEXT", usage: "only cards whose name contains TEXT", with: claiming,
+	{long: "model", value: "TEXT", usage: "only cards whose name contains TEXT", with: sizing,
 		set: func(c *call, text string) error { return setText(&c.spec.Model, text) }},
-	{long: "mem", short: "m", value: "SIZE", usage: "a share of each GPU, such as 10G, 25% or auto", with: claiming, set: setMemory},
-	{long: "cpus", value: "N", usage: "the CPUs that it needs; it waits until they fit", with: run,
+	{long: "mem", short: "m", value: "SIZE", usage: "a share of each GPU, such as 10G, 25% or auto", with: sizing, set: setMemory},
+	{long: "cpus", value: "N", usage: "the CPUs that it needs; it waits until they fit", with: "run rerun",
 		set: func(c *call, text string) error { return setNumber(&c.spec.CPUs, text, 1, 1<<20) }},
-	{long: "ram", value: "SIZE", usage: "the host memory that it needs, likewise", with: run, set: setRAM},
+	{long: "ram", value: "SIZE", usage: "the host memory that it needs, likewise", with: "run rerun", set: setRAM},
 	{long: "mps", usage: "run under CUDA MPS, which also enforces --mem", with: run,
 		set: func(c *call, _ string) error { return turnOn(&c.spec.MPS) }},
 }
@@ -97,11 +99,11 @@ var runningFlags = []flag{
 		set: func(c *call, text string) error { c.shell = new(""); return setText(c.shell, text) }},
 	{long: "cx", usage: "append model.n_gpus=N to the arguments", with: run,
 		set: func(c *call, _ string) error { return turnOn(&c.spec.AppendN) }},
-	{long: "name", value: "TEXT", usage: "a label, by which the job can be named later", with: claiming,
+	{long: "name", value: "TEXT", usage: "a label, by which the job can be named later", with: "run reserve drain",
 		set: func(c *call, text string) error { return setText(&c.spec.Name, text) }},
-	{long: "time", short: "t", value: "TIME", usage: "stop the task after this much running time", with: "run amend",
+	{long: "time", short: "t", value: "TIME", usage: "stop the task after this much running time", with: "run amend rerun",
 		set: func(c *call, text string) error { return setDuration(&c.spec.Limit, text) }},
-	{long: "grace", value: "TIME", usage: "from the stop signal to SIGKILL (default 30s)", with: run,
+	{long: "grace", value: "TIME", usage: "from the stop signal to SIGKILL (default 30s)", with: "run cancel",
 		set: func(c *call, text string) error { return setDuration(&c.spec.Grace, text) }},
 	{long: "stop-signal", value: "SIGNAL", usage: "how the task is asked to stop (default TERM)", with: run,
 		set: func(c *call, text string) (err error) {
@@ -113,7 +115,7 @@ var runningFlags = []flag{
 		set: func(c *call, text string) error { return setChoice(&c.spec.TTY, text, "auto", "always", "never") }},
 	{long: "log", value: "FILE", usage: "also append the output to FILE", with: run,
 		set: func(c *call, text string) error { return setText(&c.spec.Log, text) }},
-	{long: "retry", value: "N", usage: "run again after a failure, up to N times", with: run,
+	{long: "retry", value: "N", usage: "run again after a failure, up to N times", with: "run rerun",
 		set: func(c *call, text string) error { return setNumber(&c.spec.Retry, text, 0, 1_000_000) }},
 	{long: "dry-run", usage: "print each command that would run, and queue nothing", with: "run rerun",
 		set: func(c *call, _ string) error { return turnOn(&c.dryRun) }},
@@ -121,7 +123,7 @@ var runningFlags = []flag{
 }
 
 var waitingFlags = []flag{
-	{long: "priority", short: "P", value: "N", usage: "higher goes first (default 0)", with: "run reserve amend",
+	{long: "priority", short: "P", value: "N", usage: "higher goes first (default 0)", with: "run reserve amend rerun",
 		set: func(c *call, text string) error { return setNumber(&c.spec.Priority, text, -1_000_000, 1_000_000) }},
 	{long: "max-wait", value: "TIME", usage: "give up after this long, with exit code 75", with: "run reserve wait",
 		set: func(c *call, text string) error { return setDuration(&c.spec.MaxWait, text) }},
@@ -140,7 +142,7 @@ var detachedFlags = []flag{
 		set: func(c *call, text string) error { c.each = append(c.each, text); return nil }},
 	{long: "sweep", value: "FILE", usage: "a run per line, each a shell command; - is stdin", with: run,
 		set: func(c *call, text string) error { return setText(&c.sweepFile, text) }},
-	{long: "max-parallel", value: "N", usage: "at most N runs of a sweep at once", with: run,
+	{long: "max-parallel", value: "N", usage: "at most N runs of a sweep at once", with: "run amend rerun",
 		set: func(c *call, text string) error { return setNumber(&c.spec.MaxParallel, text, 1, 100_000) }},
 	{long: "restore", usage: "queue my detached jobs again after a crash or reboot", do: (*call).restore},
 	{long: "autostart", value: "on|off", usage: "do that at each login", do: (*call).autostart},
@@ -168,7 +170,7 @@ var jobFlags = []flag{
 	{long: "attach", value: "[JOB]", usage: "come back to one of my jobs", do: (*call).attach},
 	{long: "wait", value: "[JOBS]", usage: "wait for them, or for all of mine", do: (*call).wait},
 	{long: "cancel", value: "JOBS", usage: "stop signal, grace period, SIGKILL", do: (*call).cancel},
-	{long: "amend", value: "JOB", usage: "with -P or -t: change a waiting or running job", do: (*call).amend},
+	{long: "amend", value: "JOB", usage: "with -P, -t or --max-parallel: change a job that has not ended", do: (*call).amend},
 	{long: "rerun", value: "JOBS", usage: "queue it again; of a sweep, what did not succeed", do: (*call).rerun},
 	{long: "history", value: "[JOB]", usage: "jobs that have ended; or that job, or that sweep's runs", do: (*call).history},
 	{long: "last", value: "N", usage: "with --history: how many; 0 is all", with: "history",
@@ -225,7 +227,7 @@ var slurmFlags = []flag{
 }
 
 var otherFlags = []flag{
-	{long: "json", usage: "report in JSON", with: "status history usage doctor wait release cancel amend drain vacate pause resume restore rerun autostart init",
+	{long: "json", usage: "report in JSON", with: "status history usage doctor wait release cancel amend drain vacate pause resume restore rerun reserve autostart init",
 		set: func(c *call, _ string) error { return turnOn(&c.json) }},
 	{long: "quiet", short: "q", usage: "say nothing but errors", with: anything,
 		set: func(c *call, _ string) error { return turnOn(&c.spec.Quiet) }},
@@ -289,6 +291,10 @@ func setReserve(c *call, text string) error {
 }
 
 func setMemory(c *call, text string) error {
+	if c.spec.AutoMemory = text == "auto"; c.spec.AutoMemory {
+		c.spec.MemoryMiB, c.spec.Fraction = 0, 0
+		return nil
+	}
 	size, err := value.ParseSize(text)
 	if c.spec.MemoryMiB, c.spec.Fraction = size.MiB, 0; size.Percent > 0 {
 		c.spec.Fraction = max(int64(size.Percent*state.WholeCard/100), 1)

@@ -23,7 +23,7 @@ func (c *call) find(words []string) ([]backend.Match, error) {
 }
 
 // findOnly is find for an action that has no use for some of those that a name means.
-func (c *call) findOnly(words []string, ended bool) ([]state.Key, error) {
+func (c *call) findOnly(words []string, ended bool) ([]backend.Match, error) {
 	matches, err := c.find(words)
 	if err != nil || len(matches) == 0 {
 		return nil, err
@@ -31,9 +31,9 @@ func (c *call) findOnly(words []string, ended bool) ([]state.Key, error) {
 	useful := slices.DeleteFunc(slices.Clone(matches), func(m backend.Match) bool { return m.ByName && (m.Ended != nil) != ended })
 	switch {
 	case len(useful) > 0:
-		return keysOf(useful), nil
+		return useful, nil
 	case len(matches) == 1:
-		return keysOf(matches), nil // the action will say what is wrong with it
+		return matches, nil // the action will say what is wrong with it
 	case ended:
 		return nil, fmt.Errorf("none of those jobs has ended (%s); see gpurun --status", listKeys(keysOf(matches)))
 	}
@@ -112,7 +112,8 @@ func (c *call) ownLive(key state.Key) (job.Listing, error) {
 
 // findStarted finds the jobs for a request to their keepers, or refuses them all.
 func (c *call) findStarted(words []string) ([]state.Key, error) {
-	keys, err := c.findOnly(words, false)
+	matches, err := c.findOnly(words, false)
+	keys := keysOf(matches)
 	for _, key := range keys {
 		switch j, err := c.ownLive(key); {
 		case err != nil:
@@ -124,6 +125,18 @@ func (c *call) findStarted(words []string) ([]state.Key, error) {
 		}
 	}
 	return keys, err
+}
+
+// chooseUser has --user decide whose jobs a name, or no name at all, means.
+func (c *call) chooseUser() (err error) {
+	switch c.user {
+	case "":
+	case "all":
+		c.jobs.Whose = backend.Everybody
+	default:
+		c.jobs.Whose, err = lookUpUser(c.user)
+	}
+	return err
 }
 
 func isRoot() bool { return os.Geteuid() == 0 }

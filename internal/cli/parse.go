@@ -71,7 +71,7 @@ func (s setter) IsBoolFlag() bool { return !s.flag.takesValue() }
 func (s setter) Set(text string) error {
 	c, f := s.call, s.flag
 	if f.do == nil {
-		c.given = append(c.given, f)
+		c.given, c.texts = append(c.given, f), append(c.texts, text)
 	} else if !c.acts(f.long) {
 		c.actions = append(c.actions, f)
 	}
@@ -91,6 +91,13 @@ func (c *call) gave(long string) bool {
 	return slices.ContainsFunc(c.given, func(f *flag) bool { return f.long == long })
 }
 
+func (c *call) optionNames() (names []string) {
+	for _, option := range c.given {
+		names = append(names, option.long)
+	}
+	return names
+}
+
 // runs reports whether there is a command to run.
 func (c *call) runs() bool { return len(c.spec.Args) > 0 || c.shell != nil || c.sweepFile != "" }
 
@@ -107,7 +114,7 @@ func (c *call) checkActions() error {
 		case !action.takesWords():
 		case action.value == "" && len(words) > 0:
 			return fmt.Errorf("--%s takes nothing after it; leave out %s", action.long, display.Command(words))
-		case action.value != "" && action.value[0] != '[' && len(words) == 0:
+		case action.value != "" && action.value[0] != '[' && len(words) == 0 && !c.gave("user"):
 			return action.lacksValue()
 		case len(words) > 1 && !action.takesList():
 			return fmt.Errorf("--%s takes one value, not %s%s", action.long, display.Command(words), commandHint(action))

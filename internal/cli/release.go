@@ -28,6 +28,11 @@ func (c *call) releasable(s *state.State, words []string) ([]*state.GPU, error) 
 				what = fmt.Sprintf("held by job %s of %s", j.Key, display.User(j.UID))
 			}
 		}
+		for _, a := range comingDrains(s, g) {
+			if !mayTouch(a.Drain.UID) {
+				what = "to be drained by " + display.User(a.Drain.UID)
+			}
+		}
 		if g.Drain != nil && !mayTouch(g.Drain.UID) {
 			what = "drained by " + display.User(g.Drain.UID)
 		}
@@ -36,6 +41,10 @@ func (c *call) releasable(s *state.State, words []string) ([]*state.GPU, error) 
 		}
 	}
 	return gpus, nil
+}
+
+func comingDrains(s *state.State, g *state.GPU) []*state.Appointment {
+	return slices.DeleteFunc(slices.Clone(s.Appointments()), func(a *state.Appointment) bool { return a.Drain == nil || !slices.Contains(a.GPUs, g.Key()) })
 }
 
 func (c *call) release(words []string) error {
@@ -61,11 +70,25 @@ func (c *call) release(words []string) error {
 }
 
 func releaseGPU(tx *queue.Tx, g *state.GPU) (done []string) {
+	who := display.LocalUser(os.Geteuid())
 	did := func(what string) { done = append(done, "GPU "+g.Name()+": "+what) }
+	// Whoever calls off a drain does not mean to give the GPU's jobs away.
+	if coming := comingDrains(tx.State, g); len(coming) > 0 {
+		for _, a := range coming {
+			a.GPUs = slices.DeleteFunc(a.GPUs, func(key string) bool { return key == g.Key() })
+		}
+		if did("is no longer to be drained"); tx.SaveCalendar() != nil {
+			did("but a reboot would bring that back")
+		}
+		return done
+	}
 	for _, j := range sched.Releasable(tx.State, g) {
 		whose := fmt.Sprintf("job %s of %s", j.Key, display.User(j.UID))
 		if j.Phase == state.Reserved && len(j.GPUs) == 1 {
-			tx.End(j, queue.RecordOf(tx.State, j, history.Cancelled, "by --release"))
+			tx.End(j, queue.RecordOf(tx.State, j, history.Cancelled, "by "+who+", with --release"))
+		}
+		if j.ReleasedBy = who; j.Booked {
+			j.Num-- // or it would take another
 		}
 		j.GPUs, g.Freed = slices.DeleteFunc(j.GPUs, func(key string) bool { return key == g.Key() }), tx.Now
 		if tx.Ring(j.Key); j.Reserve {

@@ -1,10 +1,14 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
+	"strings"
 
+	"gpurun/internal/backend"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/state"
@@ -12,78 +16,237 @@ import (
 	"gpurun/internal/view/display"
 )
 
+// A repeat is an ended job that is to run again.
+type repeat struct {
+	key    state.Key
+	record history.Record
+	stored *job.Spec
+	spec   *job.Spec
+}
+
+// doneError says that running a job again would only repeat work.
+type doneError struct{ error }
+
 func (c *call) rerun(words []string) error {
-	keys, err := c.findOnly(words, true)
+	repeats, err := c.repeats(words)
 	if err != nil {
 		return err
 	}
-	specs, ended := make([]*job.Spec, len(keys)), c.jobs.Ended(keys)
-	for i, key := range keys {
-		if j, live := c.jobs.Live(key); live && !j.Stranded {
-			return fmt.Errorf("job %s has not ended; wait for it, or cancel it first", key)
-		}
-		record, err := c.outcome(key, ended)
-		switch {
-		case err != nil:
-			return err
-		case record.UID != os.Geteuid():
-			return fmt.Errorf("job %s is not yours; only its owner can run it again", key)
-		case record.Reservation:
-			return fmt.Errorf("job %s was a reservation; make a new one with --reserve", key)
-		}
-		if specs[i], err = c.again(key); err != nil {
-			return fmt.Errorf("job %s cannot be run again: %w", key, err)
-		}
-	}
 	var ids []int64
-	for i, spec := range specs {
-		id, err := c.submit(spec)
-		if err != nil {
-			c.fail(fmt.Errorf("job %s: %w", keys[i], err))
+	renamed := map[state.Key]state.Key{}
+	for _, r := range repeats {
+		if c.dryRun {
+			if err := c.printCommands(r.spec); err != nil {
+				return err
+			}
 			continue
 		}
-		// It has been started over, so a restore must not run it a second time.
-		if old, run := keys[i].Split(); run == 0 {
-			if err := c.jobs.Store.SetPending(old, false); err != nil {
-				c.say("warning: " + err.Error())
-			}
+		if slices.ContainsFunc(r.stored.After, func(key state.Key) bool { next, found := renamed[key]; return found && next == "" }) {
+			renamed[r.key] = ""
+			c.fail(fmt.Errorf("job %s is left out, since a job that it was to follow could not be queued", r.key))
+			continue
 		}
-		c.markReported(ended[keys[i]])
-		ids = append(ids, id)
+		r.spec.After, r.spec.AfterAny = follow(r.stored.After, renamed), follow(r.stored.AfterAny, renamed)
+		id, err := c.submit(r.spec)
+		if renamed[r.key] = ""; err != nil {
+			c.fail(fmt.Errorf("job %s: %w", r.key, err))
+			continue
+		}
+		ids, renamed[r.key] = append(ids, id), state.NewKey(id, 0)
+		c.noteRerun(r, id)
+	}
+	if left := c.dependants(repeats); len(left) > 0 {
+		c.tell("job %s, cancelled for want of these, is left out; name them together to keep their order", listKeys(left))
+	}
+	if c.dryRun {
+		return nil
 	}
 	return c.printIDs(ids)
 }
 
-// again is the spec for running an ended job once more. For a sweep it has the
-// runs that did not succeed, or the one that key names.
-func (c *call) again(key state.Key) (*job.Spec, error) {
-	id, run := key.Split()
-	spec, err := c.jobs.Store.Spec(id)
+// follow keeps the dependencies on jobs that run again too, under their new ids.
+func follow(dependencies []state.Key, renamed map[state.Key]state.Key) (keys []state.Key) {
+	for _, old := range dependencies {
+		for key, next := range renamed {
+			if next != "" && (key == old || key.Sweep() == old || key == old.Sweep()) && !slices.Contains(keys, next) {
+				keys = append(keys, next)
+			}
+		}
+	}
+	slices.SortFunc(keys, state.Key.Compare)
+	return keys
+}
+
+// repeats lists the jobs in the order of their submission. Of several, those that
+// have succeeded are left out, unless they were named by their ids.
+func (c *call) repeats(words []string) (repeats []repeat, err error) {
+	matches, err := c.findOnly(words, true)
 	if err != nil {
 		return nil, err
 	}
-	spec = spec.Again()
-	if _, err := os.Stat(spec.Dir); err != nil {
-		return nil, fmt.Errorf("its directory %s is gone; make it again, or submit the job anew", display.Text(spec.Dir))
-	}
-	if _, err := os.Stat(spec.Input.File); spec.Input.File != "" && err != nil {
-		return nil, fmt.Errorf("its standard input is gone (%s); submit the job anew", display.Text(err.Error()))
-	}
-	if err := c.checkInput(spec); err != nil {
-		return nil, err
-	}
-	plan, err := spec.Plan()
-	switch {
-	case err != nil:
-	case plan == nil:
-		err = program.Check(spec, program.Name(spec.Args))
-	case run > 0:
-		spec.Runs = []int64{run}
-	default:
-		ended := c.jobs.Queue.EndedRuns(id)
-		if spec.Runs = slices.DeleteFunc(spec.RunList(plan), func(run int64) bool { return ended[run].State == history.Succeeded }); len(spec.Runs) == 0 {
-			err = fmt.Errorf("all its runs succeeded; name one to run it again, as in %d.1", id)
+	slices.SortFunc(matches, func(a, b backend.Match) int { return a.Key.Compare(b.Key) })
+	ended, reason := c.jobs.Ended(keysOf(matches)), errors.New("all those jobs have succeeded; name one by its id to run it again")
+	for _, m := range matches {
+		if m.Ended != nil && m.Ended.State == history.Succeeded && len(matches) > 1 {
+			continue
+		}
+		r, err := c.repeat(m.Key, ended)
+		switch {
+		case errors.As(err, new(doneError)) && len(matches) > 1:
+			c.tell("%v", err)
+			reason = errors.New("there is nothing to run again")
+		case err != nil:
+			return nil, err
+		default:
+			repeats = append(repeats, r)
 		}
 	}
-	return spec, err
+	if len(repeats) == 0 {
+		return nil, reason
+	}
+	return repeats, nil
+}
+
+func (c *call) repeat(key state.Key, ended map[state.Key]history.Record) (r repeat, err error) {
+	if j, live := c.jobs.Live(key); live && !j.Stranded {
+		return r, fmt.Errorf("job %s has not ended; wait for it, or cancel it first", key)
+	}
+	r.key = key
+	switch r.record, err = c.outcome(key, ended); {
+	case err != nil:
+		return r, err
+	case r.record.UID != os.Geteuid():
+		return r, fmt.Errorf("job %s is not yours; only its owner can run it again", key)
+	case r.record.Reservation:
+		return r, fmt.Errorf("job %s was a reservation; make a new one with --reserve", key)
+	}
+	if r.stored, err = c.jobs.Store.Spec(r.record.ID); err == nil {
+		r.spec = r.stored.Again(r.record.ID)
+		err = c.change(r.spec)
+	}
+	if err == nil {
+		err = c.checkAgain(r.spec)
+	}
+	if err == nil {
+		err = c.chooseWork(r)
+	}
+	if err != nil {
+		return r, fmt.Errorf("job %s cannot be run again: %w", key, err)
+	}
+	return r, nil
+}
+
+// change gives a stored spec the options of this command line, as if they had been typed for it.
+func (c *call) change(spec *job.Spec) error {
+	other := &call{spec: spec}
+	for i, option := range c.given {
+		if option.with != anything && option.long != "slurm" {
+			_ = option.set(other, c.texts[i]) // the same text has been taken once
+		}
+	}
+	if c.gave("num") && spec.Num == 0 {
+		spec.Need = state.Need{Priority: spec.Priority, Limit: spec.Limit, CPUs: spec.CPUs, RAMMiB: spec.RAMMiB}
+	}
+	if c.gave("max-parallel") && spec.Sweep == "" {
+		return errors.New("--max-parallel limits a sweep, and it is none")
+	}
+	b, err := c.jobs.For(spec)
+	if err != nil {
+		return err
+	}
+	return b.Accept(spec, c.optionNames())
+}
+
+func (c *call) checkAgain(spec *job.Spec) error {
+	if _, err := os.Stat(spec.Dir); err != nil {
+		return fmt.Errorf("its directory %s is gone; make it again, or submit the job anew", display.Text(spec.Dir))
+	}
+	if _, err := os.Stat(spec.Input.File); spec.Input.File != "" && err != nil {
+		return fmt.Errorf("its standard input is gone (%s); submit the job anew", display.Text(err.Error()))
+	}
+	if err := c.checkInput(spec); err != nil || spec.Sweep != "" {
+		return err
+	}
+	return program.Check(spec, program.Name(spec.Args))
+}
+
+// rerunsName lists, in the directory of the first of them, the jobs that have repeated it.
+const rerunsName = "reruns"
+
+func (c *call) noteRerun(r repeat, id int64) {
+	store := c.jobs.Store
+	earlier, _ := store.Read(r.spec.Origin, rerunsName) // there is none before the first
+	err := store.Write(r.spec.Origin, rerunsName, fmt.Appendln(earlier, id), false)
+	if r.record.Run == 0 {
+		err = errors.Join(err, store.SetPending(r.record.ID, false)) // or a restore would run it a second time
+	}
+	if err != nil {
+		c.say("warning: " + err.Error())
+	}
+	c.markReported(r.record)
+}
+
+// chooseWork leaves out what has succeeded since, or is under way again. What
+// succeeded itself and is named all the same is meant to be repeated.
+func (c *call) chooseWork(r repeat) error {
+	plan, err := r.spec.Plan()
+	if err != nil {
+		return err
+	}
+	runs := []int64{r.record.Run}
+	if plan != nil && r.record.Run == 0 {
+		runs = r.spec.RunList(plan)
+	} else if r.record.State == history.Succeeded {
+		if plan != nil {
+			r.spec.Runs = runs
+		}
+		return nil
+	}
+	listed, _ := c.jobs.Store.Read(r.spec.Origin, rerunsName) // it may have none
+	by := state.NewKey(r.record.ID, 0)
+	for word := range strings.FieldsSeq(fmt.Sprint(r.record.ID, " ", string(listed))) {
+		id, _ := strconv.ParseInt(word, 10, 64)
+		ended := c.jobs.Queue.EndedRuns(id)
+		runs = slices.DeleteFunc(runs, func(run int64) bool {
+			j, live := c.jobs.Live(state.NewKey(id, run))
+			done := id >= r.record.ID && (live && !j.Stranded || ended[run].State == history.Succeeded)
+			if done && id != r.record.ID {
+				by = state.NewKey(id, 0)
+			}
+			return done
+		})
+	}
+	switch {
+	case len(runs) > 0 && plan != nil:
+		r.spec.Runs = runs
+	case len(runs) > 0:
+	case by == r.key:
+		return doneError{fmt.Errorf("all its runs succeeded; name one to run it again, as in %s.1", by)}
+	default:
+		return doneError{fmt.Errorf("that has been done by job %s, or is under way; see gpurun --status %[1]s", by)}
+	}
+	return nil
+}
+
+// dependants lists the jobs that were cancelled because these did not succeed, and have not run since.
+func (c *call) dependants(repeats []repeat) (left []state.Key) {
+	var failed []state.Key
+	since := repeats[0].record.Submitted
+	for _, r := range repeats {
+		failed = append(failed, r.key, r.key.Sweep())
+	}
+	records, _ := c.jobs.Queue.History(history.Filter{UID: new(os.Geteuid()), Since: since, Keep: func(r history.Record) bool { // then none is named
+		return r.State == history.Cancelled && r.Started.IsZero() && r.Run == 0
+	}})
+	slices.SortFunc(records, func(a, b history.Record) int { return int(a.ID - b.ID) })
+	for _, record := range records {
+		key := state.NewKey(record.ID, 0)
+		spec, err := c.jobs.Store.Spec(record.ID)
+		if err == nil && !slices.Contains(failed, key) && !c.jobs.Store.Has(record.ID, rerunsName) && slices.ContainsFunc(spec.After, func(k state.Key) bool {
+			return slices.Contains(failed, k) || k.Sweep() != "" && slices.Contains(failed, k.Sweep())
+		}) {
+			left, failed = append(left, key), append(failed, key)
+		}
+	}
+	return left
 }

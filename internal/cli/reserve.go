@@ -4,13 +4,59 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"time"
 
+	"gpurun/internal/backend"
 	"gpurun/internal/pool/state"
 
 	"golang.org/x/sys/unix"
 )
 
+// books reports whether the reservation is for later or for another, and so has no line for eval.
+func (c *call) books() bool { return c.gave("at") || c.gave("user") }
+
+func (c *call) checkAt() error {
+	if c.gave("at") && time.Since(c.at) > time.Minute {
+		return fmt.Errorf("--at: %s is past; give a time to come", c.at.Format(time.DateTime))
+	}
+	if now := time.Now(); c.at.Before(now) {
+		c.at = now
+	}
+	return nil
+}
+
+func (c *call) book() error {
+	if err := errors.Join(c.checkAt(), c.chooseUser(), c.jobs.Open()); err != nil {
+		return err
+	}
+	for _, name := range []string{"mem", "after", "after-any", "max-wait", "no-wait", "priority"} {
+		if c.gave(name) {
+			return fmt.Errorf("--%s does not go with a booking, which has whole GPUs at a set time; leave it out", name)
+		}
+	}
+	if uid := c.jobs.Whose; uid == backend.Everybody || !mayTouch(uid) {
+		return errors.New("only root can book for somebody else, and for one user at a time; leave out --user")
+	}
+	if err := c.prepare(); err != nil {
+		return err
+	}
+	c.spec.Env, c.spec.Detached = c.spec.Env.OutsideJob(), true
+	id, notices, err := c.jobs.Local.Book(c.spec, c.jobs.Whose, c.at)
+	if err != nil {
+		return err
+	}
+	for _, notice := range notices {
+		if !c.spec.Quiet {
+			c.say(notice)
+		}
+	}
+	return c.printIDs([]int64{id})
+}
+
 func (c *call) reserve([]string) error {
+	if c.spec.JSON, c.reported = c.json, true; c.books() {
+		return c.book()
+	}
 	s, err := c.snapshot()
 	if err != nil {
 		return err

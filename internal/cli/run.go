@@ -1,11 +1,15 @@
 package cli
 
 import (
+	"bufio"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
@@ -23,7 +27,7 @@ func (c *call) prepare() error {
 	spec := c.spec
 	spec.Umask = unix.Umask(0o077)
 	unix.Umask(spec.Umask)
-	if spec.Env = job.Env(os.Environ()).Without(supervise.FrontVariable); spec.Detached {
+	if spec.Env = job.Env(os.Environ()).Without(supervise.FrontVariable, presetVariable); spec.Detached {
 		spec.Env = spec.Env.OutsideJob()
 	}
 	var err error
@@ -33,13 +37,7 @@ func (c *call) prepare() error {
 	if spec.Log != "" && !filepath.IsAbs(spec.Log) {
 		spec.Log = spec.Dir + "/" + spec.Log // not cleaned: after a link, .. is the kernel's to follow
 	}
-	place := func() error {
-		var options []string
-		for _, option := range c.given {
-			options = append(options, option.long)
-		}
-		return c.jobs.Place(spec, options)
-	}
+	place := func() error { return c.jobs.Place(spec, c.optionNames()) }
 	for _, step := range []func() error{c.checkMixture, place, c.composeCommand, c.keepInput, c.nameJobs} {
 		if err := step(); err != nil {
 			return err
@@ -71,6 +69,8 @@ func (c *call) checkMixture() error {
 		return errors.New("--max-parallel limits a sweep; add --each or --sweep, or leave it out")
 	case c.sweepFile != "" && len(c.spec.Args) > 0:
 		return fmt.Errorf("--sweep takes its commands from the file; leave out %s", display.Command(c.spec.Args))
+	case c.spec.AutoMemory && (c.spec.Reserve || c.borrow != nil):
+		return errors.New("-m auto needs a command of its own to measure; give a size")
 	case c.spec.Reserve && c.spec.Num == 0:
 		return errors.New("-n 0 would reserve nothing; ask for a GPU or more")
 	}
@@ -122,13 +122,14 @@ func (c *call) dependencies(words []string, mustSucceed bool) (keys []state.Key,
 }
 
 func (c *call) run() (err error) {
+	if c.dryRun {
+		return c.printCommands(c.spec)
+	}
 	options := supervise.Options{TTY: c.spec.TTY, Prefix: job.Prefix, Quiet: c.spec.Quiet}
 	if c.sweeps() || c.spec.Reserve {
 		options.TTY = "never" // a sweep's runs write to logs
-	} else if c.spec.Log != "" {
-		if options.Copy, err = private.OpenCopy(c.spec.Log); err != nil {
-			return fmt.Errorf("--log: %s; name a file that you can write", display.Text(err.Error()))
-		}
+	} else if options.Copy, err = c.openCopies(); err != nil {
+		return err
 	}
 	if c.jobs.Queue != nil {
 		c.jobs.Queue.CloseProbe()
@@ -153,6 +154,69 @@ func (c *call) run() (err error) {
 		return c.result, nil
 	})
 	return err
+}
+
+// presetVariable tells a front's keeper the id that the front has taken.
+const presetVariable = "_GPURUN_ID"
+
+// openCopies opens what else is to get the output of a job in the foreground: the
+// file of --log, and for -m auto, which must see why a task fails, the job's own log.
+func (c *call) openCopies() (copies io.Writer, err error) {
+	spec := c.spec
+	named := strings.Contains(spec.Log, "{id}")
+	if spec.Detached && named || spec.Log == "" && (spec.Detached || !spec.AutoMemory) {
+		return nil, nil
+	}
+	if preset := os.Getenv(presetVariable); supervise.Fronted() {
+		spec.Preset, _ = strconv.ParseInt(preset, 10, 64) // there may be none
+	} else if !spec.Detached && (named || spec.AutoMemory) {
+		if spec.Preset, err = c.jobs.NewID(); err != nil {
+			return nil, err
+		}
+		os.Setenv(presetVariable, fmt.Sprint(spec.Preset))
+	}
+	var files []io.Writer
+	if spec.Log != "" {
+		file, err := private.OpenCopy(spec.LogFile(state.NewKey(spec.Preset, 0)))
+		if err != nil {
+			return nil, fmt.Errorf("--log: %s; name a file that you can write", display.Text(err.Error()))
+		}
+		files = append(files, file)
+	}
+	// What goes to a terminal is in the log already.
+	if _, err := unix.IoctlGetTermios(2, unix.TCGETS); err != nil && spec.AutoMemory && !spec.Detached && !supervise.Fronted() {
+		if log, err := c.jobs.Store.OpenLog(spec.Preset, 0); err == nil {
+			files = append(files, log)
+		}
+	}
+	if files == nil {
+		return nil, nil
+	}
+	return io.MultiWriter(files...), nil
+}
+
+// printCommands is --dry-run.
+func (c *call) printCommands(spec *job.Spec) error {
+	plan, err := spec.Plan()
+	if err != nil {
+		return err
+	}
+	out := bufio.NewWriter(os.Stdout)
+	show := func(command *job.Command) {
+		words := command.TaskArgs(max(spec.Num, len(spec.Force), 1))
+		for i, word := range words {
+			words[i] = display.Quote(word)
+		}
+		fmt.Fprintln(out, display.Text(strings.Join(words, " ")))
+	}
+	if c.reported = true; plan == nil {
+		show(&spec.Command)
+		return out.Flush()
+	}
+	for _, run := range spec.RunList(plan) {
+		show(&spec.Run(plan, run).Command)
+	}
+	return out.Flush()
 }
 
 // submit queues a detached job.

@@ -19,6 +19,9 @@ func (c *call) wait(words []string) error {
 	if c.spec.MaxWait != job.Unset {
 		deadline = time.Now().Add(c.spec.MaxWait)
 	}
+	if err := c.chooseUser(); err != nil {
+		return err
+	}
 	matches, err := c.find(words)
 	if err != nil {
 		return err
@@ -85,7 +88,9 @@ func (c *call) awaitMine(deadline time.Time) (awaited []state.Key, left state.Ke
 			return nil, left, nil
 		}
 	}
-	awaited = append(awaited, c.unreported(ours)...)
+	if c.user == "" {
+		awaited = append(awaited, c.unreported(ours)...)
+	}
 	slices.SortFunc(awaited, state.Key.Compare)
 	return slices.Compact(awaited), "", err
 }

@@ -30,7 +30,11 @@ func (m *Machine) limitAt() (warning, end time.Time) {
 		return warning, end
 	}
 	if end = m.since.Add(limit - m.counted); m.warnedOf != limit {
-		warning = end.Add(-min(limit/10, 5*time.Minute))
+		lead := 5 * time.Minute
+		if m.Spec.Notify {
+			lead = time.Hour // its user may have to get to a terminal first
+		}
+		warning = end.Add(-min(limit/10, lead))
 	}
 	return warning, end
 }
@@ -73,7 +77,9 @@ func (s *step) keepTime() {
 		}
 	case s.passed(&warning):
 		s.warnedOf = s.Spec.Limit
-		s.note("job %s reaches its time limit of %s in %s; for more, use gpurun --amend %[1]s -t TIME", s.Key, limit, display.Duration(end.Sub(s.now).Round(100*time.Millisecond)))
+		line := fmt.Sprintf("job %s reaches its time limit of %s in %s; for more, use gpurun --amend %[1]s -t TIME", s.Key, limit, display.Duration(end.Sub(s.now).Round(100*time.Millisecond)))
+		s.do(Say{Line: line})
+		s.do(Alarm{line})
 	}
 	if s.passed(&s.yieldBy) && s.moving && s.Phase.HasTask() {
 		s.giveWay()
@@ -88,22 +94,4 @@ func (s *step) keepTime() {
 	if s.Phase == Settling && s.passed(&s.releaseAt) {
 		s.do(Release)
 	}
-}
-
-func (s *step) amend(e Amend) error {
-	if e.Limit != nil && *e.Limit != s.Spec.Limit {
-		switch err := s.Spec.CheckLimit(*e.Limit); {
-		case e.ByRoot:
-		case err != nil:
-			return err
-		case *e.Limit == 0 && s.Spec.MaxLimit > 0:
-			return fmt.Errorf("the machine policy's max_time is %s, so the job must have a time limit", display.Duration(s.Spec.MaxLimit))
-		}
-		s.Spec.Limit, s.Spec.Limited = *e.Limit, false
-	}
-	if e.Priority != nil {
-		s.Spec.Priority = *e.Priority
-	}
-	s.do(Save)
-	return nil
 }

@@ -28,8 +28,9 @@ type (
 	// Stop asks for the end of the attempt.
 	Stop struct {
 		Outcome
-		Now   bool // with no grace period
-		Asker Asker
+		Now    bool          // with no grace period
+		Within time.Duration // or, if set, with no more than this
+		Asker  Asker
 	}
 
 	// Signal is a signal from the user, Ctrl-C and Ctrl-Z among them.
@@ -42,10 +43,16 @@ type (
 	Continued struct{}
 
 	// Pause is --pause.
-	Pause struct{ Asker Asker }
+	Pause struct {
+		Asker  Asker
+		ByRoot bool // as against the job's owner
+	}
 
 	// Resume is --resume.
-	Resume struct{ Asker Asker }
+	Resume struct {
+		Asker  Asker
+		ByRoot bool
+	}
 
 	// Yield asks the job to give its GPUs to somebody else.
 	Yield struct {
@@ -66,10 +73,11 @@ type (
 
 	// Amend changes what is not nil.
 	Amend struct {
-		Priority *int
-		Limit    *time.Duration
-		ByRoot   bool
-		Asker    Asker
+		Priority    *int
+		Limit       *time.Duration
+		MaxParallel *int
+		ByRoot      bool
+		Asker       Asker
 	}
 )
 
@@ -113,6 +121,9 @@ type (
 		Line   string
 		Urgent bool
 	}
+
+	// Alarm is a warning that should reach the user wherever they are.
+	Alarm struct{ Line string }
 
 	// Answer is the reply to a request.
 	Answer struct {

@@ -25,7 +25,8 @@ type Listing struct {
 // keeper's doorbell.
 const (
 	VerbCancel = "cancel" // to a sweep, with the number of a run that has not started: only that
-	VerbAmend  = "amend"  // with priority=N, limit=NANOSECONDS or both
+	VerbHurry  = "hurry"  // a cancel with a grace period of at most so many nanoseconds
+	VerbAmend  = "amend"  // with any of priority=N, limit=NANOSECONDS and max_parallel=N
 	VerbPause  = "pause"
 	VerbResume = "resume"
 	VerbLend   = "lend"

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"gpurun/internal/pool/state"
+	"gpurun/internal/view/display"
 )
 
 // Phase is where a job is in its life.
@@ -173,7 +174,12 @@ func (s *step) conclude() {
 	case Strand:
 		s.Phase = Stranded
 	case Requeue:
-		s.note("job %s has given way, and waits to run again", s.Key)
+		if o.Cramped {
+			s.warn("job %s ran out of GPU memory in its share of %s, and runs again on a whole GPU", s.Key, display.MiB(s.Spec.MemoryMiB))
+			s.Spec.MemoryMiB, s.counted = 0, 0
+		} else {
+			s.note("job %s has given way, and waits to run again", s.Key)
+		}
 		s.rejoin(true)
 	case Retry:
 		s.Spec.Retried++

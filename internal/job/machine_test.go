@@ -171,14 +171,14 @@ var happenings = []func(w *world, pick func(int) int){
 		w.send(Signal{Signal: []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGTSTP, syscall.SIGCONT, syscall.SIGUSR1}[pick(5)]})
 	},
 	func(w *world, _ func(int) int) {
-		w.send(Pause{w.request(func() { w.paused = w.Phase < Stopping || w.Holds&ByUser != 0 })})
+		w.send(Pause{Asker: w.request(func() { w.paused = w.Phase < Stopping || w.Holds&ByUser != 0 })})
 	},
 	func(w *world, _ func(int) int) {
 		before := w.Holds
 		if w.Holds&ByYield == 0 {
 			w.paused = false
 		}
-		w.send(Resume{w.request(nil)})
+		w.send(Resume{Asker: w.request(nil)})
 		w.expect(before&ByYield == 0 || w.Holds == before, heldStill) // a refusal changes nothing
 	},
 	func(w *world, pick func(int) int) {

@@ -76,6 +76,10 @@ func (s *step) hold(hold Holds, asker Asker) {
 }
 
 func (s *step) pause(e Pause) {
+	if e.ByRoot && s.Phase < Stopping {
+		s.Spec.Decrees |= DecreedPause
+		s.do(Save)
+	}
 	if s.Holds&ByUser != 0 && !s.moving {
 		s.reply(e.Asker, fmt.Sprintf("job %s is paused already", s.Key), nil)
 		return
@@ -87,7 +91,9 @@ func (s *step) pause(e Pause) {
 // saveHold lets --pause last through a reboot.
 func (s *step) saveHold() {
 	if held := s.Holds&ByUser != 0; held != s.Spec.Held {
-		s.Spec.Held = held
+		if s.Spec.Held = held; !held {
+			s.Spec.Decrees &^= DecreedPause
+		}
 		s.do(Save)
 	}
 }
@@ -109,6 +115,8 @@ func (s *step) resume(e Resume) {
 	switch {
 	case s.Holds&ByYield != 0:
 		s.reply(e.Asker, "", fmt.Errorf("job %s has given way to other work, and goes on by itself when its GPUs are free", s.Key))
+	case s.Holds&ByUser != 0 && s.Spec.Decrees&DecreedPause != 0 && !e.ByRoot:
+		s.reply(e.Asker, "", fmt.Errorf("root has paused job %s; ask root to resume it, or cancel it", s.Key))
 	case s.Holds == 0 && s.Phase != Paused:
 		s.reply(e.Asker, fmt.Sprintf("job %s is not paused", s.Key), nil)
 	default:

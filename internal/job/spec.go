@@ -4,6 +4,7 @@
 package job
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"syscall"
@@ -50,6 +51,7 @@ type Request struct {
 	Detached bool
 	Log      string
 	Quiet    bool
+	JSON     bool // a reservation is to be printed so
 	Notify   bool
 	Borrow   state.Key
 	Retry    int
@@ -59,6 +61,7 @@ type Request struct {
 	StopSignal  syscall.Signal
 	ExactSignal bool // it was named, so no other takes its place
 
+	AutoMemory  bool // -m auto, which sets MemoryMiB
 	MaxParallel int
 	Slurm       bool
 	SlurmArgs   []string
@@ -69,6 +72,8 @@ type Request struct {
 type Granted struct {
 	MaxLimit    time.Duration
 	IdleReclaim time.Duration
+	MaxGrace    time.Duration
+	Decrees     Decrees
 	Limited     bool // Limit is the policy's
 }
 
@@ -79,6 +84,8 @@ type Progress struct {
 	Attempts  int
 	Retried   int
 	Ran       time.Duration // in the attempts that are over
+	Origin    int64         // the first of the jobs that this one repeats
+	Preset    int64         // an id that was taken for it before it joined
 	Held      bool          // by --pause
 }
 
@@ -111,6 +118,7 @@ func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Bool(c, "detached", &s.Detached)
 	wire.String(c, "log", &s.Log)
 	wire.Bool(c, "quiet", &s.Quiet)
+	wire.Bool(c, "json", &s.JSON)
 	wire.Bool(c, "notify", &s.Notify)
 	wire.String(c, "borrow", &s.Borrow)
 	wire.Int(c, "retry", &s.Retry)
@@ -118,6 +126,7 @@ func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "grace", &s.Grace)
 	wire.Int(c, "stop_signal", &s.StopSignal)
 	wire.Bool(c, "exact_signal", &s.ExactSignal)
+	wire.Bool(c, "auto_memory", &s.AutoMemory)
 	wire.Int(c, "max_parallel", &s.MaxParallel)
 	wire.Bool(c, "slurm", &s.Slurm)
 	wire.Strings(c, "slurm_args", &s.SlurmArgs)
@@ -125,6 +134,8 @@ func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
 
 	wire.Int(c, "max_limit", &s.MaxLimit)
 	wire.Int(c, "idle_reclaim", &s.IdleReclaim)
+	wire.Int(c, "max_grace", &s.MaxGrace)
+	wire.Int(c, "decrees", &s.Decrees)
 	wire.Bool(c, "limited", &s.Limited)
 
 	wire.Int(c, "id", &s.ID)
@@ -132,6 +143,8 @@ func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "attempts", &s.Attempts)
 	wire.Int(c, "retried", &s.Retried)
 	wire.Int(c, "ran", &s.Ran)
+	wire.Int(c, "origin", &s.Origin)
+	wire.Int(c, "preset", &s.Preset)
 	wire.Bool(c, "held", &s.Held)
 	return &s.unknown
 }
@@ -159,15 +172,21 @@ func DecodeSpec(data []byte) (*Spec, error) {
 }
 
 // Again is the spec for running an ended job once more, detached, under today's policy.
-func (s Spec) Again() *Spec {
+func (s Spec) Again(id int64) *Spec {
 	if s.Limited {
 		s.Limit = 0
 	}
-	s.Granted, s.Progress = Granted{}, Progress{}
+	if s.AutoMemory {
+		s.MemoryMiB = 0
+	}
+	s.Granted, s.Progress, s.Commit = Granted{}, Progress{Origin: cmp.Or(s.Origin, id)}, ""
 	s.After, s.AfterAny, s.From, s.Borrow, s.MaxWait = nil, nil, "", "", Unset
 	s.Detached, s.Env = true, s.Env.OutsideJob()
 	return &s
 }
+
+// LogFile is the file of --log for this job or run, or "".
+func (s *Spec) LogFile(key state.Key) string { return strings.ReplaceAll(s.Log, "{id}", string(key)) }
 
 // Logged reports whether the task's output goes to a log, and not to the caller.
 func (s *Spec) Logged() bool { return s.Detached || s.Sweep != "" }
@@ -189,11 +208,13 @@ func (g Granted) CheckLimit(limit time.Duration) error {
 // GraceFor is the time from the stop signal to SIGKILL. Without --grace, a job that
 // gives way has longer, since it has done nothing to be stopped for.
 func (s *Spec) GraceFor(cause Cause) time.Duration {
+	grace := s.Grace
 	switch {
-	case s.Grace != Unset:
-		return s.Grace
+	case grace != Unset:
 	case cause == Preempted:
-		return 300 * time.Second
+		grace = 300 * time.Second
+	default:
+		grace = 30 * time.Second
 	}
-	return 30 * time.Second
+	return min(grace, cmp.Or(s.MaxGrace, grace))
 }

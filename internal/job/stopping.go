@@ -10,8 +10,11 @@ import (
 // stop raises the cause, and brings the deadline forward.
 func (s *step) stop(e Stop) {
 	grace := s.Spec.GraceFor(e.Cause)
+	if e.Within > 0 {
+		grace = min(grace, e.Within)
+	}
 	switch {
-	case !s.Phase.HasTask() || s.Kind == Sweep && !e.Now:
+	case !s.Phase.HasTask() || s.Kind == Sweep && !e.Now && e.Within == 0:
 		s.reply(e.Asker, "", nil)
 	case e.Now:
 		s.killBy(s.now)

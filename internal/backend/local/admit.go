@@ -1,11 +1,13 @@
 package local
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
@@ -20,36 +22,44 @@ var ErrNoPool = errors.New("found no NVIDIA driver and no declared pool; say how
 
 // CheckPriority refuses a priority that the machine policy does not allow.
 func CheckPriority(policy config.Policy, priority int) error {
-	if most := policy.MaxPriority; most != nil && priority > *most {
+	if most := policy.For(os.Geteuid(), time.Now()).MaxPriority; most != nil && priority > *most && os.Geteuid() != 0 {
 		return fmt.Errorf("priority %d is above the max_priority of %s; use -P %d or less", priority, policy.Path, *most)
 	}
 	return nil
 }
 
-// obey applies the machine policy to the spec, and returns what the user should know.
+// obey applies the machine policy to the spec, and returns what the user should
+// know. Root gets the defaults like anybody, and whatever it asks for.
 func obey(s *job.Spec, policy config.Policy) (notices []string, err error) {
-	if err := CheckPriority(policy, s.Priority); err != nil {
+	if err := CheckPriority(policy, s.Priority); err != nil || !policy.StopsJobs() {
 		return nil, err
 	}
-	if policy.DefaultTime == 0 && policy.MaxTime == 0 && policy.IdleReclaim == 0 {
-		return nil, nil
-	}
 	if !policy.Trusted {
-		return []string{"default_time, max_time and idle_reclaim in " + policy.Path + " are ignored, because a user other than root or you can change that file"}, nil
+		return []string{"default_time, max_time, max_grace and idle_reclaim in " + policy.Path + " are ignored, because a user other than root or you can change that file"}, nil
 	}
-	s.MaxLimit, s.IdleReclaim = policy.MaxTime, policy.IdleReclaim
+	policy = policy.For(os.Geteuid(), time.Now())
+	tell := func(format string, length time.Duration) {
+		notices = append(notices, "the machine policy ("+policy.Path+") "+fmt.Sprintf(format, display.Duration(length)))
+	}
+	if s.IdleReclaim = policy.IdleReclaim; os.Geteuid() != 0 {
+		s.MaxLimit, s.MaxGrace = policy.MaxTime, policy.MaxGrace
+	}
+	// A limit would mean nothing if the grace period after it had none.
+	if s.MaxGrace == 0 && s.MaxLimit+s.IdleReclaim > 0 && os.Geteuid() != 0 {
+		s.MaxGrace = max(min(cmp.Or(s.MaxLimit, time.Hour), 10*time.Minute), 30*time.Second)
+	}
 	if err := s.CheckLimit(s.Limit); err != nil {
 		return nil, err
 	}
-	if s.Limit == 0 && policy.DefaultTime+policy.MaxTime > 0 {
-		if s.Limit = policy.DefaultTime; s.Limit == 0 || s.MaxLimit > 0 && s.Limit > s.MaxLimit {
-			s.Limit = s.MaxLimit
-		}
-		s.Limited = true
-		notices = append(notices, fmt.Sprintf("the machine policy (%s) gives this job a time limit of %s", policy.Path, display.Duration(s.Limit)))
+	if limit := cmp.Or(policy.DefaultTime, policy.MaxTime); s.Limit == 0 && limit > 0 {
+		s.Limit, s.Limited = min(limit, cmp.Or(policy.MaxTime, limit)), true
+		tell("gives this job a time limit of %s", s.Limit)
+	}
+	if s.MaxGrace > 0 && s.Grace > s.MaxGrace {
+		tell("cuts its grace period to %s", s.MaxGrace)
 	}
 	if s.IdleReclaim > 0 && !s.Reserve && s.Num != 0 {
-		notices = append(notices, fmt.Sprintf("the machine policy (%s) stops this job if its GPUs are idle for %s while another waits", policy.Path, display.Duration(s.IdleReclaim)))
+		tell("stops this job if its GPUs are idle for %s while another waits", s.IdleReclaim)
 	}
 	return notices, nil
 }

@@ -29,10 +29,13 @@ type attempt struct {
 	*keeper
 	*supervise.Task
 	places
-	gpus    []*state.GPU
-	path    string
-	stdin   *os.File
-	failure error // why it cannot start
+	gpus     []*state.GPU
+	path     string
+	stdin    *os.File
+	failure  error    // why it cannot start
+	logStart int64    // where its output begins
+	changed  []string // files, while the job waited
+	host     hostUse
 
 	settling *time.Timer
 	leader   proc.Process
@@ -62,7 +65,11 @@ func (a *attempt) settle() {
 	if a.Spec.Detached {
 		a.keepTrace(time.Second)
 	}
+	if a.Spec.AutoMemory {
+		a.measure(100 * time.Millisecond)
+	}
 	a.watchIdleness()
+	a.watchHost(100 * time.Millisecond)
 }
 
 func (a *attempt) ended(result supervise.Result) {
@@ -81,7 +88,9 @@ func (a *attempt) end(gone job.Gone) {
 			a.queue.Warn(err.Error())
 		}
 	}
-	gone.Spent = a.given.Spent()
+	if gone.Spent, gone.Cramped = a.given.Spent(), a.cramped(gone); a.oomKilled(gone) {
+		gone.Reason = "killed by SIGKILL just as the kernel's OOM killer struck: the host ran out of memory"
+	}
 	a.Send(gone)
 }
 

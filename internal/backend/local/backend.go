@@ -1,7 +1,6 @@
 package local
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -12,14 +11,12 @@ import (
 	"time"
 
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/supervise"
 	"gpurun/internal/user/private"
-	"gpurun/internal/view/display"
 )
 
 // How long a keeper has to answer what takes it no time, and what may take any way of pausing.
@@ -93,7 +90,13 @@ func (b *Backend) List() (jobs []job.Listing, err error) {
 		return nil, err
 	}
 	b.runs, b.stranded = map[state.Key][]job.Listing{}, Stranded(b.Store, b.Queue, b.state)
-	for _, j := range b.state.Jobs {
+	entries := slices.Clone(b.state.Jobs)
+	for _, a := range b.state.Appointments() {
+		if a.Booking != nil && !a.Opened {
+			entries = append(entries, a.Booking)
+		}
+	}
+	for _, j := range entries {
 		info := j.Describe()
 		jobs = append(jobs, job.Listing{
 			Key: j.Key, UID: j.UID, Name: info.Name, Submitted: time.UnixMilli(info.Submitted), Holds: j.Holds(), Sweep: j.Sweep != nil, Reserve: j.Reserve,
@@ -115,7 +118,7 @@ func (b *Backend) Await(key state.Key, deadline time.Time) (ended bool) {
 		// While its keeper lives, the job needs no looking at.
 		if !b.Queue.Alive(key) {
 			s, err := b.Queue.Snapshot()
-			if err == nil && s.Job(key) == nil && !b.Queue.Alive(key) && !b.toCome(s, key) {
+			if err == nil && s.Job(key) == nil && s.Coming(key) == nil && !b.Queue.Alive(key) && !b.toCome(s, key) {
 				return true
 			}
 		}
@@ -139,8 +142,14 @@ func (b *Backend) toCome(s *state.State, run state.Key) bool {
 
 // Ask implements backend.Backend.
 func (b *Backend) Ask(key state.Key, verb, argument string) (string, error) {
-	j := b.state.Job(key)
+	j, grace := b.state.Job(key), job.Unset
+	if text, given := strings.CutPrefix(argument, "grace="); given {
+		nanoseconds, _ := strconv.ParseInt(text, 10, 64) // it is from this program
+		grace, argument = time.Duration(nanoseconds), ""
+	}
 	switch id, run := key.Split(); {
+	case b.state.Coming(key) != nil:
+		return "", b.changeReservation(key, verb, argument)
 	case j == nil && run == 0 && slices.Contains(b.stranded, id):
 		return "", b.abandon(key, job.Cancel(afterCrash))
 	case j == nil:
@@ -148,7 +157,7 @@ func (b *Backend) Ask(key state.Key, verb, argument string) (string, error) {
 	case j.Phase == state.Reserved:
 		return "", b.changeReservation(key, verb, argument)
 	case verb == job.VerbCancel:
-		return b.cancel(j)
+		return b.cancel(j, grace)
 	case verb == job.VerbAmend:
 		return b.Queue.Ask(key, verb, argument, askPatience, false)
 	}
@@ -167,38 +176,18 @@ func (b *Backend) Vacate(key state.Key) (string, error) {
 	return b.Queue.Ask(key, job.VerbVacate, "", pausePatience, true)
 }
 
-func (b *Backend) cancel(j *state.Job) (string, error) {
+func (b *Backend) cancel(j *state.Job, grace time.Duration) (string, error) {
 	reply, err := b.Queue.Ask(j.Key, job.VerbCancel, "", askPatience, true)
 	if errors.Is(err, queue.ErrNoKeeper) {
-		return b.cancelOrphan(j)
+		return b.cancelOrphan(j, grace)
+	}
+	// Apart, since a keeper of the first release can do only the first.
+	if err == nil && grace != job.Unset {
+		if reply, err = b.Queue.Ask(j.Key, job.VerbHurry, strconv.FormatInt(int64(grace), 10), askPatience, true); errors.Is(err, queue.ErrNoKeeper) {
+			err = nil // it has ended
+		} else if err != nil {
+			err = fmt.Errorf("it is cancelled, but keeps its grace period: %w", err)
+		}
 	}
 	return reply, err
-}
-
-// changeReservation does for a reservation what a keeper does for a job.
-func (b *Backend) changeReservation(key state.Key, verb, argument string) error {
-	amend, err := parseAmend(argument)
-	policy, _ := b.Queue.ReadPolicy() // as much of it as is good
-	limit, reason := *cmp.Or(amend.Limit, new(time.Duration)), "by "+display.User(os.Geteuid())
-	switch {
-	case verb == job.VerbCancel:
-	case verb != job.VerbAmend:
-		return fmt.Errorf("job %s is a reservation, and has nothing to %s", key, verb)
-	case err != nil || limit == 0 || amend.Priority != nil:
-		return errors.New("a reservation has only its length to change; give -t TIME, counted from its start")
-	case policy.Trusted && policy.MaxTime > 0 && limit > policy.MaxTime:
-		return fmt.Errorf("the machine policy's max_time is %s; ask for no more", display.Duration(policy.MaxTime))
-	}
-	_, err = b.Queue.Insist(func(tx *queue.Tx) error {
-		switch j := tx.Job(key); {
-		case j == nil || j.Phase != state.Reserved:
-		case verb == job.VerbCancel:
-			tx.End(j, queue.RecordOf(tx.State, j, history.Cancelled, reason))
-		default:
-			j.Limit = limit
-			tx.Ring(tx.Watcher)
-		}
-		return nil
-	})
-	return err
 }

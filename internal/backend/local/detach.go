@@ -156,7 +156,7 @@ func keepDetached(orders io.Reader, answers *os.File) (queued bool, err error) {
 }
 
 func (k *keeper) storeDurably() error {
-	h, log, copyTo, spec := k.home, new(taskLog), k.Spec.Log, k.Spec.Encode()
+	h, log, copyTo, spec := k.home, new(taskLog), k.Spec.LogFile(k.Key), k.Spec.Encode()
 	if k.sweep != nil {
 		copyTo = "" // each run makes its own
 	}

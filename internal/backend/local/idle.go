@@ -46,8 +46,10 @@ func (a *attempt) watchIdleness() {
 func (a *attempt) judgeIdleness(standing *sched.Idleness, idle bool) {
 	switch warn, stop := standing.Judge(time.Now(), idle, a.inDemand); {
 	case warn:
-		a.Console.Say(fmt.Sprintf("warning: job %s has been idle for %s and another job waits; unless it uses its GPUs, the machine policy stops it in %s",
-			a.Key, display.Duration(time.Since(standing.Since)), display.Duration(standing.Notice())))
+		warning := fmt.Sprintf("job %s has been idle for %s and another job waits; unless it uses its GPUs, the machine policy stops it in %s",
+			a.Key, display.Duration(time.Since(standing.Since)), display.Duration(standing.Notice()))
+		a.Console.Say("warning: " + warning)
+		a.notifyWarning(warning)
 	case stop:
 		a.Send(job.Stop{Outcome: job.Outcome{Cause: job.Idle, Code: job.ExitCancelled, Reason: "by the machine policy, for leaving its GPUs idle"}})
 	}

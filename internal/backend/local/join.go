@@ -20,12 +20,13 @@ import (
 // A submission is a job on its way into the queue.
 type submission struct {
 	*keeper
-	began     time.Time
-	notices   []string
-	surveys   int
-	driverErr error
-	floor     int64 // its id must be above this
-	ended     map[state.Key]history.Record
+	began       time.Time
+	notices     []string
+	shareNotice string
+	surveys     int
+	driverErr   error
+	floor       int64 // its id must be above this
+	ended       map[state.Key]history.Record
 }
 
 func (k *keeper) refuse(err error) {
@@ -37,6 +38,9 @@ func (k *keeper) submit() {
 	s := &submission{keeper: k, began: time.Now(), ended: map[state.Key]history.Record{}}
 	if k.Spec.Submitted == 0 {
 		k.Spec.Submitted = s.began.UnixMilli()
+	}
+	if k.Spec.AutoMemory && k.sweep == nil {
+		k.peak = k.recentPeak()
 	}
 	switch err := s.checkMachine(); {
 	case err != nil:
@@ -146,8 +150,10 @@ func (s *submission) enter(member *queue.Member) {
 		s.join()
 		return
 	}
-	for _, notice := range s.notices {
-		s.note("%s", notice)
+	for _, notice := range append(s.notices, s.shareNotice) {
+		if notice != "" {
+			s.note("%s", notice)
+		}
 	}
 	s.settleIn(member)
 }
@@ -187,15 +193,18 @@ func (s *submission) entry(tx *queue.Tx) (*state.Job, error) {
 	if s.surveys > 0 && s.surveys < 3 && s.driverErr == nil && len(tx.GPUs) == 0 {
 		return nil, errUnsurveyed
 	}
+	if s.Spec.AutoMemory {
+		s.shareNotice = s.chooseShare(tx.State)
+	}
 	admitted, err := admit(s.queue, tx.State, &s.Spec, s.driverErr)
 	if err != nil {
 		return nil, err
 	}
 	s.limiter = admitted.Limiter
 	entry := &state.Job{UID: os.Geteuid(), At: tx.Now, Need: *admitted.Need}
-	if entry.Held = s.Spec.Held; s.Spec.ID != 0 {
-		entry.Key = state.NewKey(s.Spec.ID, 0)
-		tx.KnowID(s.Spec.ID)
+	if entry.Held = s.Spec.Held; s.Spec.ID+s.Spec.Preset != 0 {
+		entry.Key = state.NewKey(s.Spec.ID+s.Spec.Preset, 0)
+		tx.KnowID(s.Spec.ID + s.Spec.Preset)
 		if tx.Job(entry.Key) != nil {
 			return nil, fmt.Errorf("there is a job %s in the queue already", entry.Key)
 		}

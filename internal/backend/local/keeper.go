@@ -18,6 +18,7 @@ import (
 	"gpurun/internal/task/life"
 	"gpurun/internal/task/supervise"
 	"gpurun/internal/user/private"
+	"gpurun/internal/view/display"
 )
 
 type keeper struct {
@@ -34,6 +35,8 @@ type keeper struct {
 	limiter  string       // what narrows its choice of GPUs
 	stuck    bool         // its directory does not answer, so it passes up offers
 	warned   time.Time    // a visitor, that Ctrl-C would take it out of the queue
+	waited   bool         // it did not start at once
+	peak     int64        // of GPU memory, in MiB, as far as -m auto knows
 	wait     wait
 	attempt  *attempt        // the latest
 	released *history.Record // as it stood when its GPUs were given back
@@ -45,7 +48,7 @@ func openQueue(console *supervise.Console) (*queue.Queue, error) {
 
 func newKeeper(q *queue.Queue, spec *job.Spec, kind job.Kind, console *supervise.Console) *keeper {
 	k := &keeper{Loop: life.New(job.NewMachine("", kind, spec), console), queue: q, home: &home{Store: private.Open(q.Paths.Live)}}
-	k.Do, k.Follow = k.obey, k.follow
+	k.Do, k.Follow, k.Alarm = k.obey, k.follow, k.notifyWarning
 	return k
 }
 
@@ -94,7 +97,9 @@ func (k *keeper) obey(order job.Order) {
 	case job.Publish:
 		k.publish()
 	case job.Save:
-		k.saveSpec()
+		if k.saveSpec(); k.sweep != nil {
+			k.member.Sync()
+		}
 	case job.Seal:
 		k.seal()
 	case job.Release:
@@ -128,7 +133,9 @@ func (k *keeper) follow() {
 }
 
 func (k *keeper) followHolder() {
-	if entry := k.member.Job; len(entry.GPUs) == 0 && entry.Num > 0 {
+	if entry := k.member.Job; entry.ReleasedBy != "" {
+		k.queue.Warn("this job's GPUs were released by " + display.Text(entry.ReleasedBy) + "; it runs on, but others may be given them")
+	} else if len(entry.GPUs) == 0 && entry.Num > 0 {
 		k.queue.Warn("this job's GPUs were released; it runs on, but others may be given them")
 	}
 	if victor := k.member.Job.EvictedFor; victor != "" && k.Spec.Preemptible && k.Holds&job.ByYield == 0 && k.Phase != job.Stopping {
@@ -178,7 +185,7 @@ func (k *keeper) rejoin() {
 	k.released = nil
 	k.standAside()
 	if k.sweep == nil {
-		k.member.Requeue(k.Front)
+		k.member.Requeue(k.Front, k.Spec.MemoryMiB)
 	}
 	k.home.lowerStopFile()
 	k.markWaiting()

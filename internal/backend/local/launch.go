@@ -2,6 +2,7 @@ package local
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -18,6 +19,7 @@ import (
 	"gpurun/internal/task/program"
 	"gpurun/internal/task/supervise"
 	"gpurun/internal/view/display"
+	"gpurun/status"
 )
 
 // stuckAfter is how long a job may hold GPUs while it looks for its program.
@@ -30,7 +32,11 @@ func (k *keeper) prepare() {
 		k.Send(job.Prepared{Try: try})
 		return
 	}
-	a, marks := &attempt{keeper: k, gpus: k.gpus()}, k.restorable()
+	a, marks := &attempt{keeper: k, gpus: k.gpus(), host: hostUse{oomKills: -1, latest: -1, looked: time.Now()}}, k.restorable()
+	waited := spec.Attempts == 0 && (k.waited || k.Kind == job.Run)
+	if k.attempt != nil {
+		a.changed = k.attempt.changed
+	}
 	watchdog := k.After(stuckAfter, func() {
 		if k.stuck = k.Phase == job.Starting; k.stuck {
 			k.Console.Say("warning: the job's directory or PATH does not answer, so it lets others go first")
@@ -43,7 +49,14 @@ func (k *keeper) prepare() {
 			a.places = *cmp.Or(h.places.Load(), &places{})
 		}
 		unmarked := !marked()
-		a.find(&spec)
+		if a.find(&spec); waited {
+			a.changed = changedFiles(&spec)
+		}
+		if spec.AutoMemory {
+			if log, err := os.Stat(h.LogPath(h.id, h.run)); err == nil {
+				a.logStart = log.Size()
+			}
+		}
 		watchdog.Stop()
 		k.Post(func() {
 			if k.Try != try || k.Phase != job.Starting {
@@ -113,7 +126,9 @@ func (a *attempt) start() (err error) {
 			return &program.Error{Code: job.ExitRefused, Cause: err.Error()}
 		}
 	}
-	a.given.Rewind()
+	if a.given.Rewind(); spec.Attempts == 1 {
+		a.tellOfChanges()
+	}
 	if spec.Detached {
 		command.Dir = spec.Dir
 	}
@@ -192,10 +207,14 @@ func (a *attempt) environment() job.Env {
 
 // printReservation gives the line for eval.
 func (k *keeper) printReservation() {
-	line := "export"
+	line, env := "export", map[string]string{}
 	for _, setting := range k.claim() {
 		name, value, _ := strings.Cut(setting, "=")
-		line += " " + name + "=" + display.Quote(value)
+		line, env[name] = line+" "+name+"="+display.Quote(value), value
+	}
+	if k.Spec.JSON {
+		document, _ := json.Marshal(map[string]any{"version": status.Version, "ids": []int64{k.home.id}, "env": env}) // of plain types
+		line = string(document)
 	}
 	if _, err := fmt.Fprintln(os.Stdout, line); err != nil && !errors.Is(err, syscall.EPIPE) {
 		k.Console.Say("warning: " + err.Error())

@@ -1,12 +1,14 @@
 package local
 
 import (
+	"strings"
 	"time"
 
 	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/view/display"
 )
 
 // release gives the GPUs back, before the job has ended.
@@ -26,11 +28,14 @@ func (k *keeper) record() history.Record {
 		}
 	}
 	record := queue.RecordOf(k.member.State, own, o.State(), o.Reason)
+	if own.ReleasedBy != "" {
+		record.Reason = strings.TrimPrefix(record.Reason+"; its GPUs were released by "+display.Text(own.ReleasedBy), "; ")
+	}
 	if record.ExitCode, record.Started = &o.Code, k.Started; k.sweep != nil {
 		return record
 	}
 	if record.Attempts, record.Ran = k.Spec.Attempts, k.Spec.Ran; k.attempt != nil {
-		record.PID = k.attempt.leader.PID
+		record.PID, record.Changed = k.attempt.leader.PID, k.attempt.changed
 	}
 	if k.released != nil {
 		record.GPUs, record.Share, record.Ended = k.released.GPUs, k.released.Share, k.released.Ended
@@ -77,6 +82,9 @@ func (k *keeper) finish() {
 	}
 	if ensureEnded(); closing != "" {
 		k.note("%s", closing)
+	}
+	if record.PeakMiB != nil {
+		k.peak = *record.PeakMiB
 	}
 	k.notifyEnd(record)
 	k.tidy()

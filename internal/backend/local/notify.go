@@ -39,6 +39,15 @@ func (k *keeper) notifyStart(waited time.Duration) {
 	k.deliver(context.Background(), record, text+", after a wait of "+display.Duration(waited))
 }
 
+// notifyWarning passes on a warning that the job is about to be stopped.
+func (k *keeper) notifyWarning(text string) {
+	if k.Spec.Notify {
+		record := queue.RecordOf(k.member.State, k.member.Job, notify.Running, text)
+		record.Ended, record.Attempts = time.Time{}, k.Spec.Attempts
+		k.deliver(context.Background(), record, text)
+	}
+}
+
 // notifyEnd runs after the GPUs have been given back. A signal cuts it short.
 func (k *keeper) notifyEnd(record history.Record) {
 	if !k.Spec.Notify {

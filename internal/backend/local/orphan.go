@@ -33,8 +33,16 @@ func orphans(t *trace) []proc.Process {
 }
 
 func ownOrphans(store *private.Store, entry *state.Job) (*trace, []proc.Process, error) {
-	t := loadTrace(store, entry.Key)
-	if left := orphans(t); entry.UID == os.Geteuid() && len(left) > 0 {
+	var t *trace
+	switch os.Geteuid() {
+	case entry.UID:
+		t = loadTrace(store, entry.Key)
+	case 0:
+		// Root goes by the tag alone, which a process has of its own accord. The
+		// pids in the shared state are anybody's word.
+		t = &trace{Boot: proc.BootID(), Job: &state.Job{Key: entry.Key, At: entry.At, Progress: state.Progress{Task: &state.Task{}}}}
+	}
+	if left := orphans(t); len(left) > 0 {
 		return t, left, nil
 	}
 	return nil, nil, fmt.Errorf("the gpurun process of job %s is gone, and its task is not in your own records; signal it by hand, or use --release", entry.Key)
@@ -74,7 +82,7 @@ func signalAll(processes []proc.Process, sig syscall.Signal) {
 }
 
 // cancelOrphan stops a job whose keeper is gone, and returns when its processes are.
-func (b *Backend) cancelOrphan(j *state.Job) (string, error) {
+func (b *Backend) cancelOrphan(j *state.Job, grace time.Duration) (string, error) {
 	s, err := b.Queue.Insist(func(tx *queue.Tx) error {
 		if entry := tx.Job(j.Key); entry != nil {
 			entry.Cancelled = "by " + display.LocalUser(os.Geteuid())
@@ -83,10 +91,13 @@ func (b *Backend) cancelOrphan(j *state.Job) (string, error) {
 	})
 	id, run := j.Key.Split()
 	spec, specErr := b.Store.Spec(id)
-	if specErr != nil {
+	if specErr != nil || j.UID != os.Geteuid() {
 		spec = job.NewSpec()
 	}
-	if err == nil && spec.Detached && j.UID == os.Geteuid() {
+	if grace != job.Unset {
+		spec.Grace = min(grace, spec.GraceFor(job.Cancelled))
+	}
+	if err == nil && spec.Detached {
 		if err = markEnded(b.Store, id, run); err != nil { // or --restore would bring it back
 			err = b.Queue.Witness(witnessName(j.Key, spec.Submitted, endedName))
 		}
@@ -97,7 +108,7 @@ func (b *Backend) cancelOrphan(j *state.Job) (string, error) {
 	case j.Sweep != nil:
 		for _, run := range s.Jobs {
 			if run.Key.Sweep() == j.Key {
-				_, runErr := b.cancel(run)
+				_, runErr := b.cancel(run, grace)
 				err = errors.Join(err, runErr)
 			}
 		}

@@ -18,7 +18,7 @@ var errOlderKeeper = errors.New("the job was started with an older gpurun, which
 // serve has a goroutine of its own, in which looking up a user holds up nothing else.
 func (k *keeper) serve(request queue.Request) {
 	var by string
-	if request.Verb == job.VerbCancel {
+	if request.Verb == job.VerbCancel || request.Verb == job.VerbHurry {
 		by = "by " + display.User(request.UID)
 	}
 	if !k.Post(func() { k.interpret(request, by) }) {
@@ -29,6 +29,7 @@ func (k *keeper) serve(request queue.Request) {
 // interpret obeys the keeper's own user and root, and others only in what the job opted in to.
 func (k *keeper) interpret(request queue.Request, by string) {
 	amend, err := parseAmend(request.Argument)
+	byRoot := request.UID != os.Geteuid()
 	switch verb := request.Verb; {
 	case request.UID != os.Geteuid() && request.UID != 0 && (verb != job.VerbVacate || !k.Spec.Preemptible):
 		request.Reply("", NotYours(&state.Job{Key: k.Key, UID: os.Geteuid()}))
@@ -36,15 +37,18 @@ func (k *keeper) interpret(request queue.Request, by string) {
 		request.Reply("", k.sweep.skip(request.Argument, job.Cancel(by)))
 	case verb == job.VerbCancel:
 		k.Send(job.Stop{Outcome: job.Cancel(by), Asker: request})
+	case verb == job.VerbHurry:
+		grace, _ := strconv.ParseInt(request.Argument, 10, 64)
+		k.Send(job.Stop{Outcome: job.Cancel(by), Now: grace <= 0, Within: time.Duration(grace), Asker: request})
 	case verb == job.VerbAmend && err == nil:
-		amend.ByRoot, amend.Asker = request.UID != os.Geteuid(), request
+		amend.ByRoot, amend.Asker = byRoot, request
 		k.Send(amend)
 	case verb == job.VerbAttach || verb == job.VerbInterrupt:
 		k.host(request)
 	case verb == job.VerbPause:
-		k.Send(job.Pause{Asker: request})
+		k.Send(job.Pause{Asker: request, ByRoot: byRoot})
 	case verb == job.VerbResume:
-		k.Send(job.Resume{Asker: request})
+		k.Send(job.Resume{Asker: request, ByRoot: byRoot})
 	case verb == job.VerbLend:
 		k.Send(job.Yield{Why: "for a borrower", Resumable: k.resumable(), Asker: request})
 	case verb == job.VerbVacate:
@@ -66,6 +70,8 @@ func parseAmend(argument string) (amend job.Amend, err error) {
 			amend.Priority = new(int(number))
 		case err == nil && name == "limit" && number >= 0:
 			amend.Limit = new(time.Duration(number))
+		case err == nil && name == "max_parallel" && number > 0:
+			amend.MaxParallel = new(int(number))
 		default:
 			return amend, errOlderKeeper
 		}

@@ -21,7 +21,7 @@ import (
 )
 
 // A sweeper writes a runner "run K SPEC", "stop CAUSE CODE NOW REASON" or
-// "signal N", a line each. For each run it gets back "STATE CODE".
+// "signal N", a line each. For each run it gets back "STATE CODE PEAK".
 
 // runner is a sweeper's hold on one of its runners.
 type runner struct {
@@ -82,15 +82,16 @@ func (s *sweeper) idleRunner() (*runner, error) {
 		for {
 			var outcome string
 			var code int
-			if _, err := fmt.Fscanln(answers, &outcome, &code); err != nil {
+			var peak int64
+			if _, err := fmt.Fscanln(answers, &outcome, &code, &peak); err != nil {
 				break
 			}
-			s.Post(func() { s.hear(r, outcome, code) })
+			s.Post(func() { s.hear(r, outcome, code, peak) })
 		}
 		_ = cmd.Wait() // that it is gone is all that matters
 		s.Post(func() {
 			s.drop(r)
-			s.hear(r, history.Lost, job.ExitRefused)
+			s.hear(r, history.Lost, job.ExitRefused, 0)
 		})
 	}()
 	return r, nil
@@ -128,7 +129,7 @@ func serveRuns() {
 			k.home.places.Store(last.home.places.Load())
 		}
 		k.Run(func() { k.joinSweep(0) })
-		fmt.Fprintln(answers, k.Outcome.State(), k.Outcome.Code)
+		fmt.Fprintln(answers, k.Outcome.State(), k.Outcome.Code, k.peak)
 		last = k
 	}
 	if last != nil {
@@ -176,13 +177,14 @@ func (k *keeper) joinSweep(misses int) {
 			return nil, errSweepGone
 		}
 		entry := &state.Job{Key: k.Key, UID: os.Geteuid(), At: sweep.At, Need: sweep.Need, Info: info}
+		k.Spec.MemoryMiB = sweep.MemoryMiB // -m auto may have changed it since
 		tx.StartRun(sweep, entry)
 		return entry, nil
 	})
 	if errors.Is(err, errSweepGone) {
 		misses++
 	}
-	switch h, copyTo := k.home, k.Spec.Log; {
+	switch h, copyTo := k.home, k.Spec.LogFile(k.Key); {
 	case err == nil:
 		k.settleIn(member)
 		k.log.do(func() { _ = k.log.open(h, copyTo) }) // with no home the run goes on all the same

@@ -34,15 +34,22 @@ type sweeper struct {
 	given   int64 // the run for which the present offer is
 	runners []*runner
 	ticking bool
+
+	unmeasured bool // it has said that -m auto has no figure
 }
 
 func newSweeper(k *keeper, plan *sweep.Plan) *sweeper {
 	s := &sweeper{keeper: k, plan: plan}
 	s.todo, s.resumed, s.tally = unfinished(k.queue, k.home.Store, &k.Spec, plan)
-	if s.tally.MaxParallel = k.Spec.MaxParallel; k.Spec.MaxParallel == 0 && k.Spec.Num == 0 {
-		s.tally.MaxParallel = runtime.NumCPU()
-	}
+	s.tally.MaxParallel = s.maxParallel()
 	return s
+}
+
+func (s *sweeper) maxParallel() int {
+	if s.Spec.MaxParallel == 0 && s.Spec.Num == 0 {
+		return runtime.NumCPU()
+	}
+	return s.Spec.MaxParallel
 }
 
 func (s *sweeper) begin() {
@@ -97,7 +104,7 @@ func (s *sweeper) runSpec(run int64) *job.Spec {
 }
 
 // hear takes a runner's word that it has done with its run.
-func (s *sweeper) hear(r *runner, outcome string, code int) {
+func (s *sweeper) hear(r *runner, outcome string, code int, peak int64) {
 	run := r.run
 	if r.run, r.idleSince = 0, time.Now(); run == 0 {
 		return
@@ -107,7 +114,9 @@ func (s *sweeper) hear(r *runner, outcome string, code int) {
 		s.member.Sync()
 	}
 	if outcome == history.Succeeded {
-		s.tally.Succeeded++
+		if s.tally.Succeeded++; s.Spec.AutoMemory {
+			s.learn(peak)
+		}
 		return
 	}
 	s.countFailure(history.Record{Run: run, State: outcome, ExitCode: &code})
@@ -129,7 +138,7 @@ func (s *sweeper) correct(tx *queue.Tx, entry *state.Job) {
 	if entry.Sweep == nil {
 		entry.Sweep = new(s.tally)
 	}
-	entry.Sweep.Cancelled = s.tally.Cancelled
+	entry.Sweep.Cancelled, entry.Sweep.MaxParallel = s.tally.Cancelled, s.maxParallel()
 	if !s.Started.IsZero() {
 		entry.Doomed = "" // its dependencies are behind it
 	}

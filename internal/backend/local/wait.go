@@ -31,6 +31,11 @@ func (k *keeper) beginWait() {
 	if k.Spec.MaxWait != job.Unset && k.Spec.Attempts == 0 {
 		k.After(k.Spec.MaxWait, k.giveUp)
 	}
+	if !k.waited && !k.member.Job.Holds() && k.Kind != job.Run && !k.Spec.Reserve {
+		if k.waited = true; k.Spec.Commit == "" {
+			k.noteCommit()
+		}
+	}
 	if k.Spec.Borrow != "" && !k.member.Job.Holds() {
 		go k.askLender(k.queue.Paths, k.Spec.Borrow)
 	}

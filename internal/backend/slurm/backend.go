@@ -29,7 +29,7 @@ func (d *Desk) Accept(spec *job.Spec, options []string) error {
 		refusal := &OptionError{option: option}
 		switch option {
 		case "slurm", "slurm-arg", "num", "model", "shell", "cx", "name", "time", "grace", "stop-signal", "tty", "log", "retry",
-			"after", "after-any", "detach", "each", "sweep", "max-parallel", "preemptible", "quiet", "json", "yes":
+			"after", "after-any", "detach", "each", "sweep", "max-parallel", "preemptible", "quiet", "dry-run", "json", "yes":
 			continue
 		case "max-wait", "no-wait":
 			if refusal.cause = " with -d or a sweep"; !logged {

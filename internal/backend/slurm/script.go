@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"gpurun/internal/job"
+	"gpurun/internal/pool/state"
 	"gpurun/internal/user/pyhelper"
 )
 
@@ -55,7 +56,7 @@ func (j *submission) call(run int64) string {
 		text = assign("run", fmt.Sprintf(".%d", run)) + assign("log", j.Store.LogPath(j.id, run))
 	}
 	if j.batch() && spec.Log != "" {
-		text += assign("copy", spec.Log)
+		text += assign("copy", spec.LogFile(state.NewKey(j.id, run)))
 	}
 	text += "gr_main"
 	for _, arg := range spec.TaskArgs(spec.Num) {

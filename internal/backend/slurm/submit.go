@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"gpurun/internal/job"
-	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/view/display"
 )
@@ -67,8 +66,11 @@ func (d *Desk) prepare(spec *job.Spec, say func(string)) (*request, error) {
 	if r.options, err = j.options(); err != nil {
 		return nil, err
 	}
-	if j.id, err = d.newID(); err != nil {
-		return nil, err
+	if j.id = spec.Preset; j.id == 0 {
+		stored, _ := d.Store.IDs() // with no home there are none
+		if j.id, err = d.Queue.TakeID(stored); err != nil {
+			return nil, err
+		}
 	}
 	if j.Parts = []part{{}}; plan != nil {
 		j.Parts = nil
@@ -80,15 +82,6 @@ func (d *Desk) prepare(spec *job.Spec, say func(string)) (*request, error) {
 	}
 	d.Store.Prune(func(id int64) bool { return d.Store.Pending(id) || d.Queue.Alive(state.NewKey(id, 0)) })
 	return r, nil
-}
-
-// newID stays above the user's stored jobs, in case the pool's files were lost.
-func (d *Desk) newID() (id int64, err error) {
-	stored, _ := d.Store.IDs() // with no home there are none
-	floor := slices.Max(append(stored, 0))
-	_, err = d.Queue.Insist(func(tx *queue.Tx) error { id = tx.NewID(floor); return nil })
-	_ = d.Queue.SyncLastID() // NewID has warned of trouble with that file
-	return id, err
 }
 
 func dependencyOptions(conditions []string) []string {

@@ -134,6 +134,12 @@ func (m *Member) Change(change func(tx *Tx, j *state.Job)) {
 // Sync brings the entry and the member up to date with each other.
 func (m *Member) Sync() { m.Change(func(*Tx, *state.Job) {}) }
 
+// Measure has the driver asked now, for the job's usage.
+func (m *Member) Measure() {
+	m.sampleWanted = true
+	m.tendProbe()
+}
+
 // Failing reports whether the last update failed.
 func (m *Member) Failing() bool { return m.failing }
 
@@ -246,12 +252,15 @@ func (m *Member) remember(tx *Tx) {
 	m.legacyChanged()
 }
 
-// Requeue gives the job's GPUs back and makes it wait again.
-func (m *Member) Requeue(front bool) {
+// Requeue gives the job's GPUs back and makes it wait again, for this share.
+func (m *Member) Requeue(front bool, memoryMiB int64) {
 	m.Change(func(tx *Tx, j *state.Job) {
 		tx.Unclaim(j, tx.Now) // while it still holds them, so that they count as just freed
 		j.Enter(state.Waiting, "", tx.Now)
 		j.Front, j.Yielded, j.Offloaded, j.EvictedFor, j.Doomed = front, false, false, "", ""
+		if j.ReleasedBy = ""; len(j.Over) == 0 {
+			j.MemoryMiB = memoryMiB
+		}
 		if !front {
 			j.Ran = 0 // a retry has its whole time limit again
 		}

@@ -58,6 +58,17 @@ func (q *Queue) Insist(change func(*Tx) error) (*state.State, error) {
 	return s, err
 }
 
+// TakeID hands out an id for a job that has no entry yet. It is above those that
+// the user has stored, in case the pool's files were lost.
+func (q *Queue) TakeID(stored []int64) (id int64, err error) {
+	_, err = q.Insist(func(tx *Tx) error {
+		id = tx.NewID(slices.Max(append(stored, 0)))
+		return nil
+	})
+	_ = q.SyncLastID() // NewID has warned of trouble with that file
+	return id, err
+}
+
 func (q *Queue) apply(u update) (*Tx, error) {
 	tx, err := q.transact(u)
 	if err != nil {
@@ -94,12 +105,14 @@ func (q *Queue) transact(u update) (*Tx, error) {
 		tx.reap(u.thorough, u.gone)
 		q.absorb(tx.State)
 		tx.readLegacy()
+		tx.keepCalendar()
 		defer tx.closeLegacy()
 		if u.change != nil {
 			if err := u.change(tx); err != nil {
 				return err
 			}
 		}
+		tx.keepCalendar() // which the change may have touched
 		tx.self.standAside()
 		if u.thorough {
 			tx.checkVictims()

@@ -173,7 +173,7 @@ func (p *planner) barriers(j *state.Job) string {
 	var causes []string
 	names := map[string][]string{}
 	for _, s := range p.slots {
-		if cause := describe(p.barrier(j, s), s); cause != "" {
+		if cause := p.describe(j, s); cause != "" {
 			if names[cause] == nil {
 				causes = append(causes, cause)
 			}
@@ -191,12 +191,14 @@ func (p *planner) barriers(j *state.Job) string {
 	return strings.Join(parts, "; ")
 }
 
-func describe(b barrier, s *slot) string {
-	switch b {
+func (p *planner) describe(j *state.Job, s *slot) string {
+	switch p.barrier(j, s) {
+	case booked:
+		return "is booked as job " + string(p.bookedAgainst(j, s).Booking.Key) + ", and this job would not end in time; a shorter -t or --preemptible would do"
 	case faulty:
 		return "is bad: " + s.Fault
 	case drained:
-		return "is drained by " + s.Drain.User
+		return "is " + s.Drain.Words()
 	case legacy:
 		return "is held through the older scheduler" + by(s.Legacy)
 	case outside:

@@ -22,6 +22,7 @@ type Decisions struct {
 	Withdrawn []*state.Job // their offers no longer hold
 	Lapsed    []*state.Job // they did not answer their offers
 	Offers    []Offer
+	Claims    []Offer // more GPUs for bookings
 	Evictions []Eviction
 	Resumed   []*state.Job // they yielded, and may go on
 	Unsampled []*state.Job // they could start, if the driver confirms it
@@ -60,6 +61,9 @@ func (d Decisions) Apply(s *state.State, now state.Time) {
 	}
 	for _, offer := range d.Offers {
 		offer.Job.Offer(offer.GPUs, now)
+	}
+	for _, claim := range d.Claims {
+		claim.Job.GPUs = append(claim.Job.GPUs, claim.GPUs...)
 	}
 	for _, eviction := range d.Evictions {
 		eviction.Victim.EvictedFor = eviction.For.Key
@@ -163,6 +167,8 @@ func (p *planner) blind() bool {
 
 func (p *planner) run() {
 	p.wakeAt(p.state.Quiet)
+	p.pencilIn()
+	p.honourBookings()
 	var ordinary, preemptible line
 	for _, j := range p.waiting {
 		switch {
@@ -247,6 +253,9 @@ func parallelLimit(sweep *state.Job) int {
 
 // try grants the job GPUs if it can have them, and otherwise makes room if it may.
 func (p *planner) try(j *state.Job) bool {
+	if slots, fits := p.onOwnBooking(j); fits && !p.blind() {
+		return p.grant(j, slots)
+	}
 	if j.Num > 0 && p.blind() || p.behindOwn(j) {
 		return false
 	}
@@ -261,6 +270,10 @@ func (p *planner) try(j *state.Job) bool {
 		p.makeRoom(j)
 		return false
 	}
+	return p.grant(j, slots)
+}
+
+func (p *planner) grant(j *state.Job, slots []*slot) bool {
 	// A sweep takes one offer at a time. What it will take next is only withheld
 	// from those behind it.
 	switch {

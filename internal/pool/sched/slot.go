@@ -12,7 +12,8 @@ type slot struct {
 	*state.GPU
 	key      string
 	jobs     []*state.Job
-	promised *state.Job // it is being cleared for this job, or given back to it
+	bookings []*state.Appointment // that it is pencilled in for
+	promised *state.Job           // it is being cleared for this job, or given back to it
 }
 
 func newSlots(s *state.State) []*slot {
@@ -64,6 +65,7 @@ const (
 	drained
 	legacy
 	outside
+	booked
 )
 
 func (p *planner) barrier(j *state.Job, s *slot) barrier {
@@ -87,6 +89,8 @@ func (p *planner) barrier(j *state.Job, s *slot) barrier {
 		return legacy
 	case p.outsidersBar(j, s):
 		return outside
+	case p.bookedAgainst(j, s) != nil:
+		return booked
 	}
 	return open
 }
@@ -165,6 +169,8 @@ func (p *planner) inTheWay(other, j *state.Job) bool {
 	switch {
 	case p.nested(j):
 		return other.Parent == j.Parent
+	case other.Booked != j.Booked && other.UID == j.UID:
+		return false
 	case p.nested(other) && p.covered(other):
 		return false // its parent's claim stands for it
 	case slices.Contains(j.Over, other.Key):

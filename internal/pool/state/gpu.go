@@ -197,6 +197,7 @@ func Names(gpus []*GPU) []string {
 type Drain struct {
 	UID     int
 	User    string
+	Reason  string
 	Vacate  bool // its jobs were asked to give way
 	unknown wire.Unknown
 }
@@ -205,8 +206,17 @@ type Drain struct {
 func (d *Drain) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "uid", &d.UID)
 	wire.String(c, "user", &d.User)
+	wire.String(c, "reason", &d.Reason)
 	wire.Bool(c, "vacate", &d.Vacate)
 	return &d.unknown
+}
+
+// Words says who has drained the GPU, and why.
+func (d *Drain) Words() string {
+	if d.Reason == "" {
+		return "drained by " + d.User
+	}
+	return "drained by " + d.User + " (" + d.Reason + ")"
 }
 
 // Process is a user of a GPU. With no PID, it is memory that is put down to a job.

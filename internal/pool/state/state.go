@@ -58,6 +58,8 @@ type State struct {
 	Missing []Key
 	Quiet   Time
 
+	Calendar *Calendar // nil until it has been read from its file
+
 	GPUs []*GPU
 	Jobs []*Job // in the order of joining
 
@@ -84,6 +86,7 @@ func (s *State) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Ints(c, "recent", &s.Recent)
 	wire.Strings(c, "missing", &s.Missing)
 	wire.Int(c, "quiet", &s.Quiet)
+	wire.Nested(c, "calendar", &s.Calendar)
 	wire.Objects(c, "gpus", &s.GPUs)
 	wire.Objects(c, "jobs", &s.Jobs)
 	return &s.unknown

@@ -19,6 +19,7 @@ type Process struct {
 	state                       byte
 	exiting                     bool
 	threads                     int
+	ticks                       int // of CPU time
 }
 
 // TicksPerSecond is the unit of Process.Start on every Linux that we run on.
@@ -45,6 +46,7 @@ func Read(pid int) (Process, error) {
 		PID: pid, Parent: number(1), Group: number(2), Session: number(3),
 		Name: string(data[open+1 : end]), Start: int64(number(19)),
 		state: fields[0][0], exiting: number(6)&pfExiting != 0, threads: number(17),
+		ticks: number(11) + number(12) + number(13) + number(14),
 	}, nil
 }
 

@@ -39,6 +39,7 @@ type Loop struct {
 	Attend func()
 	Follow func()               // is called whenever anything has happened
 	Stood  func() time.Duration // for how long the job's clock has been stopped from outside
+	Alarm  func(line string)    // hears that the job is about to be stopped
 	Queued func() bool          // whether the task is itself still waiting
 
 	inbox   chan func()
@@ -142,6 +143,10 @@ func (l *Loop) carryOut(effect job.Effect) {
 	case job.Say:
 		if e.Urgent || !l.Spec.Quiet {
 			l.Console.Say(e.Line)
+		}
+	case job.Alarm:
+		if l.Alarm != nil {
+			l.Alarm(e.Line)
 		}
 	case job.Answer:
 		e.To.Reply(e.Words, e.Refusal)

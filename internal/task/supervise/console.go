@@ -203,13 +203,18 @@ func (c *Console) FlushLog(patience time.Duration) bool {
 	return c.link == nil || c.link.transcript.flush(patience)
 }
 
-// Close delivers the last of the output and of what was said.
-func (c *Console) Close() {
+// Flush delivers the task's output so far.
+func (c *Console) Flush() {
 	for _, copier := range c.copiers {
 		copier.flush()
 	}
-	c.Progress("")
 	c.link.flush()
+}
+
+// Close delivers the last of the output and of what was said.
+func (c *Console) Close() {
+	c.Progress("")
+	c.Flush()
 	if c.suspended.Load() {
 		c.Continue() // or the shell would list a job that has ended as stopped
 	}

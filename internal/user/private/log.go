@@ -24,7 +24,10 @@ func (s *Store) OpenLog(id, run int64) (*os.File, error) {
 	return create(s.LogPath(id, run), os.O_RDWR|os.O_APPEND)
 }
 
-// OpenCopy opens the file of --log. What is in it already stays.
+// OpenCopy opens the file of --log, and makes its directories. What is in it already stays.
 func OpenCopy(path string) (*os.File, error) {
+	if dir, _ := filepath.Split(path); dir != "" {
+		_ = os.MkdirAll(dir, 0o777) // the next line says what is wrong
+	}
 	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
 }

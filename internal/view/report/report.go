@@ -67,6 +67,7 @@ func take(q *queue.Queue, store *private.Store) (status.Report, error) {
 	for _, j := range slices.SortedStableFunc(slices.Values(s.Jobs), func(a, b *state.Job) int { return a.Key.Compare(b.Key) }) {
 		report.Jobs = append(report.Jobs, b.job(j))
 	}
+	b.addCalendar(&report)
 	return report, nil
 }
 
@@ -131,11 +132,14 @@ func (b builder) gpu(g *state.GPU) status.GPU {
 
 func (b builder) condition(g *state.GPU, holders []*state.Job) (condition, reason string) {
 	if g.Drain != nil {
-		if reason = "drained by " + g.Drain.User; g.Drain.Vacate {
+		if reason = g.Drain.Words(); g.Drain.Vacate {
 			reason = "vacated for " + g.Drain.User
 		}
 	}
 	active := slices.DeleteFunc(slices.Clone(holders), func(j *state.Job) bool { return j.Parent != "" && b.state.Job(j.Parent) != nil })
+	if len(active) > 1 {
+		active = slices.DeleteFunc(active, func(j *state.Job) bool { return j.Booked }) // its user's job is on it
+	}
 	switch {
 	case g.Fault != "" && len(active) == 0:
 		return "bad", g.Fault

@@ -1,0 +1,139 @@
+package local
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"gpurun/internal/job"
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/sched"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/view/display"
+)
+
+// Neither a reservation nor a booking has a keeper. What one would do is done here, under the lock.
+
+// Book promises a user GPUs from a time on, and says what they should know.
+func (b *Backend) Book(spec *job.Spec, uid int, from time.Time) (id int64, notices []string, err error) {
+	policy, err := b.Queue.ReadPolicy()
+	if err == nil || !policy.Trusted {
+		_, err = obey(spec, policy)
+	}
+	if err != nil {
+		return 0, nil, err
+	}
+	b.Queue.Acquaint()
+	defer b.Queue.CloseProbe()
+	spec.Submitted = time.Now().UnixMilli()
+	var num int
+	s, err := b.Queue.Insist(func(tx *queue.Tx) error {
+		admitted, err := admit(b.Queue, tx.State, spec, nil)
+		if err != nil {
+			return err
+		}
+		booking := &state.Job{Key: state.NewKey(tx.LastID+1, 0), UID: uid, At: tx.Now, Need: *admitted.Need, Info: spec.Info().Pack()}
+		booking.Decreed = uid != os.Geteuid()
+		appointment := &state.Appointment{From: from.UnixMilli(), Booking: booking}
+		if err := checkOverlap(tx, appointment, policy.For(uid, from).MaxGPUsPerUser); err != nil {
+			return err
+		}
+		if err := keepable(tx, func() error { return tx.Arrange(appointment) }); err != nil {
+			return err
+		}
+		id, num = tx.NewID(0), booking.Num
+		return tx.SaveCalendar()
+	})
+	if err != nil {
+		return 0, nil, err
+	}
+	now := time.Now()
+	notices = append(notices, fmt.Sprintf("job %d books %s for %s from %s to %s; jobs use it with no eval. Call it off with gpurun --cancel %[1]d",
+		id, display.Count(num, "GPU"), display.User(uid), display.Clock(from, now), display.Clock(from.Add(spec.Limit), now)))
+	if _, overrunning := sched.Pencilled(s, queue.Now(), state.NewKey(id, 0)); len(overrunning) > 0 {
+		notices = append(notices, fmt.Sprintf("warning: job %s may still be running then, and is not stopped; the booking takes the first GPUs that come free", overrunning[0]))
+	}
+	return id, notices, nil
+}
+
+// checkOverlap holds a user's bookings together to their limit.
+func checkOverlap(tx *queue.Tx, a *state.Appointment, limit int) error {
+	total := a.Booking.Num
+	for _, other := range tx.Appointments() {
+		if other != a && other.Booking != nil && other.Booking.UID == a.Booking.UID && other.Overlaps(a) {
+			total += other.Booking.Num
+		}
+	}
+	if limit > 0 && total > limit && os.Geteuid() != 0 {
+		return fmt.Errorf("you would have booked %s at once, and the machine policy allows you %d; ask root to book for you", display.Count(total, "GPU"), limit)
+	}
+	return nil
+}
+
+// keepable refuses a change that leaves the bookings short of more GPUs than they were.
+func keepable(tx *queue.Tx, change func() error) error {
+	before := sched.Shortfall(tx.State, tx.Now)
+	if err := change(); err != nil {
+		return err
+	}
+	if missing := sched.Shortfall(tx.State, tx.Now) - before; missing > 0 {
+		return fmt.Errorf("that cannot be kept beside the other bookings, reservations and drains, which leave it %s short; see gpurun --status, and choose another time or fewer GPUs", display.Count(missing, "GPU"))
+	}
+	return nil
+}
+
+func (b *Backend) changeReservation(key state.Key, verb, argument string) error {
+	amend, err := parseAmend(argument)
+	policy, _ := b.Queue.ReadPolicy() // as much of it as is good
+	policy = policy.For(os.Geteuid(), time.Now())
+	limit, reason, root := *cmp.Or(amend.Limit, new(time.Duration)), "by "+display.User(os.Geteuid()), os.Geteuid() == 0
+	switch {
+	case verb == job.VerbCancel:
+	case verb != job.VerbAmend:
+		return fmt.Errorf("job %s is a reservation, and has nothing to %s", key, verb)
+	case err != nil || limit == 0 || amend.Priority != nil || amend.MaxParallel != nil:
+		return errors.New("a reservation has only its length to change; give -t TIME, counted from its start")
+	case policy.Trusted && policy.MaxTime > 0 && limit > policy.MaxTime && !root:
+		return fmt.Errorf("the machine policy's max_time is %s; ask for no more", display.Duration(policy.MaxTime))
+	}
+	_, err = b.Queue.Insist(func(tx *queue.Tx) error {
+		j, coming := tx.Job(key), tx.Coming(key)
+		switch {
+		case coming != nil:
+			j = coming.Booking
+		case j == nil || j.Phase != state.Reserved:
+			return nil
+		}
+		if verb == job.VerbCancel {
+			tx.End(j, queue.RecordOf(tx.State, j, history.Cancelled, reason))
+			tx.Calendar.Appointments = slices.DeleteFunc(tx.Appointments(), func(a *state.Appointment) bool { return a == coming })
+		} else if err := lengthen(tx, j, limit, root); err != nil {
+			return err
+		}
+		if tx.Ring(tx.Watcher); coming == nil && !j.Booked {
+			return nil
+		}
+		return tx.SaveCalendar()
+	})
+	return err
+}
+
+func lengthen(tx *queue.Tx, j *state.Job, limit time.Duration, root bool) error {
+	if j.Decreed && !root && limit > j.Limit {
+		return fmt.Errorf("root has set its length to %s; ask root for more", display.Duration(j.Limit))
+	}
+	j.Decreed = j.Decreed || root && j.UID != 0
+	return keepable(tx, func() error {
+		for _, a := range tx.Appointments() {
+			if a.Booking != nil && a.Booking.Key == j.Key {
+				a.Booking.Limit = limit
+			}
+		}
+		j.Limit = limit
+		return nil
+	})
+}

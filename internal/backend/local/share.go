@@ -1,0 +1,93 @@
+package local
+
+import (
+	"os"
+	"slices"
+	"time"
+
+	"gpurun/internal/job"
+	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/sched"
+	"gpurun/internal/pool/state"
+	"gpurun/internal/view/display"
+)
+
+// This file is -m auto.
+
+const noFigures = "-m auto stays on whole GPUs, since the driver gives no figures for their memory"
+
+// recentPeak is the most that the last runs of the job's command have needed, or 0.
+func (k *keeper) recentPeak() (peak int64) {
+	info := k.Spec.Info()
+	records, _ := k.queue.History(history.Filter{UID: new(os.Geteuid()), Last: 10, Since: time.Now().AddDate(0, 0, -30), Keep: func(r history.Record) bool { // then it is measured
+		return r.State == history.Succeeded && r.PeakMiB != nil && r.Dir == info.Dir && slices.Equal(r.Command, info.Command)
+	}})
+	for _, r := range records {
+		peak = max(peak, *r.PeakMiB)
+	}
+	return peak
+}
+
+// chooseShare sets the job's share as it joins, and says what it has done.
+func (s *submission) chooseShare(pool *state.State) (notice string) {
+	switch s.Spec.MemoryMiB = sched.AutoShare(pool, &state.Need{Num: max(s.Spec.Num, 1), Model: s.Spec.Model}, s.peak); {
+	case !slices.ContainsFunc(pool.Pool(), func(g *state.GPU) bool { return g.TotalMiB > 0 }):
+		return noFigures
+	case s.Spec.MemoryMiB > 0:
+		return "-m auto takes " + display.MiB(s.Spec.MemoryMiB) + ", as this command has lately needed " + display.MiB(s.peak)
+	case s.peak > 0:
+		return "-m auto takes a whole GPU, as this command has lately needed " + display.MiB(s.peak)
+	case s.sweep != nil:
+		return "-m auto gives the first runs whole GPUs, and measures them"
+	}
+	return "-m auto takes a whole GPU, and measures what this command needs"
+}
+
+// measure samples often at first, since even a short run must leave a figure.
+func (a *attempt) measure(interval time.Duration) {
+	a.After(interval, func() {
+		if a.Phase.HasTask() {
+			a.member.Measure()
+			a.measure(min(interval*3/2, 15*time.Second))
+		}
+	})
+}
+
+// cramped reports whether the task has failed for want of memory in a share that gpurun chose.
+func (a *attempt) cramped(gone job.Gone) bool {
+	if !a.Spec.AutoMemory || a.Spec.MemoryMiB == 0 || gone.Code == 0 || gone.Stopped {
+		return false
+	}
+	a.Console.Flush()
+	a.Console.FlushLog(homePatience)
+	a.log.flush(homePatience)
+	h, from := a.home, a.logStart
+	return h.marks.try(homePatience, func() error {
+		if !h.OutOfGPUMemory(h.id, h.run, from) {
+			return os.ErrNotExist
+		}
+		return nil
+	})
+}
+
+// learn packs the sweep's further runs by the most that one has needed.
+func (s *sweeper) learn(peak int64) {
+	if peak == 0 && s.peak == 0 && s.member.Job.View != "" && !s.unmeasured {
+		s.unmeasured = true
+		s.note("-m auto has no figure for the memory of a run that has ended, and stays on whole GPUs until it has one")
+	}
+	if peak <= s.peak {
+		return
+	}
+	s.peak = peak
+	share := sched.AutoShare(s.member.State, &s.member.Job.Need, peak)
+	if s.Spec.MemoryMiB = share; share > 0 {
+		s.note("a run has needed %s, so -m auto gives those to come %s", display.MiB(peak), display.MiB(share))
+	}
+	s.member.Change(func(_ *queue.Tx, entry *state.Job) {
+		if entry.MemoryMiB = share; s.given == 0 {
+			entry.Retract() // the offer was for another size
+		}
+	})
+}

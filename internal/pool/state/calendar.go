@@ -1,0 +1,86 @@
+package state
+
+import (
+	"slices"
+
+	"gpurun/internal/sys/wire"
+)
+
+// Calendar is what has been arranged for a time to come. It is kept apart from
+// the jobs, where the first release would take a booking for a dead job, and has a
+// file of its own that outlives a reboot.
+type Calendar struct {
+	Appointments []*Appointment
+	unknown      wire.Unknown
+}
+
+// Fields implements wire.Object.
+func (c *Calendar) Fields(codec *wire.Codec) *wire.Unknown {
+	wire.Objects(codec, "appointments", &c.Appointments)
+	return &c.unknown
+}
+
+// Appointment is a booking, or a drain that has yet to begin.
+type Appointment struct {
+	From  int64 // Unix milliseconds, and
+	Begin Time  // the same by the state's clock
+
+	Booking *Job
+	Opened  bool // it has been put among the jobs, as a reservation
+
+	Drain *Drain
+	GPUs  []string
+
+	unknown wire.Unknown
+}
+
+// Fields implements wire.Object.
+func (a *Appointment) Fields(c *wire.Codec) *wire.Unknown {
+	wire.Int(c, "from", &a.From)
+	wire.Int(c, "begin", &a.Begin)
+	wire.Nested(c, "booking", &a.Booking)
+	wire.Bool(c, "opened", &a.Opened)
+	wire.Nested(c, "drain", &a.Drain)
+	wire.Strings(c, "gpus", &a.GPUs)
+	return &a.unknown
+}
+
+// End is when a booking is over.
+func (a *Appointment) End() Time { return a.Begin.Add(a.Booking.Limit) }
+
+// Overlaps reports whether two bookings have a moment in common.
+func (a *Appointment) Overlaps(b *Appointment) bool {
+	return a.From < b.From+b.Booking.Limit.Milliseconds() && b.From < a.From+a.Booking.Limit.Milliseconds()
+}
+
+// Appointments lists all of them.
+func (s *State) Appointments() []*Appointment {
+	if s.Calendar == nil {
+		return nil
+	}
+	return s.Calendar.Appointments
+}
+
+// Coming finds a booking that has not begun, or returns nil.
+func (s *State) Coming(key Key) *Appointment {
+	all := s.Appointments()
+	if i := slices.IndexFunc(all, func(a *Appointment) bool { return a.Booking != nil && a.Booking.Key == key && !a.Opened }); i >= 0 {
+		return all[i]
+	}
+	return nil
+}
+
+// Open puts a booking among the jobs. The plan then gives it its GPUs.
+func (s *State) Open(a *Appointment) {
+	entry := *a.Booking
+	entry.Booked, entry.View, entry.Task = true, s.View, &Task{Started: a.From}
+	entry.Enter(Reserved, "", a.Begin)
+	a.Opened, s.Jobs = true, append(s.Jobs, &entry)
+}
+
+// OnBooking reports whether the job runs on GPUs that its user has booked.
+func (s *State) OnBooking(j *Job) bool {
+	return !j.Booked && len(j.GPUs) > 0 && slices.ContainsFunc(s.Jobs, func(b *Job) bool {
+		return b.Booked && b.UID == j.UID && !slices.ContainsFunc(j.GPUs, func(key string) bool { return !slices.Contains(b.GPUs, key) })
+	})
+}
