@@ -185,7 +185,7 @@ var jobFlags = []flag{
 		set: func(c *call, text string) (err error) { c.since, err = value.Past(text, time.Now()); return err }},
 	{long: "until", value: "WHEN", usage: "with --history or --usage: up to then", with: "history usage",
 		set: func(c *call, text string) (err error) { c.until, err = value.Past(text, time.Now()); return err }},
-	{long: "csv", usage: "with --history or --usage: report in CSV", with: "history usage status",
+	{long: "csv", usage: "with --status, --history or --usage: report in CSV", with: "history usage status",
 		set: func(c *call, _ string) error { return turnOn(&c.csv) }},
 }
 

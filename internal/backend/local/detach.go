@@ -19,7 +19,6 @@ import (
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/task/program"
 	"gpurun/internal/task/supervise"
 	"gpurun/internal/user/private"
 )
@@ -60,7 +59,7 @@ func startChild(name string, env []string) (cmd *exec.Cmd, orders io.WriteCloser
 		err = cmd.Start()
 	}
 	if errors.Is(err, unix.EAGAIN) {
-		err = errors.New(program.ProcessLimit)
+		err = errors.New(proc.Limit)
 	}
 	if err != nil {
 		return nil, nil, nil, fmt.Errorf("cannot start a keeper: %w", err)

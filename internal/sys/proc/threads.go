@@ -5,6 +5,9 @@ import (
 	"sync"
 )
 
+// Limit is what EAGAIN means when a process is started.
+const Limit = "you have as many processes and threads as you may; end some, or raise ulimit -u"
+
 // ReserveThreads starts all the threads that this process will need. A task may
 // use up its user's processes, and Go dies when it cannot start a thread. It
 // keeps idle ones for good.

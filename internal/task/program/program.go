@@ -14,11 +14,9 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/job"
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/view/display"
 )
-
-// ProcessLimit is what EAGAIN means when a process is started.
-const ProcessLimit = "you have as many processes and threads as you may; end some, or raise ulimit -u"
 
 // Error says why a command cannot be run.
 type Error struct {
@@ -112,8 +110,11 @@ func Explain(s *job.Spec, err error) *Error {
 	if _, statErr := os.Stat(s.Dir); s.Detached && statErr != nil {
 		return &Error{name, job.ExitRefused, "cannot enter its directory: " + statErr.Error()}
 	}
+	if call := (*os.SyscallError)(nil); errors.As(err, &call) {
+		return &Error{Code: job.ExitRefused, Cause: "cannot start a task here: " + call.Error()}
+	}
 	if errors.Is(err, unix.EAGAIN) {
-		return &Error{name, job.ExitRefused, "cannot be run: " + ProcessLimit}
+		return &Error{name, job.ExitRefused, "cannot be run: " + proc.Limit}
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return &Error{name, job.ExitNotFound, "its interpreter was not found; check its #! line"}

@@ -14,7 +14,6 @@ import (
 
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/sigaction"
-	"gpurun/internal/task/program"
 )
 
 // standInFront starts this program again, with the same arguments, as a keeper in a
@@ -38,10 +37,10 @@ func standInFront(options Options) (result Result, fronted bool) {
 	_, err := foregroundGroup(terminal)
 	f.controlling = err == nil
 	f.alone = f.controlling && replace&0b110 == 0b110 && unix.Getpgrp() == os.Getpid()
-	if err := f.start(replace); err != nil {
-		if errors.Is(err, unix.EAGAIN) {
-			err = errors.New(program.ProcessLimit)
-		}
+	if err := f.start(replace); errors.Is(err, unix.EAGAIN) {
+		f.speaker.say(options.Prefix + proc.Limit)
+		return Result{Code: 125}, true // the task could not start either
+	} else if err != nil {
 		f.speaker.say(fmt.Sprintf("%sthe task gets no terminal of its own: %v", options.Prefix, err))
 		return Result{}, false
 	}

@@ -48,6 +48,11 @@ func (s *script) launch(f runFlags, output string, argv []string) *started {
 		argv = append([]string{"/bin/sh", "-c", `umask "$0" && exec "$@"`, f.umask}, argv...)
 	}
 	cmd := command(s.ts.MkAbs("."), s.environ(), argv[0], argv[1:]...)
+	if f.uid == "user" {
+		if f.uid = ""; os.Geteuid() == 0 {
+			f.uid = "1001"
+		}
+	}
 	if f.uid != "" {
 		uid, err := strconv.Atoi(f.uid)
 		check(s, err)

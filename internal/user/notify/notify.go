@@ -18,7 +18,7 @@ import (
 	"gpurun/internal/view/display"
 )
 
-// Running is the state in the record of a job that has just started.
+// Running is the state in the record of a job that has just started, or with a reason, is about to be stopped.
 const Running = "running"
 
 // Notice is one thing to tell.
@@ -61,6 +61,9 @@ func CheckDetached(to config.Notify) error {
 var errNowhere = errors.New("--notify has no terminal or desktop to reach you on; set command or webhook under [notify] in ~/.config/gpurun/config.toml")
 
 func (n Notice) event() string {
+	if n.Job.State == Running && n.Job.Reason != "" {
+		return "warning"
+	}
 	if n.Job.State == Running {
 		return "start"
 	}

@@ -35,7 +35,8 @@ while read -r line; do
     esac
 done
 rm -rf "$2/waiting"
-for id in $live; do "$1" --cancel "$id" & done
+# The stop of an enclosing job may hit a cancel too.
+for id in $live; do until "$1" --cancel "$id" || [ $? -lt 128 ]; do :; done & done
 wait
 for id in $live; do "$1" --wait "$id"; done
 rm -rf "$2"
