@@ -50,6 +50,7 @@ go build "${flags[@]}" -o "$stage/" . ./packaging/manpage
 shopt -s nullglob
 cp -R --no-preserve=mode LICENSE README* docs "$share/doc/gpurun/"
 cp --parents --no-preserve=mode testdata/hardware/*.{py,sh,md} "$share/doc/gpurun/"
+cp --no-preserve=mode packaging/hide-gpus.sh "$share/doc/gpurun/docs/examples/"
 chmod +x "$share/doc/gpurun/testdata/hardware/check.sh"
 cp --no-preserve=mode packaging/{nfpm.yaml,tmpfiles.conf,postinst} "$stage/"
 

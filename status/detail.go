@@ -28,6 +28,9 @@ func (s Screen) RenderJob(j Job) string {
 	if j.Place != nil {
 		fact("place", fmt.Sprintf("%d in line", *j.Place))
 	}
+	if j.PlaceReason != nil {
+		fact("because", *j.PlaceReason)
+	}
 	if j.Sweep != nil {
 		fact("runs", j.Sweep.progress())
 	}

@@ -72,8 +72,9 @@ type Job struct {
 	Started       *time.Time `json:"started"`
 	Reason        *string    `json:"reason"` // why it waits, in words that may change
 	ExpectedStart *time.Time `json:"expected_start"`
-	Place         *int       `json:"place"`  // in line, from 1
-	Parent        *int64     `json:"parent"` // the job whose GPUs it shares out
+	Place         *int       `json:"place"`        // in line, from 1
+	PlaceReason   *string    `json:"place_reason"` // a sentence, in words that may change
+	Parent        *int64     `json:"parent"`       // the job whose GPUs it shares out
 
 	TimeLimitSeconds *float64   `json:"time_limit_seconds"`
 	ReservedUntil    *time.Time `json:"reserved_until"`

@@ -22,7 +22,7 @@ func TestComparesWithFirstComeFirstServed(t *testing.T) {
 		t.Fatal(err)
 	}
 	words := strings.Join(strings.Fields(out.String()), " ")
-	for _, want := range []string{"3 jobs on 4 GPUs", "gpurun 3.00 0.00 9.00 9.00", "first served 6.00 9.00 9.00 9.00", "ratio 0.50x"} {
+	for _, want := range []string{"3 jobs on 4 GPUs", "mean 3.00 6.00 0.50x", "median 0.00 9.00", "half of the users 0.00 9.00", "next job 9.00 9.00", "worst 9.00 9.00"} {
 		if !strings.Contains(words, want) {
 			t.Errorf("no %q in\n%s", want, &out)
 		}
@@ -45,13 +45,12 @@ func TestAJobWaitsForASampleUnlessThePoolIsDeclared(t *testing.T) {
 func TestGeneratedWorkloads(t *testing.T) {
 	const gpus = 8
 	for name, holds := range map[string]func(ours, inOrder summary) bool{
-		"sweep": func(ours, inOrder summary) bool { return ours.worstWide < 0.5 && inOrder.worstWide > 20 },
+		"sweep":  func(ours, inOrder summary) bool { return ours.worstWide < 0.5 && inOrder.worstWide > 20 },
+		"floods": func(ours, inOrder summary) bool { return ours.lighter < 8 && inOrder.lighter > 100 },
 		"lab": func(ours, inOrder summary) bool {
-			return ours.mean < 0.6*inOrder.mean && ours.worstWide < 2*inOrder.worstWide
+			return ours.mean < 0.2*inOrder.mean && ours.worstWide < 2*inOrder.worstWide
 		},
-		"bursts": func(ours, inOrder summary) bool {
-			return ours.mean < inOrder.mean && ours.worstWide < 2*inOrder.worstWide
-		},
+		"bursts": func(ours, inOrder summary) bool { return ours.mean < 0.6*inOrder.mean && ours.next < 1.5*inOrder.next },
 	} {
 		t.Run(name, func(t *testing.T) {
 			trace, err := generate(name, gpus, 1)

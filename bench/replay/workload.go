@@ -7,13 +7,15 @@ import (
 	"time"
 )
 
-const workloadNames = "sweep, lab or bursts"
+const workloadNames = "sweep, floods, lab or bursts"
 
 func generate(name string, gpus int, seed uint64) ([]job, error) {
 	random := rand.New(rand.NewPCG(seed, 0))
 	switch name {
 	case "sweep":
 		return behindSweep(random, gpus), nil
+	case "floods":
+		return behindFloods(random, gpus), nil
 	case "lab":
 		return lab(random, gpus, 1), nil
 	case "bursts":
@@ -30,6 +32,19 @@ func behindSweep(random *rand.Rand, gpus int) []job {
 		trace = append(trace, job{length: time.Duration(200+random.IntN(201)) * time.Second, gpus: 1, user: 1})
 	}
 	return append(trace, job{submit: 100 * time.Second, length: time.Hour, gpus: gpus, user: 2})
+}
+
+// behindFloods has two users queue 500 one-GPU jobs each, of 1 to 3 h. A third,
+// the lighter half, asks for 4 GPUs for 6 h every 48 h, five times.
+func behindFloods(random *rand.Rand, gpus int) []job {
+	var trace []job
+	for i := range 1000 {
+		trace = append(trace, job{length: time.Duration(3600+random.IntN(7201)) * time.Second, gpus: 1, user: 1 + i/500})
+	}
+	for i := range 5 {
+		trace = append(trace, job{submit: time.Duration(1+48*i) * time.Hour, length: 6 * time.Hour, gpus: min(wide, gpus), user: 3})
+	}
+	return trace
 }
 
 // lab has eight users submit 2,000 jobs at random, for a load of 75%. Most jobs

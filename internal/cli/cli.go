@@ -37,6 +37,7 @@ func Main(args []string) supervise.Result {
 		child()
 		return supervise.Result{}
 	}
+	unhideGPUs()
 	c := &call{flags: allFlags(), spec: job.NewSpec()}
 	c.jobs = backend.New(func(warning string) { c.say("warning: " + warning) })
 	err := c.parse(args)

@@ -69,5 +69,5 @@ func (c *call) livePeriod(length time.Duration) (usage.Period, error) {
 		live = append(live, record)
 	}
 	now := time.Now()
-	return usage.Period{From: now.Add(-length), To: now, Live: live}, nil
+	return usage.Period{From: now.Add(-length), To: now, Live: live, Outside: c.jobs.Queue.OutsideUse(s)}, nil
 }

@@ -80,7 +80,7 @@ func Check(q *queue.Queue, s *state.State, spec *job.Spec) error {
 func admit(q *queue.Queue, s *state.State, spec *job.Spec, driverErr error) (*admission, error) {
 	need := spec.Need
 	need.View, need.After, need.AfterAny, need.Force, need.Prefer, need.Exclude = q.View(), nil, nil, nil, nil, nil
-	a := &admission{sched.Fit{State: s, Known: q.Local(s), Need: &need, Remedy: "use fewer GPUs", Patient: driverErr != nil}, spec}
+	a := &admission{sched.Fit{State: s, Known: q.Local(s), Need: &need, UID: os.Geteuid(), Remedy: "use fewer GPUs", Patient: driverErr != nil}, spec}
 	if len(a.Known) != len(s.GPUs) {
 		a.narrow(a.Known, "this container or allocation")
 	}
@@ -88,7 +88,9 @@ func admit(q *queue.Queue, s *state.State, spec *job.Spec, driverErr error) (*ad
 	enclosing := q.Enclosing(s, tag)
 	err := a.nest(enclosing)
 	_, narrowed := spec.Env.Lookup("CUDA_VISIBLE_DEVICES")
-	switch {
+	switch hostErr := a.SettleHost(); {
+	case hostErr != nil:
+		return nil, hostErr
 	case spec.Num == 0:
 		return a, nil
 	case q.View() == "" && s.Declared == 0 && (s.LegacySize == 0 || len(s.Pool()) == 0):

@@ -131,7 +131,7 @@ func (k *keeper) tellWait() {
 			k.note("job %s is waiting for %s: %s", k.Key, display.Count(k.member.Job.Num, "GPU"), wait.Reason)
 		}
 		if w.Wait, w.expected = wait, (time.Time{}); onTerminal {
-			if start, known := sched.Forecast(s, queue.Now(), sched.NothingUsual)[k.Key]; known {
+			if start, known := sched.Forecast(s, queue.Now())[k.Key]; known {
 				w.expected = queue.Wall(start)
 			}
 		}

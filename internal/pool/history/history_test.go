@@ -327,31 +327,6 @@ func TestRotationDuringAReadRepeatsNothing(t *testing.T) {
 	wantIDs(t, dir, Filter{Keep: func(Record) bool { rotateOnce(); return true }}, 1)
 }
 
-func TestEstimateIsTheMedianOfRecentSuccesses(t *testing.T) {
-	dir := newDir(t)
-	estimate := Estimates(dir)
-	command := []string{"train", "\xff", strings.Repeat("x", 2*maxListBytes)}
-	run := func(state string, ran time.Duration) {
-		add(t, dir, Record{ID: 1, UID: 5, Dir: "/a", Command: command, State: state, Ran: ran})
-	}
-	for range 20 {
-		run(Succeeded, time.Hour)
-	}
-	for ran := range time.Duration(estimateSamples) {
-		run(Succeeded, ran+1)
-		run(Failed, time.Hour)
-	}
-	if got, ok := estimate(5, "/a", command); !ok || got != 5 {
-		t.Errorf("got %v, %v; want 5ns", got, ok)
-	}
-	_, otherUser := estimate(6, "/a", command)
-	_, otherDir := estimate(5, "/b", command)
-	_, otherCommand := estimate(5, "/a", command[:1])
-	if otherUser || otherDir || otherCommand {
-		t.Errorf("estimates for another user, directory, command: %v %v %v", otherUser, otherDir, otherCommand)
-	}
-}
-
 func FuzzReadSurvivesAnyFile(f *testing.F) {
 	f.Add(string(encode(nil, full())))
 	f.Add(`{"version":1,"id":5,"run":0,"uid":0,"ended":"`)
@@ -383,6 +358,5 @@ func BenchmarkHundredThousandJobs(b *testing.B) {
 	bench("all", func() { ids(b, dir, Filter{}) })
 	bench("find oldest", func() { Find(dir, 1, 0) })
 	bench("last id", func() { LastID(dir) })
-	bench("estimate", func() { Estimates(dir)(0, "", nil) })
 	bench("append", func() { add(b, dir, ordinary(1)) })
 }

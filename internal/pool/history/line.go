@@ -49,6 +49,7 @@ func (r *storedRecord) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "runs_failed", &r.RunsFailed)
 	wire.Bool(c, "reservation", &r.Reservation)
 	wire.Bool(c, "nested", &r.Nested)
+	wire.Bool(c, "preemptible", &r.Preemptible)
 	wire.String(c, "slurm_id", &r.SlurmID)
 	wire.Strings(c, "params", &r.Params)
 	wire.String(c, "commit", &r.Commit)

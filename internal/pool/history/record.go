@@ -64,6 +64,7 @@ type Record struct {
 
 	Reservation bool   `json:"reservation,omitempty"`
 	Nested      bool   `json:"nested,omitempty"`
+	Preemptible bool   `json:"preemptible,omitempty"`
 	SlurmID     string `json:"slurm_id,omitempty"`
 
 	Params     []string `json:"params,omitempty"` // a run's --each values, as NAME=VALUE

@@ -30,6 +30,8 @@ func (tx *Tx) load(stored *state.Stored) error {
 	switch {
 	case errors.As(err, &newer):
 		return fmt.Errorf("cannot use %s: %w", q.dir.Path(stateName), err)
+	case q.past == nil && (err != nil || tx.State == nil || tx.fromEarlierBoot()):
+		return errNoPast
 	case err != nil:
 		aside, _ := q.dir.SetAside(stateName) // if it stays, it is written over
 		tx.warn(fmt.Sprintf("the state was damaged (%v) and is kept as %s; jobs put themselves back, but reservations and drains are lost", err, aside))
@@ -52,7 +54,7 @@ func (tx *Tx) fromEarlierBoot() bool {
 
 // begin starts a new state, and calls in the jobs that it should have had.
 func (tx *Tx) begin() {
-	tx.State = &state.State{Version: state.Version, Boot: tx.q.boot, LastID: tx.q.lastID(), Declared: tx.q.declared()}
+	tx.State = &state.State{Version: state.Version, Boot: tx.q.boot, LastID: tx.q.lastID(), Declared: tx.q.declared(), Users: tx.q.past.Users}
 	for _, key := range tx.sweepDirectory() {
 		id, _ := key.Split()
 		tx.KnowID(id)

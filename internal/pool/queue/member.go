@@ -14,6 +14,7 @@ import (
 	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
+	"gpurun/internal/view/display"
 )
 
 // Member is a keeper's own job in the queue.
@@ -57,6 +58,9 @@ func (q *Queue) Join(floor int64, serve func(Request), build func(*Tx) (*state.J
 		}
 		if j.Key == "" {
 			j.Key = state.NewKey(tx.NewID(floor), 0)
+		}
+		if info := j.Describe(); j.Kind == 0 {
+			j.Kind = state.KindOf(info.Dir, info.Command)
 		}
 		if !slices.Contains(tx.Jobs, j) {
 			tx.Jobs = append(tx.Jobs, j)
@@ -249,6 +253,9 @@ func (m *Member) remember(tx *Tx) {
 	}
 	m.Job, m.State, m.changes = m.entry, tx.State, nil
 	m.planWake, m.suspects = tx.plan.Wake, len(tx.suspects) > 0
+	for _, line := range sched.Intrusions(m.State, m.Job) {
+		m.q.Warn(display.Text(line))
+	}
 	m.legacyChanged()
 }
 

@@ -3,7 +3,11 @@ package queue
 import (
 	"cmp"
 	"fmt"
+	"os"
 	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"gpurun/internal/pool/state"
 	"gpurun/internal/user/config"
@@ -13,9 +17,54 @@ import (
 func (q *Queue) ReadPolicy() (config.Policy, error) {
 	policy, err := config.LoadPolicy(q.Paths.Policy...)
 	if err == nil {
-		q.policy = &policy
+		q.policy, q.terms = &policy, q.termsUnder(policy)
 	}
 	return policy, err
+}
+
+// termsUnder is the policy for ourselves and for each user in the queue. Finding
+// their groups is too slow for the lock.
+func (q *Queue) termsUnder(policy config.Policy) map[int]config.Policy {
+	if len(policy.Exceptions) == 0 {
+		return nil
+	}
+	now := time.Now()
+	terms := map[int]config.Policy{os.Geteuid(): policy.For(os.Geteuid(), now)}
+	if s, err := q.Peek(); err == nil {
+		for _, j := range s.Jobs {
+			if _, known := terms[j.UID]; !known {
+				terms[j.UID] = policy.For(j.UID, now)
+			}
+		}
+	}
+	return terms
+}
+
+func (q *Queue) absorbTerms(s *state.State) {
+	if q.terms == nil {
+		for _, u := range s.Users {
+			u.MaxGPUs, u.Share = 0, 0
+		}
+	}
+	for uid, terms := range q.terms {
+		u := s.Enrol(uid, Now())
+		if u.MaxGPUs, u.Share = terms.MaxGPUsPerUser, terms.Share; u.MaxGPUs == s.MaxPerUser {
+			u.MaxGPUs = 0
+		}
+	}
+}
+
+// measureHost goes by the first process's CPUs, since our own may have been
+// narrowed, and never lowers a figure, since a container may see less.
+func measureHost(s *state.State) {
+	pid := 1
+	if Allocation() != "" {
+		pid = 0
+	}
+	var cpus unix.CPUSet
+	var info unix.Sysinfo_t
+	_, _ = unix.SchedGetaffinity(pid, &cpus), unix.Sysinfo(&info) // what is not known holds nobody back
+	s.CPUs, s.RAMMiB = max(s.CPUs, cpus.Count()), max(s.RAMMiB, int64(info.Totalram)*int64(info.Unit)>>20)
 }
 
 // absorb puts what has been read outside the lock into the state.
@@ -25,6 +74,10 @@ func (q *Queue) absorb(s *state.State) {
 		for _, g := range q.policy.GPUs {
 			s.PolicyGPUs = append(s.PolicyGPUs, g.String())
 		}
+		q.absorbTerms(s)
+	}
+	if q.policy != nil || s.CPUs == 0 {
+		measureHost(s)
 	}
 	if q.sample != nil {
 		q.sample.mergeInto(s)

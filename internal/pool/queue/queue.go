@@ -14,7 +14,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/user"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -79,8 +81,10 @@ type Queue struct {
 	heldFor int // so many times in a row
 
 	driver driver
-	policy *config.Policy // read lately, and not yet in the state
-	sample *sample        // likewise
+	policy *config.Policy        // read lately, and not yet in the state
+	terms  map[int]config.Policy // by uid, if it has tables
+	sample *sample               // likewise
+	past   *state.State          // for a state that is about to be begun
 }
 
 // Open opens a pool. warn hears of trouble that stops nothing, once each, and
@@ -186,10 +190,25 @@ func (q *Queue) explain(err error) error {
 	case err == nil || !strings.Contains(err.Error(), q.Paths.Live):
 	case errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT):
 		return fmt.Errorf("%w; free some space there", err)
+	case errors.Is(err, os.ErrPermission) && MissingGroup(q.Paths.Live) != "":
+		return fmt.Errorf("%w; the queue is for the group %s, so ask an administrator to add you to it, then log in again", err, MissingGroup(q.Paths.Live))
 	case errors.Is(err, os.ErrPermission) || errors.Is(err, unix.EROFS) || errors.Is(err, unix.ENOTDIR):
 		return fmt.Errorf("%w; %s must be a directory that all its users can write, and not sticky (chmod 777), or set GPURUN_DIR to one", err, q.Paths.Live)
 	}
 	return err
+}
+
+// MissingGroup names the group to which a directory is limited, if we are not in it.
+func MissingGroup(dir string) string {
+	var info unix.Stat_t
+	if unix.Stat(dir, &info) != nil || info.Mode&0o070 != 0o070 || unix.Access(dir, unix.W_OK|unix.X_OK) == nil {
+		return ""
+	}
+	gid := strconv.Itoa(int(info.Gid))
+	if group, err := user.LookupGroupId(gid); err == nil {
+		return group.Name
+	}
+	return gid
 }
 
 // Busy reports whether an update failed only because another process kept the lock.

@@ -44,6 +44,7 @@ func (sm *sample) mergeInto(s *state.State) {
 		}
 		if before[g] = g.Reading; g.Sampled <= sm.began {
 			g.Reading = sm.read(s, g, card)
+			chargeStrangers(s, g, before[g])
 		}
 		if !leads || card.Links == nil {
 			g.Links = before[g].Links // ours go by other numbers, or were not read

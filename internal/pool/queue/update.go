@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"syscall"
@@ -120,9 +121,14 @@ func (q *Queue) transact(u update) (*Tx, error) {
 		tx.settle()
 		tx.mirror()
 		tx.recordOthers()
+		tx.recordOutside()
 		stored.State = tx.State
 		return nil
 	})
+	if q.past = nil; errors.Is(err, errNoPast) {
+		q.past = q.recall()
+		return q.transact(u)
+	}
 	q.driver.endTurn()
 	for _, warning := range tx.warnings {
 		q.Warn(warning)

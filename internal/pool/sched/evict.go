@@ -18,7 +18,7 @@ func (p *planner) makeRoom(j *state.Job) {
 	for _, other := range p.holders {
 		switch {
 		case !other.Preemptible || !other.Holds() || p.inside(other) || other.Yielded || other.Away:
-		case other.EvictedFor != "" || other.Phase == state.Stopping:
+		case p.leaving(other):
 			leaving = append(leaving, other)
 		default:
 			candidates = append(candidates, other)
@@ -27,38 +27,39 @@ func (p *planner) makeRoom(j *state.Job) {
 	if len(leaving)+len(candidates) == 0 {
 		return
 	}
-	without := func(victims []*state.Job) ([]*slot, bool) {
-		gone := func(other *state.Job) bool {
-			return slices.Contains(leaving, other) || slices.Contains(victims, other) ||
-				slices.ContainsFunc(p.Evictions, func(e Eviction) bool { return e.Victim == other })
+	without := func(some ...[]*state.Job) func(*state.Job) bool {
+		gone := map[*state.Job]bool{}
+		for _, other := range slices.Concat(some...) {
+			gone[other] = true
 		}
-		return p.choose(j, func(s *slot) bool { return p.available(j, s, gone) })
+		return func(other *state.Job) bool { return gone[other] }
+	}
+	fits := func(gone func(*state.Job) bool) bool {
+		freesHost := func(other *state.Job) bool { return gone(other) && !(other.Pauses && j.RAMMiB > 0 && other.RAMMiB > 0) }
+		return p.lacks(j, freesHost) == nil && p.enough(j, func(s *slot) bool { return p.available(j, s, gone) })
 	}
 	// Its own victims first, or it could take those of a job that has no other choice.
-	own := func(other *state.Job) bool { return other.EvictedFor == j.Key && slices.Contains(leaving, other) }
-	if slots, fits := p.choose(j, func(s *slot) bool { return p.available(j, s, own) }); fits {
-		promiseTo(j, slots)
-		return
+	gone := without(slices.DeleteFunc(slices.Clone(leaving), func(other *state.Job) bool { return other.EvictedFor != j.Key }))
+	if !fits(gone) {
+		if !fits(without(leaving, candidates)) {
+			return
+		}
+		slices.SortStableFunc(candidates, func(a, b *state.Job) int { return cmp.Compare(a.Elapsed(p.now), b.Elapsed(p.now)) })
+		victims := fewest(candidates, func(victims []*state.Job) bool { return fits(without(leaving, victims)) })
+		for _, victim := range victims {
+			p.Evictions = append(p.Evictions, Eviction{victim, j})
+		}
+		gone = without(leaving, victims)
 	}
-	if _, fits := without(candidates); !fits {
-		return
-	}
-	slices.SortStableFunc(candidates, func(a, b *state.Job) int { return cmp.Compare(a.Elapsed(p.now), b.Elapsed(p.now)) })
-	victims := fewest(candidates, func(victims []*state.Job) bool {
-		_, fits := without(victims)
-		return fits
-	})
-	slots, _ := without(victims)
-	promiseTo(j, slots)
-	for _, victim := range victims {
-		p.Evictions = append(p.Evictions, Eviction{victim, j})
-	}
-}
-
-func promiseTo(j *state.Job, slots []*slot) {
+	slots, _ := p.choose(j, func(s *slot) bool { return p.available(j, s, gone) })
 	for _, s := range slots {
 		s.promised = j
 	}
+	p.cleared = append(p.cleared, j)
+}
+
+func (p *planner) leaving(j *state.Job) bool {
+	return j.EvictedFor != "" || j.Phase == state.Stopping || slices.ContainsFunc(p.Evictions, func(e Eviction) bool { return e.Victim == j })
 }
 
 // mayNeedNoRoom reports whether the job should first see what becomes of the GPUs
@@ -77,8 +78,7 @@ func (p *planner) mayNeedNoRoom(j *state.Job) bool {
 			beside++
 		}
 	}
-	limit := p.state.MaxPerUser
-	return beside >= j.Num || due > 0 && limit > 0 && p.held[j.UID]+due+j.Num > limit
+	return j.Num > 0 && beside >= j.Num || due > 0 && p.pastLimit(j, due)
 }
 
 // fewest finds a smallest subset that is enough, favouring those that come
@@ -137,6 +137,10 @@ func MayResume(s *state.State, now state.Time, key state.Key) bool {
 // mayResume reports whether nobody wants a yielded job's GPUs any more.
 func (p *planner) mayResume(j *state.Job) bool {
 	if p.blind() || p.lending(j) || j.Away {
+		return false
+	}
+	if cpus := &resources[0]; j.Preemptible && j.CPUs > 0 && (int64(j.CPUs) > p.free(cpus, j, nil) ||
+		slices.ContainsFunc(p.cleared, func(first *state.Job) bool { return first.CPUs > 0 })) {
 		return false
 	}
 	slots := p.slotsOf(j.GPUs)

@@ -12,8 +12,19 @@ import (
 
 // Outlook explains a state to the people who wait.
 type Outlook struct {
-	Waits map[state.Key]Wait
-	Kept  map[string]state.Key // free GPUs, and the job that each is kept for
+	Waits  map[state.Key]Wait
+	Kept   map[string]state.Key     // free GPUs, and the job that each is kept for
+	Starts map[state.Key]state.Time // from Foresee: rough, and only those that can be told
+
+	turns map[state.Key]turn
+}
+
+// A turn is a job as it stood when the plan came to it.
+type turn struct {
+	job  *state.Job
+	kept bool
+	cost float64
+	account
 }
 
 // Wait is one job's standing.
@@ -22,48 +33,80 @@ type Wait struct {
 	Reason   string
 	Starting bool // it has its GPUs, but for a word from the driver
 	Imminent bool // that, or it waits only for a job to give way or for a moment's trouble
+
+	behind state.Key
 }
 
 // AboutToStart is the reason of a job that is Starting.
 const AboutToStart = "about to start"
 
 // Explain gives every waiting job its place and the reason why it waits.
-func Explain(s *state.State, now state.Time) Outlook {
+func Explain(s *state.State, now state.Time) Outlook { return explain(s, now, nil) }
+
+// Foresee is Explain with start times, and with places that agree with them.
+func Foresee(s *state.State, now state.Time) Outlook { return explain(s, now, Forecast(s, now)) }
+
+func explain(s *state.State, now state.Time, starts map[state.Key]state.Time) Outlook {
 	p := newPlanner(s, now)
-	outlook := Outlook{Waits: make(map[state.Key]Wait, len(p.waiting)), Kept: map[string]state.Key{}}
-	var order []*state.Job
-	p.order = func(j *state.Job) { order = append(order, j) }
-	p.run()
-	if p.Keeping {
-		order = slices.Insert(order, 0, p.Head)
+	outlook := Outlook{
+		Waits: make(map[state.Key]Wait, len(p.waiting)), Kept: map[string]state.Key{}, Starts: starts,
+		turns: make(map[state.Key]turn, len(p.waiting)),
 	}
+	var order []*state.Job
+	p.order = func(t turn) {
+		if _, done := outlook.turns[t.job.Key]; !done {
+			order, outlook.turns[t.job.Key] = append(order, t.job), t
+		}
+	}
+	p.run()
+	for _, j := range slices.Concat(p.waiting, p.Lapsed) {
+		if _, inLine := outlook.turns[j.Key]; !inLine {
+			order = append(order, j)
+		}
+	}
+	sortByStart(order, starts)
 
 	briefly := s.LegacyBusy != 0 && now.Sub(s.LegacyBusy) < 2*time.Second
-	var ahead *state.Job
-	for _, j := range slices.Concat(order, p.waiting, p.Lapsed) {
-		if _, done := outlook.Waits[j.Key]; done {
-			continue
-		}
-		reason := p.obstacle(j)
-		if reason == "" {
-			reason = p.competition(j, ahead)
-			if ahead == nil && !p.inside(j) {
-				ahead = j
-			}
-		}
-		outlook.Waits[j.Key] = Wait{
-			Place: len(outlook.Waits) + 1, Reason: reason, Starting: p.granted[j] > 0,
+	firstFor := map[*slot]*state.Job{} // of those that wait only for their turn
+	for i, j := range order {
+		wait := Wait{
+			Place: i + 1, Reason: p.obstacle(j), Starting: p.granted[j] > 0,
 			Imminent: p.granted[j] > 0 || p.beingCleared(j) || len(j.Over) > 0 || briefly,
 		}
+		if wait.Reason == "" {
+			var ahead *state.Job
+			for _, s := range p.slots {
+				switch first := firstFor[s]; {
+				case p.inside(j) || j.Num == 0 || p.barrier(j, s) != open:
+				case first == nil:
+					firstFor[s] = j
+				case ahead == nil || first != ahead && outlook.Waits[first.Key].Place < outlook.Waits[ahead.Key].Place:
+					ahead, wait.behind = first, first.Key
+				}
+			}
+			wait.Reason = p.competition(j, ahead)
+		}
+		outlook.Waits[j.Key] = wait
 	}
 	for _, slot := range p.slots {
 		if slot.promised != nil {
 			outlook.Kept[slot.key] = slot.promised.Key
-		} else if p.Keeping && p.barrier(p.Head, slot) == open {
+		} else if p.Keeping && !slot.spare && p.barrier(p.Head, slot) == open {
 			outlook.Kept[slot.key] = p.Head.Key
 		}
 	}
 	return outlook
+}
+
+// sortByStart has the jobs with a start time trade places, and leaves the rest where they are.
+func sortByStart(order []*state.Job, starts map[state.Key]state.Time) {
+	foretold := slices.DeleteFunc(slices.Clone(order), func(j *state.Job) bool { return starts[j.Key] == 0 })
+	slices.SortStableFunc(foretold, func(a, b *state.Job) int { return cmp.Compare(starts[a.Key], starts[b.Key]) })
+	for i, j := range order {
+		if starts[j.Key] != 0 {
+			order[i], foretold = foretold[0], foretold[1:]
+		}
+	}
 }
 
 // Wanted reports whether an ordinary job waits only for its turn, and could use
@@ -112,10 +155,12 @@ func (p *planner) obstacle(j *state.Job) string {
 		return "the state was lost, and running jobs are putting themselves back"
 	case len(p.slots) == 0 && p.state.DriverError != "":
 		return p.state.DriverError
+	case p.lacks(j, everyJob) != nil:
+		return p.hostObstacle(j)
 	case !p.fitsWithout(j, everyJob):
 		return cmp.Or(p.barriers(j), "the pool no longer has the GPUs that it needs")
-	case p.overLimit(j):
-		return fmt.Sprintf("its user holds %d of the %d GPUs that one may hold", p.held[j.UID], p.state.MaxPerUser)
+	case p.overLimit(j) || p.behindOwn(j):
+		return p.limitObstacle(j)
 	case len(j.Over) > 0:
 		return "job " + string(j.Lender()) + " is giving way"
 	case p.beingCleared(j):
@@ -124,9 +169,21 @@ func (p *planner) obstacle(j *state.Job) string {
 	return ""
 }
 
-func (p *planner) beingCleared(j *state.Job) bool {
-	return slices.ContainsFunc(p.slots, func(s *slot) bool { return s.promised == j })
+func (p *planner) limitObstacle(j *state.Job) string {
+	a := p.account(j.UID)
+	words := fmt.Sprintf("its user holds %d of the %d GPUs that one may hold", a.held, a.limit)
+	switch {
+	case j.Num > a.limit:
+		return fmt.Sprintf("it can never start: it asks for %d GPUs, and the machine policy now allows its user %d", j.Num, a.limit)
+	case !p.overLimit(j):
+		return fmt.Sprintf("behind %s, with which its user would hold more than the %d GPUs that one may", a.overdue.Key, a.limit)
+	case a.outside > 0:
+		words += fmt.Sprintf(", %d of them outside gpurun", a.outside)
+	}
+	return words
 }
+
+func (p *planner) beingCleared(j *state.Job) bool { return slices.Contains(p.cleared, j) }
 
 func (p *planner) competition(j, ahead *state.Job) string {
 	free, kept := 0, false
@@ -135,6 +192,9 @@ func (p *planner) competition(j, ahead *state.Job) string {
 			free++
 			kept = kept || p.keptFrom(j, s)
 		}
+	}
+	if host := p.hostObstacle(j); host != "" && free >= j.Num {
+		return host
 	}
 	supply := fmt.Sprintf("%d of %d free", min(free, j.Num), j.Num)
 	if j.Shares() {
@@ -145,13 +205,22 @@ func (p *planner) competition(j, ahead *state.Job) string {
 	}
 	if len(j.Force) > 0 {
 		var busy []string
+		var holders []state.Key
 		for _, s := range p.slotsOf(j.Force) {
 			if !p.hasRoom(j, s, nil) {
 				busy = append(busy, s.Name())
+				for _, holder := range s.jobs {
+					if !slices.Contains(holders, holder.Key) {
+						holders = append(holders, holder.Key)
+					}
+				}
 			}
 		}
 		if len(busy) > 0 {
 			supply += ", needs GPU " + strings.Join(busy, ",")
+		}
+		if len(holders) > 0 {
+			supply += ", held by " + jobList(holders)
 		}
 	}
 	switch {

@@ -23,6 +23,11 @@ func TestReasons(t *testing.T) {
 		{"outside", machine(1, jobs{waits("9", bob, 1)}, on("0", usedByCarol(2))), "outside gpurun by carol (python pid 77)"},
 		{"shrunk pool", machine(1, jobs{waits("9", bob, 2)}), "no longer has"},
 		{"limit", machine(2, jobs{runs("1", bob, "0"), waits("9", bob, 1)}, perUser(1)), "holds 1 of the 1"},
+		{"lowered limit", machine(4, jobs{waits("9", bob, 4)}, perUser(2)), "can never start: it asks for 4 GPUs, and the machine policy now allows its user 2"},
+		{"outside use and the limit", machine(2, jobs{waits("9", carol, 1)}, perUser(1), on("0", usedByCarol(2))), "1 of them outside gpurun"},
+		{"not behind a job for other GPUs", machine(3, jobs{runs("1", alice, "0"), runs("2", alice, "2"), waits("3", bob, 1, force("2")), waits("9", bob, 1, force("0"))}),
+			"next; 0 of 1 free, needs GPU 0, held by job 1"},
+		{"CPUs", machine(2, jobs{runs("1", alice, "0", cpus(6)), waits("9", bob, 1, cpus(4))}, host(8, 64)), "it needs 4 CPUs, with 2 CPUs free"},
 		{"dependency", machine(2, jobs{runs("1", bob, "0"), waits("9", bob, 1, after("1"))}), "after job 1"},
 		{"stopped", machine(1, jobs{waits("9", bob, 1, away)}), "keeps its place"},
 		{"parallel", machine(2, jobs{waits("9", bob, 1, sweep(5, 1)), runs("9.1", bob, "0")}), "limit of 1"},
@@ -53,23 +58,27 @@ func TestPlacesAndKeptGPUs(t *testing.T) {
 func TestForecast(t *testing.T) {
 	type starts = map[state.Key]state.Time
 	in := func(minutes time.Duration) state.Time { return now.Add(minutes * time.Minute) }
-	tenMinutes := func(*state.Job) (time.Duration, bool) { return 10 * time.Minute, true }
+	tenMinutes := func(s *state.State) {
+		usually(alice, 0, 1, 10*time.Minute)(s)
+		usually(bob, 0, 1, 10*time.Minute)(s)
+	}
+	noPast := func(*state.State) {}
 	hour := limit(time.Hour)
 	for name, c := range map[string]struct {
 		jobs  jobs
-		usual func(*state.Job) (time.Duration, bool)
+		usual setting
 		want  starts
 	}{
-		"by limits":         {jobs{runs("1", alice, "0", hour), waits("2", bob, 1, hour), waits("3", bob, 1)}, sched.NothingUsual, starts{"2": in(59), "3": in(119)}},
-		"no guess":          {jobs{runs("1", alice, "0", hour), waits("2", bob, 1), waits("3", bob, 1)}, sched.NothingUsual, starts{"2": in(59)}},
+		"by limits":         {jobs{runs("1", alice, "0", hour), waits("2", bob, 1, hour), waits("3", bob, 1)}, noPast, starts{"2": in(59), "3": in(119)}},
+		"no guess":          {jobs{runs("1", alice, "0", hour), waits("2", bob, 1), waits("3", bob, 1)}, noPast, starts{"2": in(59)}},
 		"by earlier runs":   {jobs{runs("1", alice, "0", hour), waits("2", bob, 1)}, tenMinutes, starts{"2": in(9)}},
 		"past its usual":    {jobs{runs("1", alice, "0", since(time.Hour)), waits("2", bob, 1)}, tenMinutes, starts{}},
 		"behind a pause":    {jobs{runs("1", alice, "0", hour, phase(state.Paused)), waits("2", bob, 1)}, tenMinutes, starts{}},
 		"a dependency":      {jobs{runs("1", alice, "0"), waits("2", bob, 0, after("1"))}, tenMinutes, starts{"2": in(9)}},
 		"behind a sweep":    {jobs{waits("1", alice, 1, sweep(3, 0), priority(1)), waits("2", bob, 1)}, tenMinutes, starts{"1": now, "2": in(30)}},
-		"a guest gives way": {jobs{runs("1", alice, "0", preemptible, hour), waits("2", bob, 1)}, sched.NothingUsual, nil},
+		"a guest gives way": {jobs{runs("1", alice, "0", preemptible, hour), waits("2", bob, 1)}, noPast, nil},
 	} {
-		got := sched.Forecast(machine(1, c.jobs), now, c.usual)
+		got := sched.Forecast(machine(1, c.jobs, c.usual), now)
 		if c.want == nil {
 			// How long it takes to leave is not known, but its limit has no part in it.
 			if start, foretold := got["2"]; foretold && start > in(1) {

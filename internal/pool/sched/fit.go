@@ -15,6 +15,7 @@ type Fit struct {
 	State *state.State
 	Known []*state.GPU // under the numbers that the job's user sees
 	Need  *state.Need
+	UID   int
 
 	Limiter string // what has set Need.Only, and
 	Remedy  string // how to get more than that
@@ -81,7 +82,7 @@ func (f *Fit) Settle(all bool) error {
 		}
 		fit := len(slices.DeleteFunc(slices.Clone(f.Known), func(g *state.GPU) bool { return f.unfit(g) != "" }))
 		if n.Num = max(fit, 1); f.capped() {
-			n.Num = f.State.MaxPerUser
+			n.Num = f.State.MaxGPUs(f.UID)
 		}
 	}
 	left := slices.Clone(f.Known)
@@ -97,15 +98,19 @@ func (f *Fit) Settle(all bool) error {
 			return f.shortage(d, before, len(left))
 		}
 	}
-	if limit := f.State.MaxPerUser; f.capped() {
-		return fmt.Errorf("asked for %s, but the machine policy allows each user %d; use -n %d or fewer, or --preemptible", display.Count(n.Num, "GPU"), limit, limit)
+	if limit := f.State.MaxGPUs(f.UID); f.capped() {
+		whom := "each user"
+		if limit != f.State.MaxPerUser {
+			whom = "you"
+		}
+		return fmt.Errorf("asked for %s, but the machine policy allows %s %d; use -n %d or fewer, or --preemptible", display.Count(n.Num, "GPU"), whom, limit, limit)
 	}
 	return nil
 }
 
 func (f *Fit) capped() bool {
-	n := f.Need
-	return f.State.MaxPerUser > 0 && n.Num > f.State.MaxPerUser && !n.Preemptible && n.Parent == "" && len(n.Over) == 0
+	n, limit := f.Need, f.State.MaxGPUs(f.UID)
+	return limit > 0 && n.Num > limit && !n.Preemptible && n.Parent == "" && len(n.Over) == 0
 }
 
 func (f *Fit) shortage(d demand, before []*state.GPU, left int) error {

@@ -2,7 +2,6 @@ package sched
 
 import (
 	"slices"
-	"time"
 
 	"gpurun/internal/pool/state"
 )
@@ -11,10 +10,10 @@ import (
 const forecastSteps = 50
 
 // Forecast plays the queue forward with no new arrivals, and returns when each
-// job starts. A job lasts as long as usual says, or else until its time limit.
+// job starts. A job lasts as long as it usually does, or else until its time limit.
 // One with neither never ends here, so no start that depends on it is foretold.
-func Forecast(s *state.State, now state.Time, usual func(*state.Job) (time.Duration, bool)) map[state.Key]state.Time {
-	f := forecast{state: s.Clone(), now: now, usual: usual, starts: map[state.Key]state.Time{}, ends: map[*state.Job]state.Time{}}
+func Forecast(s *state.State, now state.Time) map[state.Key]state.Time {
+	f := forecast{state: s.Clone(), now: now, guesses: guesses{state: s, now: now}, starts: map[state.Key]state.Time{}, ends: map[*state.Job]state.Time{}}
 	for _, g := range f.state.GPUs {
 		g.Sampled, g.Freed = now, 0
 	}
@@ -46,15 +45,12 @@ func Forecast(s *state.State, now state.Time, usual func(*state.Job) (time.Durat
 	return f.starts
 }
 
-// NothingUsual makes a forecast go by time limits alone.
-func NothingUsual(*state.Job) (time.Duration, bool) { return 0, false }
-
 type forecast struct {
-	state  *state.State
-	now    state.Time
-	usual  func(*state.Job) (time.Duration, bool)
-	starts map[state.Key]state.Time
-	ends   map[*state.Job]state.Time
+	state   *state.State
+	now     state.Time
+	guesses guesses // from before the forecast, which must not learn from itself
+	starts  map[state.Key]state.Time
+	ends    map[*state.Job]state.Time
 }
 
 func (f *forecast) start(j *state.Job) {
@@ -74,7 +70,7 @@ func (f *forecast) start(j *state.Job) {
 func (f *forecast) foretellEnd(j *state.Job) {
 	elapsed := j.Elapsed(f.now)
 	// A job that has outrun its usual time could end at any moment, or never.
-	if length, known := f.usual(j); known && !j.Reserve && length > elapsed && (j.Limit == 0 || length < j.Limit) {
+	if length, known := f.guesses.usual(j); known && !j.Reserve && length > elapsed && (j.Limit == 0 || length < j.Limit) {
 		f.ends[j] = f.now.Add(length - elapsed)
 	} else if j.Limit > 0 {
 		f.ends[j] = f.now.Add(max(j.Limit-elapsed, 0))

@@ -36,19 +36,31 @@ func TestKeepingForTheHead(t *testing.T) {
 		return machine(2, jobs{runs("1", alice, "0", holder), waits("2", bob, 2), passer}, append(settings, headFor("2", waited))...)
 	}
 	third := func(options ...option) *state.Job { return waits("3", carol, 1, options...) }
+	spare := func(settings ...setting) *state.State {
+		return machine(3, jobs{runs("1", alice, "0,1"), waits("2", bob, 2), third()}, append(settings, headFor("2", 50*time.Hour))...)
+	}
+	keptFor := func(d time.Duration) setting {
+		return func(s *state.State) { s.Keeping, s.KeptSince = true, now.Add(-d) }
+	}
 	endless, hourLeft := limit(0), limit(61*time.Minute)
 	checkPlans(t, []planCase{
 		{"passed at first", passing(119*time.Second, endless, third()), "3 on 1"},
 		{"kept after twice the longest run", passing(120*time.Second, endless, third()), ""},
 		{"a finished run counts", passing(time.Hour, endless, third(), lastRan(31*time.Minute)), "3 on 1"},
 		{"passed for 2 s at least", passing(time.Second, since(time.Millisecond), third()), "3 on 1"},
-		{"passed for 12 h at most", passing(12*time.Hour, since(90*time.Hour), third()), ""},
+		{"passed for 12 h at most", passing(12*time.Hour, since(90*time.Hour), third(), usually(carol, 0, 1, 90*time.Hour)), ""},
 		{"a higher priority passes", passing(time.Hour, endless, third(priority(1))), "3 on 1"},
 		{"a pre-emptible job passes", passing(time.Hour, endless, third(preemptible)), "3 on 1"},
 		{"a job that ends in time fills in", passing(time.Hour, hourLeft, third(limit(time.Hour))), "3 on 1"},
 		{"one that ends too late does not", passing(time.Hour, hourLeft, third(limit(time.Hour+time.Second))), ""},
 		{"nor one without a limit", passing(time.Hour, hourLeft, third()), ""},
-		{"nor any, if the holder may end at any moment", passing(time.Hour, endless, third(limit(time.Second))), ""},
+		{"one that usually ends in time fills in", passing(time.Hour, endless, third(), usually(carol, 0, 1, 13*time.Minute)), "3 on 1"},
+		{"not if the holder usually ends sooner",
+			passing(time.Hour, endless, third(), usually(carol, 0, 1, 13*time.Minute), usually(alice, 0, 1, 10*time.Minute)), ""},
+		{"after 47 h of keeping it still may", passing(50*time.Hour, hourLeft, third(limit(time.Minute)), keptFor(47*time.Hour)), "3 on 1"},
+		{"after 48 h none may", passing(50*time.Hour, hourLeft, third(limit(time.Minute)), keptFor(48*time.Hour)), ""},
+		{"a GPU that the head will not need is anybody's", spare(), "3 on 2"},
+		{"until 48 h have passed", spare(keptFor(48 * time.Hour)), ""},
 		{"nothing is kept behind outside use", passing(time.Hour, endless, third(), on("0", usedByCarol(2))), "3 on 1"},
 		{"only GPUs that it can use are kept",
 			machine(3, jobs{runs("1", alice, "0"), waits("2", bob, 2, force("0,1")), third()}, headFor("2", time.Hour)), "3 on 2"},

@@ -11,9 +11,15 @@ import (
 type line struct{ lanes []*lane }
 
 type lane struct {
-	uid  int
-	jobs []*state.Job
-	at   int // jobs before this one have had their turn
+	uid     int
+	account *account
+	jobs    []*state.Job // by seniority
+	turns   []bid        // those whose turn is still to come, the cheapest first
+}
+
+type bid struct {
+	job  *state.Job
+	cost float64
 }
 
 func (l *line) lane(uid int) *lane {
@@ -31,29 +37,33 @@ func (l *line) add(j *state.Job) {
 	lane.jobs = append(lane.jobs, j)
 }
 
-func (l *line) sort() {
+func (l *line) sort(p *planner) {
 	for _, lane := range l.lanes {
-		slices.SortStableFunc(lane.jobs, func(a, b *state.Job) int { return cmp.Or(byUrgency(a, b), cmp.Compare(a.At, b.At)) })
+		slices.SortStableFunc(lane.jobs, bySeniority)
+		lane.account, lane.turns = p.account(lane.uid), make([]bid, len(lane.jobs))
+		for i, j := range lane.jobs {
+			if lane.turns[i].job = j; len(p.waiting) > 1 || p.order != nil { // a job that is alone needs no guess
+				lane.turns[i].cost = p.cost(j)
+			}
+		}
+		slices.SortStableFunc(lane.turns, func(a, b bid) int { return cmp.Or(byUrgency(a.job, b.job), cmp.Compare(a.cost, b.cost)) })
 	}
 }
 
-// first is the job whose turn it is, given the GPUs that each user holds.
-func (l *line) first(held map[int]int) *state.Job {
-	var best *state.Job
+// first is the lane of the job whose turn it is.
+func (l *line) first() (best *lane) {
 	for _, lane := range l.lanes {
-		if lane.at == len(lane.jobs) {
-			continue
-		}
-		j := lane.jobs[lane.at]
-		if best == nil || cmp.Or(byUrgency(j, best), held[j.UID]-held[best.UID], cmp.Compare(age(j), age(best))) < 0 {
-			best = j
+		if len(lane.turns) > 0 && (best == nil || lane.compare(best) < 0) {
+			best = lane
 		}
 	}
 	return best
 }
 
-// pass ends the job's turn.
-func (l *line) pass(j *state.Job) { l.lane(j.UID).at++ }
+func (l *lane) compare(other *lane) int {
+	a, b := l.turns[0], other.turns[0]
+	return cmp.Or(byUrgency(a.job, b.job), cmp.Compare(l.account.score(a.cost), other.account.score(b.cost)), cmp.Compare(age(a.job), age(b.job)))
+}
 
 // age is when the job joined. A sweep joins anew with each run, or its
 // thousandth run would be older than everybody else's first.

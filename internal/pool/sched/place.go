@@ -8,6 +8,19 @@ import (
 	"gpurun/internal/pool/state"
 )
 
+// enough reports whether choose would succeed, at a fraction of its cost.
+func (p *planner) enough(j *state.Job, usable func(*slot) bool) bool {
+	free, forced := 0, 0
+	for _, s := range p.slots {
+		if usable(s) {
+			if free++; slices.Contains(j.Force, s.key) {
+				forced++
+			}
+		}
+	}
+	return free >= j.Num && (len(j.Force) > j.Num || forced == len(j.Force))
+}
+
 // choose picks the job's GPUs among the usable ones: the forced, then the
 // preferred, then the best placed.
 func (p *planner) choose(j *state.Job, usable func(*slot) bool) (chosen []*slot, fits bool) {
@@ -100,18 +113,36 @@ func bestConnected(chosen, free []*slot, missing int) []*slot {
 	if !slices.ContainsFunc(free, func(s *slot) bool { return !alike(s) }) {
 		return free[:missing]
 	}
+	type candidate struct {
+		slot      *slot
+		sameModel bool
+		links     int64 // to the set so far
+	}
 	var best []*slot
+	var bestQuality []int64
 	for _, seed := range free {
 		set := append(slices.Clone(chosen), seed)
-		for len(set) < len(chosen)+missing {
-			rest := slices.DeleteFunc(slices.Clone(free), func(s *slot) bool { return slices.Contains(set, s) })
-			set = append(set, slices.MinFunc(rest, func(a, b *slot) int {
-				return cmp.Or(trueFirst(a.Model == set[0].Model, b.Model == set[0].Model),
-					cmp.Compare(linksTo(b, set), linksTo(a, set)))
-			}))
+		var rest []candidate
+		for _, s := range free {
+			if s != seed {
+				rest = append(rest, candidate{s, s.Model == set[0].Model, linksTo(s, set)})
+			}
 		}
-		if best == nil || slices.Compare(quality(set), quality(best)) > 0 {
-			best = set
+		for len(set) < len(chosen)+missing {
+			next := 0
+			for i, c := range rest {
+				if c.sameModel && !rest[next].sameModel || c.sameModel == rest[next].sameModel && c.links > rest[next].links {
+					next = i
+				}
+			}
+			set = append(set, rest[next].slot)
+			rest = slices.Delete(rest, next, next+1)
+			for i := range rest {
+				rest[i].links += link(rest[i].slot, set[len(set)-1])
+			}
+		}
+		if q := quality(set); best == nil || slices.Compare(q, bestQuality) > 0 {
+			best, bestQuality = set, q
 		}
 	}
 	added := best[len(chosen):]

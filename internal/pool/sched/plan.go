@@ -1,10 +1,10 @@
 // Package sched decides who gets which GPUs. It touches no file, clock or
 // process: the state and the time arrive as values, and decisions go back.
 //
-// Jobs are served by priority, then by the fewest GPUs that their user holds,
-// then by age, and whatever fits starts. That alone would starve wide jobs, so
-// one job is the head. Others may pass it for a while; after that the GPUs it
-// can use are kept for it. Pre-emptible jobs get what is left, and give it back.
+// Jobs are served by priority, then by the fewest GPU-hours (fair.go), and
+// whatever fits starts. That alone would starve wide and long jobs, so one job
+// is the head. Others may pass it for a while; after that GPUs are kept for it.
+// Pre-emptible jobs get what is left, and give it back.
 package sched
 
 import (
@@ -69,7 +69,12 @@ func (d Decisions) Apply(s *state.State, now state.Time) {
 		eviction.Victim.EvictedFor = eviction.For.Key
 	}
 	for _, j := range d.Resumed {
-		j.Yielded, j.EvictedFor = false, ""
+		j.Yielded, j.EvictedFor, j.Pauses = false, "", true
+	}
+	if !d.Keeping {
+		s.KeptSince = 0
+	} else if !s.Keeping || s.KeptSince == 0 {
+		s.KeptSince = now
 	}
 	if s.Keeping = d.Keeping; d.Head == nil {
 		s.Head, s.HeadSince = "", 0
@@ -80,31 +85,35 @@ func (d Decisions) Apply(s *state.State, now state.Time) {
 
 type planner struct {
 	Decisions
-	state *state.State
-	now   state.Time
-	slots []*slot
+	guesses // with the state and the time
+	slots   []*slot
 
 	waiting   []*state.Job // in the order of joining
 	holders   []*state.Job
 	yielded   []*state.Job
 	borrowers []*state.Job
-	held      map[int]int        // GPUs by uid
+	tenants   []*state.Job       // they are promised CPUs or memory
+	cleared   []*state.Job       // pre-emptible jobs are giving way to them
+	hungry    *state.Job         // CPUs and memory are kept for it
+	accounts  map[int]*account   // by uid
 	runs      map[state.Key]int  // runs under way, by sweep
-	capped    map[int]*state.Job // by uid: one that has long been kept waiting by its user's limit
 	origins   map[state.Key]bool // jobs that have queued one which still waits
 	granted   map[*state.Job]int // in this plan; a sweep may be granted several times
 	room      []*slot            // scratch for choose
-	shadow    state.Time         // the earliest that the head could start
-	order     func(j *state.Job) // if set, told of each job as its turn comes
+	shadow    state.Time         // the earliest that the head could start, by time limits
+	likely    state.Time         // the same, by how long jobs usually take
+	order     func(turn)         // if set, told of each job as its turn comes
 }
 
 func newPlanner(s *state.State, now state.Time) *planner {
 	p := &planner{
-		state: s, now: now, slots: newSlots(s),
-		waiting: make([]*state.Job, 0, len(s.Jobs)),
-		held:    map[int]int{}, runs: map[state.Key]int{}, granted: map[*state.Job]int{},
-		origins: map[state.Key]bool{}, capped: map[int]*state.Job{},
+		guesses: guesses{state: s, now: now}, slots: newSlots(s),
+		waiting:  make([]*state.Job, 0, len(s.Jobs)),
+		accounts: map[int]*account{}, runs: map[state.Key]int{}, granted: map[*state.Job]int{},
+		origins: map[state.Key]bool{},
 	}
+	p.countStrangers()
+	var offered []*state.Job
 	for _, j := range s.Jobs {
 		if sweep := j.Key.Sweep(); sweep != "" {
 			p.runs[sweep]++
@@ -120,11 +129,18 @@ func newPlanner(s *state.State, now state.Time) *planner {
 			p.waiting = append(p.waiting, j)
 		case j.Phase == state.Offered && now.Sub(j.Since) >= OfferLife:
 			p.Lapsed = append(p.Lapsed, j)
-		case j.Phase == state.Offered && !p.offerHolds(j):
-			p.Withdrawn = append(p.Withdrawn, j)
-			p.waiting = append(p.waiting, j)
+		case j.Phase == state.Offered:
+			offered = append(offered, j)
 		default:
 			p.seat(j)
+		}
+	}
+	for _, j := range offered {
+		if p.offerHolds(j) {
+			p.seat(j)
+		} else {
+			p.Withdrawn = append(p.Withdrawn, j)
+			p.waiting = append(p.waiting, j)
 		}
 	}
 	return p
@@ -134,6 +150,7 @@ func newPlanner(s *state.State, now state.Time) *planner {
 func (p *planner) seat(j *state.Job) {
 	p.holders = append(p.holders, j)
 	p.occupy(j, p.slotsOf(j.GPUs))
+	p.account(j.UID).recent += p.state.Spent(j, p.now)
 	switch {
 	case j.Phase == state.Offered:
 		p.wakeAt(j.Since.Add(OfferLife))
@@ -148,9 +165,14 @@ func (p *planner) seat(j *state.Job) {
 	}
 }
 
+// offerHolds also undoes what an older release grants, which knows neither a
+// user's own limit nor the host's.
 func (p *planner) offerHolds(j *state.Job) bool {
 	slots := p.slotsOf(j.GPUs)
-	return len(slots) == j.Num && p.sampled(j, slots) &&
+	if p.state.User(j.UID).MaxGPUs > 0 && p.pastLimit(j, 0) && slices.ContainsFunc(slots, func(s *slot) bool { return !p.hasUser(s, j.UID) }) {
+		return false
+	}
+	return len(slots) == j.Num && p.sampled(j, slots) && p.lacks(j, nil) == nil &&
 		!slices.ContainsFunc(slots, func(s *slot) bool { return p.barrier(j, s) != open })
 }
 
@@ -173,7 +195,7 @@ func (p *planner) run() {
 	for _, j := range p.waiting {
 		switch {
 		case !p.ready(j):
-		case j.Num == 0 && j.Sweep == nil || p.inside(j):
+		case j.Num == 0 && j.Sweep == nil && !asksOfHost(j) || p.inside(j):
 			// It competes with nobody in line.
 			for more := true; more; {
 				more = p.try(j) && p.ready(j)
@@ -184,6 +206,7 @@ func (p *planner) run() {
 			ordinary.add(j)
 		}
 	}
+	p.findHungry()
 	p.serveOrdinary(&ordinary)
 	for _, j := range p.yielded {
 		if p.mayResume(j) {
@@ -193,14 +216,18 @@ func (p *planner) run() {
 			}
 		}
 	}
-	preemptible.sort()
+	preemptible.sort(p)
 	p.serve(&preemptible)
 }
 
 func (p *planner) serveOrdinary(l *line) {
-	l.sort()
+	l.sort(p)
+	p.findOverdue(l)
 	p.chooseHead(l)
 	kept := p.Keeping
+	if kept && p.order != nil {
+		p.order(turn{job: p.Head, kept: true})
+	}
 	if kept && p.try(p.Head) {
 		p.Keeping = false
 	}
@@ -215,12 +242,13 @@ func (p *planner) serveOrdinary(l *line) {
 }
 
 func (p *planner) serve(l *line) {
-	for j := l.first(p.held); j != nil; j = l.first(p.held) {
+	for lane := l.first(); lane != nil; lane = l.first() {
+		next := lane.turns[0]
 		if p.order != nil {
-			p.order(j)
+			p.order(turn{job: next.job, cost: next.cost, account: *lane.account})
 		}
-		if !p.ready(j) || !p.try(j) {
-			l.pass(j)
+		if !p.ready(next.job) || !p.try(next.job) {
+			lane.turns = lane.turns[1:]
 		}
 	}
 }
@@ -253,20 +281,14 @@ func parallelLimit(sweep *state.Job) int {
 
 // try grants the job GPUs if it can have them, and otherwise makes room if it may.
 func (p *planner) try(j *state.Job) bool {
-	if slots, fits := p.onOwnBooking(j); fits && !p.blind() {
+	if slots, fits := p.onOwnBooking(j); fits && !p.blind() && p.lacks(j, nil) == nil {
 		return p.grant(j, slots)
 	}
-	if j.Num > 0 && p.blind() || p.behindOwn(j) {
-		return false
-	}
-	if p.overLimit(j) {
-		if j.Num <= p.state.MaxPerUser && p.now.Sub(j.At) >= p.patience() && p.capped[j.UID] == nil {
-			p.capped[j.UID] = j
-		}
+	if j.Num > 0 && p.blind() || p.behindOwn(j) || p.overLimit(j) || p.hostKeptFor(j) != nil {
 		return false
 	}
 	slots, fits := p.choose(j, func(s *slot) bool { return p.available(j, s, nil) })
-	if !fits {
+	if !fits || p.lacks(j, nil) != nil {
 		p.makeRoom(j)
 		return false
 	}
@@ -289,12 +311,6 @@ func (p *planner) grant(j *state.Job, slots []*slot) bool {
 	return true
 }
 
-// behindOwn keeps a user's stream of small jobs from holding them at their limit
-// for ever, while a wider one of theirs waits.
-func (p *planner) behindOwn(j *state.Job) bool {
-	return j.Num > 0 && p.capped[j.UID] != nil && p.counts(j) && p.state.Job(j.From) == nil
-}
-
 func (p *planner) sampled(j *state.Job, slots []*slot) bool {
 	return j.View == "" || p.inside(j) || !slices.ContainsFunc(slots, func(s *slot) bool { return !s.Fresh(p.now) })
 }
@@ -305,16 +321,3 @@ func (p *planner) inside(j *state.Job) bool { return p.nested(j) || len(j.Over) 
 func (p *planner) nested(j *state.Job) bool { return j.Parent != "" && p.state.Job(j.Parent) != nil }
 
 func (p *planner) counts(j *state.Job) bool { return !j.Preemptible && !p.inside(j) }
-
-func (p *planner) overLimit(j *state.Job) bool {
-	limit := p.state.MaxPerUser
-	if limit <= 0 || j.Num == 0 || !p.counts(j) || p.held[j.UID]+j.Num <= limit {
-		return false
-	}
-	// Another share of a card that the user is on already adds nothing.
-	if j.Shares() {
-		_, fits := p.choose(j, func(s *slot) bool { return p.available(j, s, nil) })
-		return !fits
-	}
-	return true
-}

@@ -106,6 +106,20 @@ func TestNobodyExceedsThePerUserLimit(t *testing.T) {
 	})
 }
 
+func TestTheHostIsNeverOverPromised(t *testing.T) {
+	forEveryPlan(t, func(w *world, _ sched.Decisions) {
+		var cpus, ram int64
+		for _, j := range w.where(func(j *state.Job) bool { return j.Holds() && j.Parent == "" }) {
+			if ram += j.RAMMiB; !j.Yielded {
+				cpus += int64(j.CPUs)
+			}
+		}
+		if cpus > int64(w.CPUs) || ram > w.RAMMiB {
+			w.fail("%d CPUs and %d MiB are promised", cpus, ram)
+		}
+	})
+}
+
 func TestPlanningIsPure(t *testing.T) {
 	summary := func(d sched.Decisions) string {
 		text := fmt.Sprint(describe(d), d.Wake, len(d.Next))
@@ -122,7 +136,7 @@ func TestPlanningIsPure(t *testing.T) {
 		before, clone := w.Encode(0), w.Clone()
 		first := summary(sched.Plan(w.State, w.now))
 		sched.Explain(w.State, w.now)
-		sched.Forecast(w.State, w.now, sched.NothingUsual)
+		sched.Forecast(w.State, w.now)
 		if !bytes.Equal(before, w.Encode(0)) {
 			w.fail("the state changed; it was\n%s", before)
 		}
@@ -157,10 +171,8 @@ func TestEveryRequestEndsUpRunning(t *testing.T) {
 
 // Whatever waits when narrow jobs begin to come without end gets its turn. Only a
 // lower priority, or being pre-emptible, may wait for ever.
-func TestNoReadyJobWaitsForEver(t *testing.T) { checkNobodyStarves(t, false) }
-
-// With ownUnderLimit, the narrow jobs may also be what keeps a waiter's user at the per-user limit.
-func checkNobodyStarves(t *testing.T, ownUnderLimit bool) {
+// The narrow jobs may also be what keeps a waiter's user at the per-user limit.
+func TestNoReadyJobWaitsForEver(t *testing.T) {
 	const longest, turn = 6 * time.Hour, 7 * 24 * time.Hour
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t, anyPlan)
@@ -170,20 +182,23 @@ func checkNobodyStarves(t *testing.T, ownUnderLimit bool) {
 		wide := waits(state.NewKey(w.LastID, 0), carol, cmp.Or(w.MaxPerUser, len(w.GPUs)))
 		wide.At = w.now
 		w.join(wide)
+		each := 0 // CPUs of a narrow job
+		if w.oneIn(2, "CPUs") {
+			w.LastID++
+			hungry := waits(state.NewKey(w.LastID, 0), w.draw("user", alice, carol), w.draw("num", 0, 1), cpus(w.CPUs))
+			hungry.At, each = w.now, w.draw("each", 1, 2)
+			w.join(hungry)
+		}
 
 		watched := w.where(func(j *state.Job) bool { return !j.Preemptible && j.Priority >= 0 })
 		streams, had, progress := w.draw("streams", 1, 3), 0, w.now
-		first := alice
-		if w.MaxPerUser > 0 && !ownUnderLimit {
-			first = carol + 1
-		}
 		// Not drawn, because a case with so many draws would be cut short.
 		random := rand.New(rand.NewPCG(uint64(w.draw("lengths", 0, 1<<20)), 0))
 		w.runUntil(func() time.Duration { return longest - time.Duration(random.Int64N(int64(longest/2))) }, func() bool {
-			for user := first; user < first+streams; user++ {
+			for user := alice; user < alice+streams; user++ {
 				for len(w.where(func(j *state.Job) bool { return j.UID == user && j.At > wide.At && !j.Holds() })) <= len(w.GPUs) {
 					w.LastID++
-					w.join(&state.Job{Key: state.NewKey(w.LastID, 0), UID: user, At: w.now + 1, Need: state.Need{Num: 1}})
+					w.join(&state.Job{Key: state.NewKey(w.LastID, 0), UID: user, At: w.now + 1, Need: state.Need{Num: 1, CPUs: each}})
 				}
 			}
 			w.evictAll()
@@ -215,7 +230,7 @@ func TestEvictionEndsWhenOrdinaryJobsHaveRoom(t *testing.T) {
 		}
 		room := w.freeWithout(w.where(func(j *state.Job) bool { return j.Preemptible }))
 		for _, j := range w.Jobs {
-			if j.Phase == state.Waiting && !j.Preemptible && j.Parent == "" && j.Sweep == nil && fits(j, room) {
+			if j.Phase == state.Waiting && !j.Preemptible && j.Parent == "" && j.Sweep == nil && j.CPUs == 0 && j.RAMMiB == 0 && fits(j, room) {
 				w.fail("job %s waits for pre-emptible jobs", j.Key)
 			}
 		}
@@ -309,7 +324,7 @@ func TestEvictionTakesTheFewestAndYoungest(t *testing.T) {
 	})
 }
 
-// Every job is played to its limit, with and without the jobs behind the head.
+// Every job is played to its limit, which is also its usual time, with and without the jobs behind the head.
 func TestBackfillNeverDelaysTheHead(t *testing.T) {
 	const head = state.Key("50")
 	headStarts := func(w *world) state.Time {
@@ -323,7 +338,11 @@ func TestBackfillNeverDelaysTheHead(t *testing.T) {
 	}
 	rapid.Check(t, func(t *rapid.T) {
 		w := newWorld(t, anyPlan)
-		someLimit := func(j *state.Job) { j.Limit = time.Duration(w.draw("minutes", 10, 100)) * time.Minute }
+		someLimit := func(j *state.Job) {
+			j.Limit = time.Duration(w.draw("minutes", 10, 100)) * time.Minute
+			j.Kind = state.Kind(j.Limit.Minutes())
+			usually(j.UID, j.Kind, j.Num, j.Limit)(w.State)
+		}
 		w.fill(someLimit)
 		w.join(waits(head, alice, w.draw("num", 1, len(w.GPUs))))
 		headFor(head, 12*time.Hour)(w.State)

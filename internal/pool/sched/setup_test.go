@@ -130,10 +130,22 @@ func linked(list string, quality int64) setting {
 	}
 }
 
+func cpus(n int) option    { return func(j *state.Job) { j.CPUs = n } }
+func ram(gib int64) option { return func(j *state.Job) { j.RAMMiB = gib << 10 } }
+
+func host(cpus int, gib int64) setting {
+	return func(s *state.State) { s.CPUs, s.RAMMiB = cpus, gib<<10 }
+}
+
 func perUser(most int) setting { return func(s *state.State) { s.MaxPerUser = most } }
 
 func lastRan(d time.Duration) setting {
 	return func(s *state.State) { s.Recent = append(s.Recent, d) }
+}
+
+// usually gives a user a past run.
+func usually(user int, kind state.Kind, num int, d time.Duration) setting {
+	return func(s *state.State) { s.Enrol(user, now).Remember(state.Run{Kind: kind, Num: num, Length: d}) }
 }
 
 func headFor(key state.Key, d time.Duration) setting {

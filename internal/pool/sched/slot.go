@@ -10,10 +10,12 @@ import (
 // A slot is a GPU with the jobs that are on it, as a plan goes along.
 type slot struct {
 	*state.GPU
-	key      string
-	jobs     []*state.Job
-	bookings []*state.Appointment // that it is pencilled in for
-	promised *state.Job           // it is being cleared for this job, or given back to it
+	key       string
+	jobs      []*state.Job
+	bookings  []*state.Appointment // that it is pencilled in for
+	promised  *state.Job           // it is being cleared for this job, or given back to it
+	spare     bool                 // the head is not likely to need it
+	strangers []int                // uids that are on it outside gpurun
 }
 
 func newSlots(s *state.State) []*slot {
@@ -43,16 +45,19 @@ func keysOf(slots []*slot) []string {
 }
 
 func (p *planner) occupy(j *state.Job, slots []*slot) {
+	if asksOfHost(j) {
+		p.tenants = append(p.tenants, j)
+	}
 	for _, s := range slots {
 		if p.counts(j) && !p.hasUser(s, j.UID) {
-			p.held[j.UID]++
+			p.account(j.UID).held++
 		}
 		s.jobs = append(s.jobs, j)
 	}
 }
 
 func (p *planner) hasUser(s *slot, uid int) bool {
-	return slices.ContainsFunc(s.jobs, func(j *state.Job) bool { return j.UID == uid && p.counts(j) })
+	return slices.Contains(s.strangers, uid) || slices.ContainsFunc(s.jobs, func(j *state.Job) bool { return j.UID == uid && p.counts(j) })
 }
 
 // A barrier keeps a job off a GPU whatever the other jobs do.
@@ -122,7 +127,7 @@ func (p *planner) available(j *state.Job, s *slot, gone func(*state.Job) bool) b
 	if p.inside(j) {
 		return true
 	}
-	if limit := p.state.MaxPerUser; limit > 0 && p.counts(j) && p.held[j.UID]+j.Num > limit && !p.hasUser(s, j.UID) {
+	if p.pastLimit(j, 0) && !p.hasUser(s, j.UID) {
 		return false
 	}
 	return (s.promised == nil || s.promised == j) && !p.keptFrom(j, s) && !p.onLoan(s)

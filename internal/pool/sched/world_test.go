@@ -25,7 +25,7 @@ type world struct {
 
 func newWorld(t *rapid.T, check func(*world, sched.Decisions)) *world {
 	w := &world{T: t, now: now, started: map[state.Key]int{}, ends: map[*state.Job]state.Time{}, check: check}
-	w.State = machine(w.draw("gpus", 1, 6), nil)
+	w.State = machine(w.draw("gpus", 1, 6), nil, host(8, 64))
 	for _, g := range w.GPUs {
 		if w.oneIn(3, "large") {
 			named("H100")(g)
@@ -135,6 +135,8 @@ func (w *world) submit() {
 		func() { j.Prefer = w.someGPUs("prefer") },
 		func() { j.Exclude = w.someGPUs("exclude") },
 		func() { j.Model = "h100" },
+		func() { j.CPUs = w.draw("CPUs", 1, w.CPUs) },
+		func() { j.RAMMiB = int64(w.draw("RAM", 1, 64)) << 10 },
 		func() { gib(int64(w.draw("GiB", 1, 60)))(j) },
 		func() { j.MemoryMiB, j.Fraction = 0, int64(w.draw("fraction", 1000, state.WholeCard)) },
 		func() { sweep(int64(w.draw("runs", 1, 4)), w.draw("parallel", 0, 2))(j) },

@@ -54,8 +54,8 @@ func use(t *testing.T, data []byte) {
 	}()
 	written := s.Encode(0)
 	sched.Explain(s, now)
-	sched.Forecast(s, now, sched.NothingUsual)
-	sched.Forecast(s, now, func(*state.Job) (time.Duration, bool) { return time.Minute, true })
+	sched.Forecast(s, now)
+
 	plan := sched.Plan(s, now)
 	if !bytes.Equal(s.Encode(0), written) {
 		t.Fatalf("planning has changed %s", written)
@@ -105,6 +105,8 @@ func scramble(random *rand.Rand, v reflect.Value, field string) {
 		v.SetString(pick("0", "0", "1", "2", "0:0", "GPU-a"))
 	case kind == reflect.Bool:
 		v.SetBool(true)
+	case kind == reflect.Float64:
+		v.SetFloat([]float64{0.5, 2, -1, math.MaxFloat64, math.SmallestNonzeroFloat64}[random.IntN(5)])
 	case field == "Num":
 		v.SetInt(int64(random.IntN(4)))
 	default:

@@ -13,9 +13,10 @@ const WholeCard = 10_000
 // Job is one entry in the queue. A sweep is one entry that never runs itself:
 // each offer to it becomes a new entry, for one run.
 type Job struct {
-	Key Key
-	UID int
-	At  Time // when it joined. With Key, it tells this job from every other
+	Key  Key
+	UID  int
+	At   Time // when it joined. With Key, it tells this job from every other
+	Kind Kind // 0 if an older release has queued it
 	Need
 	Progress
 	Sweep *Sweep
@@ -95,6 +96,7 @@ type Progress struct {
 	EvictedFor Key  // it is asked to give way to this job
 	Yielded    bool // it is paused until nobody else wants its GPUs
 	Offloaded  bool // its GPU memory is free while it is paused
+	Pauses     bool // it has given way by pausing, which frees none of the host's memory
 
 	Task  *Task
 	Usage *Usage
@@ -107,6 +109,7 @@ func (j *Job) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "at", &j.At)
 	wire.Int(c, "num", &j.Num)
 	wire.Verbatim(c, "info", &j.Info)
+	wire.Int(c, "kind", &j.Kind)
 	if c.Done() {
 		return &j.unknown // most waiters have no more
 	}
@@ -128,6 +131,7 @@ func (j *Job) Fields(c *wire.Codec) *wire.Unknown {
 	wire.String(c, "evicted_for", &j.EvictedFor)
 	wire.Bool(c, "yielded", &j.Yielded)
 	wire.Bool(c, "offloaded", &j.Offloaded)
+	wire.Bool(c, "pauses", &j.Pauses)
 	wire.Nested(c, "task", &j.Task)
 	wire.Nested(c, "usage", &j.Usage)
 	wire.Nested(c, "sweep", &j.Sweep)

@@ -38,6 +38,7 @@ func (j *Job) Enter(phase Phase, note string, now Time) {
 // StartRun moves a sweep's offer to a new entry, for one of its runs.
 func (s *State) StartRun(sweep, run *Job) {
 	run.Offer(sweep.GPUs, sweep.Since)
+	run.Kind = sweep.Kind
 	sweep.Retract()
 	sweep.NextSince = 0
 	sweep.Sweep.Left--

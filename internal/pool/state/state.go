@@ -44,13 +44,16 @@ type State struct {
 	LegacySize  int      // of the older scheduler's pool
 	LegacyBusy  Time     // since when its file has been locked, so that its claims are unknown
 	PolicyGPUs  []string // the pool as the machine policy limits it
-	MaxPerUser  int
+	MaxPerUser  int      // unless MaxGPUs says otherwise
+	CPUs        int      // of the host, as is the next; 0 if not known
+	RAMMiB      int64
 
 	Watcher   Key // the waiter that watches the holders and samples the driver
 	Deputy    Key // the waiter that watches the watcher
 	Head      Key
 	HeadSince Time
-	Keeping   bool            // GPUs are being kept for the head
+	Keeping   bool // GPUs are being kept for the head
+	KeptSince Time
 	Recent    []time.Duration // how long the last jobs ran
 
 	// After the file is lost nothing is granted until the Missing jobs have put
@@ -60,8 +63,9 @@ type State struct {
 
 	Calendar *Calendar // nil until it has been read from its file
 
-	GPUs []*GPU
-	Jobs []*Job // in the order of joining
+	Users []*User
+	GPUs  []*GPU
+	Jobs  []*Job // in the order of joining
 
 	unknown wire.Unknown
 }
@@ -78,15 +82,19 @@ func (s *State) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "legacy_busy", &s.LegacyBusy)
 	wire.Strings(c, "policy_gpus", &s.PolicyGPUs)
 	wire.Int(c, "max_per_user", &s.MaxPerUser)
+	wire.Int(c, "cpus", &s.CPUs)
+	wire.Int(c, "ram_mib", &s.RAMMiB)
 	wire.String(c, "watcher", &s.Watcher)
 	wire.String(c, "deputy", &s.Deputy)
 	wire.String(c, "head", &s.Head)
 	wire.Int(c, "head_since", &s.HeadSince)
 	wire.Bool(c, "keeping", &s.Keeping)
+	wire.Int(c, "kept_since", &s.KeptSince)
 	wire.Ints(c, "recent", &s.Recent)
 	wire.Strings(c, "missing", &s.Missing)
 	wire.Int(c, "quiet", &s.Quiet)
 	wire.Nested(c, "calendar", &s.Calendar)
+	wire.Objects(c, "users", &s.Users)
 	wire.Objects(c, "gpus", &s.GPUs)
 	wire.Objects(c, "jobs", &s.Jobs)
 	return &s.unknown
@@ -204,6 +212,9 @@ func (s *State) Unclaim(j *Job, now Time) {
 	if j.Holds() {
 		s.Resample(j, now)
 	}
+	if spent := s.Spent(j, now); spent > 0 {
+		s.Enrol(j.UID, now).Used += spent
+	}
 	j.GPUs = nil
 }
 
@@ -220,6 +231,9 @@ func (s *State) Remove(j *Job, now Time) {
 	if len(j.GPUs) > 0 && j.Holds() && j.Parent == "" {
 		s.Recent = append(s.Recent, j.Elapsed(now))
 		s.Recent = s.Recent[max(0, len(s.Recent)-remembered):]
+	}
+	if j.Holds() && !j.Reserve {
+		s.Enrol(j.UID, now).Remember(Run{j.Kind, j.Num, j.Elapsed(now)})
 	}
 	s.Unclaim(j, now)
 	s.Jobs = slices.DeleteFunc(s.Jobs, func(other *Job) bool { return other == j })

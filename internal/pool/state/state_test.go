@@ -29,6 +29,8 @@ func fill(v reflect.Value) {
 		v.SetString("7")
 	case reflect.Bool:
 		v.SetBool(true)
+	case reflect.Float64:
+		v.SetFloat(0.5)
 	default:
 		v.SetInt(state.Version)
 	}

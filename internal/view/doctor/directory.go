@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/shareddir"
@@ -58,6 +59,10 @@ func checkDirectory(check, path string, chosen bool) Finding {
 	var info unix.Stat_t
 	if unix.Stat(path, &info) != nil || info.Mode&unix.S_IFMT != unix.S_IFDIR {
 		return found(check, Problem, "%s is not a directory", path).so("sudo rm %s", quoted)
+	}
+	if group := queue.MissingGroup(path); group != "" {
+		return found(check, Problem, "%s is for the group %s, which you are not in", path, group).
+			so("ask an administrator for sudo usermod -aG %s %s, then log in again", display.Quote(group), display.Quote(display.User(os.Geteuid())))
 	}
 	if err := unix.Faccessat(unix.AT_FDCWD, path, enter, unix.AT_EACCESS); err != nil {
 		return found(check, Problem, "you cannot use %s (mode %04o, owner %s): %v", path, info.Mode&0o7777, display.User(int(info.Uid)), err).

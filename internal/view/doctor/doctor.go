@@ -38,12 +38,13 @@ type Report []Finding
 // Examine runs every check, for this user and this pool.
 func Examine(paths queue.Paths) Report {
 	personal, personalErr := config.LoadPersonal()
-	report := checkDriver(paths, personal.Slurm)
+	report, gpus := checkDriver(paths, personal.Slurm)
 	report = append(report, checkDirectory("directory", paths.Live, paths.Custom))
 	if paths.Lasting != paths.Live {
 		report = append(report, checkDirectory("history", paths.Lasting, paths.Custom))
 	}
-	report = append(report, checkState(paths.Live), checkPrivateTmp("/", paths), checkJobFiles(paths.Live), checkPolicy(paths.Policy))
+	report = append(report, checkState(paths.Live), checkPrivateTmp("/", paths), checkJobFiles(paths.Live))
+	report = append(report, checkPolicy(paths.Policy, gpus)...)
 	report = append(report, checkPersonal(personal, personalErr)...)
 	return slices.Concat(report, Report{checkLogout("/", display.User(os.Geteuid()))}, checkPrograms())
 }

@@ -10,12 +10,14 @@ import (
 
 	"gpurun/internal/gpu"
 	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/state"
 	"gpurun/internal/view/display"
 )
 
 const driverPatience = 30 * time.Second
 
-func checkDriver(paths queue.Paths, usesSlurm bool) Report {
+// checkDriver also lists the machine's GPUs, if they are known.
+func checkDriver(paths queue.Paths, usesSlurm bool) (_ Report, gpus []*state.GPU) {
 	sample, err := gpu.Sample{}, gpu.ErrNoDriver
 	began := time.Now()
 	if gpu.Installed() {
@@ -25,9 +27,14 @@ func checkDriver(paths queue.Paths, usesSlurm bool) Report {
 	}
 	switch {
 	case errors.Is(err, gpu.ErrNoDriver):
-		return Report{withoutDriver(paths, usesSlurm, err)}
+		var pool state.State
+		queue.Pretend(&pool, declaredSize(paths))
+		return Report{withoutDriver(paths, usesSlurm, err)}, pool.GPUs
 	case err != nil:
-		return Report{explained("driver", Problem, err, "see whether nvidia-smi works; no job gets a GPU until the driver answers")}
+		return Report{explained("driver", Problem, err, "see whether nvidia-smi works; no job gets a GPU until the driver answers")}, nil
+	}
+	for _, card := range sample.Cards {
+		gpus = append(gpus, &state.GPU{UUID: card.UUID, Index: card.Index, Instance: card.MIG + 1})
 	}
 	report := Report{fine("driver", "version %s, %s, read in %d ms", sample.Driver, display.Count(len(sample.Cards), "GPU"), time.Since(began).Milliseconds())}
 	report = append(report, checkCards(sample.Cards)...)
@@ -35,12 +42,17 @@ func checkDriver(paths queue.Paths, usesSlurm bool) Report {
 		report = append(report, found("environment", Warning, "CUDA_VISIBLE_DEVICES=%s keeps your jobs to those GPUs", display.Quote(list)).
 			so("unset CUDA_VISIBLE_DEVICES, unless you mean that"))
 	}
-	return report
+	return report, gpus
+}
+
+func declaredSize(paths queue.Paths) int {
+	data, _ := readShared(paths.Lasting, "pool") // with none, no pool is declared
+	declared, _ := strconv.Atoi(strings.TrimSpace(string(data)))
+	return min(max(declared, 0), state.MaxGPUs)
 }
 
 func withoutDriver(paths queue.Paths, usesSlurm bool, err error) Finding {
-	data, _ := readShared(paths.Lasting, "pool") // with none, no pool is declared
-	if declared, _ := strconv.Atoi(strings.TrimSpace(string(data))); declared > 0 {
+	if declared := declaredSize(paths); declared > 0 {
 		return found("driver", Note, "%v; the pool is the %s of --init, and use outside gpurun is not seen", err, display.Count(declared, "GPU"))
 	}
 	if exists(paths.Legacy) {

@@ -4,26 +4,63 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/pool/state"
 	"gpurun/internal/user/config"
 	"gpurun/internal/user/hook"
 	"gpurun/internal/user/notify"
 	"gpurun/internal/view/display"
 )
 
-func checkPolicy(paths []string) Finding {
+func checkPolicy(paths []string, gpus []*state.GPU) Report {
 	const check = "policy"
 	policy, err := config.LoadPolicy(paths...)
+	quoted := display.Quote(policy.Path)
 	switch {
 	case err != nil:
-		return explained(check, Problem, err, "mend the file; no job is accepted until then")
+		return Report{explained(check, Problem, err, "mend the file; no job is accepted until then")}
 	case policy.Path == "":
-		return fine(check, "there is no %s, so there are no limits", paths[0])
-	case !policy.Trusted && policy.DefaultTime+policy.MaxTime+policy.IdleReclaim > 0:
-		return found(check, Warning, "other users can write %s, so its default_time, max_time and idle_reclaim do not count", policy.Path).
-			so("read it, then sudo chown root %s && sudo chmod 644 %[1]s", display.Quote(policy.Path))
+		return Report{fine(check, "there is no %s, so there are no limits", paths[0])}
 	}
-	return fine(check, "%s is valid", policy.Path)
+	var report Report
+	if !readableByItsUsers(policy.Path) {
+		report = append(report, found(check, Problem, "other users cannot read %s, so they cannot be held to it", policy.Path).so("sudo chmod 644 %s", quoted))
+	}
+	adopt := "read it, then sudo chown root %s && sudo chmod 644 %[1]s"
+	switch owner := display.User(policy.Owner); {
+	case !policy.Trusted && policy.StopsJobs():
+		report = append(report, found(check, Warning, "other users can write %s, which belongs to %s, so its default_time, max_time, max_grace and idle_reclaim do not count", policy.Path, owner).so(adopt, quoted))
+	case policy.Owner != 0 && policy.Owner != os.Geteuid():
+		report = append(report, found(check, Warning, "%s belongs to %s, not to root, and its limits hold for everybody", policy.Path, owner).so(adopt, quoted))
+	}
+	for _, listed := range policy.GPUs {
+		if len(gpus) > 0 && !slices.ContainsFunc(gpus, func(g *state.GPU) bool { return g.Is(listed.String()) }) {
+			report = append(report, found(check, Problem, "gpus in %s names GPU %s, which this machine does not have", policy.Path, listed).
+				so("choose from %s", display.List(state.Names(gpus))))
+			break
+		}
+	}
+	for _, e := range policy.Exceptions {
+		if !e.Known() {
+			report = append(report, found(check, Warning, "%s has a table for %q, and this machine knows no such user or group", policy.Path, e.Name).so("mend the name, or remove the table"))
+		}
+	}
+	if report == nil {
+		return Report{fine(check, "%s is valid, and belongs to %s", policy.Path, display.User(policy.Owner))}
+	}
+	return report
+}
+
+// readableByItsUsers reports whether all who can enter the file's directory can read it.
+func readableByItsUsers(path string) bool {
+	var file, dir unix.Stat_t
+	if unix.Stat(path, &file) != nil || unix.Stat(filepath.Dir(path), &dir) != nil || file.Mode&0o004 != 0 {
+		return true
+	}
+	return dir.Mode&0o001 == 0 && (dir.Mode&0o010 == 0 || file.Mode&0o040 != 0 && file.Gid == dir.Gid)
 }
 
 func checkPersonal(personal config.Personal, err error) Report {

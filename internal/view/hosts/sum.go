@@ -45,6 +45,7 @@ func add(sum *usage.Figures, more usage.Figures) {
 	sum.Running += more.Running
 	sum.Waiting += more.Waiting
 	sum.GPUHours += more.GPUHours
+	sum.OutsideGPUHours += more.OutsideGPUHours
 }
 
 // join leaves a figure unknown only if both are.

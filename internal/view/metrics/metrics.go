@@ -21,7 +21,7 @@ func Text(r status.Report, now time.Time) string {
 	// A booking waits for its time, and not for GPUs.
 	r.Jobs = slices.DeleteFunc(slices.Clone(r.Jobs), func(j status.Job) bool { return j.ReservedFrom != nil })
 	p.queue(r.Jobs, now)
-	p.users(r.Jobs)
+	p.users(r.Jobs, r.GPUs)
 	p.gauge("warnings", "Warnings that gpurun --status would print, such as a failing driver.")
 	p.sample(float64(len(r.Warnings)))
 	return p.String()
@@ -71,7 +71,7 @@ func (p *page) queue(jobs []status.Job, now time.Time) {
 	p.sample(longest.Round(time.Millisecond).Seconds())
 }
 
-func (p *page) users(jobs []status.Job) {
+func (p *page) users(jobs []status.Job, pool []status.GPU) {
 	held, idle, queued := map[string]float64{}, map[string]float64{}, map[string]float64{}
 	for _, j := range jobs {
 		gpus := float64(len(j.Devices)) * oneIf(j.Parent == nil && j.Slurm == nil)
@@ -88,6 +88,24 @@ func (p *page) users(jobs []status.Job) {
 	byUser("user_held_gpus", "GPUs that the user's jobs hold, whole or in part.", held)
 	byUser("user_idle_gpus", "Those of them that the status flags as idle.", idle)
 	byUser("user_waiting_jobs", "The user's waiting jobs and runs.", queued)
+	byUser("user_outside_gpus", "GPUs that the user is on outside gpurun.", outside(pool, jobs))
+}
+
+func outside(pool []status.GPU, jobs []status.Job) map[string]float64 {
+	counts := map[string]float64{}
+	for _, g := range pool {
+		counted := map[string]bool{"": true}
+		for _, j := range jobs {
+			counted[j.User] = counted[j.User] || slices.Contains(g.Jobs, j.ID)
+		}
+		for _, process := range g.Processes {
+			if user := orZero(process.User); !counted[user] {
+				counted[user] = true
+				counts[user]++
+			}
+		}
+	}
+	return counts
 }
 
 // waiting counts the jobs or runs that j has in the queue.

@@ -55,7 +55,7 @@ func take(q *queue.Queue, store *private.Store) (status.Report, error) {
 	}
 	now := queue.Now()
 	b := builder{
-		state: s, now: now, outlook: sched.Explain(s, now), starts: sched.Forecast(s, now, usual(q)),
+		state: s, now: now, outlook: sched.Foresee(s, now),
 		idleAfter: sched.IdleAfter(policy.IdleReclaim),
 	}
 	report := status.Report{Version: status.Version, Warnings: warnings}
@@ -66,29 +66,16 @@ func take(q *queue.Queue, store *private.Store) (status.Report, error) {
 	}
 	for _, j := range slices.SortedStableFunc(slices.Values(s.Jobs), func(a, b *state.Job) int { return a.Key.Compare(b.Key) }) {
 		report.Jobs = append(report.Jobs, b.job(j))
+		report.Warnings = append(report.Warnings, sched.Intrusions(s, j)...)
 	}
 	b.addCalendar(&report)
 	return report, nil
-}
-
-// usual says how long earlier runs of a job's command took.
-func usual(q *queue.Queue) func(*state.Job) (time.Duration, bool) {
-	dir, err := q.Lasting()
-	if err != nil {
-		return sched.NothingUsual
-	}
-	estimate := history.Estimates(dir)
-	return func(j *state.Job) (time.Duration, bool) {
-		info := j.Describe()
-		return estimate(j.UID, info.Dir, info.Command)
-	}
 }
 
 type builder struct {
 	state     *state.State
 	now       state.Time
 	outlook   sched.Outlook
-	starts    map[state.Key]state.Time
 	idleAfter time.Duration
 }
 
@@ -211,7 +198,8 @@ func (b builder) describeWaiter(j *state.Job, row *status.Job) {
 		wait.Reason = sched.AboutToStart
 	}
 	row.State, row.Reason, row.Place = "waiting", &wait.Reason, known(wait.Place)
-	if start, foretold := b.starts[j.Key]; foretold {
+	row.PlaceReason = known(b.outlook.Why(j.Key))
+	if start, foretold := b.outlook.Starts[j.Key]; foretold {
 		row.ExpectedStart = new(queue.Wall(start))
 	}
 	if tally := j.Sweep; tally != nil {

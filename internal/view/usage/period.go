@@ -26,6 +26,7 @@ type Period struct {
 	From, To time.Time
 	Ended    []history.Record
 	Live     []history.Record // as if they ended now; read before Ended was
+	Outside  []history.Outside
 
 	Stream iter.Seq[history.Record]  // if set, it stands for Ended, which may be too long to hold
 	Keep   func(history.Record) bool // if set, only these count

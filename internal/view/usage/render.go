@@ -37,7 +37,7 @@ func (r Report) Render(width int, color bool) string {
 		table.AddCells(r.Total.cells("total", display.Bold)...)
 	}
 	title := fmt.Sprintf("Use in %s%s. In the bars, □ is idle.", period, since)
-	return strings.Join(display.Wrap(title, width), "\n") + "\n\n" + table.String() + table.LeftOut()
+	return strings.Join(display.Wrap(title, width), "\n") + "\n\n" + table.String() + table.LeftOut() + r.renderOutside(width)
 }
 
 func (f Figures) bar(longest float64, width int) string {

@@ -32,6 +32,7 @@ type Figures struct {
 	Waiting         int      `json:"waiting"`
 	GPUHours        float64  `json:"gpu_hours"`
 	IdleGPUHours    *float64 `json:"idle_gpu_hours"`
+	OutsideGPUHours float64  `json:"outside_gpu_hours"` // not a part of GPUHours
 	EnergyJoules    *float64 `json:"energy_joules"`
 	MeanWaitSeconds *float64 `json:"mean_wait_seconds"`
 	MaxWaitSeconds  *float64 `json:"max_wait_seconds"`
@@ -58,6 +59,7 @@ func (p Period) Report() Report {
 		report.Users[row].add(p, r)
 		report.Total.add(p, r)
 	}
+	report.addOutside(p)
 	slices.SortFunc(report.Users, func(a, b User) int {
 		return cmp.Or(cmp.Compare(b.GPUHours, a.GPUHours), cmp.Compare(a.User, b.User))
 	})

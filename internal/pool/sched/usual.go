@@ -1,0 +1,115 @@
+package sched
+
+import (
+	"time"
+
+	"gpurun/internal/pool/state"
+)
+
+// firstGuess is how long the jobs of a user with no past are taken to run.
+const firstGuess = 15 * time.Minute
+
+// A class is the runs of one user that say something about a job: those of a
+// command on so many GPUs, those of a size, or all that had a GPU.
+type class struct {
+	kind state.Kind
+	num  int
+}
+
+var anyJob = class{num: -1}
+
+type habit struct {
+	runs    int
+	mean    time.Duration
+	longest time.Duration // that one of those still running has run
+}
+
+// guesses tells how long jobs usually take. It reads a user's past when first asked about them.
+type guesses struct {
+	state  *state.State
+	now    state.Time
+	habits map[int]map[class]habit // by uid
+}
+
+func (g *guesses) of(uid int) map[class]habit {
+	if habits, read := g.habits[uid]; read {
+		return habits
+	}
+	habits := map[class]habit{}
+	classes := func(kind state.Kind, num int) []class {
+		all := append(make([]class, 0, 3), class{0, num})
+		if kind != 0 {
+			all = append(all, class{kind, num})
+		}
+		if num > 0 {
+			all = append(all, anyJob)
+		}
+		return all
+	}
+	runs := g.state.User(uid).Runs()
+	for i := len(runs) - 1; i >= 0; i-- {
+		for _, c := range classes(runs[i].Kind, runs[i].Num) {
+			if h := habits[c]; h.runs < state.UsualRuns {
+				h.runs++
+				h.mean += (runs[i].Length - h.mean) / time.Duration(h.runs)
+				habits[c] = h
+			}
+		}
+	}
+	for _, j := range g.state.Jobs {
+		if j.UID == uid && j.Holds() && !j.Reserve {
+			for _, c := range classes(j.Kind, j.Num) {
+				h := habits[c]
+				h.longest = max(h.longest, j.Elapsed(g.now))
+				habits[c] = h
+			}
+		}
+	}
+	if g.habits == nil {
+		g.habits = map[int]map[class]habit{}
+	}
+	g.habits[uid] = habits
+	return habits
+}
+
+// usual is how long the job is likely to run in all, and whether that rests on
+// any run that has ended.
+func (g *guesses) usual(j *state.Job) (length time.Duration, known bool) {
+	if j.Reserve {
+		return j.Limit, true
+	}
+	habits := g.of(j.UID)
+	h, seen := habits[class{j.Kind, j.Num}]
+	size := habits[class{0, j.Num}]
+	twins := h.longest
+	if !seen {
+		twins = size.longest
+	}
+	if h.runs == 0 {
+		h = size
+	}
+	if h.runs == 0 && j.Num > 0 {
+		h = habits[anyJob]
+	}
+	if h.runs == 0 {
+		h.mean = firstGuess
+	}
+	if length = max(h.mean, twins); j.Limit > 0 {
+		length = min(length, j.Limit)
+	}
+	return length, h.runs > 0
+}
+
+// left is how much longer the job is likely to run. One that has outrun its usual
+// time seldom ends the next moment, and is given half as long again.
+func (g *guesses) left(j *state.Job) time.Duration {
+	length, _ := g.usual(j)
+	elapsed := j.Elapsed(g.now)
+	if elapsed >= length {
+		length = elapsed + elapsed/2
+	}
+	if j.Limit > 0 {
+		length = min(length, j.Limit)
+	}
+	return max(length-elapsed, 0)
+}
