@@ -93,7 +93,8 @@ type front struct {
 	signals     int // a pipe, with a byte for each
 	speaker     speaker
 	buffer      []byte
-	unreported  int // bytes of output that the keeper has not been sent
+	batch       []byte // output that the keeper has yet to be sent
+	unreported  int    // bytes of output that it never will be
 	detached    bool
 	suspended   atomic.Bool // by Ctrl-Z, now or when the terminal closed
 	keyboard
@@ -174,8 +175,13 @@ func (f *front) run() Result {
 				fds[input] = unix.PollFd{Fd: int32(f.in), Events: unix.POLLIN}
 			}
 		}
-		if _, err := unix.Poll(fds, int(patience.Milliseconds())); err != nil {
+		if len(f.batch) > 0 {
+			patience = minCheck
+		}
+		if n, err := unix.Poll(fds, int(patience.Milliseconds())); err != nil {
 			continue
+		} else if n == 0 {
+			f.reportOutput()
 		}
 		switch {
 		case fds[terminal].Revents != 0 && !f.detached:
@@ -268,6 +274,7 @@ func (f *front) handleMessage() bool {
 
 func (f *front) suspend() {
 	f.drain()
+	f.reportOutput()
 	f.speaker.progress("")
 	f.suspended.Store(true)
 	typed := f.relaying
@@ -298,7 +305,7 @@ func (f *front) hangUp() {
 	f.detached, f.task = true, 0
 	unix.Close(f.master)
 	f.master = -1
-	post(f.socket, k, "")
+	f.report(k, nil)
 }
 
 // atPrompt tells a session, which ends with its terminal, from a job that has

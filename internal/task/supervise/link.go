@@ -127,7 +127,7 @@ func (l *frontLink) listen() {
 		l.transcript.drained(allAttempts)
 	}()
 	var taken [2]unix.Termios
-	buffer := make([]byte, 2*chunkSize)
+	buffer := make([]byte, 1+batchSize+chunkSize)
 	for {
 		switch k, text := receive(l.socket, buffer); k {
 		case signalled:

@@ -10,6 +10,8 @@ import (
 // bulkSize is more than a prompt or a progress bar writes at once.
 const bulkSize = 2048
 
+const batchSize = 2 * chunkSize
+
 // relay moves some output to the terminal, and says how much.
 func (f *front) relay() int {
 	if f.detached {
@@ -28,7 +30,10 @@ func (f *front) relay() int {
 	if f.options.Copy != nil {
 		_, _ = f.options.Copy.Write(untranslate(slices.Clone(data))) // a full disk must not stop the task
 	}
-	f.report(relayed, data)
+	// Waking the keeper costs as much as relaying, so a flood goes to it in batches.
+	if f.batch = append(f.batch, data...); size < bulkSize || len(f.batch) >= batchSize {
+		f.reportOutput()
+	}
 	if !f.show(data) {
 		if f.terminal < 0 {
 			f.signalForeground(unix.SIGPIPE)
@@ -38,22 +43,31 @@ func (f *front) relay() int {
 	return size
 }
 
-// report sends the keeper something for its transcript. A socket counts as writable
-// only while it is mostly empty, so this leaves room for signals. A keeper that is
-// stopped is waited for once.
-func (f *front) report(k kind, data []byte) {
+// reportOutput sends the keeper the batch. A socket counts as writable only while it is
+// mostly empty, so this leaves room for signals. A keeper that is stopped is waited for once.
+func (f *front) reportOutput() {
+	if len(f.batch) == 0 {
+		return
+	}
 	patience := 2 * time.Second
 	if f.unreported > 0 {
 		patience = 0
 	}
-	if ready(f.socket, unix.POLLOUT, patience) == 0 && k == relayed {
-		f.unreported += len(data)
-		return
+	if ready(f.socket, unix.POLLOUT, patience) == 0 {
+		f.unreported += len(f.batch)
+	} else {
+		if f.unreported > 0 && post(f.socket, missed, itoa(f.unreported)) {
+			f.unreported = 0
+		}
+		_, _ = unix.SendmsgBuffers(f.socket, [][]byte{{byte(relayed)}, f.batch}, nil, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) // it may have gone
 	}
-	if f.unreported > 0 && post(f.socket, missed, itoa(f.unreported)) {
-		f.unreported = 0
-	}
-	_, _ = unix.SendmsgBuffers(f.socket, [][]byte{{byte(k)}, data}, nil, nil, unix.MSG_DONTWAIT|unix.MSG_NOSIGNAL) // it may have gone
+	f.batch = f.batch[:0]
+}
+
+// report tells the keeper of something that comes after the output so far.
+func (f *front) report(k kind, data []byte) {
+	f.reportOutput()
+	post(f.socket, k, string(data))
 }
 
 // show writes what the pty has put out, and reports whether the terminal took it.

@@ -22,7 +22,7 @@ type Log interface {
 }
 
 const (
-	recentSize = 512 << 10
+	recentSize = 256 << 10
 
 	// awayTime is how long a task stays away from its prompt before it is a batch job again.
 	awayTime = 5 * time.Second
@@ -74,7 +74,7 @@ func (t *transcript) await(patience time.Duration, done func() bool) bool {
 }
 
 func (t *transcript) remember(data []byte) {
-	if len(t.recent) > 2*recentSize {
+	if len(t.recent) > 4*recentSize {
 		t.recent = append(t.recent[:0], t.recent[len(t.recent)-recentSize:]...)
 	}
 	t.recent, t.total = append(t.recent, data...), t.total+int64(len(data))

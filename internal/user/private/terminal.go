@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"sync"
 	"time"
 
@@ -19,8 +18,10 @@ const (
 	// cutSize, which is how a follower knows where to go on.
 	maxTerminalLog = 8 << 20
 	cutSize        = maxTerminalLog / 2
+	pieceSize      = 32 << 10
 
 	writeEvery = 100 * time.Millisecond
+	floodEvery = time.Second // most of a flood would only be cut again
 	stuckAfter = 2 * time.Second
 )
 
@@ -34,6 +35,8 @@ type TerminalLog struct {
 	pending []piece
 	size    int           // of those
 	lost    int           // bytes before them
+	flood   bool          // the last write was large
+	spare   []byte        // the memory of a piece that was dropped
 	whole   bool          // nothing more is cut
 	written chan struct{} // closed when pending has been, or nil if the writer has taken that
 	writing chan struct{} // likewise for what it has taken
@@ -63,7 +66,7 @@ func (s *Store) KeepTerminal(id int64, prefix string) *TerminalLog {
 }
 
 // Output adds some of the task's.
-func (l *TerminalLog) Output(data []byte) { l.add(piece{slices.Clone(data), false}) }
+func (l *TerminalLog) Output(data []byte) { l.add(piece{data, false}) }
 
 // Say adds one of gpurun's lines.
 func (l *TerminalLog) Say(line string) { l.add(piece{[]byte(line + "\n"), true}) }
@@ -83,14 +86,23 @@ func (l *TerminalLog) add(p piece) {
 		l.Flush(stuckAfter)
 		l.mu.Lock()
 	}
-	l.pending, l.size = append(l.pending, p), l.size+len(p.data)
+	if n := len(l.pending) - 1; n >= 0 && !p.own && !l.pending[n].own && len(l.pending[n].data) < pieceSize {
+		l.pending[n].data = append(l.pending[n].data, p.data...)
+	} else {
+		l.pending, l.spare = append(l.pending, piece{append(l.spare[:0], p.data...), p.own}), nil
+	}
+	l.size += len(p.data)
 	for l.size-len(l.pending[0].data) > cutSize {
 		l.size, l.lost = l.size-len(l.pending[0].data), l.lost+len(l.pending[0].data)
-		l.pending[0], l.pending = piece{}, l.pending[1:]
+		l.spare, l.pending[0], l.pending = l.pending[0].data, piece{}, l.pending[1:]
 	}
 	if l.written == nil {
 		l.written = make(chan struct{})
-		time.AfterFunc(writeEvery, l.wake)
+		delay := writeEvery
+		if l.flood && !l.whole {
+			delay = floodEvery
+		}
+		time.AfterFunc(delay, l.wake)
 	}
 }
 
@@ -134,7 +146,7 @@ func (l *TerminalLog) run(open func() *os.File) {
 			l.mu.Lock()
 		}
 		pieces, whole := l.pending, l.whole
-		lost += l.lost
+		lost, l.flood = lost+l.lost, l.size > blockSize
 		l.pending, l.size, l.lost, l.writing, l.written, l.began = nil, 0, 0, l.written, nil, time.Now()
 		l.mu.Unlock()
 		if file == nil {
@@ -152,13 +164,12 @@ func (l *TerminalLog) write(file *os.File, pieces []piece, lost int) int {
 	if lost > 0 && WriteOwn(file, fmt.Appendf(nil, "%swarning: %d bytes of output could not be written here\n", l.prefix, lost)) == nil {
 		lost = 0
 	}
-	var output []byte
-	for i, p := range pieces {
+	for _, p := range pieces {
 		if p.own {
 			_ = WriteOwn(file, p.data) // there is nobody else to tell
-		} else if output = append(output, p.data...); i == len(pieces)-1 || pieces[i+1].own || len(output) > blockSize {
-			n, _ := file.Write(output)
-			lost, output = lost+len(output)-n, output[:0]
+		} else {
+			n, _ := file.Write(p.data)
+			lost += len(p.data) - n
 		}
 	}
 	return lost
