@@ -1,7 +1,6 @@
 package local
 
 import (
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,6 +11,7 @@ import (
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/task/program"
 	"gpurun/internal/view/display"
 )
 
@@ -22,7 +22,7 @@ import (
 func (k *keeper) noteCommit() {
 	dir, env := k.Spec.Dir, k.Spec.Env
 	go func() {
-		commit := commitOf(dir, env)
+		commit := program.Commit(dir, env)
 		if commit == "" {
 			return
 		}
@@ -33,18 +33,6 @@ func (k *keeper) noteCommit() {
 			k.saveSpec()
 		})
 	}()
-}
-
-func commitOf(dir string, env job.Env) string {
-	for top := dir; unix.Access(top+"/.git", unix.F_OK) != nil; top = filepath.Dir(top) {
-		if top == filepath.Dir(top) {
-			return "" // which spares a job outside git the process
-		}
-	}
-	cmd := exec.Command("git", "rev-parse", "--verify", "--quiet", "HEAD")
-	cmd.Dir, cmd.Env = dir, env
-	commit, _ := cmd.Output() // there may be no git, or no commit yet
-	return strings.TrimSpace(string(commit))
 }
 
 // changedFiles lists those named in the command that have changed since it was submitted.

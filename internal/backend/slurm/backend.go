@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -28,7 +29,7 @@ func (d *Desk) Accept(spec *job.Spec, options []string) error {
 	for _, option := range options {
 		refusal := &OptionError{option: option}
 		switch option {
-		case "slurm", "slurm-arg", "num", "model", "shell", "cx", "name", "time", "grace", "stop-signal", "tty", "log", "retry",
+		case "slurm", "slurm-arg", "nodes", "cpus", "ram", "num", "model", "shell", "cx", "name", "time", "grace", "stop-signal", "tty", "log", "retry",
 			"after", "after-any", "detach", "each", "sweep", "max-parallel", "preemptible", "quiet", "dry-run", "json", "yes":
 			continue
 		case "max-wait", "no-wait":
@@ -38,7 +39,7 @@ func (d *Desk) Accept(spec *job.Spec, options []string) error {
 		case "prefer", "force", "exclude":
 			refusal.cause = ", which chooses the GPUs itself"
 		case "mem", "mps":
-			refusal.cause = ", which hands out whole GPUs (for RAM, there is --slurm-arg=--mem=SIZE)"
+			refusal.cause = ", which hands out whole GPUs (for RAM, there is --ram)"
 		case "priority":
 			refusal.cause = ", which has its own priorities (--slurm-arg=--nice=N)"
 		case "notify":
@@ -56,10 +57,13 @@ func (d *Desk) Accept(spec *job.Spec, options []string) error {
 		return nil
 	}
 	typed := isTerminal(0) && spec.TTY != "never"
+	if spec.TTY == "always" && spec.Nodes > 0 {
+		return errors.New("--tty always does not go with --nodes, whose copies cannot share a terminal; leave it out")
+	}
 	if spec.TTY == "always" && !typed {
 		return errors.New("--tty always on Slurm needs a terminal as standard input; leave it out")
 	}
-	if d.terminal = spec.TTY == "always" || typed && isTerminal(1) && isPrompt(spec.Args); typed {
+	if d.terminal = spec.TTY == "always" || typed && isTerminal(1) && spec.Nodes == 0 && isPrompt(spec.Args); typed {
 		spec.TTY = "always" // srun only polls its input, which the front cannot see
 	}
 	return nil
@@ -146,9 +150,28 @@ func pause(since time.Time) time.Duration {
 }
 
 // Ask implements backend.Backend.
-func (d *Desk) Ask(key state.Key, verb, _ string) (string, error) {
-	if verb != job.VerbCancel {
-		return "", fmt.Errorf("--%s does not work for job %s, which is in Slurm; see scontrol", verb, key)
+func (d *Desk) Ask(key state.Key, verb, argument string) (string, error) {
+	switch verb {
+	case job.VerbCancel:
+		grace := job.Unset
+		if nanoseconds, given := numbers(argument)["grace"]; given {
+			grace = time.Duration(nanoseconds)
+		}
+		return "", d.stop(key, "TERM", grace)
+	case job.VerbAmend:
+		return "", d.amend(key, numbers(argument))
+	case job.VerbPause, job.VerbResume:
+		return d.hold(key, verb == job.VerbPause)
 	}
-	return "", d.stop(key, "TERM")
+	return "", fmt.Errorf("--%s does not work for job %s, which is in Slurm; see scontrol", verb, key)
+}
+
+// numbers reads words such as limit=5.
+func numbers(argument string) map[string]int64 {
+	values := map[string]int64{}
+	for word := range strings.FieldsSeq(argument) {
+		name, text, _ := strings.Cut(word, "=")
+		values[name], _ = strconv.ParseInt(text, 10, 64) // it is from this program
+	}
+	return values
 }

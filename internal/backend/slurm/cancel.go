@@ -2,17 +2,21 @@ package slurm
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"strings"
 	"syscall"
+	"time"
 
+	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/user/private"
 )
 
 // stop takes what waits out of the queue, and signals the launchers of what
-// runs. A plain scancel would cut the grace period to the cluster's own.
-func (d *Desk) stop(key state.Key, signal string) error {
+// runs. A plain scancel would cut the grace period to the cluster's own. A
+// grace other than job.Unset may shorten the job's.
+func (d *Desk) stop(key state.Key, signal string, grace time.Duration) error {
 	id, run := key.Split()
 	j, err := d.load(id)
 	if err != nil {
@@ -27,9 +31,28 @@ func (d *Desk) stop(key state.Key, signal string) error {
 	if err := d.Store.Write(id, private.RunFile(cancelledName, run), nil, false); err != nil {
 		return err
 	}
-	if keeper {
-		return syscall.Kill(j.Owner.PID, syscall.SIGTERM)
+	hurried := grace != job.Unset && grace < j.spec.GraceFor(job.Cancelled)
+	switch earlier, found := j.readTime(graceName, run); {
+	case !hurried || found && earlier < grace:
+	case j.Listens:
+		err = j.writeTime(graceName, run, max(grace, 1))
+	case grace == 0:
+		signal = "KILL"
+	default:
+		err = errors.New("it is cancelled, but keeps its grace period, " + deaf + "; --grace 0 kills it")
 	}
+	if keeper {
+		stopped := syscall.Kill(j.Owner.PID, syscall.SIGTERM)
+		// Its keeper would give the launchers no deadline.
+		if r := j.pick(rows)[0]; hurried && err == nil && r != nil && r.state == "RUNNING" {
+			err = j.scancel([]string{r.id}, "--signal="+signal)
+		}
+		return cmp.Or(stopped, err)
+	}
+	return cmp.Or(j.signal(rows, run, signal), err)
+}
+
+func (j *submission) signal(rows []row, run int64, signal string) (err error) {
 	if len(j.pick(rows)) == 0 {
 		return nil
 	}

@@ -62,6 +62,8 @@ func (c client) run(env []string, input, program string, args ...string) (out, r
 	err = cmd.Run()
 	remarks = oneLine(program, stderr.String())
 	switch {
+	case program == "squeue" && strings.Contains(remarks, "Invalid user"): // it then lists no job, and exits with 0
+		return "", "", fmt.Errorf("uid %d has no entry in the user database, and Slurm can neither start nor list its jobs; see getent passwd %[1]d, and ask the administrator", os.Getuid())
 	case err == nil:
 		return stdout.String(), remarks, nil
 	case ctx.Err() != nil:

@@ -44,11 +44,20 @@ func (j *submission) entry(run int64, r *row, answered bool) status.Job {
 		Submitted: time.UnixMilli(j.spec.Submitted), Preemptible: j.spec.Preemptible,
 		State: "waiting", Slurm: &status.Slurm{ID: j.slurmID(run)},
 	}
+	if j.spec.CPUs > 0 {
+		entry.CPUs = &j.spec.CPUs
+	}
+	if j.spec.RAMMiB > 0 {
+		entry.RAMMiB = &j.spec.RAMMiB
+	}
+	if info.Commit != "" {
+		entry.Commit = &info.Commit
+	}
 	if run > 0 {
 		entry.Run = &run
 	}
-	if j.spec.Limit > 0 {
-		entry.TimeLimitSeconds = new(j.spec.Limit.Seconds())
+	if limit := j.limit(run); limit > 0 {
+		entry.TimeLimitSeconds = new(limit.Seconds())
 	}
 	if j.batch() {
 		entry.Log = new(j.Store.LogPath(j.id, run))

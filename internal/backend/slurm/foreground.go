@@ -31,7 +31,7 @@ func (d *Desk) Run(spec *job.Spec, console *supervise.Console) (supervise.Result
 	}
 	console.KeepLog(func() supervise.Log { return d.Store.KeepTerminal(r.id, job.Prefix) })
 	f := &foreground{request: r, Loop: life.New(job.NewMachine(state.NewKey(r.id, 0), job.Remote, spec), console)}
-	if r.spec, r.terminal = &f.Spec, d.terminal; spec.Retry > 0 || spec.Preemptible {
+	if r.spec = &f.Spec; spec.Retry > 0 || spec.Preemptible {
 		f.given = input.Watch(spec.Args)
 	}
 	f.Do, f.Queued, f.Task = f.obey, f.waits, f
@@ -79,7 +79,11 @@ func (f *foreground) leave() {
 		o.Reason = byCancel
 	}
 	record := f.record(0, o)
-	if err := errors.Join(f.Queue.Record(record), f.close()); err != nil {
+	err := f.Queue.Record(record)
+	if isOpen(f.Store, f.Key) { // with no home it never was
+		err = errors.Join(err, f.close())
+	}
+	if err != nil {
 		f.Console.Say("warning: " + err.Error())
 	}
 	if !f.Spec.Quiet || o.Cause == job.Refused || o.Code == job.ExitGaveUp && o.started.IsZero() {
@@ -88,11 +92,13 @@ func (f *foreground) leave() {
 }
 
 func (f *foreground) start() error {
-	mode := "--unbuffered"
+	mode := []string{"--unbuffered"}
 	if f.request.terminal {
-		mode = "--pty"
+		mode = []string{"--pty"}
+	} else if f.Spec.Nodes > 0 {
+		mode = spreadOptions
 	}
-	args := slices.Concat([]string{"srun", "--quiet", "--disable-status", mode, "--comment=" + f.comment(0)},
+	args := slices.Concat([]string{"srun", "--quiet", "--disable-status", "--comment=" + f.comment(0)}, mode, f.timeOptions(),
 		dependencyOptions(f.conditions), f.options, []string{shell, "-p", "-c", f.preamble() + `gr_main "$@"`, "gpurun"}, f.Spec.TaskArgs(f.Spec.Num))
 	path, err := find("srun")
 	if err != nil {
@@ -210,6 +216,9 @@ func (f *foreground) conclude(code int) {
 		if code == 0 {
 			e.row.state = "COMPLETED"
 		}
+	}
+	if f.Spec.Nodes > 0 && e.result != nil && e.result.cause == "exit" {
+		code = e.result.code // not that of a launcher which was stopped as it started
 	}
 	if e.row.state == "FAILED" {
 		e.row.code = code

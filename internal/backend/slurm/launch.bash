@@ -9,6 +9,7 @@ gr_say() { printf 'gpurun: %s\n' "$1" >&2; }
 
 # gr_record CAUSE CODE replaces the result. The node may not have the directory.
 gr_record() {
+	[[ ! $gr_node ]] || gr_speaks "$@" || return
 	{
 		printf '%s %s %s %(%s)T %s\n' "$1" "$2" "$gr_began" -1 "$gr_attempt" >"$gr_home/result$gr_run.new" &&
 			command -p mv -f "$gr_home/result$gr_run.new" "$gr_home/result$gr_run"
@@ -132,16 +133,33 @@ gr_kill() {
 	kill -s KILL -- "-$1"
 }
 
+# gr_now sets gr_time, in milliseconds.
+gr_now() { read -r gr_time _ </proc/uptime && gr_time=$((10#${gr_time/./} * 10)); }
+
+# gr_await MILLISECONDS FILE fails once that time has passed with no line or end of
+# input. 0 is for ever. A number in FILE, or in the run's own, overrules it.
+gr_await() {
+	local since span number left
+	gr_now && since=$gr_time
+	while span=$1; do
+		for number in "$gr_home/$2" "$gr_home/$2$gr_run"; do
+			read -r number <"$number" && span=$number
+		done
+		gr_now
+		left=$((span ? since + span - gr_time : 2000))
+		((left > 0)) || return 1
+		printf -v left %04d $((left < 2000 ? left : 2000))
+		read -r -t "${left:0:1}.${left:1}"
+		(($? > 128)) || return 0
+	done
+}
+
 # gr_guard keeps the time. A line starts the grace period, and the end of its
 # input means that the launcher is gone.
 gr_guard() {
 	trap '' HUP INT QUIT TERM USR1 USR2
-	if [[ $gr_limit ]]; then
-		read -r -t "$gr_limit" || { (($? > 128)) && kill -s ALRM $$ && read -r; }
-	else
-		read -r
-	fi
-	read -r -t "$gr_grace"
+	gr_await "$gr_limit" limit || { kill -s ALRM $$ && read -r; }
+	gr_await "$gr_grace" grace
 	kill -0 -- "-$gr_task" && gr_scan && gr_kill "$gr_task"
 }
 
@@ -185,6 +203,7 @@ gr_supervise() {
 		gr_code=$?
 	done
 	gr_ending=${gr_cause:-exit}
+	[[ $gr_node ]] && gr_tell_others
 	# A shell dies at once, while its child may still be saving.
 	[[ $gr_cause ]] || gr_hurry
 	while kill -0 -- "${gr_groups[@]}" && kill -0 "$gr_guardian"; do
@@ -207,35 +226,46 @@ gr_retry() {
 # It outlasts a full disk, or the task would die of SIGPIPE.
 gr_relay() {
 	trap '' HUP INT QUIT TERM USR1 USR2
+	[[ $gr_copy ]] && command -p mkdir -p -- "${gr_copy%/*}/"
 	[[ $gr_copy ]] && command -p tee -a -- "$gr_copy"
 	until command -p cat; do read -r || break; done
 }
 
 gr_cancelled() { [[ -e $gr_home/cancelled || -e $gr_home/cancelled$gr_run ]]; }
 
+gr_refuse() {
+	gr_say "$1"
+	gr_record exit 125
+	[[ $gr_node ]] && gr_signal_nodes TERM
+	exit 125
+}
+
 gr_main() {
-	gr_cause='' gr_heeded='' gr_hurried='' gr_slurm_id=$SLURM_JOB_ID
+	gr_cause='' gr_heeded='' gr_hurried='' gr_slurm_id=$SLURM_JOB_ID gr_node=''
+	[[ $gr_nodes && ! $gr_conducts ]] && gr_node=$SLURM_PROCID
 	trap 'gr_woken=1 gr_cause=stop' TERM
 	trap 'gr_woken=1 gr_cause=${gr_cause:-interrupt}' INT
 	trap 'gr_woken=1 gr_cause=${gr_cause:-time}' ALRM
 	[[ $gr_run ]] && gr_slurm_id=${SLURM_ARRAY_JOB_ID}_$SLURM_ARRAY_TASK_ID
 	printf -v gr_began '%(%s)T' -1
-	((gr_attempt += ${SLURM_RESTART_COUNT:-0}, gr_attempt > 1)) && export GPURUN_RESUME=1
+	[[ $gr_node ]] || ((gr_attempt += ${SLURM_RESTART_COUNT:-0}))
+	((gr_attempt > 1)) && export GPURUN_RESUME=1
 	export GPURUN_JOB_ID=$gr_id$gr_run GPURUN_JOB_DIR=$gr_home GPURUN_STOP_FILE=$gr_home/stop$gr_run
 	export CUDA_VISIBLE_DEVICES=${CUDA_VISIBLE_DEVICES-} CUDA_DEVICE_ORDER=PCI_BUS_ID
-	command -p rm -f "$GPURUN_STOP_FILE"
+	unset SLURM_NTASKS # with it, Lightning takes srun to have started its ranks
+	((gr_node)) || command -p rm -f "$GPURUN_STOP_FILE"
 	umask 077
 	[[ $gr_log ]] && exec >>"$gr_log" 2>&1
 	gr_record running 0
-	gr_cancelled && gr_record stop 0 && exit 143
+	if gr_cancelled; then
+		gr_record stop 0
+		exit 143
+	fi
+	[[ $gr_node ]] && gr_meet
 
 	# Slurm would run it in /tmp.
-	if ! cd -- "$gr_dir" 2>/dev/null; then
-		gr_say "cannot enter $gr_dir on $SLURMD_NODENAME; work in a directory that the nodes share"
-		gr_record exit 125
-		exit 125
-	fi
-	[[ $gr_quiet ]] || gr_say "job $GPURUN_JOB_ID started on $SLURMD_NODENAME, GPU ${CUDA_VISIBLE_DEVICES:-none}, as Slurm job $gr_slurm_id"
+	cd -- "$gr_dir" 2>/dev/null || gr_refuse "cannot enter $gr_dir on $SLURMD_NODENAME; work in a directory that the nodes share"
+	[[ $gr_quiet || $gr_conducts ]] || gr_say "job $GPURUN_JOB_ID started on $SLURMD_NODENAME, GPU ${CUDA_VISIBLE_DEVICES:-none}, as Slurm job $gr_slurm_id"
 	umask "$gr_umask"
 	if [[ $gr_terminal ]]; then
 		trap - TERM INT ALRM
@@ -247,9 +277,9 @@ gr_main() {
 		gr_tee=$!
 	fi
 
-	gr_supervise "$@"
+	if [[ $gr_conducts ]]; then gr_conduct "$@"; else gr_supervise "$@"; fi
 	gr_record "$gr_ending" "$gr_code"
-	if [[ $gr_ending == stop && $(squeue -h -t all -j "$gr_slurm_id" -o '%T %r' 2>/dev/null) == *@(TIMEOUT|TimeLimit)* ]]; then
+	if [[ $gr_ending == stop && ! $gr_node && $(squeue -h -t all -j "$gr_slurm_id" -o '%T %r' 2>/dev/null) == *@(TIMEOUT|TimeLimit)* ]]; then
 		gr_ending='time'
 		gr_record time "$gr_code"
 	fi
@@ -259,6 +289,8 @@ gr_main() {
 	stop | interrupt) gr_code=143 ;;
 	esac
 	((gr_code)) && gr_retry
+	# srun returns the highest code, which is to be that of the node that ended the job.
+	[[ $gr_node ]] && gr_overtaken && gr_code=0
 	if [[ $gr_tee ]]; then
 		exec >/dev/null 2>&1
 		# Not for ever: a daemon that the task has left may hold the pipe.

@@ -26,7 +26,7 @@ func CheckArgs(args []string) error {
 		{"--wrap", "use -c"},
 		{"--wait -W", "use gpurun --wait"},
 		{"--comment", "gpurun finds its jobs by their comment, so leave it out"},
-		{"--nodes -N --ntasks -n --ntasks-per-node", "gpurun runs one copy on one node; for CPUs, pass --cpus-per-task"},
+		{"--nodes -N --ntasks -n --ntasks-per-node", "use gpurun's own --nodes, which runs one copy on each, and --cpus"},
 		{"--clusters -M", "log in to that cluster, or set SLURM_CONF"},
 		{"--test-only --parsable --quiet -Q", "leave it out"},
 	} {
@@ -43,11 +43,19 @@ func CheckArgs(args []string) error {
 	return nil
 }
 
-// options are those that srun and sbatch share. The user's come last, and win.
+// options are those that srun and sbatch share. The user's win.
 func (j *submission) options() ([]string, error) {
 	spec := j.spec
-	options := []string{"--nodes=1", "--ntasks=1", "--export=ALL", "--job-name=" + j.slurmName(), "--chdir=" + spec.Dir}
-	if spec.Num > 0 {
+	nodes := strconv.Itoa(max(spec.Nodes, 1))
+	options := []string{"--nodes=" + nodes, "--ntasks=" + nodes, "--export=ALL", "--job-name=" + j.slurmName(), "--chdir=" + spec.Dir}
+	if spec.CPUs > 0 {
+		options = append(options, "--cpus-per-task="+strconv.Itoa(spec.CPUs))
+	}
+	if spec.RAMMiB > 0 {
+		options = append(options, fmt.Sprintf("--mem=%dM", spec.RAMMiB))
+	}
+	own := slices.Clone(spec.SlurmArgs)
+	if _, named := namedGPUs(spec); spec.Num > 0 && !named {
 		kind := ""
 		if spec.Model != "" {
 			out, err := j.client().ask("sinfo", "--noheader", "--all", "--format=%G")
@@ -59,18 +67,69 @@ func (j *submission) options() ([]string, error) {
 			}
 			kind += ":"
 		}
-		options = append(options, "--gres=gpu:"+kind+strconv.Itoa(spec.Num))
+		// Only the last --gres counts, so ours takes over what the user's asks for.
+		others, _ := lastValue(own, "--gres")
+		own = append(own, strings.TrimSuffix("--gres=gpu:"+kind+strconv.Itoa(spec.Num)+","+others, ","))
 	}
-	if spec.Limit > 0 {
-		options = append(options, "--time="+strconv.FormatInt(minutes(spec), 10))
+	return append(options, own...), nil
+}
+
+// timeOptions come before the others. They are apart, since --amend may change them between attempts.
+func (j *submission) timeOptions() []string {
+	if limit := j.limit(0); limit > 0 {
+		return []string{"--time=" + strconv.FormatInt(minutes(limit, j.spec.Grace), 10)}
 	}
-	return append(options, spec.SlurmArgs...), nil
+	return nil
+}
+
+// spreadOptions have srun label each line with its node's rank, and leave it to the
+// launchers to end the job. It would kill those that are still saving.
+var spreadOptions = []string{"--ntasks-per-node=1", "--label", "--kill-on-bad-exit=0", "--wait=0"}
+
+// lastValue finds an option as --name=VALUE, --name VALUE or -nVALUE.
+func lastValue(args []string, names ...string) (value string, found bool) {
+	for i, arg := range args {
+		for _, name := range names {
+			if rest, has := strings.CutPrefix(arg, name); has && rest == "" && i+1 < len(args) {
+				value, found = args[i+1], true
+			} else if has && (strings.HasPrefix(rest, "=") || len(name) == 2) {
+				value, found = strings.TrimPrefix(rest, "="), true
+			}
+		}
+	}
+	return value, found
+}
+
+// namedGPUs is how many GPUs the user's own options for Slurm give each node.
+func namedGPUs(spec *job.Spec) (num int, named bool) {
+	count := func(item string) int { // [TYPE:]N, or a type alone for one
+		n, err := strconv.Atoi(item[strings.LastIndexByte(item, ':')+1:])
+		if err != nil {
+			return 1
+		}
+		return max(n, 0)
+	}
+	gres, _ := lastValue(spec.SlurmArgs, "--gres")
+	for item := range strings.SplitSeq(gres, ",") {
+		if name, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(item, "gres/"), "gres:"), ":"); name == "gpu" || name == "none" {
+			num, named = num+count(strings.Replace(item, "none", "0", 1)), true
+		}
+	}
+	if list, found := lastValue(spec.SlurmArgs, "--gpus-per-node", "--gpus-per-task"); found {
+		num, named = 0, true
+		for item := range strings.SplitSeq(list, ",") {
+			num += count(item)
+		}
+	} else if total, found := lastValue(spec.SlurmArgs, "--gpus", "-G"); found && !named {
+		num, named = count(total)/max(spec.Nodes, 1), true
+	}
+	return num, named
 }
 
 // minutes is Slurm's limit. The launcher keeps the exact one. Slurm's own grace
 // is 30 s on most clusters, so only one that was asked for is added.
-func minutes(spec *job.Spec) int64 {
-	return int64((spec.Limit + max(spec.Grace, 0) + time.Minute - 1) / time.Minute)
+func minutes(limit, grace time.Duration) int64 {
+	return int64((limit + max(grace, 0) + time.Minute - 1) / time.Minute)
 }
 
 // gpuTypes reads lines such as "gpu:a100:4(S:0-1),gpu:v100:2".

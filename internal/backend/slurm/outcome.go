@@ -38,7 +38,7 @@ type evidence struct {
 
 func (j *submission) evidence(run int64, r *row) evidence {
 	data, _ := j.Store.Read(j.id, private.RunFile(resultName, run)) // a missing one is evidence too
-	return evidence{row: r, result: parseResult(string(data)), cancelled: j.cancelled(run), limit: j.spec.Limit}
+	return evidence{row: r, result: parseResult(string(data)), cancelled: j.cancelled(run), limit: j.limit(run)}
 }
 
 // An outcome has the times that the history needs.
@@ -90,7 +90,7 @@ func (e evidence) verdict() job.Outcome {
 	case r.state == "PREEMPTED":
 		return job.Cancel("by Slurm, for another job")
 	case r.state == "OUT_OF_MEMORY":
-		return job.Outcome{Code: 137, Reason: "out of memory; ask for more with --slurm-arg=--mem=SIZE"}
+		return job.Outcome{Code: 137, Reason: "out of memory; ask for more with --ram SIZE"}
 	case r.state == "NODE_FAIL" || r.state == "BOOT_FAIL":
 		return job.Outcome{Cause: job.Lost, Code: 1, Reason: "its node failed"}
 	case res.cause == "time", r.code == job.ExitTimedOut && res.cause != "exit" && e.limit > 0 && r.end.Sub(r.start) > e.limit-time.Second:

@@ -3,6 +3,8 @@ package slurm
 import (
 	_ "embed" // for the launcher
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -10,11 +12,16 @@ import (
 
 	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/task/program"
 	"gpurun/internal/user/pyhelper"
 )
 
-//go:embed launch.bash
-var launcher string
+var (
+	//go:embed launch.bash
+	launcher string
+	//go:embed nodes.bash
+	nodesLauncher string
+)
 
 // shell, with -p, reads no start-up file and takes no options from the environment.
 const shell = "/bin/bash"
@@ -33,20 +40,24 @@ func when(condition bool) string {
 	return ""
 }
 
-func seconds(d time.Duration) string { return strconv.FormatFloat(d.Seconds(), 'f', 3, 64) }
+// milliseconds rounds up, since to the launcher 0 is for ever.
+func milliseconds(d time.Duration) string {
+	return fmt.Sprint((d + time.Millisecond - 1).Milliseconds())
+}
 
 // preamble is the job's settings and the launcher. A call of gr_main must follow.
 func (j *submission) preamble() string {
-	spec, limit := j.spec, ""
-	if spec.Limit > 0 {
-		limit = seconds(max(spec.Limit, time.Millisecond))
+	spec, nodes, functions := j.spec, "", launcher
+	if spec.Nodes > 0 {
+		nodes, functions = strconv.Itoa(spec.Nodes), launcher+nodesLauncher+assign("spread", strings.Join(spreadOptions, " "))
 	}
 	return "#!" + shell + " -p\n" +
 		assign("id", strconv.FormatInt(j.id, 10)) + assign("home", j.Store.Dir(j.id)) + assign("dir", spec.Dir) +
 		assign("umask", strconv.FormatInt(int64(spec.Umask), 8)) + assign("quiet", when(spec.Quiet)) +
-		assign("limit", limit) + assign("grace", seconds(spec.GraceFor(job.Cancelled))) + assign("signal", strconv.Itoa(int(spec.StopSignal))) +
+		assign("limit", milliseconds(spec.Limit)) + assign("grace", milliseconds(max(spec.GraceFor(job.Cancelled), 1))) + assign("signal", strconv.Itoa(int(spec.StopSignal))) +
 		assign("retries", strconv.Itoa(spec.Retry)) + assign("retry_on", j.retryOn()) + assign("exact", when(spec.ExactSignal)) + assign("attempt", strconv.Itoa(max(spec.Attempts, 1))) +
-		assign("terminal", when(j.terminal)) + assign("run", "") + assign("log", "") + assign("copy", "") + launcher
+		assign("nodes", nodes) + assign("conducts", when(nodes != "" && j.batch())) +
+		assign("terminal", when(j.terminal)) + assign("run", "") + assign("log", "") + assign("copy", "") + functions
 }
 
 // call is the script's text for a run, or with 0 for a job that is no sweep.
@@ -98,6 +109,29 @@ func (j *submission) runSpec(run int64) *job.Spec {
 	return j.spec.Run(j.plan, run)
 }
 
+// directedScript finds the script that a command runs, if it has options for sbatch.
+func directedScript(spec *job.Spec) string {
+	words := spec.Args
+	if spec.Shell {
+		words = append(strings.Fields(words[len(words)-1]), "")
+	}
+	script, _ := program.Interpreter(words)
+	path := words[script]
+	if found, err := program.Find(spec, path); err == nil && script == 0 {
+		path = found
+	}
+	if !filepath.IsAbs(path) {
+		path = spec.Dir + "/" + path
+	}
+	if info, err := os.Stat(path); err != nil || !info.Mode().IsRegular() || info.Size() > maxScriptBytes {
+		return ""
+	}
+	if text, _ := os.ReadFile(path); !strings.Contains("\n"+string(text), "\n#SBATCH") || slices.Contains(text, 0) {
+		return ""
+	}
+	return words[script]
+}
+
 // environment is what srun or sbatch gets, and passes on whole.
 func (j *submission) environment() []string {
 	_, allocated := j.spec.Env.Lookup("SLURM_JOB_ID")
@@ -105,7 +139,7 @@ func (j *submission) environment() []string {
 		name, _, _ := strings.Cut(entry, "=")
 		switch name {
 		case "CUDA_VISIBLE_DEVICES", "GPURUN_DIR", "GPURUN_NUM", "GPURUN_RESUME", "GPURUN_UUIDS",
-			"SLURM_CLUSTERS", "SBATCH_CLUSTERS", "SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_ERROR":
+			"SLURM_CLUSTERS", "SBATCH_CLUSTERS", "SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_ERROR", "SRUN_INPUT", "SRUN_OUTPUT", "SRUN_ERROR":
 			return true
 		}
 		// With these, srun would make a step of the enclosing allocation.
@@ -116,5 +150,5 @@ func (j *submission) environment() []string {
 		env = append(env, "GPURUN_DIR="+j.Queue.Paths.Live)
 	}
 	helperDir, _ := pyhelper.Install() // the task runs without
-	return env.ForPython(helperDir, j.batch() || j.spec.Log != "")
+	return env.ForPython(helperDir, j.batch() || j.spec.Log != "" || j.spec.Nodes > 0)
 }

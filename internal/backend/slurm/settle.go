@@ -95,9 +95,11 @@ func (j *submission) settle(rows map[int64]*row) (over bool, err error) {
 		return false, err
 	}
 	if j.plan != nil {
-		if err := j.Queue.Record(j.sweepRecord()); err != nil {
+		record := j.sweepRecord()
+		if err := j.Queue.Record(record); err != nil {
 			return false, err
 		}
+		j.tell(j.closingLines(record, false)...)
 	}
 	return true, j.close()
 }
@@ -112,6 +114,7 @@ func (j *submission) record(run int64, o outcome) history.Record {
 	record := history.Record{
 		ID: j.id, Run: run, UID: os.Geteuid(), Name: info.Name, Command: info.Command, Dir: info.Dir, Num: j.spec.Num,
 		State: o.State(), Reason: o.Reason, Attempts: o.attempts, SlurmID: j.slurmID(run),
+		Params: info.Params, Commit: info.Commit, CPUs: j.spec.CPUs, RAMMiB: j.spec.RAMMiB,
 		Submitted: time.UnixMilli(j.spec.Submitted), Started: o.started, Ended: o.ended,
 	}
 	if o.Cause != job.Lost {
@@ -134,6 +137,16 @@ func (j *submission) tally() (succeeded, failed int64) {
 	return succeeded, failed
 }
 
+// failures leaves out the runs that were cancelled, which tally counts as failed.
+func (j *submission) failures() (count int64) {
+	for _, state := range j.Settled {
+		if state != history.Succeeded && state != history.Cancelled {
+			count++
+		}
+	}
+	return count
+}
+
 func (j *submission) sweepRecord() history.Record {
 	succeeded, failed := j.tally()
 	o := outcome{job.Tallied(succeeded+failed, succeeded), times{started: j.Started, ended: j.Ended}}
@@ -141,6 +154,6 @@ func (j *submission) sweepRecord() history.Record {
 		o.Outcome = job.Cancel(byCancel)
 	}
 	record := j.record(0, o)
-	record.Runs, record.RunsFailed, record.Ran = succeeded+failed, failed, 0
+	record.Runs, record.RunsFailed, record.Ran = succeeded+failed, j.failures(), 0
 	return record
 }

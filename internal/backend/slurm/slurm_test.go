@@ -9,21 +9,51 @@ import (
 
 	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
 )
 
 func squeueLine(fields ...string) string { return strings.Join(fields, separator) + "\n" }
 
+// Slurm 22.05 gives a wait status, and from 23.02 on it gives CODE:SIGNAL.
 func TestParseRows(t *testing.T) {
-	rows := parseRows("a banner\n" +
-		squeueLine("7", "FAILED", "768", "n1", "100", "160", "NonZeroExitCode", "gpurun:x:0", "a|b") +
-		squeueLine("8_3", "FAILED", "9", "", "N/A", "N/A", "None", "(null)", "c"))
-	want := []row{
-		{"7", "FAILED", 3, "n1", time.Unix(100, 0), time.Unix(160, 0), "NonZeroExitCode", "gpurun:x:0", "a|b"},
-		{id: "8_3", state: "FAILED", code: 137, comment: "(null)", name: "c"},
+	for version, form := range map[string]struct{ exited, killed, none, signal string }{
+		"22.05": {"768", "9", "0", "JobLaunchFailure"},
+		"24.11": {"3:0", "0:9", "0:0", "RaisedSignal:9(Killed)"},
+	} {
+		rows := parseRows("a banner\n" +
+			squeueLine("7", "FAILED", form.exited, "n1", "100", "160", "NonZeroExitCode", "gpurun:x:0", "a|b") +
+			squeueLine("8_3", "FAILED", form.killed, "n[1-2]", "100", "160", form.signal, "(null)", "c") +
+			squeueLine("9", "PENDING", form.none, "", "N/A", "NONE", "None", "(null)", "d"))
+		want := []row{
+			{"7", "FAILED", 3, "n1", time.Unix(100, 0), time.Unix(160, 0), "NonZeroExitCode", "gpurun:x:0", "a|b"},
+			{"8_3", "FAILED", 137, "n[1-2]", time.Unix(100, 0), time.Unix(160, 0), form.signal, "(null)", "c"},
+			{id: "9", state: "PENDING", comment: "(null)", name: "d"},
+		}
+		if !slices.Equal(rows, want) {
+			t.Fatalf("%s: got %+v, want %+v", version, rows, want)
+		}
+		for _, r := range rows[:2] {
+			if got := (evidence{row: &r, result: &result{cause: "running"}}).verdict(); got.Code != r.code || got.State() != history.Failed {
+				t.Errorf("%s: job %s ends as %+v", version, r.id, got)
+			}
+		}
 	}
-	if !slices.Equal(rows, want) {
-		t.Errorf("got %+v, want %+v", rows, want)
+}
+
+func TestGPUsInSlurmArgs(t *testing.T) {
+	for args, want := range map[string]int{
+		"--gres=gpu:2": 2, "--gres gpu:a100:3,tmp:10G": 3, "--gres=gpu": 1, "--gres=gpu:a100": 1, "--gres=gpu:4 --gres=gpu:2": 2, "--gres=none": 0,
+		"--gpus-per-node=v100:2,a100:1": 3, "--gpus-per-task 4": 4, "--gpus=8": 4, "-G4": 2,
+		"--gres=tmp:10G": -1, "--gres-flags=enforce-binding": -1, "--partition=gpu": -1,
+	} {
+		spec := &job.Spec{Request: job.Request{Nodes: 2, SlurmArgs: strings.Fields(args)}}
+		if got, named := namedGPUs(spec); named != (want >= 0) || named && got != want {
+			t.Errorf("%s: got %d, %v; want %d", args, got, named, want)
+		}
+	}
+	spec := job.NewSpec()
+	spec.Args, spec.Num, spec.SlurmArgs = []string{"true"}, 2, []string{"--gres=tmp:10G"}
+	if got, err := (&submission{spec: spec}).options(); err != nil || got[len(got)-1] != "--gres=gpu:2,tmp:10G" {
+		t.Errorf("another resource took the GPUs' place: %q, %v", got, err)
 	}
 }
 
@@ -70,7 +100,7 @@ func TestMinutes(t *testing.T) {
 		limit, grace time.Duration
 		want         int64
 	}{{time.Second, job.Unset, 1}, {time.Hour, job.Unset, 60}, {61 * time.Second, job.Unset, 2}, {time.Hour, 5 * time.Minute, 65}} {
-		if got := minutes(&job.Spec{Request: job.Request{Need: state.Need{Limit: test.limit}, Grace: test.grace}}); got != test.want {
+		if got := minutes(test.limit, test.grace); got != test.want {
 			t.Errorf("%+v: got %d", test, got)
 		}
 	}

@@ -41,18 +41,27 @@ func parseRows(text string) (rows []row) {
 		if len(f) < 9 || f[0] == "" || strings.Trim(f[0], "0123456789_") != "" {
 			continue
 		}
-		raw, _ := strconv.ParseUint(f[2], 10, 32) // a wait status
-		status := syscall.WaitStatus(raw)
-		r := row{id: f[0], state: f[1], code: max(status.ExitStatus(), 0), node: f[3], start: epoch(f[4]), end: epoch(f[5]), reason: f[6], comment: f[7], name: f[8]}
-		if status.Signaled() {
-			r.code = 128 + int(status.Signal())
-		}
+		r := row{id: f[0], state: f[1], code: exitCode(f[2]), node: f[3], start: epoch(f[4]), end: epoch(f[5]), reason: f[6], comment: f[7], name: f[8]}
 		if r.reason == "None" {
 			r.reason = ""
 		}
 		rows = append(rows, r)
 	}
 	return rows
+}
+
+// exitCode reads CODE:SIGNAL, or the wait status that Slurm gave before 23.02.
+func exitCode(text string) int {
+	first, second, split := strings.Cut(text, ":")
+	number, _ := strconv.ParseUint(first, 10, 32)
+	status := syscall.WaitStatus(number)
+	if signal, _ := strconv.ParseUint(second, 10, 7); split {
+		status = status<<8 | syscall.WaitStatus(signal)
+	}
+	if status.Signaled() {
+		return 128 + int(status.Signal())
+	}
+	return max(status.ExitStatus(), 0)
 }
 
 func epoch(text string) time.Time {

@@ -14,6 +14,7 @@ import (
 
 	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/task/program"
 	"gpurun/internal/view/display"
 )
 
@@ -32,12 +33,20 @@ func (d *Desk) prepare(spec *job.Spec, say func(string)) (*request, error) {
 	if err != nil {
 		return nil, err
 	}
-	if spec.Num == job.NumUnsaid {
+	if num, named := namedGPUs(spec); named {
+		if spec.Num != job.NumUnsaid && spec.Num != num {
+			say(fmt.Sprintf("warning: your options for Slurm ask for %s, which overrules -n %d", display.Count(num, "GPU"), spec.Num))
+		}
+		spec.Num = num
+	} else if spec.Num == job.NumUnsaid {
 		spec.Num = 1
 	}
+	spec.Commit = program.Commit(spec.Dir, spec.Env)
 	spec.Submitted = time.Now().UnixMilli()
 	j := &submission{Desk: d, spec: spec, plan: plan}
 	j.Owner, j.Foreground, j.Token = self(), !j.batch(), strconv.FormatUint(rand.Uint64(), 36)
+	j.terminal = d.terminal && j.Foreground
+	j.Listens = !j.terminal
 	if j.Conf, _ = spec.Env.Lookup("SLURM_CONF"); j.Conf != "" && !filepath.IsAbs(j.Conf) {
 		j.Conf = filepath.Join(spec.Dir, j.Conf)
 	}
@@ -66,6 +75,9 @@ func (d *Desk) prepare(spec *job.Spec, say func(string)) (*request, error) {
 	if r.options, err = j.options(); err != nil {
 		return nil, err
 	}
+	if script := directedScript(j.runSpec(j.runs()[0])); script != "" {
+		say("warning: the #SBATCH lines in " + display.Text(script) + " are not read; give them as gpurun's options, or with --slurm-arg")
+	}
 	if j.id = spec.Preset; j.id == 0 {
 		stored, _ := d.Store.IDs() // with no home there are none
 		if j.id, err = d.Queue.TakeID(stored); err != nil {
@@ -75,7 +87,7 @@ func (d *Desk) prepare(spec *job.Spec, say func(string)) (*request, error) {
 	if j.Parts = []part{{}}; plan != nil {
 		j.Parts = nil
 	}
-	if err := j.open(); err != nil && j.batch() {
+	if err := j.open(); err != nil && (j.batch() || spec.Nodes > 0) {
 		return nil, fmt.Errorf("cannot store the job: %w", err)
 	} else if err != nil {
 		say("warning: --status, --cancel and --rerun will not know this job: " + err.Error())
@@ -116,6 +128,7 @@ func (d *Desk) Submit(spec *job.Spec, say func(string)) (id int64, err error) {
 	case r.plan == nil:
 		err = r.sbatch(0, r.call(0), dependencyOptions(r.conditions), say)
 	default:
+		r.tell(sweepLine(r.id))
 		err = r.submitArrays(say)
 	}
 	r.Owner = owner{}
@@ -141,7 +154,7 @@ func (r *request) sbatch(part int, body string, extra []string, say func(string)
 	args := slices.Concat([]string{
 		"--parsable", "--ignore-pbs", "--kill-on-invalid-dep=yes", "--open-mode=append", requeue, "--comment=" + r.comment(part),
 		"--output=" + strings.ReplaceAll(r.Store.LogPath(r.id, 0), "%", "%%"),
-	}, extra, r.options)
+	}, r.timeOptions(), extra, r.options)
 	out, remarks, err := r.client().run(r.environment(), r.preamble()+body, "sbatch", args...)
 	if err != nil {
 		return err

@@ -3,6 +3,7 @@ package slurm
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -31,7 +32,7 @@ func (d *Desk) runSweep(spec *job.Spec, console *supervise.Console) (supervise.R
 	}
 	a := &arrays{Desk: d, Loop: life.New(job.NewMachine(state.NewKey(id, 0), job.Sweep, spec), console), since: time.Now()}
 	if !spec.Quiet && d.Unsettled(a.Key) {
-		console.Say(fmt.Sprintf("job %d is a sweep in Slurm; see the output of run K with gpurun --logs %[1]d.K", id))
+		console.Say(sweepLine(id))
 	}
 	a.Task, a.Queued = a, func() bool { tally := a.tally(); return tally.Total > 0 && tally.Waiting == tally.Total }
 	a.Do = func(order job.Order) {
@@ -51,7 +52,9 @@ func (d *Desk) runSweep(spec *job.Spec, console *supervise.Console) (supervise.R
 	if a.err != nil {
 		return supervise.Result{}, a.err
 	}
-	a.conclude(record)
+	for _, line := range d.closingLines(record, spec.Quiet) {
+		console.Say(line)
+	}
 	return supervise.Result{Code: *record.ExitCode, Interrupted: a.Result().Interrupted}, nil
 }
 
@@ -67,13 +70,16 @@ func (a *arrays) follow() {
 	if tally := a.tally(); !a.Unsettled(a.Key) {
 		a.Send(job.Gone{})
 	} else if a.next = a.After(pause(a.since), a.follow); !a.Spec.Quiet {
-		a.Console.Progress(fmt.Sprintf("%d/%d done, %d failed, %d running", tally.Succeeded+tally.Failed, tally.Total, tally.Failed, tally.Running))
+		id, _ := a.Key.Split()
+		if j, err := a.load(id); err == nil {
+			a.Console.Progress(fmt.Sprintf("%d/%d done, %d failed, %d running", tally.Succeeded+tally.Failed, tally.Total, j.failures(), tally.Running))
+		}
 	}
 }
 
 // signal has the launchers signalled.
 func (a *arrays) signal(name string) {
-	if a.since = time.Now(); a.stop(a.Key, name) != nil {
+	if a.since = time.Now(); a.stop(a.Key, name, job.Unset) != nil {
 		a.err = fmt.Errorf("job %s could not be stopped, and goes on in Slurm; try gpurun --cancel %[1]s", a.Key)
 		a.Send(job.Gone{})
 	} else if a.next.Stop() {
@@ -95,8 +101,13 @@ func (*arrays) Signal(syscall.Signal) {}
 func (*arrays) Freeze()               {}
 func (*arrays) Thaw()                 {}
 
-func (a *arrays) conclude(record history.Record) {
-	ended := a.Queue.EndedRuns(record.ID)
+func sweepLine(id int64) string {
+	return fmt.Sprintf("job %d is a sweep in Slurm; see the output of run K with gpurun --logs %[1]d.K", id)
+}
+
+// closingLines tell how a sweep has ended.
+func (d *Desk) closingLines(record history.Record, quiet bool) []string {
+	key, ended := state.NewKey(record.ID, 0), d.Queue.EndedRuns(record.ID)
 	var failed []int64
 	for run, r := range ended {
 		if run > 0 && r.State != history.Succeeded {
@@ -104,13 +115,20 @@ func (a *arrays) conclude(record history.Record) {
 		}
 	}
 	slices.Sort(failed)
-	for _, line := range job.FailedRuns(a.Key, len(failed), func(i int) history.Record { return ended[failed[i]] }) {
-		a.Console.Say(line)
+	lines := job.FailedRuns(key, len(failed), func(i int) history.Record { return ended[failed[i]] })
+	if quiet {
+		return lines
 	}
-	if len(failed) > 0 && !a.Spec.Quiet {
-		a.Console.Say(fmt.Sprintf("queue the %d that did not succeed again with gpurun --rerun %s", len(failed), a.Key))
+	if len(failed) > 0 {
+		lines = append(lines, fmt.Sprintf("queue the %d that did not succeed again with gpurun --rerun %s", len(failed), key))
 	}
-	if !a.Spec.Quiet {
-		a.Console.Say(job.ClosingLine(record))
+	return append(lines, job.ClosingLine(record))
+}
+
+// tell adds to a sweep's own log. The history has the same facts, so it may fail.
+func (j *submission) tell(lines ...string) {
+	if log, err := j.Store.OpenLog(j.id, 0); err == nil {
+		defer log.Close()
+		fmt.Fprintln(log, job.Prefix+strings.Join(lines, "\n"+job.Prefix))
 	}
 }

@@ -25,6 +25,8 @@ const (
 	ticketName    = "slurm.json"
 	resultName    = "result"    // from the launcher
 	cancelledName = "cancelled" // from gpurun --cancel
+	limitName     = "limit"     // from --amend, for the launcher, in milliseconds
+	graceName     = "grace"     // from --cancel --grace, likewise
 	inputName     = "input"
 	holdName      = "hold" // dated ahead, so that a job which waits for weeks is not pruned
 )
@@ -37,6 +39,7 @@ type ticket struct {
 
 	Owner      owner `json:"owner,omitzero"`
 	Foreground bool  `json:"foreground,omitempty"`
+	Listens    bool  `json:"listens,omitempty"` // it has a launcher that reads limitName and graceName
 
 	Settled map[int64]string `json:"settled,omitempty"` // how each run that is in the history ended
 	Started time.Time        `json:"started,omitzero"`  // the first of those
@@ -89,6 +92,28 @@ func (j *submission) runs() []int64 {
 
 func (j *submission) cancelled(run int64) bool {
 	return j.Store.Has(j.id, cancelledName) || run > 0 && j.Store.Has(j.id, private.RunFile(cancelledName, run))
+}
+
+// limit is the time limit of a run, or with 0 of the job.
+func (j *submission) limit(run int64) time.Duration {
+	if amended, found := j.readTime(limitName, run); found {
+		return amended
+	}
+	return j.spec.Limit
+}
+
+// readTime reads what writeTime wrote for a run, or else for the whole job.
+func (j *submission) readTime(name string, run int64) (d time.Duration, found bool) {
+	data, err := j.Store.Read(j.id, private.RunFile(name, run))
+	if err != nil && run > 0 {
+		return j.readTime(name, 0)
+	}
+	ms, err := strconv.ParseInt(strings.TrimSpace(string(data)), 10, 64)
+	return time.Duration(ms) * time.Millisecond, err == nil
+}
+
+func (j *submission) writeTime(name string, run int64, d time.Duration) error {
+	return j.Store.Write(j.id, private.RunFile(name, run), []byte(milliseconds(d)+"\n"), false)
 }
 
 const commentPrefix = "gpurun:"

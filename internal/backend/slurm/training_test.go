@@ -12,12 +12,61 @@ import (
 	"gpurun/internal/test/testbed"
 )
 
-// TestTraining stops the programs of internal/test/training on a node.
-func TestTraining(t *testing.T) {
+func python(t *testing.T) string {
 	prefix := os.Getenv("GPURUN_TEST_PYTHON")
 	if prefix == "" {
 		t.Skip("set GPURUN_TEST_PYTHON to the prefix of a Python environment with PyTorch, Lightning and accelerate")
 	}
+	return prefix
+}
+
+func (c cluster) trainingBed(t *testing.T, programs string) *testbed.Bed {
+	bed := c.bed(t)
+	must(t, os.CopyFS(bed.Dir, os.DirFS(programs)))
+	bed.Setenv("PATH", filepath.Dir(testbed.Binary(t))+":"+python(t)+"/bin:"+os.Getenv("PATH"))
+	bed.Setenv("OMP_NUM_THREADS", "1")
+	bed.Setenv("GLOO_SOCKET_IFNAME", "lo")
+	return bed
+}
+
+// TestAllReduce has every rank learn the sum of all their numbers.
+func TestAllReduce(t *testing.T) {
+	python(t)
+	c := newCluster(t)
+	for name, way := range map[string]struct {
+		args         string
+		nodes, ranks int
+	}{
+		"torchrun":           {"--nodes 2 -n 2 torchrun reduce.py", 2, 4},
+		"torchrun-detached":  {"--nodes 2 -n 1 -d torchrun reduce.py", 2, 2},
+		"lightning":          {"--nodes 2 -n 1 python reduce.py 2 1", 2, 2},
+		"lightning-detached": {"--nodes 2 -n 2 -d python reduce.py 2 2", 2, 4},
+		"lightning-one-node": {"--slurm -n 2 python reduce.py 1 2", 1, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			bed := c.trainingBed(t, "testdata")
+			gpurun := func(args ...string) string { return expect(t, bed.As(65534, bed.Command("gpurun", args...)), 0, "") }
+			out := gpurun(strings.Fields(way.args)...)
+			if strings.Contains(way.args, " -d ") {
+				out = gpurun("--wait", "1") + gpurun("--logs", "1")
+			}
+			for rank := range way.ranks {
+				line := fmt.Sprintf("rank %d of %d has %d\n", rank, way.ranks, way.ranks*(way.ranks+1)/2)
+				if way.nodes > 1 {
+					line = fmt.Sprintf("%d: %s", rank*way.nodes/way.ranks, line)
+				}
+				if !strings.Contains(out, line) {
+					t.Errorf("no %q in:\n%s", line, out)
+				}
+			}
+		})
+	}
+}
+
+// TestTraining stops the programs of internal/test/training on their nodes.
+func TestTraining(t *testing.T) {
+	python(t)
 	c := newCluster(t)
 	const torchrun = "torchrun --standalone --local-addr 127.0.0.1 --nproc-per-node 2 "
 	for name, way := range map[string]struct {
@@ -33,19 +82,20 @@ func TestTraining(t *testing.T) {
 		"lightning":       {"python lit.py", 1, false},
 		"torchrun":        {"exec " + torchrun + "--max-restarts 3 loop.py interrupt --regroup", 2, true},
 		"torchrun-shell":  {torchrun + "loop.py term; touch further", 2, false},
+		"nodes":           {"exec torchrun loop.py interrupt --regroup", 2, true},
+		"nodes-detached":  {"torchrun loop.py term; touch further", 2, false},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			bed := c.bed(t)
-			must(t, os.CopyFS(bed.Dir, os.DirFS("../../test/training/testdata")))
-			bed.Setenv("PATH", filepath.Dir(testbed.Binary(t))+":"+prefix+"/bin:"+os.Getenv("PATH"))
-			bed.Setenv("OMP_NUM_THREADS", "1")
-			bed.Setenv("GLOO_SOCKET_IFNAME", "lo")
+			bed := c.trainingBed(t, "../../test/training/testdata")
 			gpurun := func(args ...string) *exec.Cmd { return bed.As(65534, bed.Command("gpurun", args...)) }
 			read := func(name string) string { text, _ := os.ReadFile(bed.Path(name)); return string(text) }
 			made := func(name string) bool { _, err := os.Stat(bed.Path(name)); return err == nil }
 
 			job := gpurun("--slurm", "--grace", "10m", "-c", way.command)
+			if strings.HasPrefix(name, "nodes") {
+				job.Args = append(job.Args, "--nodes", "2")
+			}
 			if !way.foreground {
 				job.Args = append(job.Args, "-d")
 			}
