@@ -64,7 +64,7 @@ gr_filters() {
 # gr_ask GROUP signals a group so that training code can save, and adds to gr_asked.
 # One signal to all of it would kill the DataLoader's workers under the loop.
 gr_ask() {
-	local pid child whole=1 plain=() interrupted=() writers=() groups=() launchers=()
+	local pid child whole=1 plain=() interrupted=() writers=() groups=() launchers=() wrappers=()
 	gr_groups[$1]=-$1
 	for pid in ${gr_members[$1]}; do
 		gr_python "$pid" && writers+=("$pid")
@@ -85,6 +85,7 @@ gr_ask() {
 			writers+=("$pid") whole=''
 		else
 			plain+=("$pid")
+			[[ ${gr_children[pid]} ]] && wrappers+=("$pid")
 		fi
 	done
 	gr_asked+=("${plain[@]}" "${interrupted[@]}")
@@ -93,8 +94,18 @@ gr_ask() {
 	kill -n "$gr_signal" -- "${plain[@]}"
 	kill -s INT "${interrupted[@]}"
 	kill -s CONT -- "-$1"
+	((${#launchers[@]} + ${#groups[@]})) && gr_outwait "${wrappers[@]}"
 	for pid in "${launchers[@]}"; do gr_hold "$pid"; done
 	for child in "${groups[@]}"; do gr_ask "$child"; done
+}
+
+# gr_outwait PID... gives signalled wrappers a moment to die. If one did so while
+# torchrun was stopped, the kernel would hang up the orphaned group.
+gr_outwait() {
+	local pid tick=0
+	for pid; do
+		while gr_alive "$pid" && ((++tick < 50)); do command -p sleep 0.02; done
+	done
 }
 
 # gr_hold PID asks torchrun's ranks, and keeps it stopped until they are gone. It
