@@ -34,7 +34,7 @@ func (j *submission) dependencies() (conditions []string, doom string, err error
 		if err != nil {
 			return nil, "", err
 		}
-		if _, failed := other.tally(); mustSucceed && run == 0 && failed > 0 {
+		if t := other.tally(); mustSucceed && run == 0 && t.Failed+t.Cancelled > 0 {
 			doom = state.Doom(key, "failed")
 		}
 		ids := other.slurmID(run)

@@ -5,6 +5,7 @@ import (
 	"os"
 	"time"
 
+	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/view/display"
 	"gpurun/status"
@@ -15,8 +16,7 @@ func (j *submission) describe(rows map[int64]*row, answered bool) []status.Job {
 	if j.plan == nil {
 		return []status.Job{j.entry(0, rows[0], answered)}
 	}
-	tally := &status.Sweep{Total: int64(len(j.runs()))}
-	tally.Succeeded, tally.Failed = j.tally()
+	tally := new(j.tally())
 	var next *row
 	var runs []status.Job
 	for _, run := range j.runs() {
@@ -42,7 +42,7 @@ func (j *submission) entry(run int64, r *row, answered bool) status.Job {
 	entry := status.Job{
 		ID: j.id, Name: info.Name, User: display.User(os.Geteuid()), Command: info.Command, Dir: info.Dir, Num: j.spec.Num,
 		Submitted: time.UnixMilli(j.spec.Submitted), Preemptible: j.spec.Preemptible,
-		State: "waiting", Slurm: &status.Slurm{ID: j.slurmID(run)},
+		Params: history.Values(info.Params), State: "waiting", Slurm: &status.Slurm{ID: j.slurmID(run)},
 	}
 	if j.spec.CPUs > 0 {
 		entry.CPUs = &j.spec.CPUs

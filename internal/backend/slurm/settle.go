@@ -126,34 +126,29 @@ func (j *submission) record(run int64, o outcome) history.Record {
 	return record
 }
 
-func (j *submission) tally() (succeeded, failed int64) {
+// tally counts the runs that have ended.
+func (j *submission) tally() (t status.Sweep) {
 	for _, state := range j.Settled {
-		if state == history.Succeeded {
-			succeeded++
-		} else {
-			failed++
+		switch state {
+		case history.Succeeded:
+			t.Succeeded++
+		case history.Cancelled:
+			t.Cancelled++
+		default:
+			t.Failed++
 		}
 	}
-	return succeeded, failed
-}
-
-// failures leaves out the runs that were cancelled, which tally counts as failed.
-func (j *submission) failures() (count int64) {
-	for _, state := range j.Settled {
-		if state != history.Succeeded && state != history.Cancelled {
-			count++
-		}
-	}
-	return count
+	t.Total = int64(len(j.runs()))
+	return t
 }
 
 func (j *submission) sweepRecord() history.Record {
-	succeeded, failed := j.tally()
-	o := outcome{job.Tallied(succeeded+failed, succeeded), times{started: j.Started, ended: j.Ended}}
-	if failed > 0 && j.cancelled(0) {
+	t := j.tally()
+	o := outcome{job.Tallied(t.Total, t.Succeeded), times{started: j.Started, ended: j.Ended}}
+	if t.Succeeded < t.Total && j.cancelled(0) {
 		o.Outcome = job.Cancel(byCancel)
 	}
 	record := j.record(0, o)
-	record.Runs, record.RunsFailed, record.Ran = succeeded+failed, j.failures(), 0
+	record.Runs, record.RunsFailed, record.Ran = t.Total, t.Failed, 0
 	return record
 }

@@ -70,10 +70,7 @@ func (a *arrays) follow() {
 	if tally := a.tally(); !a.Unsettled(a.Key) {
 		a.Send(job.Gone{})
 	} else if a.next = a.After(pause(a.since), a.follow); !a.Spec.Quiet {
-		id, _ := a.Key.Split()
-		if j, err := a.load(id); err == nil {
-			a.Console.Progress(fmt.Sprintf("%d/%d done, %d failed, %d running", tally.Succeeded+tally.Failed, tally.Total, j.failures(), tally.Running))
-		}
+		a.Console.Progress(fmt.Sprintf("%d/%d done, %d failed, %d running", tally.Total-tally.Waiting-tally.Running, tally.Total, tally.Failed, tally.Running))
 	}
 }
 
