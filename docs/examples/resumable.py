@@ -1,6 +1,5 @@
 """Stop and resume: gpurun -d --preemptible python resumable.py [STEPS]"""
 
-import os
 import sys
 
 import gpurun
@@ -8,18 +7,12 @@ import torch
 from torch.utils.data import DataLoader, TensorDataset
 
 
-def leave_process_group(worker: int) -> None:
-    # The stop signal goes to the whole group. A worker that died of it would
-    # raise an error in the main process, perhaps halfway through a save.
-    os.setpgrp()
-
-
 def train(steps: int) -> None:
     gpurun.install()
     model = torch.nn.Linear(1024, 1024).to("cuda")
     optimizer = torch.optim.Adam(model.parameters())
     data = TensorDataset(torch.randn(4096, 1024))
-    loader = DataLoader(data, batch_size=64, num_workers=2, worker_init_fn=leave_process_group)
+    loader = DataLoader(data, batch_size=64, num_workers=2)
 
     step = 0
     if path := gpurun.latest_checkpoint("checkpoints", "*.pt"):
