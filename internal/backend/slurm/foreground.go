@@ -35,7 +35,7 @@ func (d *Desk) Run(spec *job.Spec, console *supervise.Console) (supervise.Result
 		f.given = input.Watch(spec.Args)
 	}
 	f.Do, f.Queued, f.Task = f.obey, f.waits, f
-	f.Loop.Run(func() { f.Send(job.Offered{}) })
+	f.Run(func() { f.Send(job.Offered{}) })
 	return f.Result(), nil
 }
 
@@ -93,7 +93,7 @@ func (f *foreground) leave() {
 
 func (f *foreground) start() error {
 	mode := []string{"--unbuffered"}
-	if f.request.terminal {
+	if f.terminal {
 		mode = []string{"--pty"}
 	} else if f.Spec.Nodes > 0 {
 		mode = spreadOptions
@@ -173,7 +173,7 @@ func (f *foreground) waits() bool {
 // Ask implements life.Task, as do the four after it.
 func (f *foreground) Ask(sig syscall.Signal) {
 	f.srun.Thaw()
-	if f.request.terminal && !f.waits() && f.row != nil { // the task has taken the launcher's place
+	if f.terminal && !f.waits() && f.row != nil { // the task has taken the launcher's place
 		_ = f.Store.Write(f.id, "stop", nil, false) // the signal follows anyway
 		f.Signal(sig)
 	} else {
