@@ -15,9 +15,10 @@ import (
 
 // Match is a job that a word has named.
 type Match struct {
-	Key    state.Key
-	ByName bool
-	Ended  *history.Record // if it was found by name in the history
+	Key     state.Key
+	ByName  bool
+	Loosely bool            // by a pattern
+	Ended   *history.Record // if it was found by name in the history
 }
 
 // names is all of the user's jobs that a name can mean, in order.
@@ -72,10 +73,14 @@ func (j *Jobs) findItem(item value.Job) ([]Match, error) {
 	}
 	found := j.called(item.String())
 	if found == nil {
-		found = j.matching(item.Matches)
+		// A booking may have been hard to get, so no pattern catches one by the way.
+		found = slices.DeleteFunc(j.matching(item.Matches), func(m Match) bool { return j.live[m.Key].Booking })
+		for i := range found {
+			found[i].Loosely = true
+		}
 	}
 	switch {
-	case found != nil:
+	case len(found) > 0:
 		return found, nil
 	case item.Pattern == "all":
 		return nil, errors.New("none of your jobs is named all; for every one of them, write '*'")
@@ -127,7 +132,7 @@ func (j *Jobs) readNames() *names {
 	}
 	records, _ := j.Queue.History(filter) // then only the live are found
 	for i, r := range slices.Backward(records) {
-		add(named{Match{state.NewKey(r.ID, r.Run), true, &records[i]}, r.Name, r.Submitted})
+		add(named{Match{Key: state.NewKey(r.ID, r.Run), ByName: true, Ended: &records[i]}, r.Name, r.Submitted})
 	}
 	all = slices.DeleteFunc(all, func(n named) bool {
 		return n.Ended != nil && latest[n.name].After(n.submitted) && !latest[n.name].Before(n.Ended.Ended.Truncate(time.Millisecond))

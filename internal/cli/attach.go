@@ -58,7 +58,7 @@ func (c *call) attach(words []string) error {
 	if id, run := key.Split(); run > 0 || !exists(c.jobs.Store.LogPath(id, run)) {
 		c.tell("%s", job.ClosingLine(record))
 	}
-	if c.markReported(record); record.ExitCode != nil {
+	if c.markReported(key, record.UID); record.ExitCode != nil {
 		c.result.Code = *record.ExitCode
 	} else if job.Failure(record) != "" {
 		c.result.Code = 1

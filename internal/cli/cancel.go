@@ -51,6 +51,7 @@ func (c *call) cancel(words []string) error {
 	// Most go at once, and a script can then count on that.
 	deadline := time.Now().Add(2 * time.Second)
 	for _, j := range jobs {
+		c.markReported(j.Key, j.UID)
 		if reply, asked := replies[j.Key]; asked && !c.jobs.Await(j.Key, deadline) {
 			c.tell("job %s is stopping; %s", j.Key, cmp.Or(reply, "see gpurun --status"))
 		} else if asked {

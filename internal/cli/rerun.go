@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -46,7 +47,7 @@ func (c *call) rerun(words []string) error {
 			c.fail(fmt.Errorf("job %s is left out, since a job that it was to follow could not be queued", r.key))
 			continue
 		}
-		r.spec.After, r.spec.AfterAny = follow(r.stored.After, renamed), follow(r.stored.AfterAny, renamed)
+		r.spec.After, r.spec.AfterAny = c.successors(r.stored.After, renamed), c.successors(r.stored.AfterAny, renamed)
 		id, err := c.submit(r.spec)
 		if renamed[r.key] = ""; err != nil {
 			c.fail(fmt.Errorf("job %s: %w", r.key, err))
@@ -56,7 +57,7 @@ func (c *call) rerun(words []string) error {
 		c.noteRerun(r, id)
 	}
 	if left := c.dependants(repeats); len(left) > 0 {
-		c.tell("job %s, cancelled for want of these, is left out; name them together to keep their order", listKeys(left))
+		c.tell("job %s, cancelled for want of these, is left out; a --rerun of it will wait for them", listKeys(left))
 	}
 	if c.dryRun {
 		return nil
@@ -64,9 +65,16 @@ func (c *call) rerun(words []string) error {
 	return c.printIDs(ids)
 }
 
-// follow keeps the dependencies on jobs that run again too, under their new ids.
-func follow(dependencies []state.Key, renamed map[state.Key]state.Key) (keys []state.Key) {
+// successors keeps the dependencies on jobs that run again too, now or from an
+// earlier --rerun, under their new ids.
+func (c *call) successors(dependencies []state.Key, renamed map[state.Key]state.Key) (keys []state.Key) {
 	for _, old := range dependencies {
+		id, _ := old.Split()
+		for _, later := range c.repeatsOf(id) {
+			if j, live := c.jobs.Live(state.NewKey(later, 0)); live && later > id && !j.Stranded && !slices.Contains(keys, j.Key) {
+				keys = append(keys, j.Key)
+			}
+		}
 		for key, next := range renamed {
 			if next != "" && (key == old || key.Sweep() == old || key == old.Sweep()) && !slices.Contains(keys, next) {
 				keys = append(keys, next)
@@ -86,8 +94,9 @@ func (c *call) repeats(words []string) (repeats []repeat, err error) {
 	}
 	slices.SortFunc(matches, func(a, b backend.Match) int { return a.Key.Compare(b.Key) })
 	ended, reason := c.jobs.Ended(keysOf(matches)), errors.New("all those jobs have succeeded; name one by its id to run it again")
+	claimed := map[state.Key]bool{}
 	for _, m := range matches {
-		if m.Ended != nil && m.Ended.State == history.Succeeded && len(matches) > 1 {
+		if m.Ended != nil && m.Ended.State == history.Succeeded && (m.Loosely || len(matches) > 1) {
 			continue
 		}
 		r, err := c.repeat(m.Key, ended)
@@ -97,7 +106,7 @@ func (c *call) repeats(words []string) (repeats []repeat, err error) {
 			reason = errors.New("there is nothing to run again")
 		case err != nil:
 			return nil, err
-		default:
+		case r.claim(claimed):
 			repeats = append(repeats, r)
 		}
 	}
@@ -105,6 +114,21 @@ func (c *call) repeats(words []string) (repeats []repeat, err error) {
 		return nil, reason
 	}
 	return repeats, nil
+}
+
+// claim leaves out what another of the jobs that were named repeats already, and reports whether anything is left.
+func (r repeat) claim(claimed map[state.Key]bool) bool {
+	taken := func(run int64) bool {
+		key := state.NewKey(r.spec.Origin, run)
+		before := claimed[key]
+		claimed[key] = true
+		return before
+	}
+	if r.spec.Sweep == "" {
+		return !taken(0)
+	}
+	r.spec.Runs = slices.DeleteFunc(r.spec.Runs, taken)
+	return len(r.spec.Runs) > 0
 }
 
 func (c *call) repeat(key state.Key, ended map[state.Key]history.Record) (r repeat, err error) {
@@ -173,6 +197,19 @@ func (c *call) checkAgain(spec *job.Spec) error {
 // rerunsName lists, in the directory of the first of them, the jobs that have repeated it.
 const rerunsName = "reruns"
 
+// repeatsOf lists those of the job, or of the one that it repeats itself.
+func (c *call) repeatsOf(id int64) (ids []int64) {
+	if spec, err := c.jobs.Store.Spec(id); err == nil {
+		id = cmp.Or(spec.Origin, id)
+	}
+	listed, _ := c.jobs.Store.Read(id, rerunsName) // it may have none
+	for word := range strings.FieldsSeq(string(listed)) {
+		id, _ := strconv.ParseInt(word, 10, 64)
+		ids = append(ids, id)
+	}
+	return ids
+}
+
 func (c *call) noteRerun(r repeat, id int64) {
 	store := c.jobs.Store
 	earlier, _ := store.Read(r.spec.Origin, rerunsName) // there is none before the first
@@ -183,7 +220,7 @@ func (c *call) noteRerun(r repeat, id int64) {
 	if err != nil {
 		c.say("warning: " + err.Error())
 	}
-	c.markReported(r.record)
+	c.markReported(r.key, r.record.UID)
 }
 
 // chooseWork leaves out what has succeeded since, or is under way again. What
@@ -202,10 +239,8 @@ func (c *call) chooseWork(r repeat) error {
 		}
 		return nil
 	}
-	listed, _ := c.jobs.Store.Read(r.spec.Origin, rerunsName) // it may have none
 	by := state.NewKey(r.record.ID, 0)
-	for word := range strings.FieldsSeq(fmt.Sprint(r.record.ID, " ", string(listed))) {
-		id, _ := strconv.ParseInt(word, 10, 64)
+	for _, id := range append(c.repeatsOf(r.record.ID), r.record.ID) {
 		ended := c.jobs.Queue.EndedRuns(id)
 		runs = slices.DeleteFunc(runs, func(run int64) bool {
 			j, live := c.jobs.Live(state.NewKey(id, run))

@@ -11,7 +11,7 @@ import (
 	"gpurun/internal/pool/state"
 )
 
-// reportedName marks, in its directory, a job whose failure its user has heard of.
+// reportedName marks, in its directory, a job whose failure its user has heard of, or has brought about.
 const reportedName = "reported"
 
 func (c *call) wait(words []string) error {
@@ -95,7 +95,7 @@ func (c *call) awaitMine(deadline time.Time) (awaited []state.Key, left state.Ke
 	return slices.Compact(awaited), "", err
 }
 
-// unreported lists the user's detached jobs that have failed in the last day, or
+// unreported lists the user's detached jobs that have not succeeded in the last day, or
 // within an enclosing job, and that no --wait has told of. A shell's wait does the same.
 func (c *call) unreported(enclosing []state.Key) (keys []state.Key) {
 	since := time.Now().Add(-24 * time.Hour)
@@ -107,7 +107,7 @@ func (c *call) unreported(enclosing []state.Key) (keys []state.Key) {
 	seen := map[int64]bool{}
 	for _, r := range slices.Backward(records) {
 		latest := !seen[r.ID]
-		if seen[r.ID] = true; !latest || r.State == history.Succeeded || r.State == history.Cancelled || c.jobs.Store.Has(r.ID, reportedName) {
+		if seen[r.ID] = true; !latest || r.State == history.Succeeded || c.jobs.Store.Has(r.ID, reportedName) {
 			continue
 		}
 		if spec, err := c.jobs.Store.Spec(r.ID); err == nil && spec.Detached && (len(enclosing) == 0 || slices.Contains(enclosing, spec.From)) {
@@ -117,9 +117,9 @@ func (c *call) unreported(enclosing []state.Key) (keys []state.Key) {
 	return keys
 }
 
-func (c *call) markReported(r history.Record) {
-	if r.Run == 0 && r.UID == os.Geteuid() && r.State != history.Succeeded && c.jobs.Store.Has(r.ID, ".") {
-		_ = c.jobs.Store.Write(r.ID, reportedName, nil, false) // or it is reported again
+func (c *call) markReported(key state.Key, uid int) {
+	if id, run := key.Split(); run == 0 && uid == os.Geteuid() && c.jobs.Store.Has(id, ".") {
+		_ = c.jobs.Store.Write(id, reportedName, nil, false) // or it is reported again
 	}
 }
 
@@ -136,7 +136,7 @@ func (c *call) reportEnds(keys []state.Key, withCode bool) error {
 			if c.result.Code = 1; withCode && record.ExitCode != nil {
 				c.result.Code = *record.ExitCode
 			}
-			c.markReported(record)
+			c.markReported(key, record.UID)
 		}
 	}
 	if c.json {

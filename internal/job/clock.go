@@ -26,7 +26,7 @@ func (s *step) stopClock() {
 // limitAt is when the time limit is warned of and when it is reached, while that is to come.
 func (m *Machine) limitAt() (warning, end time.Time) {
 	limit := m.Spec.Limit
-	if limit == 0 || m.since.IsZero() || m.Kind >= Sweep || m.Outcome.Cause >= TimedOut {
+	if limit == 0 || m.since.IsZero() || m.Kind >= Sweep || m.expired || m.Outcome.Cause >= TimedOut && m.bounded {
 		return warning, end
 	}
 	if end = m.since.Add(limit - m.counted); m.warnedOf != limit {
@@ -70,7 +70,7 @@ func (s *step) keepTime() {
 	case s.gone != nil:
 	case s.passed(&end):
 		s.warn("job %s has reached its time limit of %s; stopping it", s.Key, limit)
-		if s.expired = true; s.Phase == Stopping {
+		if s.expired = true; s.Phase == Stopping && s.bounded {
 			s.raise(timedOut) // it keeps the time that it was given to save its work
 		} else {
 			s.stop(Stop{Outcome: timedOut})

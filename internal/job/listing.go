@@ -17,6 +17,7 @@ type Listing struct {
 	Holds    bool // it has GPUs
 	Sweep    bool
 	Reserve  bool
+	Booking  bool // that has not begun
 	ToCome   bool // it is a run that its sweep has yet to start
 	Stranded bool // it waits for --restore
 }

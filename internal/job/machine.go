@@ -65,6 +65,7 @@ type attempt struct {
 	offered, prepared bool
 	gone              *Gone
 	expired           bool // its time is up, whatever cause has since come on top
+	bounded           bool
 	pausing
 	ladder ladder
 

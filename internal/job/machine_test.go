@@ -304,3 +304,31 @@ func TestNext(t *testing.T) {
 		}
 	}
 }
+
+// Ctrl-C sets no deadline of its own, and must take no other away.
+func TestAnInterruptedJobKeepsItsDeadlines(t *testing.T) {
+	for name, test := range map[string]struct {
+		kind  Kind
+		limit time.Duration
+		then  Event
+	}{
+		"its time limit":    {Plain, time.Minute, Tick{}},
+		"an eviction":       {Plain, 0, Yield{Insist: true, Resumable: true}},
+		"a sweep's cancel":  {Sweep, 0, Stop{Outcome: Cancel("by alice")}},
+		"a sweep's SIGTERM": {Sweep, 0, Signal{Signal: syscall.SIGTERM}},
+	} {
+		spec := NewSpec()
+		spec.Limit = test.limit
+		w := &world{Machine: NewMachine("1", test.kind, spec), now: time.Unix(1e9, 0)}
+		for _, event := range []Event{Offered{}, Prepared{Try: 1}, Signal{Signal: syscall.SIGINT}, Signal{Signal: syscall.SIGINT}} {
+			w.send(event)
+		}
+		if w.pass(50 * time.Second); w.killed {
+			t.Errorf("%s: it is killed for Ctrl-C alone", name)
+		}
+		w.send(test.then)
+		if w.pass(5 * time.Minute); !w.killed || w.Outcome.Cause != Interrupted {
+			t.Errorf("%s: killed %v, cause %d", name, w.killed, w.Outcome.Cause)
+		}
+	}
+}

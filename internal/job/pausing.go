@@ -103,6 +103,9 @@ func (s *step) yield(e Yield) {
 		s.reply(e.Asker, fmt.Sprintf("job %s is not running", s.Key), nil)
 		return
 	}
+	if s.Phase == Stopping && e.Insist {
+		s.killBy(s.now.Add(s.Spec.GraceFor(Preempted))) // after Ctrl-C it had no deadline
+	}
 	if s.Phase < Stopping {
 		if s.yielding = e; e.Insist && e.Resumable && !s.yielded && s.yieldBy.IsZero() {
 			s.yieldBy = s.now.Add(max(s.Spec.GraceFor(Preempted), time.Second))

@@ -14,7 +14,7 @@ func (s *step) stop(e Stop) {
 		grace = min(grace, e.Within)
 	}
 	switch {
-	case !s.Phase.HasTask() || s.Kind == Sweep && !e.Now && e.Within == 0:
+	case !s.Phase.HasTask():
 		s.reply(e.Asker, "", nil)
 	case e.Now:
 		s.killBy(s.now)
@@ -40,8 +40,11 @@ func (s *step) raise(o Outcome) {
 	}
 }
 
+// Bounded reports whether the task has been given a deadline.
+func (m *Machine) Bounded() bool { return m.bounded }
+
 func (s *step) killBy(deadline time.Time) {
-	if s.killAt.IsZero() || deadline.Before(s.killAt) {
+	if s.bounded = true; s.killAt.IsZero() || deadline.Before(s.killAt) {
 		s.killAt = deadline
 	}
 }

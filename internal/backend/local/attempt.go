@@ -69,7 +69,7 @@ func (a *attempt) settle() {
 		a.measure(100 * time.Millisecond)
 	}
 	a.watchIdleness()
-	a.watchHost(100 * time.Millisecond)
+	a.After(100*time.Millisecond, func() { a.watchHost(200 * time.Millisecond) })
 }
 
 func (a *attempt) ended(result supervise.Result) {

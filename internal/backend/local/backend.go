@@ -58,7 +58,7 @@ func jupyter(spec *job.Spec) int {
 // Run implements backend.Backend.
 func (*Backend) Run(spec *job.Spec, console *supervise.Console) (supervise.Result, error) {
 	return keep(spec, console, func(k *keeper) {
-		if k.sweep == nil && (spec.Retry > 0 || spec.Preemptible) {
+		if k.sweep == nil && (spec.Retry > 0 || spec.Preemptible || spec.AutoMemory) {
 			k.given = input.Watch(spec.Args)
 		}
 		if server, err := proc.Read(jupyter(spec)); err == nil {
@@ -100,6 +100,7 @@ func (b *Backend) List() (jobs []job.Listing, err error) {
 		info := j.Describe()
 		jobs = append(jobs, job.Listing{
 			Key: j.Key, UID: j.UID, Name: info.Name, Submitted: time.UnixMilli(info.Submitted), Holds: j.Holds(), Sweep: j.Sweep != nil, Reserve: j.Reserve,
+			Booking: b.state.Coming(j.Key) != nil,
 		})
 	}
 	for _, id := range b.stranded {

@@ -43,8 +43,6 @@ func Child() func() {
 		return serveDetached
 	case runnerName:
 		return serveRuns
-	case copierName:
-		return serveCopier
 	}
 	return nil
 }

@@ -138,7 +138,7 @@ func (k *keeper) followHolder() {
 	} else if len(entry.GPUs) == 0 && entry.Num > 0 {
 		k.queue.Warn("this job's GPUs were released; it runs on, but others may be given them")
 	}
-	if victor := k.member.Job.EvictedFor; victor != "" && k.Spec.Preemptible && k.Holds&job.ByYield == 0 && k.Phase != job.Stopping {
+	if victor := k.member.Job.EvictedFor; victor != "" && k.Spec.Preemptible && k.Holds&job.ByYield == 0 && !k.Bounded() {
 		k.Send(job.Yield{Why: "for job " + string(victor), Insist: true, Resumable: true})
 	}
 	if k.Public().Yielded && !k.member.Job.Yielded && !k.member.Behind() {

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"os/signal"
 	"slices"
 	"syscall"
 	"time"
@@ -12,14 +11,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/job"
-	"gpurun/internal/sys/proc"
 	"gpurun/internal/user/private"
 )
 
 // taskLog takes a task's output and its keeper's words to the log, in order.
 //
 // The task writes to a pipe, since with the file itself its "> /dev/stderr" would
-// empty the log. A copier, a process of its own, reads the pipe, so that the task
+// empty the log. A copier, cat, reads the pipe, so that the task
 // does not depend on its keeper. All methods do nothing on a nil log.
 type taskLog struct {
 	errands
@@ -127,28 +125,17 @@ func (l *taskLog) close() {
 	}
 }
 
-// copierName has no "gpurun" in it, so that pkill -9 gpurun costs no task its output.
-const copierName = "log-copier"
-
-// runCopier does the work itself if there is little, or no process can.
+// runCopier does the work itself if there is little, or once cat cannot.
 func runCopier(pipe, file *os.File, apart bool, done chan<- struct{}) {
 	defer close(done)
 	defer pipe.Close()
-	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{copierName}, Dir: "/", Stdin: pipe, SysProcAttr: &syscall.SysProcAttr{Setpgid: true}}
-	if cmd.Env = []string{"GOMAXPROCS=1"}; file != nil {
-		cmd.Stdout = file
+	cat := &exec.Cmd{Path: "/bin/cat", Args: []string{"cat"}, Env: []string{}, Dir: "/", Stdin: pipe, SysProcAttr: &syscall.SysProcAttr{Setpgid: true}}
+	if file != nil {
+		cat.Stdout = file
 	}
-	if !apart || cmd.Run() != nil {
+	if !apart || cat.Run() != nil {
 		copyOutput(file, pipe)
 	}
-}
-
-func serveCopier() {
-	signal.Ignore(unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGXFSZ) // at a shutdown the task has its last words to say
-	proc.SetName(copierName)
-	proc.CloseInherited()
-	proc.ReserveThreads()
-	copyOutput(os.Stdout, os.Stdin)
 }
 
 // copyOutput reads to the end, whatever becomes of the log: a full disk must not stop the task.
@@ -157,7 +144,7 @@ func copyOutput(log, pipe *os.File) {
 	for {
 		n, err := pipe.Read(buffer)
 		if lost > 0 {
-			if _, err := fmt.Fprintf(log, "\n%swarning: %d bytes of output could not be written here\n", job.Prefix, lost); err == nil {
+			if _, err := fmt.Fprintf(log, "\n%swarning: at least %d bytes of output could not be written here\n", job.Prefix, lost); err == nil {
 				lost = 0
 			}
 		}

@@ -58,8 +58,11 @@ func (k *keeper) interpret(request queue.Request, by string) {
 	}
 }
 
-// resumable says whether the job can be stopped and started again.
-func (k *keeper) resumable() bool { return k.Spec.Preemptible || k.home.resumable(k.home.run) }
+// resumable says whether the job can be stopped and started again. One that
+// could not be given its input again is better frozen.
+func (k *keeper) resumable() bool {
+	return k.Spec.Preemptible || (k.log != nil || k.given != nil || k.Spec.Input == job.Input{}) && k.home.resumable(k.home.run)
+}
 
 func parseAmend(argument string) (amend job.Amend, err error) {
 	for setting := range strings.FieldsSeq(argument) {

@@ -79,10 +79,18 @@ func (p *planner) rank(a *state.Appointment, s *slot) []int {
 
 // bookedAgainst finds the booking that keeps the job off the GPU, if one does.
 func (p *planner) bookedAgainst(j *state.Job, s *slot) *state.Appointment {
-	if i := slices.IndexFunc(s.bookings, func(a *state.Appointment) bool { return !a.Opened && !j.Booked && p.overruns(j, a) }); i >= 0 {
+	// On its user's booking, a job with no limit is taken to end with that.
+	if len(s.bookings) == 0 || j.Booked || j.Limit == 0 && bookedBy(j.UID, s) {
+		return nil
+	}
+	if i := slices.IndexFunc(s.bookings, func(a *state.Appointment) bool { return !a.Opened && p.overruns(j, a) }); i >= 0 {
 		return s.bookings[i]
 	}
 	return nil
+}
+
+func bookedBy(uid int, s *slot) bool {
+	return slices.ContainsFunc(s.jobs, func(b *state.Job) bool { return b.Booked && b.UID == uid })
 }
 
 // honourBookings gives those that have begun the GPUs that they still lack, ahead of everybody.
@@ -126,8 +134,7 @@ func (p *planner) onOwnBooking(j *state.Job) ([]*slot, bool) {
 		return nil, false
 	}
 	return p.choose(j, func(s *slot) bool {
-		return slices.ContainsFunc(s.jobs, func(b *state.Job) bool { return b.Booked && b.UID == j.UID }) &&
-			s.promised == nil && p.hasRoom(j, s, nil) && p.barrier(j, s) == open && !p.onLoan(s)
+		return bookedBy(j.UID, s) && s.promised == nil && p.hasRoom(j, s, nil) && p.barrier(j, s) == open && !p.onLoan(s)
 	})
 }
 

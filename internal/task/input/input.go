@@ -36,8 +36,11 @@ func Describe(copying bool) job.Input {
 	case unix.S_IFREG:
 		return describeFile(&info, copying)
 	case unix.S_IFIFO, unix.S_IFSOCK:
-		ours := copying && meantForUs()
-		if ours && closed(0, 300*time.Millisecond) {
+		ours := meantForUs()
+		if closed(0, 0) && waiting(0) == 0 {
+			return job.Input{}
+		}
+		if copying && ours && closed(0, 300*time.Millisecond) {
 			if text, err := peek(); err == nil {
 				return job.Input{Text: text}
 			}

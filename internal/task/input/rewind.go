@@ -4,6 +4,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,6 +14,7 @@ type Given struct {
 	offsets map[int]int64 // of files
 	waiting map[int]int   // in pipes
 	written chan os.Signal
+	passed  atomic.Bool
 }
 
 // Watch notes the state of standard input, of the descriptors that a script can
@@ -37,6 +39,15 @@ func Watch(args []string) *Given {
 			g.waiting[fd] = waiting(fd)
 		}
 	}
+	go func() {
+		<-g.written
+		g.passed.Store(true)
+		// Once is enough, and a stream would raise one for each write.
+		for fd := range g.waiting {
+			flags, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
+			_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, flags&^unix.O_ASYNC)
+		}
+	}()
 	return g
 }
 
@@ -60,5 +71,5 @@ func (g *Given) Spent() bool {
 			return true
 		}
 	}
-	return len(g.written) > 0
+	return len(g.written) > 0 || g.passed.Load()
 }

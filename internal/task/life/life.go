@@ -60,9 +60,9 @@ func (l *Loop) Run(begin func()) {
 	signals, timer := l.Console.Signals(), time.NewTimer(0)
 	defer timer.Stop()
 	for begin(); l.Phase < job.Ended; {
-		if l.Follow != nil {
-			if l.Follow(); l.Phase >= job.Ended {
-				return
+		if before := l.Phase; l.Follow != nil {
+			if l.Follow(); l.Phase != before {
+				continue // the new phase may have something to follow at once
 			}
 		}
 		if due := l.Due(); due.IsZero() {

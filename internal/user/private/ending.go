@@ -10,7 +10,6 @@ import (
 	"strings"
 	"sync"
 
-	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/view/display"
 )
@@ -66,7 +65,8 @@ func pattern(expression string) func() *regexp.Regexp {
 
 var (
 	escape    = pattern(`\x1b(\[[0-?]*[ -/]*[@-~]|\][^\a\x1b]*(\a|\x1b\\)|[ -/]*[0-~])|\x08+`)
-	rank      = pattern(`^(\[(rank|default)\d+\]: ?)+`)
+	rank      = pattern(`^( *\d+: )?(\[(rank|default)\d+\]: ?)*`) // srun's label, then PyTorch's
+	bystander = pattern(`^( *\d+: )?(gpurun: |srun: error: \S+ tasks? \S+ Exited with|slurmstepd\S* error: \*\*\* .* CANCELLED AT [^ ]+ \*\*\*)`)
 	exception = pattern(`^[\w.]*(Error|Exception|Interrupt)(:|$)`)
 	complaint = pattern(`(?i)\b(error|fatal|panic):|: (command )?not found$|No such file or directory|Segmentation fault`)
 )
@@ -80,7 +80,7 @@ func linesBackward(text string) iter.Seq[string] {
 			if text = text[:max(end, 0)]; strings.ContainsAny(line, "\x1b\b") {
 				line = escape().ReplaceAllString(line, "")
 			}
-			if strings.TrimSpace(line) != "" && !strings.HasPrefix(line, job.Prefix) && !yield(line) {
+			if strings.TrimSpace(line) != "" && !bystander().MatchString(line) && !yield(line) {
 				return
 			}
 		}

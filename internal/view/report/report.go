@@ -258,7 +258,7 @@ func (b builder) describeHolder(j *state.Job, row *status.Job) {
 			row.Flags = append(row.Flags, "uses GPU "+g.Name()+", which it was not given")
 		}
 	}
-	if len(gpus) < j.Num {
+	if len(gpus) < j.Num && !j.Booked {
 		row.Flags = append(row.Flags, "has lost a claim to --release")
 	}
 }
