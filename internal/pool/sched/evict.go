@@ -55,11 +55,22 @@ func (p *planner) makeRoom(j *state.Job) {
 	for _, s := range slots {
 		s.promised = j
 	}
+	// One that stops by itself, after Ctrl-C say, has no deadline until it is asked.
+	for _, other := range leaving {
+		inTheWay := slices.ContainsFunc(slots, func(s *slot) bool { return slices.Contains(s.jobs, other) })
+		if inTheWay && !p.evicted(other) {
+			p.Evictions = append(p.Evictions, Eviction{other, j})
+		}
+	}
 	p.cleared = append(p.cleared, j)
 }
 
 func (p *planner) leaving(j *state.Job) bool {
-	return j.EvictedFor != "" || j.Phase == state.Stopping || slices.ContainsFunc(p.Evictions, func(e Eviction) bool { return e.Victim == j })
+	return j.Phase == state.Stopping || p.evicted(j)
+}
+
+func (p *planner) evicted(j *state.Job) bool {
+	return j.EvictedFor != "" || slices.ContainsFunc(p.Evictions, func(e Eviction) bool { return e.Victim == j })
 }
 
 // mayNeedNoRoom reports whether the job should first see what becomes of the GPUs

@@ -28,6 +28,8 @@ func TestEviction(t *testing.T) {
 		{"nobody for a pre-emptible job", machine(1, jobs{guest("1", "0", young), waits("2", alice, 1, preemptible, priority(9))}), ""},
 		{"nobody for a job that is not ready", machine(1, jobs{guest("1", "0", young), waits("2", alice, 1, away)}), ""},
 		{"nobody while one is leaving", machine(2, jobs{guest("1", "0", young), guest("2", "1", old, evicted("3")), waits("3", alice, 1)}), ""},
+		{"one that is stopping by itself, so that it has a deadline",
+			machine(2, jobs{guest("1", "0", young), guest("2", "1", old, phase(state.Stopping)), waits("3", alice, 1)}), "evict 2 for 3"},
 		{"one for each waiter",
 			machine(2, jobs{guest("1", "0", old), guest("2", "1", young), waits("3", alice, 1), waits("4", bob, 1)}), "evict 1 for 4; evict 2 for 3"},
 		{"no more than a user may hold",

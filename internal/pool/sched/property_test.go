@@ -240,7 +240,7 @@ func TestEvictionEndsWhenOrdinaryJobsHaveRoom(t *testing.T) {
 func TestEvictionTakesOnlyGuestsAndOnlyForOthers(t *testing.T) {
 	forEveryEviction(t, func(w *world, d sched.Decisions) {
 		for _, e := range d.Evictions {
-			if !e.Victim.Preemptible || e.Victim.Phase != state.Running || e.Victim.EvictedFor != "" || e.For.Preemptible {
+			if !e.Victim.Preemptible || e.Victim.Phase != state.Running && e.Victim.Phase != state.Stopping || e.Victim.EvictedFor != "" || e.For.Preemptible {
 				w.fail("job %s is evicted for %s", e.Victim.Key, e.For.Key)
 			}
 		}
