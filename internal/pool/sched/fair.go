@@ -117,7 +117,9 @@ func (o Outlook) Why(key state.Key) string {
 	}
 	if ahead.job != nil {
 		sentence += fmt.Sprintf("; job %s counts %.1f", ahead.job.Key, ahead.score(ahead.cost))
-		if ahead.score(ahead.cost) == t.score(t.cost) {
+		if order := cmp.Compare(ahead.score(ahead.cost), t.score(t.cost)); order > 0 || ahead.job.Priority < j.Priority {
+			sentence += ", but is likely to start sooner"
+		} else if order == 0 {
 			sentence += " too, and came first"
 		}
 	}
