@@ -167,8 +167,10 @@ func (f *front) run() Result {
 		if !f.detached && (f.task != 0 || f.looks < maxLooks) {
 			patience = f.checkWhenDue()
 		}
-		if f.task != 0 && !f.detached {
+		if !f.detached {
 			fds[master] = unix.PollFd{Fd: int32(f.master), Events: unix.POLLIN}
+		}
+		if f.task != 0 && !f.detached {
 			if len(f.unsentKeys) > 0 {
 				fds[master].Events |= unix.POLLOUT
 			} else if f.listening {
@@ -199,7 +201,9 @@ func (f *front) run() Result {
 				f.readKeys()
 			}
 			f.unsentKeys = writeAll(f.master, f.unsentKeys, 0)
-			if fds[master].Revents&unix.POLLIN != 0 {
+			// Output waits for the word that the task has started. If none comes, it is
+			// from a keeper that is crashing, and that would never get to exit.
+			if fds[master].Revents&unix.POLLIN != 0 && (f.task != 0 || ready(f.socket, unix.POLLIN, time.Second) == 0) {
 				f.relay()
 			}
 		}
