@@ -47,7 +47,7 @@ func TestReadmeExamplesRun(t *testing.T) {
 func TestHelpManPageAndReferenceHaveTheSameFlags(t *testing.T) {
 	t.Parallel()
 	const synopsis = `((?:-\w, )?--[a-z-]+(?: [^ \n]+?)?)`
-	help := captures(`(?m)^  `+synopsis+`  `, outputIn(t, testbed.New(t), "gpurun", "--help"))
+	help := captures(`(?m)^  `+synopsis+`  `, outputIn(t, testbed.New(t), "gpurun", "--help", "all"))
 	if len(help) < 50 {
 		t.Fatalf("the help has only %q", help)
 	}

@@ -121,7 +121,7 @@ expect main_job "$(as_user deb "$root/usr/share/doc/gpurun/testdata/hardware/che
 step "man page"
 page=$(MANWIDTH=200 man --warnings -M "$root/usr/share/man" gpurun 2>"$work/man.err")
 [[ ! -s $work/man.err ]] || fail "man complains: $(cat "$work/man.err")"
-for flag in $("$gpurun" --help | grep -oE -- '--[a-z][a-z-]+' | sort -u); do expect "$flag" "$page"; done
+for flag in $("$gpurun" --help all | grep -oE -- '--[a-z][a-z-]+' | sort -u); do expect "$flag" "$page"; done
 
 step "completions, found by each shell on its own"
 # shellcheck disable=SC2016

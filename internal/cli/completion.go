@@ -73,7 +73,7 @@ func (f *flag) candidates() string {
 		return "@users"
 	case "SHELL":
 		return "bash zsh fish"
-	case "WHEN":
+	case "MODE":
 		return "auto always never"
 	case "SIGNAL":
 		return "TERM INT HUP QUIT USR1 USR2"

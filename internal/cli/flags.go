@@ -111,7 +111,7 @@ var runningFlags = []flag{
 			c.spec.ExactSignal = true
 			return err
 		}},
-	{long: "tty", value: "WHEN", usage: "a terminal for the task: auto, always or never", with: run,
+	{long: "tty", value: "MODE", usage: "a terminal for the task: auto, always or never", with: run,
 		set: func(c *call, text string) error { return setChoice(&c.spec.TTY, text, "auto", "always", "never") }},
 	{long: "log", value: "FILE", usage: "also append the output to FILE", with: run,
 		set: func(c *call, text string) error { return setText(&c.spec.Log, text) }},
@@ -234,7 +234,7 @@ var otherFlags = []flag{
 	{long: "hook", value: "[install|remove]", usage: "keep a coding agent's GPU commands in the queue", do: (*call).hook},
 	{long: "completion", value: "SHELL", usage: "print the completion script for bash, zsh or fish", do: (*call).completion},
 	{long: "version", usage: "print the version, and how it was built", do: (*call).version},
-	{long: "help", short: "h", usage: "this text", do: (*call).help},
+	{long: "help", short: "h", value: "[all]", usage: "the everyday flags, or all of them", do: (*call).help},
 }
 
 func turnOn(p *bool) error {

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -20,12 +21,15 @@ Usage:
   gpurun --ACTION [...]
 `
 
-const helpClosing = `
+const helpValues = `
 Values:
   GPUS  1, 1,3, 0-3, GPU-<start of its UUID>, or CARD:MIG; as nvidia-smi counts
   TIME  90s, 45m, 1h30m, 2d or 1:30:00
   JOB   an id, ID.K for run K of a sweep, or a pattern over your jobs' names
+  WHEN  09:00, 'thu 09:00', 2026-12-01 or +2h
+`
 
+const helpClosing = `
 Ctrl-C warns, a second one stops the job, and a third kills it.
 Exit codes: the task's own; 75 gave up waiting; 124 out of time; 125 gpurun
 refused or failed; 126 not executable; 127 not found; 143 cancelled.
@@ -40,14 +44,25 @@ func (f *flag) synopsis() string {
 	return text
 }
 
-func (c *call) help([]string) error {
+// everyday are the flags that fit on one screen with the examples.
+const everyday = "num force mem shell name time retry max-wait detach each after status logs attach wait cancel history rerun doctor"
+
+func (c *call) help(words []string) error {
 	var text strings.Builder
 	text.WriteString(helpOpening)
+	row := func(f *flag) { fmt.Fprintf(&text, "  %-20s  %s\n", f.synopsis(), f.usage) }
+	if !slices.Contains(words, "all") {
+		text.WriteString("\nEveryday flags (gpurun --help all has the rest):\n")
+		for name := range strings.FieldsSeq(everyday) {
+			row(c.flags.find(name))
+		}
+		return c.print(text.String() + helpClosing)
+	}
 	for _, group := range c.flags {
 		fmt.Fprintf(&text, "\n%s:\n", group.title)
-		for _, f := range group.flags {
-			fmt.Fprintf(&text, "  %-20s  %s\n", f.synopsis(), f.usage)
+		for i := range group.flags {
+			row(&group.flags[i])
 		}
 	}
-	return c.print(text.String() + helpClosing)
+	return c.print(text.String() + helpValues + helpClosing)
 }

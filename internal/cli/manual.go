@@ -66,6 +66,7 @@ func manualSections() []manualSection {
 		{"VALUES", [][2]string{
 			{"GPUS", "1, 1,3, 0-3, GPU- and the start of a UUID, or CARD:MIG; as nvidia-smi counts"},
 			{"TIME", "90s, 45m, 1h30m, 2d or 1:30:00"},
+			{"WHEN", "local time: 09:00, 'thu 09:00', 2026-12-01, RFC 3339, or +2h"},
 			{"SIZE", "10G or 512M, in powers of 1024; or 25% of the card"},
 			{"JOB", "an id, ID.K for run K of a sweep, or a pattern over your jobs' names"},
 		}},

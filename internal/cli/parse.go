@@ -20,7 +20,7 @@ func (c *call) parse(args []string) error {
 		return err
 	}
 	if help := cmp.Or(l.named["help"], l.named["h"]); help != nil {
-		c.actions = []*flag{help}
+		c.actions, c.words = []*flag{help}, l.words
 		return nil
 	}
 	c.words, c.spec.Args = l.words, l.command
