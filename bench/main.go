@@ -34,6 +34,7 @@ func allRows() []row {
 		{"scaling", "--status and a submission, at 100 and 1,000 jobs", (*bench).scaling},
 		{"driver-run", "run, with a fake driver whose Init takes 100 ms", func(b *bench) error { return b.run(slowDriver) }},
 		{"driver-handoff", "handoff-30, with that driver", (*bench).handOffWithDriver},
+		{"auto-memory", "40 runs of 5 s and 8G on two 80G cards, with and without -m auto", (*bench).autoMemory},
 		{"relay", "100 MB of output on a terminal", (*bench).relay},
 		{"idle", "the CPU of an idle job on a terminal", (*bench).idle},
 	}

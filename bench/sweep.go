@@ -137,3 +137,26 @@ func (b *bench) waitingSweeps(runs int) error {
 	}
 	return nil
 }
+
+// autoMemory has tasks that only sleep, so they do not slow each other down as real ones on a card do.
+func (b *bench) autoMemory() error {
+	const task = `echo "process $CUDA_VISIBLE_DEVICES $$ 8192" >>"$FAKE_GPUS"; exec sleep 5 # {i}`
+	runs := b.scaled(40)
+	var took []float64
+	for _, flags := range [][]string{{"-m", "auto"}, nil} {
+		t, err := b.newGpurun(slowDriver, 2)
+		if err != nil {
+			return err
+		}
+		d, err := t.timed(append(flags, "--each", fmt.Sprintf("i=1..%d", runs), "-c", task)...)
+		if err != nil {
+			return err
+		}
+		took = append(took, d.Seconds())
+	}
+	b.print(line{
+		label: fmt.Sprintf("-m auto: %d runs of 8G on two 80G cards", runs), unit: "s",
+		figures: took[:1], against: "whole cards", base: took[1], target: 0.33,
+	})
+	return nil
+}
