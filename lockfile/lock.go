@@ -20,7 +20,7 @@ const lockName = "lock"
 // BusyError says that another process has kept the lock.
 type BusyError struct {
 	Path string
-	PID  int // the holder, or 0 if it cannot be seen from here
+	PID  int // the holder, or 0 if it cannot be seen from here, or the lock is changing hands
 }
 
 func (e *BusyError) Error() string {
@@ -67,7 +67,7 @@ func (f *File) acquire(wait time.Duration) (*flock.Flock, error) {
 		named, _ := os.Lstat(f.dir.Path(lockName)) // if it has gone, the attempt is not taken over
 		f.pending = begin(lock, named)
 	}
-	timer := time.NewTimer(wait)
+	began, timer := time.Now(), time.NewTimer(wait)
 	defer timer.Stop()
 	select {
 	case err := <-f.pending.done:
@@ -77,8 +77,17 @@ func (f *File) acquire(wait time.Duration) (*flock.Flock, error) {
 	if !f.pending.phase.CompareAndSwap(wanted, abandoned) {
 		return f.pending.lock, <-f.pending.done
 	}
-	path := f.dir.Path(lockName)
-	return nil, &BusyError{Path: path, PID: proc.LockHolder(path)}
+	busy := &BusyError{Path: f.dir.Path(lockName)}
+	// Reading the kernel's list holds up every flock, so a crowd that is moving must not.
+	if !f.changedSince(began) {
+		busy.PID = proc.LockHolder(busy.Path)
+	}
+	return nil, busy
+}
+
+func (f *File) changedSince(t time.Time) bool {
+	file, err := os.Lstat(f.dir.Path(f.name))
+	return err == nil && file.ModTime().After(t) && file.ModTime().Before(time.Now())
 }
 
 // An attempt is a blocking flock, which the kernel ends the moment the lock is

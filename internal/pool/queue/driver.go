@@ -66,10 +66,12 @@ func (q *Queue) Survey(since state.Time) error {
 		return nil
 	}
 	var s *state.State
-	arrived := Now()
+	arrived, tries := Now(), 0
 	// The pause grows, or a large burst would starve the one whose turn it is.
 	for limit, pause := time.Now().Add(DriverLimit()), 10*time.Millisecond; ; pause = min(pause*3/2, time.Second) {
-		ourTurn := q.takeTurn()
+		// Finding the holder is dear, and slows down every flock on the machine.
+		ourTurn := q.takeTurn() || tries%8 == 0 && q.turnIsStuck()
+		tries++
 		if s, _ = q.Peek(); s == nil {
 			s = new(state.State) // the update will deal with it
 		}
@@ -113,19 +115,21 @@ func (q *Queue) Acquaint() {
 	}
 }
 
+const turnName = "probe"
+
 // takeTurn fails only while another process has the turn. That is no matter of
 // safety, so any other trouble counts as success.
 func (q *Queue) takeTurn() bool {
-	const name = "probe"
-	if file, err := q.dir.OpenFile(name, os.O_RDONLY|os.O_CREATE); err == nil {
+	if file, err := q.dir.OpenFile(turnName, os.O_RDONLY|os.O_CREATE); err == nil {
 		file.Close()
 	}
-	q.driver.turn = flock.New(q.dir.PinnedPath(name), flock.SetFlag(os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK))
+	q.driver.turn = flock.New(q.dir.PinnedPath(turnName), flock.SetFlag(os.O_RDONLY|unix.O_NOFOLLOW|unix.O_NONBLOCK))
 	locked, err := q.driver.turn.TryLock()
-	if locked || err != nil {
-		return true
-	}
-	holder, err := proc.Read(proc.LockHolder(q.dir.Path(name)))
+	return locked || err != nil
+}
+
+func (q *Queue) turnIsStuck() bool {
+	holder, err := proc.Read(proc.LockHolder(q.dir.Path(turnName)))
 	return err == nil && holder.Stopped()
 }
 

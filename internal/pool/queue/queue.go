@@ -117,7 +117,7 @@ func (q *Queue) Warn(message string) {
 func (q *Queue) Complain(err error) {
 	var busy *lockfile.BusyError
 	if errors.As(err, &busy) {
-		if busy.PID != q.holder {
+		if file, err := os.Lstat(q.dir.Path(stateName)); busy.PID != q.holder || err == nil && time.Since(file.ModTime()).Abs() < LockWait {
 			q.holder, q.heldFor = busy.PID, 0
 		}
 		const tries = 4
