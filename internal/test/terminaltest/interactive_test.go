@@ -74,6 +74,7 @@ func TestVim(t *testing.T) {
 	// While it is busy, vim takes Ctrl-C in silence, and throws away the keys that follow.
 	waits := func() bool { return term.taskSleeps("1") }
 	term.eventually("vim to wait", waits)
+	term.awaitRaw()
 	term.press(ctrlC)
 	term.expect("to exit Vim")
 	term.eventually("vim to wait again", waits)

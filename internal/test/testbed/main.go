@@ -17,6 +17,8 @@ import (
 	"os/exec"
 	"os/signal"
 	"path/filepath"
+	"runtime"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -48,6 +50,8 @@ func Main(m interface{ Run() int }) {
 		os.Exit(1)
 	}
 	leaveTerminal()
+	// Tests mostly wait for events. The command line is read later, and so wins.
+	_ = flag.Set("test.parallel", strconv.Itoa(max(runtime.GOMAXPROCS(0), 4)))
 	// Catching these also gives children the default action, even when the
 	// tests themselves were started with & or nohup.
 	interrupted := make(chan os.Signal, 1)
