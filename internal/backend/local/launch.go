@@ -143,7 +143,7 @@ func (a *attempt) start() (err error) {
 		defer output.Close()
 		command.Streams = []uintptr{a.stdin.Fd(), output.Fd(), output.Fd()}
 	}
-	if a.Task, err = a.Loop.Start(command, a.ended); err == nil {
+	if a.Task, err = a.Start(command, a.ended); err == nil {
 		a.settling = a.After(settleTime, a.settle)
 	}
 	return err

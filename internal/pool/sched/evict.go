@@ -35,7 +35,9 @@ func (p *planner) makeRoom(j *state.Job) {
 		return func(other *state.Job) bool { return gone[other] }
 	}
 	fits := func(gone func(*state.Job) bool) bool {
-		freesHost := func(other *state.Job) bool { return gone(other) && (!other.Pauses || j.RAMMiB <= 0 || other.RAMMiB <= 0) }
+		freesHost := func(other *state.Job) bool {
+			return gone(other) && (!other.Pauses || j.RAMMiB <= 0 || other.RAMMiB <= 0)
+		}
 		return p.lacks(j, freesHost) == nil && p.enough(j, func(s *slot) bool { return p.available(j, s, gone) })
 	}
 	// Its own victims first, or it could take those of a job that has no other choice.
