@@ -1,6 +1,7 @@
 package main
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"os"
@@ -200,6 +201,34 @@ func TestPrintedFieldsAreStillPrinted(t *testing.T) {
 			if first && (!found || value != nil && want != nil && reflect.TypeOf(value) != reflect.TypeOf(want)) {
 				t.Errorf("%s: %s is %#v (found: %t), and was %#v", args, path, value, found, want)
 			}
+		}
+	}
+}
+
+func TestSecondFormatOpensWhole(t *testing.T) {
+	t.Parallel()
+	const second = "../2/"
+	s, spec := must(state.Decode(sample(second+"state.json"))), must(job.DecodeSpec(sample(second+"spec.json")))
+	wantUnderstood(t, reflect.ValueOf(s))
+	wantUnderstood(t, reflect.ValueOf(spec))
+	wantWhole(t, second+"state.json", s.Encode(0))
+	wantWhole(t, second+"spec.json", spec.Encode())
+
+	own := must(config.LoadPolicy(samples+second+"policy.toml")).For(61001, time.Unix(0, 0))
+	if got := fmt.Sprint(own.MaxGPUsPerUser, own.Share, own.MaxGrace); got != "8 2 10m0s" {
+		t.Errorf("the user's policy is %s", got)
+	}
+
+	bed := testbed.New(t)
+	for _, name := range []string{"history.jsonl", "outside.jsonl", "calendar.json"} {
+		// Its appointments are to stay in the future.
+		place(t, bed.Path("pool/"+name), bytes.ReplaceAll(sample(second+name), []byte(`"from":18`), []byte(`"from":48`)))
+	}
+	outputIn(t, bed, "gpurun", "--init", "4")
+	wantWhole(t, second+"history.out.json", []byte(outputIn(t, bed, "gpurun", "--history", "--user", "all", "--last", "0", "--json")))
+	for args, want := range map[string]string{"--status": `"name": "deadline"`, "--usage --since 2026-01-01": `"outside_gpu_hours": 0.002`} {
+		if got := outputIn(t, bed, "gpurun", strings.Fields(args+" --json")...); !strings.Contains(got, want) {
+			t.Errorf("%s lacks %s:\n%s", args, want, got)
 		}
 	}
 }
