@@ -28,7 +28,7 @@ func (b *bench) build(binary string) (err error) {
 		return err
 	}
 	b.gpurun = filepath.Join(b.root, "gpurun")
-	_, err = b.inRepo("go", "build", "-tags", "urfave_cli_no_docs", "-o", b.gpurun, ".")
+	_, err = b.inRepo("go", "build", "-trimpath", "-tags", "urfave_cli_no_docs", "-ldflags", "-s -w", "-o", b.gpurun, ".")
 	return err
 }
 

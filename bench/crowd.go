@@ -17,7 +17,7 @@ func (b *bench) waiters() error {
 	if _, err := b.newQueues(waiting, tools...); err != nil {
 		return err
 	}
-	cpu, err := b.restingCPU(tools)
+	cpu, err := b.restingCPU(tools, 10*time.Second)
 	if err != nil {
 		return err
 	}

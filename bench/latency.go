@@ -11,7 +11,7 @@ const (
 )
 
 func (b *bench) run(kind pool) error {
-	l, rounds := line{label: "run /bin/true", unit: "ms", against: "flock", target: 3}, 300
+	l, rounds := line{label: "run /bin/true", unit: "ms", against: "flock", target: 2.5}, 300
 	if kind == slowDriver {
 		l.label, l.target, rounds = "slow driver: run /bin/true", 0, 40
 	}

@@ -27,9 +27,13 @@ func allRows() []row {
 		{"run", "run /bin/true", func(b *bench) error { return b.run(declared) }},
 		{"run-terminal", "the same on a terminal", (*bench).runOnTerminal},
 		{"handoff-30", "from one task's end to the next one's start, 30 queued", func(b *bench) error { return b.handOff(30, 2) }},
-		{"handoff-900", "the same, 900 queued", func(b *bench) error { return b.handOff(b.scaled(900), 4) }},
+		{"handoff-900", "the same, 900 queued", func(b *bench) error { return b.handOff(b.scaled(900), 2.5) }},
 		{"sweep", "1,000 runs on 8 GPUs", (*bench).sweep},
 		{"waiters", "the CPU and memory of 100 waiters", (*bench).waiters},
+		{"detached", "the same of 2,000 detached ones, with a fake driver", (*bench).detachedWaiters},
+		{"pattern", "--cancel and --wait of a pattern that names 1,000 runs, with a long history", (*bench).pattern},
+		{"history", "the memory of reports on a long history", (*bench).reports},
+		{"wide", "--status and an eviction on 64 GPUs", (*bench).wideMachine},
 		{"big-sweep", "the memory and hand-off of a sweep of 100,000 runs", (*bench).bigSweep},
 		{"scaling", "--status and a submission, at 100 and 1,000 jobs", (*bench).scaling},
 		{"driver-run", "run, with a fake driver whose Init takes 100 ms", func(b *bench) error { return b.run(slowDriver) }},
@@ -43,6 +47,7 @@ func allRows() []row {
 type bench struct {
 	*sandbox
 	quick  bool
+	crowd  int // of detached waiters
 	gpurun string // the binaries
 	task   string
 	driver string // the fake's directory, once it is built
@@ -60,13 +65,14 @@ func main() {
 	quick := flag.Bool("quick", false, "a tenth of the rounds and of the large sizes; gives no verdicts")
 	names := flag.String("rows", "", "measure only these rows, separated by commas")
 	binary := flag.String("gpurun", "", "measure this `binary` instead of building one")
+	crowd := flag.Int("crowd", 2000, "how many detached jobs wait; each takes about 1.5 MiB")
 	flag.Usage = usage
 	flag.Parse()
 	if flag.NArg() > 0 {
 		usage()
 		os.Exit(2)
 	}
-	if err := measure(*names, *binary, *quick); err != nil {
+	if err := measure(&bench{quick: *quick, crowd: *crowd}, *names, *binary); err != nil {
 		fmt.Fprintln(os.Stderr, "bench:", err)
 		os.Exit(1)
 	}
@@ -97,7 +103,7 @@ func selectRows(names string) ([]row, error) {
 	return rows, nil
 }
 
-func measure(names, binary string, quick bool) error {
+func measure(b *bench, names, binary string) error {
 	rows, err := selectRows(names)
 	if err != nil {
 		return err
@@ -107,7 +113,7 @@ func measure(names, binary string, quick bool) error {
 		return err
 	}
 	defer box.close()
-	b := &bench{sandbox: box, quick: quick}
+	b.sandbox = box
 	if err := b.build(binary); err != nil {
 		return err
 	}

@@ -29,7 +29,7 @@ func (b *bench) sweep() error {
 	}
 	b.print(line{
 		label: fmt.Sprintf("a sweep of %d runs on %d GPUs", runs, gpus), unit: "ms",
-		figures: []float64{took[0], math.NaN(), took[1]}, against: "tsp", base: took[1], target: 1,
+		figures: []float64{took[0], math.NaN(), took[1]}, against: "tsp", base: took[1], target: 0.9,
 	})
 	return nil
 }

@@ -158,7 +158,7 @@ func (b *bench) idle() error {
 			return err
 		}
 	}
-	cpu, err := b.restingCPU(tools)
+	cpu, err := b.restingCPU(tools, 10*time.Second)
 	if err != nil {
 		return err
 	}

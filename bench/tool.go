@@ -29,6 +29,7 @@ type tool struct {
 	env       []string
 	null, log *os.File
 	jobs      func() (int, error) // waiting or running; nil if it cannot say
+	used      unix.Rusage         // by the process that finished last
 }
 
 // A pool is how gpurun learns of its GPUs.
@@ -36,7 +37,8 @@ type pool int
 
 const (
 	declared   pool = iota // by --init
-	slowDriver             // from the fake driver
+	fastDriver             // from the fake driver
+	slowDriver             // the same, with a slow Init
 )
 
 const slowInit = 100 * time.Millisecond
@@ -77,7 +79,13 @@ func (b *bench) newGpurun(kind pool, gpus int) (*tool, error) {
 		return nil, err
 	}
 	t.env = append(t.env, "LD_LIBRARY_PATH="+b.driver, "FAKE_GPUS="+t.path("gpus"))
-	scenario := fmt.Appendf(nil, "cards %d\ninit-delay %d\n", gpus, slowInit.Milliseconds())
+	scenario := fmt.Appendf(nil, "cards %d\n", gpus)
+	for first := 0; first+1 < gpus; first += 2 {
+		scenario = fmt.Appendf(scenario, "link %d,%d nvlink\n", first, first+1)
+	}
+	if kind == slowDriver {
+		scenario = fmt.Appendf(scenario, "init-delay %d\n", slowInit.Milliseconds())
+	}
 	if err := os.WriteFile(t.path("gpus"), scenario, 0o600); err != nil {
 		return nil, err
 	}
@@ -158,7 +166,7 @@ func (t *tool) finish(pid int) error {
 	watchdog := time.AfterFunc(patience, func() { _ = unix.Kill(pid, unix.SIGKILL) })
 	defer watchdog.Stop()
 	var status unix.WaitStatus
-	if _, err := unix.Wait4(pid, &status, 0, nil); err != nil {
+	if _, err := unix.Wait4(pid, &status, 0, &t.used); err != nil {
 		return t.failure(err)
 	}
 	return t.check(status)
@@ -194,6 +202,13 @@ func (t *tool) timed(args ...string) (time.Duration, error) {
 	err := t.call(args...)
 	return time.Since(began), err
 }
+
+func (t *tool) cpu(args ...string) (time.Duration, error) {
+	err := t.call(args...)
+	return t.cpuUsed(), err
+}
+
+func (t *tool) cpuUsed() time.Duration { return time.Duration(t.used.Utime.Nano() + t.used.Stime.Nano()) }
 
 func (t *tool) output(args ...string) ([]byte, error) {
 	file, err := os.Create(t.path("reply"))

@@ -91,10 +91,9 @@ func awaitAsleep(pid int) error {
 // settling is how long a job has to get over its start before it counts as waiting.
 const settling = 5 * time.Second
 
-// restingCPU lets the tools settle, then watches them all for the same ten
-// seconds. It returns the milliseconds that each used.
-func (b *bench) restingCPU(tools []*tool) ([]float64, error) {
-	const window = 10 * time.Second
+// restingCPU lets the tools settle, then watches them all for the same
+// time. It returns the milliseconds that each used in 10 s.
+func (b *bench) restingCPU(tools []*tool, window time.Duration) ([]float64, error) {
 	share := float64(b.scaled(10)) / 10
 	time.Sleep(time.Duration(share * float64(settling)))
 	used := make([]float64, len(tools))
@@ -104,7 +103,7 @@ func (b *bench) restingCPU(tools []*tool) ([]float64, error) {
 			if err != nil {
 				return t.failure(err)
 			}
-			used[i] += sign * milliseconds(total) / share
+			used[i] += sign * milliseconds(total) / share / window.Seconds() * 10
 		}
 		return nil
 	}

@@ -55,7 +55,7 @@ type Jobs struct {
 	slurm *slurm.Desk
 	live  map[state.Key]listed
 	runs  map[state.Key]bool // the sweeps whose runs are in live
-	names *names
+	names *names             // of the Find that is under way
 }
 
 // Everybody stands for all users.
@@ -156,7 +156,7 @@ func (j *Jobs) Refresh() error {
 			j.warn(err.Error())
 		}
 	}
-	j.live, j.runs, j.names = map[state.Key]listed{}, map[state.Key]bool{}, nil
+	j.live, j.runs = map[state.Key]listed{}, map[state.Key]bool{}
 	for _, b := range []Backend{j.Local, j.slurm} {
 		jobs, err := b.List()
 		if err != nil {

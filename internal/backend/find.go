@@ -21,8 +21,31 @@ type Match struct {
 	Ended   *history.Record // if it was found by name in the history
 }
 
-// names is all of the user's jobs that a name can mean, in order.
-type names []named
+// names is the user's jobs that some words may mean by name.
+type names struct {
+	exact    map[string]bool
+	patterns []value.Job
+	jobs     []named // in order, once they are read
+	read     bool
+}
+
+func newNames(words []string) *names {
+	n := &names{exact: map[string]bool{}}
+	for _, word := range words {
+		n.exact[word] = true
+		items, _ := value.Jobs(word) // it may be a name all the same
+		for _, item := range items {
+			if n.exact[item.String()] = true; item.Wild() {
+				n.patterns = append(n.patterns, item)
+			}
+		}
+	}
+	return n
+}
+
+func (n *names) mayMean(name string) bool {
+	return name != "" && (n.exact[name] || slices.ContainsFunc(n.patterns, func(item value.Job) bool { return item.Matches(name) }))
+}
 
 type named struct {
 	Match
@@ -37,6 +60,7 @@ type named struct {
 // ended unless another of their name was submitted afterwards.
 func (j *Jobs) Find(words []string) (matches []Match, err error) {
 	seen := map[state.Key]bool{}
+	j.names = newNames(words)
 	for _, word := range words {
 		items, err := value.Jobs(word)
 		if (err != nil || len(items) > 1 || items[0].String() != word) && len(j.called(word)) > 0 {
@@ -98,10 +122,10 @@ func (j *Jobs) called(name string) []Match {
 }
 
 func (j *Jobs) matching(matches func(name string) bool) (found []Match) {
-	if j.names == nil {
-		j.names = j.readNames()
+	if !j.names.read {
+		j.names.jobs, j.names.read = j.readNames(), true
 	}
-	for _, n := range *j.names {
+	for _, n := range j.names.jobs {
 		if matches(n.name) {
 			found = append(found, n.Match)
 		}
@@ -109,11 +133,10 @@ func (j *Jobs) matching(matches func(name string) bool) (found []Match) {
 	return found
 }
 
-func (j *Jobs) readNames() *names {
+func (j *Jobs) readNames() (all []named) {
 	for _, l := range j.Mine() {
 		j.addRuns(l.Key)
 	}
-	var all names
 	known, latest := map[state.Key]bool{}, map[string]time.Time{}
 	add := func(n named) {
 		if !known[n.Key] {
@@ -126,7 +149,7 @@ func (j *Jobs) readNames() *names {
 	for _, l := range j.Mine() {
 		add(named{Match{Key: l.Key, ByName: true}, l.Name, l.Submitted})
 	}
-	filter := history.Filter{Keep: func(r history.Record) bool { return r.Name != "" }}
+	filter := history.Filter{Name: j.names.mayMean}
 	if j.Whose != Everybody {
 		filter.UID = &j.Whose
 	}
@@ -138,15 +161,16 @@ func (j *Jobs) readNames() *names {
 		return n.Ended != nil && latest[n.name].After(n.submitted) && !latest[n.name].Before(n.Ended.Ended.Truncate(time.Millisecond))
 	})
 	slices.SortFunc(all, func(a, b named) int { return a.Key.Compare(b.Key) })
-	return &all
+	return all
 }
 
 // Ended looks jobs up in the history. One that is not there is not in the result.
 func (j *Jobs) Ended(keys []state.Key) map[state.Key]history.Record {
 	const few = 8 // that are quicker to find one by one
-	found, wanted := map[state.Key]history.Record{}, map[state.Key]bool{}
+	found, wanted := map[state.Key]history.Record{}, map[[2]int64]bool{}
 	for _, key := range keys {
-		if wanted[key] = true; len(keys) > few {
+		if id, run := key.Split(); len(keys) > few {
+			wanted[[2]int64{id, run}] = true
 			continue
 		}
 		if record, ended := j.Queue.Ended(key); ended {
@@ -154,7 +178,7 @@ func (j *Jobs) Ended(keys []state.Key) map[state.Key]history.Record {
 		}
 	}
 	if len(keys) > few {
-		records, _ := j.Queue.History(history.Filter{Keep: func(r history.Record) bool { return wanted[state.NewKey(r.ID, r.Run)] }}) // what cannot be read is missing
+		records, _ := j.Queue.History(history.Filter{Key: func(id, run int64) bool { return wanted[[2]int64{id, run}] }}) // what cannot be read is missing
 		for _, r := range records {
 			found[state.NewKey(r.ID, r.Run)] = r
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"gpurun/internal/job"
+	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
@@ -31,7 +32,8 @@ type Backend struct {
 	Store *private.Store
 
 	state    *state.State // as of the last List
-	runs     map[state.Key][]job.Listing
+	latest   *state.State // that, or what Await has seen since
+	ends     map[int64]*queue.Ends
 	stranded []int64
 }
 
@@ -89,7 +91,7 @@ func (b *Backend) List() (jobs []job.Listing, err error) {
 	if b.state, err = b.Queue.Snapshot(); err != nil {
 		return nil, err
 	}
-	b.runs, b.stranded = map[state.Key][]job.Listing{}, Stranded(b.Store, b.Queue, b.state)
+	b.latest, b.ends, b.stranded = b.state, map[int64]*queue.Ends{}, Stranded(b.Store, b.Queue, b.state)
 	entries := slices.Clone(b.state.Jobs)
 	for _, a := range b.state.Appointments() {
 		if a.Booking != nil && !a.Opened {
@@ -118,9 +120,13 @@ func (b *Backend) Await(key state.Key, deadline time.Time) (ended bool) {
 	for {
 		// While its keeper lives, the job needs no looking at.
 		if !b.Queue.Alive(key) {
-			s, err := b.Queue.Snapshot()
-			if err == nil && s.Job(key) == nil && s.Coming(key) == nil && !b.Queue.Alive(key) && !b.toCome(s, key) {
+			if b.over(key) { // one look at the state serves for all the jobs that had ended by then
 				return true
+			}
+			if s, err := b.Queue.Snapshot(); err == nil {
+				if b.latest = s; b.over(key) {
+					return true
+				}
 			}
 		}
 		patience := time.Minute
@@ -133,12 +139,25 @@ func (b *Backend) Await(key state.Key, deadline time.Time) (ended bool) {
 	}
 }
 
-func (b *Backend) toCome(s *state.State, run state.Key) bool {
-	if sweep := s.Job(run.Sweep()); sweep == nil || sweep.Sweep == nil || sweep.Sweep.Left == 0 {
+func (b *Backend) over(key state.Key) bool {
+	s := b.latest
+	if s.Job(key) != nil || s.Coming(key) != nil || b.Queue.Alive(key) {
 		return false
 	}
-	record, ended := b.Queue.Ended(run)
-	return !ended || cutShort(record, s.Job(run.Sweep()))
+	sweep := s.Job(key.Sweep())
+	if sweep == nil || sweep.Sweep == nil || sweep.Sweep.Left == 0 {
+		return true
+	}
+	id, run := key.Split()
+	record, ended := b.endedRuns(id)[run]
+	return ended && !cutShort(record, sweep)
+}
+
+func (b *Backend) endedRuns(id int64) map[int64]history.Record {
+	if b.ends[id] == nil {
+		b.ends[id] = new(queue.Ends)
+	}
+	return b.ends[id].Read(b.Queue, id)
 }
 
 // Ask implements backend.Backend.

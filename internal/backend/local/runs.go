@@ -3,7 +3,6 @@ package local
 import (
 	"fmt"
 	"os"
-	"slices"
 	"time"
 
 	"gpurun/internal/job"
@@ -65,9 +64,6 @@ func (b *Backend) Runs(key state.Key) (runs []job.Listing) {
 	if j == nil || j.Sweep == nil || j.Sweep.Left == 0 {
 		return nil
 	}
-	if listed, known := b.runs[key]; known {
-		return listed
-	}
 	// Only its owner can tell which runs it has, and what they are called.
 	id, _ := key.Split()
 	spec, plan := job.NewSpec(), (*sweep.Plan)(nil)
@@ -75,7 +71,7 @@ func (b *Backend) Runs(key state.Key) (runs []job.Listing) {
 		spec = stored
 		plan, _ = spec.Plan() // then the runs go by their numbers alone
 	}
-	ended, submitted := b.Queue.EndedRuns(id), time.UnixMilli(j.Describe().Submitted)
+	ended, submitted := b.endedRuns(id), time.UnixMilli(j.Describe().Submitted)
 	for run := int64(1); run <= j.Sweep.Total; run++ {
 		number := run
 		if run <= int64(len(spec.Runs)) {
@@ -90,6 +86,5 @@ func (b *Backend) Runs(key state.Key) (runs []job.Listing) {
 		}
 		runs = append(runs, listing)
 	}
-	b.runs[key] = slices.Clip(runs)
 	return runs
 }

@@ -123,6 +123,16 @@ func (h head) endedBefore(limit time.Time) bool {
 	return ended.UnmarshalText(text) == nil && ended.Before(limit)
 }
 
+// namedOtherwise is false if the name takes decoding, or is not in its usual place.
+func (h head) namedOtherwise(wanted func(string) bool) bool {
+	before, rest, named := bytes.Cut(h.rest, []byte(`,"name":"`))
+	if !named {
+		return !bytes.Contains(h.rest, []byte(`"name"`)) && !wanted("")
+	}
+	name, _, _ := bytes.Cut(rest, []byte(`"`))
+	return !bytes.ContainsAny(before, "{[") && !bytes.Contains(name, []byte(`\`)) && !wanted(string(name))
+}
+
 // dropTornStart rescues a line that landed right behind a torn one. An appender
 // looks for a torn end first, but one can appear between its look and its write.
 func dropTornStart(line []byte) []byte {

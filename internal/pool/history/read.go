@@ -14,27 +14,46 @@ type Filter struct {
 	UID   *int
 	Since time.Time // ended then or later
 	ID    int64     // the job and all its runs
+	Key   func(id, run int64) bool
+	Name  func(string) bool
 	Keep  func(Record) bool
 }
 
 func (f Filter) rulesOut(line []byte) bool {
 	h, ok := parseHead(line)
 	return ok && (f.ID != 0 && h.id != f.ID ||
+		f.Key != nil && !f.Key(h.id, h.run) ||
 		f.UID != nil && h.uid != int64(*f.UID) ||
-		!f.Since.IsZero() && h.endedBefore(f.Since))
+		!f.Since.IsZero() && h.endedBefore(f.Since) ||
+		f.Name != nil && h.namedOtherwise(f.Name))
 }
 
 func (f Filter) picks(r Record) bool {
 	return (f.ID == 0 || r.ID == f.ID) &&
+		(f.Key == nil || f.Key(r.ID, r.Run)) &&
 		(f.UID == nil || r.UID == *f.UID) &&
 		(f.Since.IsZero() || !r.Ended.Before(f.Since)) &&
+		(f.Name == nil || f.Name(r.Name)) &&
 		(f.Keep == nil || f.Keep(r))
 }
 
 // Read returns the records that the filter picks, oldest first.
-func Read(dir *shareddir.Dir, filter Filter) ([]Record, error) {
+func Read(dir *shareddir.Dir, filter Filter) ([]Record, error) { return new(Cursor).Read(dir, filter) }
+
+// A Cursor is for reading a history again and again.
+type Cursor struct{ newest string }
+
+// Read leaves out the lines that were there at the last call. Some may yet come twice.
+func (c *Cursor) Read(dir *shareddir.Dir, filter Filter) ([]Record, error) {
 	var records []Record
+	seen, newest := c.newest, ""
 	err := scan(dir, allBytes, func(line []byte) bool {
+		if newest == "" {
+			newest = string(line)
+		}
+		if string(line) == seen {
+			return false
+		}
 		if filter.rulesOut(line) {
 			return true
 		}
@@ -46,6 +65,7 @@ func Read(dir *shareddir.Dir, filter Filter) ([]Record, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot read the history: %w", err)
 	}
+	c.newest = newest
 	slices.Reverse(records)
 	return records, nil
 }

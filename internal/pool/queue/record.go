@@ -96,13 +96,26 @@ func (q *Queue) Ended(key state.Key) (history.Record, bool) {
 }
 
 // EndedRuns is the latest line in the history of each run of a sweep.
-func (q *Queue) EndedRuns(id int64) map[int64]history.Record {
-	latest := map[int64]history.Record{}
-	records, _ := q.History(history.Filter{ID: id}) // what cannot be read is missing
-	for _, record := range records {
-		latest[record.Run] = record
+func (q *Queue) EndedRuns(id int64) map[int64]history.Record { return new(Ends).Read(q, id) }
+
+// Ends is EndedRuns for one who keeps asking of the same sweep.
+type Ends struct {
+	cursor history.Cursor
+	latest map[int64]history.Record
+}
+
+// Read costs only as much as is new in the history.
+func (e *Ends) Read(q *Queue, id int64) map[int64]history.Record {
+	if e.latest == nil {
+		e.latest = map[int64]history.Record{}
 	}
-	return latest
+	if dir, err := q.Lasting(); err == nil {
+		records, _ := e.cursor.Read(dir, history.Filter{ID: id}) // what cannot be read is missing
+		for _, record := range records {
+			e.latest[record.Run] = record
+		}
+	}
+	return e.latest
 }
 
 // History reads the records that the filter picks, oldest first.

@@ -57,6 +57,9 @@ func jobItem(item string) (job Job, err error) {
 	return job, nil
 }
 
+// Wild reports whether the pattern can match a name other than itself.
+func (j Job) Wild() bool { return strings.ContainsAny(j.Pattern, `*?[\`) }
+
 // Matches reports whether the pattern is name itself, or matches it as a shell
 // glob in which * also matches '/'. A Job without a pattern matches no name.
 func (j Job) Matches(name string) bool {
