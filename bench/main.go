@@ -47,7 +47,7 @@ func allRows() []row {
 type bench struct {
 	*sandbox
 	quick  bool
-	crowd  int // of detached waiters
+	crowd  int    // of detached waiters
 	gpurun string // the binaries
 	task   string
 	driver string // the fake's directory, once it is built

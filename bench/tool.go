@@ -208,7 +208,9 @@ func (t *tool) cpu(args ...string) (time.Duration, error) {
 	return t.cpuUsed(), err
 }
 
-func (t *tool) cpuUsed() time.Duration { return time.Duration(t.used.Utime.Nano() + t.used.Stime.Nano()) }
+func (t *tool) cpuUsed() time.Duration {
+	return time.Duration(t.used.Utime.Nano() + t.used.Stime.Nano())
+}
 
 func (t *tool) output(args ...string) ([]byte, error) {
 	file, err := os.Create(t.path("reply"))

@@ -360,3 +360,27 @@ func BenchmarkHundredThousandJobs(b *testing.B) {
 	bench("last id", func() { LastID(dir) })
 	bench("append", func() { add(b, dir, ordinary(1)) })
 }
+
+func TestFilterByNameReadsNamesThatAreEscaped(t *testing.T) {
+	dir := newDir(t)
+	for i, name := range []string{"", "lr=1", `say "lr"`, "lr=2"} {
+		record := ordinary(int64(i + 1))
+		record.Name = name
+		add(t, dir, record)
+	}
+	for name, id := range map[string]int64{"": 1, "lr=1": 2, `say "lr"`: 3} {
+		wantIDs(t, dir, Filter{Name: func(other string) bool { return other == name }}, id)
+	}
+}
+
+func TestCursorReadsOnlyWhatIsNew(t *testing.T) {
+	dir := newDir(t)
+	var cursor Cursor
+	for _, added := range [][]Record{{ordinary(1), ordinary(2)}, nil, {ordinary(3)}} {
+		add(t, dir, added...)
+		records, err := cursor.Read(dir, Filter{})
+		if must(t, err); !slices.EqualFunc(records, added, func(a, b Record) bool { return a.ID == b.ID }) {
+			t.Errorf("it read %v, want %v", records, added)
+		}
+	}
+}
