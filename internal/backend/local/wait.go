@@ -28,6 +28,9 @@ type wait struct {
 
 func (k *keeper) beginWait() {
 	k.wait = wait{began: time.Now()}
+	if !k.Console.OnTerminal() { // there its place is kept up to date
+		k.member.AllowDoze()
+	}
 	if k.Spec.MaxWait != job.Unset && k.Spec.Attempts == 0 {
 		k.After(k.Spec.MaxWait, k.giveUp)
 	}
@@ -152,7 +155,7 @@ func (k *keeper) giveUp() {
 	if k.Phase != job.Waiting {
 		return
 	}
-	wait, waited := k.standing(k.member.State), time.Since(k.wait.began)
+	wait, waited := k.standing(k.member.Whole()), time.Since(k.wait.began)
 	switch {
 	case k.member.Failing() && waited >= 3*queue.LockWait:
 		wait.Reason = "the state cannot be changed"

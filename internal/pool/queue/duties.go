@@ -30,6 +30,8 @@ type duties struct {
 	rung    atomic.Bool
 	watches map[string]*os.File // by tag
 	changes []func(*Tx, *state.Job)
+	mayDoze bool
+	doze    *doze
 
 	planWake  state.Time
 	suspects  bool
@@ -72,6 +74,13 @@ func (m *Member) Attend() {
 		m.timer.Reset(holderTick)
 		return
 	}
+	if !rung && m.drowsy() {
+		m.fallAsleep()
+		return
+	}
+	if !rung && m.doze != nil && m.sleepsOn() {
+		return
+	}
 	thorough := m.watcher() && now.Sub(m.thorough) >= thoroughEvery
 	if thorough {
 		m.thorough = now
@@ -79,7 +88,9 @@ func (m *Member) Attend() {
 	if m.watcher() && !rung {
 		_, _ = m.q.ReadPolicy() // a bad policy is named to those who submit; the last good one stands
 	}
-	m.sync(thorough)
+	if m.sync(thorough); m.watcher() && !rung && !m.failing {
+		m.showWatch()
+	}
 	if !rung && m.Job.View != "" && !m.failing {
 		m.sampleWanted = m.sampleWanted || m.sampleDue(now)
 		m.arm()
@@ -118,9 +129,13 @@ func (m *Member) accept(sm *sample) {
 
 // needsCare reports whether a running job has cause to take the lock.
 func (m *Member) needsCare(now state.Time) bool {
-	var info unix.Stat_t
-	return m.failing || m.filesGone() || unix.Fstatat(m.q.dir.Fd(), stateName, &info, unix.AT_SYMLINK_NOFOLLOW) != nil ||
-		info.Size == 0 || m.q.dir.Gone() || m.legacyChanged() || m.Job.View != "" && len(m.Job.GPUs) > 0 && now >= m.usageDue
+	return m.failing || m.filesGone() || m.q.statState().Size == 0 || m.q.dir.Gone() || m.legacyChanged() ||
+		m.Job.View != "" && len(m.Job.GPUs) > 0 && now >= m.usageDue
+}
+
+func (q *Queue) statState() (info unix.Stat_t) {
+	_ = unix.Fstatat(q.dir.Fd(), stateName, &info, unix.AT_SYMLINK_NOFOLLOW) // zero if it is not there
+	return info
 }
 
 // legacyChanged reports whether the older scheduler has written its file since
@@ -179,10 +194,10 @@ func (m *Member) nextWait(now state.Time) time.Duration {
 		return 2 * quickTick
 	case m.Job.Holds() && !m.Job.Yielded:
 		return holderTick
-	case m.State.Deputy == m.Job.Key || m.Job.Yielded && !m.watcher():
-		return watcherTick
+	case m.drowsy():
+		return dozeAfter
 	case !m.watcher():
-		return min(watcherTick*time.Duration(slices.Index(m.State.Jobs, m.Job)+1), maxBackstop)
+		return m.backstop()
 	}
 	wait := watcherTick
 	if m.planWake != 0 {
@@ -199,6 +214,14 @@ func (m *Member) nextWait(now state.Time) time.Duration {
 		wait = min(wait, quickTick)
 	}
 	return wait
+}
+
+// backstop is how long a waiter other than the watcher sleeps unrung.
+func (m *Member) backstop() time.Duration {
+	if m.State.Deputy == m.Job.Key || m.Job.Yielded {
+		return watcherTick
+	}
+	return min(watcherTick*time.Duration(slices.Index(m.State.Jobs, m.Job)+1), maxBackstop)
 }
 
 // watchLeases makes a crash wake the member that has to deal with it.

@@ -151,6 +151,7 @@ func (m *Member) Failing() bool { return m.failing }
 func (m *Member) Behind() bool { return len(m.changes) > 0 }
 
 func (m *Member) sync(thorough bool) {
+	m.wakeUp()
 	_, err := m.q.apply(update{wait: LockWait, self: m, thorough: thorough, change: func(tx *Tx) error {
 		for _, change := range m.changes {
 			change(tx, m.entry)
@@ -293,6 +294,7 @@ func (m *Member) Withdraw(failure string) {
 		m.mark(ended)
 	}
 	own := m.Job
+	m.wakeUp()
 	_, err := m.q.apply(update{wait: 3 * LockWait, change: func(tx *Tx) error {
 		if j := tx.Job(own.Key); j != nil && j.At == own.At {
 			tx.remove(j, failure) // the lease's mark has not done it
