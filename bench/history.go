@@ -34,6 +34,9 @@ func (b *bench) withHistory() (*tool, error) {
 	if err == nil {
 		err = os.Remove(t.path("pool/state.json")) // so that ids go on from the history's
 	}
+	if err == nil {
+		err = t.call("/bin/true")
+	}
 	return t, err
 }
 

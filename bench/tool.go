@@ -52,7 +52,7 @@ func (b *bench) newTool(program string) (t *tool, err error) {
 		return nil, err
 	}
 	t.env = []string{"PATH=" + os.Getenv("PATH"), "TERM=xterm", "HOME=" + t.dir, "TMPDIR=" + t.dir, marker + "=" + t.dir}
-	if t.null, err = b.open(os.DevNull, os.O_RDONLY); err != nil {
+	if t.null, err = b.open(os.DevNull, os.O_RDWR); err != nil {
 		return nil, err
 	}
 	t.log, err = b.open(t.path("output"), os.O_WRONLY|os.O_CREATE|os.O_APPEND)
