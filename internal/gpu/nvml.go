@@ -20,7 +20,7 @@ type driver struct {
 	links   [][]int64
 }
 
-func (d *driver) sample(bool) (Sample, error) {
+func (d *driver) sample(links bool) (Sample, error) {
 	if d.lib == nil {
 		if err := d.open(); err != nil {
 			return Sample{}, err
@@ -33,7 +33,7 @@ func (d *driver) sample(bool) (Sample, error) {
 	if count == 0 {
 		return Sample{}, fmt.Errorf("%w: version %s is loaded, but finds no GPU", ErrNoDriver, d.version)
 	}
-	if len(d.links) != count {
+	if links && len(d.links) != count {
 		d.links = d.readLinks(count)
 	}
 	sample := Sample{Driver: d.version}
@@ -79,7 +79,9 @@ func driverError(ret nvml.Return) error {
 // readCard gives one row for a whole card, or one for each MIG instance.
 func (d *driver) readCard(index int) []Card {
 	card := unknownCard(index)
-	card.Links = d.links[index]
+	if index < len(d.links) {
+		card.Links = d.links[index]
+	}
 	device, ret := d.lib.DeviceGetHandleByIndex(index)
 	if !card.require(ret) || !card.identify(device) {
 		return []Card{card}
