@@ -16,7 +16,7 @@ type Outlook struct {
 	Kept   map[string]state.Key     // free GPUs, and the job that each is kept for
 	Starts map[state.Key]state.Time // from Foresee: rough, and only those that can be told
 
-	turns map[state.Key]turn
+	turns map[state.Key]turn // from Foresee. Every waiter would pay for them
 }
 
 // A turn is a job as it stood when the plan came to it.
@@ -50,17 +50,21 @@ func explain(s *state.State, now state.Time, starts map[state.Key]state.Time) Ou
 	p := newPlanner(s, now)
 	outlook := Outlook{
 		Waits: make(map[state.Key]Wait, len(p.waiting)), Kept: map[string]state.Key{}, Starts: starts,
-		turns: make(map[state.Key]turn, len(p.waiting)),
+		turns: map[state.Key]turn{},
 	}
 	var order []*state.Job
 	p.order = func(t turn) {
-		if _, done := outlook.turns[t.job.Key]; !done {
-			order, outlook.turns[t.job.Key] = append(order, t.job), t
+		if _, done := outlook.Waits[t.job.Key]; done {
+			return
+		}
+		order, outlook.Waits[t.job.Key] = append(order, t.job), Wait{}
+		if starts != nil {
+			outlook.turns[t.job.Key] = t
 		}
 	}
 	p.run()
 	for _, j := range slices.Concat(p.waiting, p.Lapsed) {
-		if _, inLine := outlook.turns[j.Key]; !inLine {
+		if _, inLine := outlook.Waits[j.Key]; !inLine {
 			order = append(order, j)
 		}
 	}
