@@ -16,10 +16,10 @@ import (
 // fields alone do not change it.
 const Version = 1
 
-// Limits of a pool, far above real use.
+// Limits of a pool. A job takes up to 8 threads, and many machines have 32,768 pids.
 const (
 	MaxGPUs = 1024
-	MaxJobs = 10_000
+	MaxJobs = 3_000
 )
 
 // Time is a reading of CLOCK_BOOTTIME, which all processes share and nobody can
