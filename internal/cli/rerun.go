@@ -239,7 +239,7 @@ func (c *call) chooseWork(r repeat) error {
 		}
 		return nil
 	}
-	by := state.NewKey(r.record.ID, 0)
+	by, example := state.NewKey(r.record.ID, 0), state.NewKey(r.record.ID, runs[0])
 	for _, id := range append(c.repeatsOf(r.record.ID), r.record.ID) {
 		ended := c.jobs.Queue.EndedRuns(id)
 		runs = slices.DeleteFunc(runs, func(run int64) bool {
@@ -256,7 +256,7 @@ func (c *call) chooseWork(r repeat) error {
 		r.spec.Runs = runs
 	case len(runs) > 0:
 	case by == r.key:
-		return doneError{fmt.Errorf("all its runs succeeded; name one to run it again, as in %s.1", by)}
+		return doneError{fmt.Errorf("all its runs succeeded; name one to run it again, as in %s", example)}
 	default:
 		return doneError{fmt.Errorf("that has been done by job %s, or is under way; see gpurun --status %[1]s", by)}
 	}

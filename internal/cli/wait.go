@@ -123,6 +123,14 @@ func (c *call) markReported(key state.Key, uid int) {
 	}
 }
 
+// nextStep says what to do about a job that has not succeeded.
+func (c *call) nextStep(key state.Key, record history.Record) string {
+	if record.State == history.Lost && record.UID == os.Geteuid() && c.jobs.Store.Pending(record.ID) {
+		return "see gpurun --restore"
+	}
+	return "see gpurun --history " + string(key)
+}
+
 func (c *call) reportEnds(keys []state.Key, withCode bool) error {
 	var records []history.Record
 	ended := c.jobs.Ended(keys)
@@ -132,7 +140,7 @@ func (c *call) reportEnds(keys []state.Key, withCode bool) error {
 			return err
 		}
 		if records = append(records, record); record.State != history.Succeeded {
-			c.tell("job %s %s", key, job.Failure(record))
+			c.tell("job %s %s; %s", key, job.Failure(record), c.nextStep(key, record))
 			if c.result.Code = 1; withCode && record.ExitCode != nil {
 				c.result.Code = *record.ExitCode
 			}
