@@ -127,9 +127,5 @@ func (s Screen) table(columns ...display.Column) *display.Table {
 }
 
 func (s Screen) paragraph(text string, style display.Style) string {
-	var out strings.Builder
-	for _, line := range display.Wrap(display.Text(text), s.Width) {
-		out.WriteString(style.Paint(line, s.Color) + "\n")
-	}
-	return out.String()
+	return display.Paragraph(text, style, s.Width, s.Color)
 }

@@ -71,6 +71,15 @@ func Wrap(s string, width int) []string {
 	return append(lines, s)
 }
 
+// Paragraph is text made safe to print, wrapped and painted.
+func Paragraph(text string, style Style, width int, color bool) string {
+	var out strings.Builder
+	for _, line := range Wrap(Text(text), width) {
+		out.WriteString(style.Paint(line, color) + "\n")
+	}
+	return out.String()
+}
+
 func cells(r rune) int {
 	switch {
 	case r < 0x300:

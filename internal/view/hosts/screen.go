@@ -96,9 +96,5 @@ func heading(name string, s status.Screen) string {
 }
 
 func paragraph(text string, style display.Style, s status.Screen) string {
-	var out strings.Builder
-	for _, line := range display.Wrap(display.Text(text), s.Width) {
-		out.WriteString(style.Paint(line, s.Color) + "\n")
-	}
-	return out.String()
+	return display.Paragraph(text, style, s.Width, s.Color)
 }
