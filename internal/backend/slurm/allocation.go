@@ -16,8 +16,8 @@ import (
 	"gpurun/internal/user/value"
 )
 
-// AllocatedGPUs is what Slurm, or a gpurun job inside the allocation, has left visible.
-func AllocatedGPUs() []value.GPU {
+// allocatedGPUs is what Slurm, or a gpurun job inside the allocation, has left visible.
+func allocatedGPUs() []value.GPU {
 	gpus, _ := value.GPUs(os.Getenv("CUDA_VISIBLE_DEVICES")) // NoDevFiles means none
 	return gpus
 }
@@ -38,7 +38,7 @@ func (d *Desk) Furnish() (bool, error) {
 	_, err := q.Update(patience, func(tx *queue.Tx) error {
 		gpus, _ := d.pooled()
 		names, count := []string{}, 0
-		for _, g := range slices.Concat(gpus, AllocatedGPUs()) {
+		for _, g := range slices.Concat(gpus, allocatedGPUs()) {
 			if count = max(count, g.Index+1); !slices.Contains(names, g.String()) {
 				names = append(names, g.String())
 			}
@@ -57,7 +57,7 @@ func (d *Desk) Furnish() (bool, error) {
 
 func (d *Desk) pooled() (gpus []value.GPU, lacking bool) {
 	policy, _ := config.LoadPolicy(d.Queue.Paths.Policy...) // a damaged one is written anew
-	return policy.GPUs, slices.ContainsFunc(AllocatedGPUs(), func(g value.GPU) bool { return !slices.Contains(policy.GPUs, g) })
+	return policy.GPUs, slices.ContainsFunc(allocatedGPUs(), func(g value.GPU) bool { return !slices.Contains(policy.GPUs, g) })
 }
 
 // keepFor is how long what an allocation has left is kept.

@@ -50,7 +50,7 @@ func (d *Desk) Accept(spec *job.Spec, options []string) error {
 	if spec.Num == job.AllGPUs {
 		return errors.New("-n all does not work on Slurm, whose nodes may differ; give a number")
 	}
-	if err := CheckArgs(spec.SlurmArgs); err != nil {
+	if err := checkArgs(spec.SlurmArgs); err != nil {
 		return fmt.Errorf("--slurm-arg: %w", err)
 	}
 	if logged {
@@ -97,7 +97,7 @@ func (d *Desk) Lately() []status.Job {
 
 func (d *Desk) look() {
 	var err error
-	if d.live, err = d.Refresh(); err != nil {
+	if d.live, err = d.refresh(); err != nil {
 		d.Queue.Warn(err.Error())
 	}
 	d.asked = time.Now()
@@ -132,7 +132,7 @@ func (d *Desk) Runs(sweep state.Key) (runs []job.Listing) {
 
 // Await implements backend.Backend.
 func (d *Desk) Await(key state.Key, deadline time.Time) (ended bool) {
-	for began := time.Now(); d.Unsettled(key); d.look() {
+	for began := time.Now(); d.unsettled(key); d.look() {
 		rest := pause(began)
 		if !deadline.IsZero() {
 			if rest = min(rest, time.Until(deadline)); rest < 0 {

@@ -12,9 +12,9 @@ import (
 	"gpurun/status"
 )
 
-// Refresh records the jobs that have ended, and lists the others. With an error
+// refresh records the jobs that have ended, and lists the others. With an error
 // the list is still complete, though some of it is not known to be true.
-func (d *Desk) Refresh() ([]status.Job, error) {
+func (d *Desk) refresh() ([]status.Job, error) {
 	var jobs []*submission
 	var trouble error
 	// Owners are looked at before squeue is, or a job that was submitted between

@@ -65,7 +65,7 @@ func (d *Desk) prepare(spec *job.Spec, say func(string)) (*request, error) {
 		return nil, err
 	}
 	if len(spec.After)+len(spec.AfterAny) > 0 {
-		if _, err := d.Refresh(); isDown(err) {
+		if _, err := d.refresh(); isDown(err) {
 			return nil, err
 		}
 	}

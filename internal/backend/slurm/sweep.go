@@ -31,7 +31,7 @@ func (d *Desk) runSweep(spec *job.Spec, console *supervise.Console) (supervise.R
 		return supervise.Result{}, err
 	}
 	a := &arrays{Desk: d, Loop: life.New(job.NewMachine(state.NewKey(id, 0), job.Sweep, spec), console), since: time.Now()}
-	if !spec.Quiet && d.Unsettled(a.Key) {
+	if !spec.Quiet && d.unsettled(a.Key) {
 		console.Say(sweepLine(id))
 	}
 	a.Task, a.Queued = a, func() bool { tally := a.tally(); return tally.Total > 0 && tally.Waiting == tally.Total }
@@ -67,7 +67,7 @@ func (a *arrays) tally() status.Sweep {
 }
 
 func (a *arrays) follow() {
-	if tally := a.tally(); !a.Unsettled(a.Key) {
+	if tally := a.tally(); !a.unsettled(a.Key) {
 		a.Send(job.Gone{})
 	} else if a.next = a.After(pause(a.since), a.follow); !a.Spec.Quiet {
 		a.Console.Progress(fmt.Sprintf("%d/%d done, %d failed, %d running", tally.Total-tally.Waiting-tally.Running, tally.Total, tally.Failed, tally.Running))

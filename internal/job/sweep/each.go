@@ -70,8 +70,8 @@ func Each(specs []string) (*Plan, error) {
 		if slices.ContainsFunc(plan.Axes, func(other Axis) bool { return other.Name == axis.Name }) {
 			return nil, fmt.Errorf("%s is given twice; put all its values in one list, with commas", axis.Name)
 		}
-		if plan.Axes = append(plan.Axes, axis); plan.Len() > MaxRuns {
-			return nil, fmt.Errorf("with %s the grid has %d runs, and the limit is %d; split it into several sweeps", axis.Name, plan.Len(), MaxRuns)
+		if plan.Axes = append(plan.Axes, axis); plan.Len() > maxRuns {
+			return nil, fmt.Errorf("with %s the grid has %d runs, and the limit is %d; split it into several sweeps", axis.Name, plan.Len(), maxRuns)
 		}
 	}
 	return plan, nil
@@ -180,8 +180,8 @@ func parseItem(text string) (Item, error) {
 		item.Step = -item.Step
 	}
 	count := (numbers[1]-item.From)/item.Step + 1
-	if count > MaxRuns {
-		return Item{}, fmt.Errorf("the range has %d values, and the limit is %d runs; split it into several sweeps", count, MaxRuns)
+	if count > maxRuns {
+		return Item{}, fmt.Errorf("the range has %d values, and the limit is %d runs; split it into several sweeps", count, maxRuns)
 	}
 	item.Count = int(count)
 	return item, nil

@@ -13,8 +13,8 @@ import (
 	"gpurun/internal/view/display"
 )
 
-// MaxRuns is the most runs that one sweep can have.
-const MaxRuns = 100_000
+// maxRuns is the most runs that one sweep can have.
+const maxRuns = 100_000
 
 // Plan lists the runs of a sweep. Either Axes or Lines is set.
 type Plan struct {

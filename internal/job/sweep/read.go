@@ -10,18 +10,18 @@ import (
 	"gpurun/internal/user/value"
 )
 
-// MaxFileBytes is the size of the largest file that Read takes.
-const MaxFileBytes = 32 << 20
+// maxFileBytes is the size of the largest file that Read takes.
+const maxFileBytes = 32 << 20
 
 // Read makes a run of each command in a file, which errors call name. It skips
 // blank lines and # comments, and joins a line that ends in \ to the next.
 func Read(r io.Reader, name string) (*Plan, error) {
-	data, err := io.ReadAll(io.LimitReader(r, MaxFileBytes+1))
+	data, err := io.ReadAll(io.LimitReader(r, maxFileBytes+1))
 	if err != nil {
 		return nil, fmt.Errorf("cannot read %s: %w", name, err)
 	}
-	if len(data) > MaxFileBytes {
-		return nil, fmt.Errorf("%s is over the limit of %d MiB; split it into several sweeps", name, MaxFileBytes>>20)
+	if len(data) > maxFileBytes {
+		return nil, fmt.Errorf("%s is over the limit of %d MiB; split it into several sweeps", name, maxFileBytes>>20)
 	}
 	text, err := value.FileText(data)
 	if err != nil {
@@ -51,8 +51,8 @@ func Read(r io.Reader, name string) (*Plan, error) {
 		if whole := strings.TrimFunc(command.String(), blank); whole != "" {
 			plan.Lines = append(plan.Lines, whole)
 		}
-		if len(plan.Lines) > MaxRuns {
-			return nil, fmt.Errorf("%s has over %d commands, which is the limit; split it into several sweeps", name, MaxRuns)
+		if len(plan.Lines) > maxRuns {
+			return nil, fmt.Errorf("%s has over %d commands, which is the limit; split it into several sweeps", name, maxRuns)
 		}
 		command.Reset()
 		quote = 0

@@ -56,7 +56,7 @@ func TestEachRefuses(t *testing.T) {
 func TestLargestRangeIsStoredCompactly(t *testing.T) {
 	data, _ := json.Marshal(each(t, "x=1..100000"))
 	var plan Plan
-	if err := json.Unmarshal(data, &plan); err != nil || len(data) > 100 || plan.Label(MaxRuns) != "x=100000" {
+	if err := json.Unmarshal(data, &plan); err != nil || len(data) > 100 || plan.Label(maxRuns) != "x=100000" {
 		t.Errorf("%s: %v", data, err)
 	}
 }
@@ -202,8 +202,8 @@ func TestRead(t *testing.T) {
 func TestReadRefuses(t *testing.T) {
 	for want, text := range map[string]string{
 		"runs has no commands": "# a\n\n", "runs, line 2: the text is not UTF-8": "a\ncaf\xe9", "not plain text": "PK\x03\x04\x00",
-		"over 100000 commands": strings.Repeat("a\n", MaxRuns+1), "128 KiB": strings.Repeat("a", maxArgBytes+1),
-		"32 MiB": strings.Repeat("\n", MaxFileBytes+1),
+		"over 100000 commands": strings.Repeat("a\n", maxRuns+1), "128 KiB": strings.Repeat("a", maxArgBytes+1),
+		"32 MiB": strings.Repeat("\n", maxFileBytes+1),
 	} {
 		if _, err := Read(strings.NewReader(text), "runs"); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v; want %q", err, want)
@@ -227,7 +227,7 @@ func FuzzPlan(f *testing.F) {
 			if err := json.Unmarshal(data, &again); err != nil || !reflect.DeepEqual(plan, &again) {
 				t.Errorf("%+v comes back as %+v, %v", plan, again, err)
 			}
-			if runs := plan.Len(); runs < 1 || runs > MaxRuns || len(plan.Args(runs, []string{"sh", "-c", script}, true)) != 3 {
+			if runs := plan.Len(); runs < 1 || runs > maxRuns || len(plan.Args(runs, []string{"sh", "-c", script}, true)) != 3 {
 				t.Errorf("%d runs", runs)
 			}
 		}

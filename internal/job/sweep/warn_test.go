@@ -56,7 +56,7 @@ func TestWarningsNameOnlyTheFirstLineAndHideItsSecrets(t *testing.T) {
 
 func BenchmarkWarnings(b *testing.B) {
 	for name, start := range map[string]string{"plain": "", "cd": "cd work && ", "assignment": "SEED=1 "} {
-		plan := Plan{Lines: slices.Repeat([]string{start + "python train.py --lr 1e-3 --seed 1 >log 2>&1"}, MaxRuns)}
+		plan := Plan{Lines: slices.Repeat([]string{start + "python train.py --lr 1e-3 --seed 1 >log 2>&1"}, maxRuns)}
 		b.Run(name, func(b *testing.B) {
 			for b.Loop() {
 				plan.Warnings()

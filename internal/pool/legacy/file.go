@@ -24,8 +24,8 @@ const maxFileBytes = 4 << 20
 var (
 	// ErrBusy means that another process kept the file's lock for the whole wait.
 	ErrBusy = errors.New("the older scheduler's file is locked")
-	// ErrReadOnly means that changes were dropped, because this user may only read the file.
-	ErrReadOnly = errors.New("the older scheduler's file is read-only for this user")
+	// errReadOnly means that changes were dropped, because this user may only read the file.
+	errReadOnly = errors.New("the older scheduler's file is read-only for this user")
 )
 
 // File is the locked file. A nil File acts as one with no GPUs.
@@ -126,7 +126,7 @@ func (f *File) unlock() {
 // disk fails before the old text is touched, and a crash leaves no stale tail.
 func (f *File) save() error {
 	if !f.writable {
-		return ErrReadOnly
+		return errReadOnly
 	}
 	data, err := f.table.encode()
 	if err != nil {

@@ -210,7 +210,7 @@ func TestReadOnlyFileIsStillHonoured(t *testing.T) {
 	f, err := Open(path, 0)
 	must(t, err)
 	f.Mirror([]Mirror{{Claim: Claim{Index: 1}}})
-	if claims, err := f.Claims(), f.Close(); len(claims) != 1 || !errors.Is(err, ErrReadOnly) {
+	if claims, err := f.Claims(), f.Close(); len(claims) != 1 || !errors.Is(err, errReadOnly) {
 		t.Errorf("got %+v, %v", claims, err)
 	}
 }

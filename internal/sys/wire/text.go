@@ -13,8 +13,8 @@ const (
 	escapedBytes  = "\"\\/\b\f\n\r\t"
 )
 
-// AppendString appends any bytes as a JSON string.
-func AppendString(out []byte, s string) []byte {
+// appendString appends any bytes as a JSON string.
+func appendString(out []byte, s string) []byte {
 	out = append(out, '"')
 	for i := 0; i < len(s); {
 		r, size := utf8.DecodeRuneInString(s[i:])

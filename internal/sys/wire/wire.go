@@ -223,7 +223,7 @@ func intValue[T ~int | ~int64](c *Codec, p *T) {
 
 func stringValue[T ~string](c *Codec, p *T) {
 	if c.writing {
-		c.out = AppendString(c.out, string(*p))
+		c.out = appendString(c.out, string(*p))
 	} else {
 		*p = T(c.text())
 	}
@@ -287,7 +287,7 @@ func (c *Codec) object(object Object) {
 	for c.key != "" {
 		before := c.pos
 		if unknown = object.Fields(c); c.pos == before && c.key != "" {
-			kept = append(AppendString(append(kept, ','), c.key), ':')
+			kept = append(appendString(append(kept, ','), c.key), ':')
 			kept = append(kept, c.skip()...)
 			c.nextKey(false)
 		}

@@ -133,9 +133,9 @@ func Open(in job.Input) (*os.File, error) {
 	return file, err
 }
 
-// Named lists the descriptors past the standard ones that the arguments name, as
+// named lists the descriptors past the standard ones that the arguments name, as
 // a shell's <(...) does.
-func Named(args []string) (fds []int) {
+func named(args []string) (fds []int) {
 	for _, arg := range args {
 		for _, prefix := range []string{"/dev/fd/", "/proc/self/fd/"} {
 			_, number, found := strings.Cut(arg, prefix)
@@ -150,7 +150,7 @@ func Named(args []string) (fds []int) {
 // Check is for a task that will not have the caller's descriptors. It refuses one
 // that would do nothing, or fail, for want of them, and warns of one that might.
 func Check(command *job.Command) (warning string, err error) {
-	if fds := Named(command.Args); len(fds) > 0 && !command.Shell {
+	if fds := named(command.Args); len(fds) > 0 && !command.Shell {
 		return "", fmt.Errorf("/dev/fd/%d, as from <(...), is open only in this shell, and the job would not have it; use a file, or put the whole command in quotes after -c", fds[0])
 	}
 	if !command.Input.Lost {

@@ -21,7 +21,7 @@ type Given struct {
 // redirect, and of those that the arguments name.
 func Watch(args []string) *Given {
 	g := &Given{offsets: map[int]int64{}, waiting: map[int]int{}, written: make(chan os.Signal, 1)}
-	for _, fd := range append([]int{0, 3, 4, 5, 6, 7, 8, 9}, Named(args)...) {
+	for _, fd := range append([]int{0, 3, 4, 5, 6, 7, 8, 9}, named(args)...) {
 		var info unix.Stat_t
 		own, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0)
 		flags, _ := unix.FcntlInt(uintptr(fd), unix.F_GETFL, 0)
