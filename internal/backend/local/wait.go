@@ -155,7 +155,8 @@ func (k *keeper) giveUp() {
 	if k.Phase != job.Waiting {
 		return
 	}
-	wait, waited := k.standing(k.member.Whole()), time.Since(k.wait.began)
+	s := k.member.Whole()
+	wait, waited := k.standing(s), time.Since(k.wait.began)
 	switch {
 	case k.member.Failing() && waited >= 3*queue.LockWait:
 		wait.Reason = "the state cannot be changed"
@@ -169,11 +170,11 @@ func (k *keeper) giveUp() {
 	if k.Spec.MaxWait > 0 {
 		words += " after " + display.Duration(waited)
 	}
-	k.Send(job.Stop{Outcome: job.GiveUp(words + " for " + display.Count(k.member.Job.Num, "GPU") + " (" + wait.Reason + ")" + k.holders())})
+	k.Send(job.Stop{Outcome: job.GiveUp(words + " for " + display.Count(k.member.Job.Num, "GPU") + " (" + wait.Reason + ")" + k.holders(s))})
 }
 
-func (k *keeper) holders() string {
-	s, own := k.member.State, k.member.Job
+func (k *keeper) holders(s *state.State) string {
+	own := k.member.Job
 	var holders []string
 	for _, other := range s.Jobs {
 		if gpus := s.Claimed(other); slices.ContainsFunc(gpus, own.Allows) && other.Key != k.Key && s.Job(other.Parent) == s.Job(own.Parent) {

@@ -38,8 +38,15 @@ func (m *Member) AllowDoze() {
 	}
 }
 
+// plainWaiter leaves out a job that follows a run: if the first release ends that
+// run's sweep, the job has to see so for itself.
+func plainWaiter(j *state.Job) bool {
+	isRun := func(key state.Key) bool { return key.Sweep() != "" }
+	return j.Phase == state.Waiting && j.Sweep == nil && !slices.ContainsFunc(j.After, isRun) && !slices.ContainsFunc(j.AfterAny, isRun)
+}
+
 func (m *Member) drowsy() bool {
-	return m.mayDoze && m.doze == nil && len(m.State.Jobs) > crowd && m.Job.Waits() && m.Job.Sweep == nil &&
+	return m.mayDoze && m.doze == nil && len(m.State.Jobs) > crowd && plainWaiter(m.Job) &&
 		!m.watcher() && !m.failing && !m.sampling && m.putBackAt == 0
 }
 
@@ -47,7 +54,7 @@ func (m *Member) drowsy() bool {
 func (m *Member) fallAsleep() {
 	d := &doze{backstop: m.backstop(), glances: len(m.State.Jobs) / crowd, stateSize: m.q.statState().Size}
 	m.State.Jobs = slices.DeleteFunc(m.State.Jobs, func(j *state.Job) bool {
-		return j.Waits() && j.Sweep == nil && j != m.Job && j.Key != m.State.Watcher
+		return plainWaiter(j) && j != m.Job && j.Key != m.State.Watcher
 	})
 	// Its strings are parts of the file's text. The copy goes where others already point.
 	own, kept := slices.Index(m.State.Jobs, m.Job), m.State.Clone()
@@ -62,9 +69,10 @@ func (m *Member) fallAsleep() {
 // sleepsOn takes a glance, and reports whether an update can wait. It cannot if the
 // job's files are gone, nobody keeps watch, or most of the queue has gone.
 func (m *Member) sleepsOn() bool {
-	info := m.q.statState()
-	unwatched := time.Since(time.Unix(info.Mtim.Unix())).Abs() > staleSample
-	if m.doze.glances--; m.doze.glances <= 0 || unwatched || info.Size < m.doze.stateSize/2 || m.filesGone() || m.q.dir.Gone() {
+	var dir unix.Stat_t
+	_ = unix.Fstat(m.q.dir.Fd(), &dir) // zero is long ago
+	unwatched := time.Since(time.Unix(dir.Mtim.Unix())).Abs() > staleSample
+	if m.doze.glances--; m.doze.glances <= 0 || unwatched || m.q.statState().Size < m.doze.stateSize/2 || m.filesGone() || m.q.dir.Gone() {
 		return false
 	}
 	m.timer.Reset(m.doze.backstop)
@@ -80,9 +88,10 @@ func (m *Member) wakeUp() {
 }
 
 // showWatch tells those who doze that the watcher lives, though it may have nothing to write.
+// It touches the directory, since the state's file may be another user's.
 func (m *Member) showWatch() {
 	if len(m.State.Jobs) > crowd {
-		_ = unix.UtimesNanoAt(m.q.dir.Fd(), stateName, nil, unix.AT_SYMLINK_NOFOLLOW) // without it they look for themselves
+		_ = unix.UtimesNanoAt(m.q.dir.Fd(), ".", nil, 0) // without it they look for themselves
 	}
 }
 

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"testing"
 	"time"
+
+	"gpurun/internal/pool/state"
 )
 
 // dozer makes a long queue, of which job 4 dozes: 1 runs, and 2 and 3 have the posts.
@@ -44,6 +46,16 @@ func TestDozingWaiterForgetsTheOthersAndStillStarts(t *testing.T) {
 	awaitGPU(t, m)
 }
 
+func TestDozingWaiterKeepsThoseThatHaveGivenWay(t *testing.T) {
+	m, all := dozer(t, t.TempDir())
+	m.Sync()
+	yielded := m.State.Job(all[9].Job.Key)
+	yielded.Phase, yielded.Yielded = state.Paused, true
+	if m.fallAsleep(); m.State.Job(yielded.Key) == nil {
+		t.Error("it has forgotten a job that has processes on a GPU")
+	}
+}
+
 func TestDozingWaiterWakesAtASignOfTrouble(t *testing.T) {
 	longAgo := time.Now().Add(-time.Minute)
 	for name, test := range map[string]struct {
@@ -55,11 +67,11 @@ func TestDozingWaiterWakesAtASignOfTrouble(t *testing.T) {
 		"no doorbell": {func(dir string, _ []*Member) error { return os.Remove(filepath.Join(dir, bellName("4"))) }, true},
 		"short queue": {func(dir string, _ []*Member) error { return os.Truncate(filepath.Join(dir, stateName), 10) }, true},
 		"no watcher": {func(dir string, _ []*Member) error {
-			return os.Chtimes(filepath.Join(dir, stateName), longAgo, longAgo)
+			return os.Chtimes(dir, longAgo, longAgo)
 		}, true},
 		"idle watcher": {func(dir string, all []*Member) error {
 			all[1].Sync()
-			err := os.Chtimes(filepath.Join(dir, stateName), longAgo, longAgo)
+			err := os.Chtimes(dir, longAgo, longAgo)
 			all[1].showWatch()
 			return err
 		}, false},
