@@ -59,6 +59,10 @@ func (k *keeper) prepare() {
 		}
 		watchdog.Stop()
 		k.Post(func() {
+			if entry := k.member.Job; k.Try == try && k.Phase == job.Starting && len(entry.GPUs) < entry.Num {
+				k.Console.Say("warning: the job has lost a GPU before its start, and waits again")
+				k.Send(job.Yield{})
+			}
 			if k.Try != try || k.Phase != job.Starting {
 				k.stuck = false
 				a.stdin.Close()
@@ -107,7 +111,11 @@ func (a *attempt) start() (err error) {
 	if a.failure != nil {
 		return a.failure
 	}
-	args, notice := container.Narrow(spec.TaskArgs(len(a.gpus)), a.devices())
+	devices := a.devices()
+	if len(devices) < a.member.Job.Num {
+		return &program.Error{Code: job.ExitRefused, Cause: "it was given a GPU that it cannot see; see gpurun --doctor, and submit it again"}
+	}
+	args, notice := container.Narrow(spec.TaskArgs(len(a.gpus)), devices)
 	if notice != "" {
 		a.Console.Say(notice)
 	}

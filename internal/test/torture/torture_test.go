@@ -251,7 +251,9 @@ func (m *machine) watch(drained <-chan struct{}) {
 
 func (m *machine) checkViolations() {
 	if violations, _ := os.ReadFile(m.bed.Path(violationsName)); len(violations) > 0 {
-		m.t.Fatalf("after %d submissions:\n%s", m.ended.Load(), violations)
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		m.t.Fatalf("after %d submissions:\n%s\nunder way: %s", m.ended.Load(), violations, slices.Collect(maps.Keys(m.underWay)))
 	}
 }
 
