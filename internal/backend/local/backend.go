@@ -171,7 +171,7 @@ func (b *Backend) Ask(key state.Key, verb, argument string) (string, error) {
 	case b.state.Coming(key) != nil:
 		return "", b.changeReservation(key, verb, argument)
 	case j == nil && run == 0 && slices.Contains(b.stranded, id):
-		return "", b.abandon(key, job.Cancel(afterCrash))
+		return b.cancelStranded(key, grace)
 	case j == nil:
 		return b.Queue.Ask(key.Sweep(), verb, strconv.FormatInt(run, 10), askPatience, true)
 	case j.Phase == state.Reserved:
@@ -197,13 +197,18 @@ func (b *Backend) Vacate(key state.Key) (string, error) {
 }
 
 func (b *Backend) cancel(j *state.Job, grace time.Duration) (string, error) {
-	reply, err := b.Queue.Ask(j.Key, job.VerbCancel, "", askPatience, true)
+	reply, err := b.askToEnd(j.Key, grace)
 	if errors.Is(err, queue.ErrNoKeeper) {
 		return b.cancelOrphan(j, grace)
 	}
+	return reply, err
+}
+
+func (b *Backend) askToEnd(key state.Key, grace time.Duration) (string, error) {
+	reply, err := b.Queue.Ask(key, job.VerbCancel, "", askPatience, true)
 	// Apart, since a keeper of the first release can do only the first.
 	if err == nil && grace != job.Unset {
-		if reply, err = b.Queue.Ask(j.Key, job.VerbHurry, strconv.FormatInt(int64(grace), 10), askPatience, true); errors.Is(err, queue.ErrNoKeeper) {
+		if reply, err = b.Queue.Ask(key, job.VerbHurry, strconv.FormatInt(int64(grace), 10), askPatience, true); errors.Is(err, queue.ErrNoKeeper) {
 			err = nil // it has ended
 		} else if err != nil {
 			err = fmt.Errorf("it is cancelled, but keeps its grace period: %w", err)

@@ -83,6 +83,11 @@ func signalAll(processes []proc.Process, sig syscall.Signal) {
 
 // cancelOrphan stops a job whose keeper is gone, and returns when its processes are.
 func (b *Backend) cancelOrphan(j *state.Job, grace time.Duration) (string, error) {
+	unlock, reply, err := b.unrestored(j.Key, grace)
+	defer unlock()
+	if !errors.Is(err, queue.ErrNoKeeper) {
+		return reply, err
+	}
 	s, err := b.Queue.Insist(func(tx *queue.Tx) error {
 		if entry := tx.Job(j.Key); entry != nil {
 			entry.Cancelled = "by " + display.LocalUser(os.Geteuid())
@@ -102,7 +107,7 @@ func (b *Backend) cancelOrphan(j *state.Job, grace time.Duration) (string, error
 			err = b.Queue.Witness(witnessName(j.Key, spec.Submitted, endedName))
 		}
 	}
-	switch {
+	switch unlock(); {
 	case err != nil || s.Job(j.Key) == nil: // it may have just ended by itself
 		return "", err
 	case j.Sweep != nil:
@@ -138,4 +143,26 @@ func stopOrphan(store *private.Store, entry *state.Job, spec *job.Spec) error {
 		time.Sleep(2 * stop.Interval)
 	}
 	return err
+}
+
+func (b *Backend) cancelStranded(key state.Key, grace time.Duration) (string, error) {
+	unlock, reply, err := b.unrestored(key, grace)
+	defer unlock()
+	if !errors.Is(err, queue.ErrNoKeeper) {
+		return reply, err
+	}
+	if id, _ := key.Split(); !b.Store.Pending(id) {
+		return "", errors.New("it has just ended; see gpurun --history")
+	}
+	return "", b.abandon(key, job.Cancel(afterCrash))
+}
+
+// unrestored keeps --restore from giving the job a new keeper until unlock is called.
+// The error is ErrNoKeeper, unless it has one by now, which has then been asked.
+func (b *Backend) unrestored(key state.Key, grace time.Duration) (unlock func(), reply string, err error) {
+	if unlock, err = b.Store.Lock(restoreLock); err != nil {
+		unlock = func() {} // then nothing can be restored either
+	}
+	reply, err = b.askToEnd(key, grace)
+	return unlock, reply, err
 }

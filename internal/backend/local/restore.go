@@ -100,7 +100,7 @@ func hasEnded(store *private.Store, q *queue.Queue, id int64) bool {
 
 // Restore queues each stranded job again, or records it as lost, and tells which.
 func (b *Backend) Restore(tell func(words string, err error), say func(string)) error {
-	unlock, err := b.Store.Lock("restore")
+	unlock, err := b.Store.Lock(restoreLock)
 	if err != nil {
 		return err
 	}
@@ -183,6 +183,9 @@ func (b *Backend) restore(key state.Key, say func(string)) (string, error) {
 }
 
 const afterCrash = "after a crash or a reboot"
+
+// restoreLock is held by whoever decides whether a job without a keeper runs again.
+const restoreLock = "restore"
 
 // recordCutRuns keeps the GPU time of the runs that were under way.
 func (b *Backend) recordCutRuns(spec *job.Spec) {
