@@ -14,8 +14,9 @@ import (
 // cost the square of its length. So they doze: they forget the other waiters, and
 // on their backstop only look for signs of trouble.
 const (
-	crowd     = 50          // jobs. A shorter queue is cheap as it is
-	dozeAfter = time.Second // without an update
+	crowd         = 200 // jobs. In a shorter queue, falling asleep costs more than it saves
+	jobsPerGlance = 50
+	dozeAfter     = time.Second // without an update
 
 	// Go collects garbage every two minutes even in a process that makes none. A
 	// waiter that dozes has that off, and this limit instead.
@@ -52,7 +53,7 @@ func (m *Member) drowsy() bool {
 
 // fallAsleep keeps of the state only what the job may be told of, or stand behind.
 func (m *Member) fallAsleep() {
-	d := &doze{backstop: m.backstop(), glances: len(m.State.Jobs) / crowd, stateSize: m.q.statState().Size}
+	d := &doze{backstop: m.backstop(), glances: len(m.State.Jobs) / jobsPerGlance, stateSize: m.q.statState().Size}
 	m.State.Jobs = slices.DeleteFunc(m.State.Jobs, func(j *state.Job) bool {
 		return plainWaiter(j) && j != m.Job && j.Key != m.State.Watcher
 	})

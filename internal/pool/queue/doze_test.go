@@ -12,7 +12,7 @@ import (
 // dozer makes a long queue, of which job 4 dozes: 1 runs, and 2 and 3 have the posts.
 func dozer(t *testing.T, dir string) (m *Member, all []*Member) {
 	t.Helper()
-	for range 2 * crowd {
+	for range crowd + 1 {
 		all = append(all, join(t, dir))
 	}
 	t.Cleanup(func() {
