@@ -42,6 +42,11 @@ func (e *errands) await(done <-chan struct{}, patience time.Duration) bool {
 	case <-done:
 		return true
 	case <-time.After(patience):
+	}
+	select {
+	case <-done: // with no patience left both were ready, and select picks at random
+		return true
+	default:
 		return false
 	}
 }
