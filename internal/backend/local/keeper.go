@@ -97,7 +97,9 @@ func (k *keeper) obey(order job.Order) {
 	case job.Publish:
 		k.publish()
 	case job.Save:
-		if k.saveSpec(); k.sweep != nil {
+		k.saveSpec()
+		k.home.records.finish(homePatience) // before the answer, after which --rerun may read it
+		if k.sweep != nil {
 			k.member.Sync()
 		}
 	case job.Seal:
