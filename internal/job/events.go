@@ -22,6 +22,7 @@ type (
 	Gone struct {
 		Outcome
 		Stopped bool           // it was asked to stop before it exited
+		Left    bool           // the command had exited, and what it left running had to be stopped
 		Signal  syscall.Signal // that killed it
 	}
 

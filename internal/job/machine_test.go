@@ -332,3 +332,31 @@ func TestAnInterruptedJobKeepsItsDeadlines(t *testing.T) {
 		}
 	}
 }
+
+// A shutdown signals the task and its keeper in either order, and the keeper may hear just before it sees the end.
+func TestSIGTERMAfterTheCommandHasExited(t *testing.T) {
+	for name, test := range map[string]struct {
+		request Request
+		gone    Gone
+		phase   Phase
+		cause   Cause
+	}{
+		"it died of the signal":        {Request{Detached: true}, Gone{Outcome: Outcome{Code: 143}}, Stranded, Shutdown},
+		"so did what it left":          {Request{Detached: true}, Gone{Outcome: Outcome{Code: 143}, Left: true}, Stranded, Shutdown},
+		"it saved, and returned 0":     {Request{Detached: true}, Gone{}, Stranded, Shutdown},
+		"only an upload was left":      {Request{Detached: true}, Gone{Left: true}, Ended, Exited},
+		"it failed, with a retry left": {Request{Detached: true, Retry: 1}, Gone{Outcome: Outcome{Code: 1}, Left: true}, Stranded, Shutdown},
+		"the same in the foreground":   {Request{Retry: 1}, Gone{Outcome: Outcome{Code: 1}, Left: true}, Ended, Shutdown},
+		"it failed for good":           {Request{}, Gone{Outcome: Outcome{Code: 1}, Left: true}, Ended, Exited},
+	} {
+		spec := NewSpec()
+		spec.Detached, spec.Retry = test.request.Detached, test.request.Retry
+		w := &world{Machine: NewMachine("1", Plain, spec), now: time.Unix(1e9, 0)}
+		for _, event := range []Event{Offered{}, Prepared{Try: 1}, Signal{Signal: syscall.SIGTERM}, test.gone} {
+			w.send(event)
+		}
+		if w.pass(time.Minute); w.Phase != test.phase || w.Outcome.Cause != test.cause {
+			t.Errorf("%s: got phase %d and cause %d, want %d and %d", name, w.Phase, w.Outcome.Cause, test.phase, test.cause)
+		}
+	}
+}

@@ -84,11 +84,22 @@ func (s *step) signal(e Signal) {
 	}
 }
 
+// stopCameLate reports whether the stop touched only what the command had left behind.
+func (s *step) stopCameLate() bool {
+	switch gone := s.gone; {
+	case gone.Stopped || s.Outcome.Cause.Final():
+		return false
+	case s.Outcome.Cause != Shutdown || s.Kind == Sweep:
+		return true
+	default: // the task may have had the same SIGTERM an instant earlier, and no retry may follow one
+		return gone.Code != ExitCancelled && (gone.Left || !s.Spec.Detached) && Next(gone.Outcome, &s.Spec) == Finish
+	}
+}
+
 // settle takes the task's own outcome, unless a stop has decided it.
 func (s *step) settle() {
 	s.stopClock()
-	// What came after the command had exited touched only what it left behind.
-	if !s.gone.Stopped && !s.Outcome.Cause.Final() || s.gone.Cause > s.Outcome.Cause || s.Outcome.Cause == Exited {
+	if s.stopCameLate() || s.gone.Cause > s.Outcome.Cause || s.Outcome.Cause == Exited {
 		s.Outcome, s.expired = s.gone.Outcome, false
 	}
 	// A shutdown signals a task and its keeper one after the other. The next job

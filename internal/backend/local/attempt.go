@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"syscall"
 	"time"
 
 	"gpurun/internal/gpu"
@@ -92,12 +91,6 @@ func (a *attempt) end(gone job.Gone) {
 		gone.Reason = "killed by SIGKILL just as the kernel's OOM killer struck: the host ran out of memory"
 	}
 	a.Send(gone)
-}
-
-// Ask implements life.Task.
-func (a *attempt) Ask(sig syscall.Signal) {
-	a.home.raiseStopFile()
-	a.Task.Ask(sig)
 }
 
 // Freeze holds the lock if it can, so that no gpurun inside the task is caught with it.

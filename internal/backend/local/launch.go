@@ -127,7 +127,7 @@ func (a *attempt) start() (err error) {
 	command := supervise.Command{
 		Path: a.path, Args: args, Env: a.environment(), Inherit: []int{a.member.Lease()},
 		StopSignal: spec.StopSignal, ExactSignal: spec.ExactSignal, Grace: spec.GraceFor(job.Exited), Outlive: spec.Detached,
-		Independent: independent, Working: onGPU(uuids(a.gpus)),
+		Independent: independent, Working: onGPU(uuids(a.gpus)), BeforeStop: a.home.raiseStopFile,
 	}
 	if spec.MPS {
 		if err := a.startMPS(&command); err != nil {

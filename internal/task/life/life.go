@@ -197,7 +197,7 @@ func (l *Loop) Start(command supervise.Command, ended func(supervise.Result)) (*
 
 // Gone is the event for a command that has ended so.
 func Gone(result supervise.Result) job.Gone {
-	gone := job.Gone{Outcome: job.Outcome{Code: result.Code}, Stopped: result.Stopped, Signal: result.Signal}
+	gone := job.Gone{Outcome: job.Outcome{Code: result.Code}, Stopped: result.Stopped, Left: result.Left != "", Signal: result.Signal}
 	switch {
 	case result.Signal != 0:
 		gone.Reason = "killed by " + unix.SignalName(result.Signal)

@@ -64,6 +64,9 @@ type Command struct {
 	// such as tmux or ssh-agent. One that is not working is spared.
 	Working func(pids []int) bool
 
+	// BeforeStop, if set, is called once the task counts as asked to stop, and before it is signalled.
+	BeforeStop func()
+
 	// BeforeSignal, if set, is called before processes get the stop signal or SIGKILL.
 	BeforeSignal func(sig syscall.Signal, pids []int)
 }

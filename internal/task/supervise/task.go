@@ -68,6 +68,9 @@ func (t *Task) ask(sig syscall.Signal) {
 		return
 	}
 	t.stop = &stop.Request{Signal: sig, Exact: t.command.ExactSignal, Before: t.command.BeforeSignal}
+	if t.command.BeforeStop != nil {
+		t.command.BeforeStop()
+	}
 	if !t.exited {
 		t.askGroup(t.pid)
 		if p, err := proc.Read(t.pid); err == nil && p.Group != unix.Getpgrp() {

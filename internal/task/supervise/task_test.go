@@ -90,6 +90,19 @@ func TestStopKillsWhatIgnoresIt(t *testing.T) {
 	expectResult(t, task, Result{Code: 137, Signal: unix.SIGKILL, Stopped: true})
 }
 
+// A task that sees its stop file and exits with 0 has not finished its work.
+func TestATaskThatStopsBeforeItsSignalWasStopped(t *testing.T) {
+	task := start(t, "mkfifo stop; touch ready; read -r word <stop", patience)
+	task.command.BeforeStop = func() {
+		if err := os.WriteFile(filepath.Join(task.command.Dir, "stop"), []byte("now\n"), 0o600); err != nil {
+			t.Error(err)
+		}
+		eventually(t, "it to be gone", func() bool { return unix.Kill(task.pid, 0) != nil })
+	}
+	task.Ask(unix.SIGTERM)
+	expectResult(t, task, Result{Stopped: true})
+}
+
 func TestFreezeReachesOtherSessions(t *testing.T) {
 	task := start(t, "setsid sh -c ': >ready; exec sleep 600' & wait", patience)
 	stopped := func() (count int) {
