@@ -72,6 +72,7 @@ func (s *sweeper) idleRunner() (*runner, error) {
 	if i := slices.IndexFunc(s.runners, func(r *runner) bool { return r.run == 0 }); i >= 0 {
 		return s.runners[i], nil
 	}
+	proc.ReserveThreads() // its runs may use up the rest
 	cmd, orders, answers, err := startChild(runnerName, nil)
 	if err != nil {
 		return nil, err

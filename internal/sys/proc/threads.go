@@ -3,6 +3,8 @@ package proc
 import (
 	"runtime"
 	"sync"
+
+	"golang.org/x/sys/unix"
 )
 
 // Limit is what EAGAIN means when a process is started.
@@ -26,3 +28,13 @@ var ReserveThreads = sync.OnceFunc(func() {
 	}
 	all.Wait()
 })
+
+// ReserveThreadsIfScarce comes before a task starts. The shortest tasks are spared
+// the reserve otherwise, but a low limit can be used up in an instant.
+func ReserveThreadsIfScarce() {
+	const scarce = 8192
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NPROC, &limit) == nil && limit.Cur < scarce {
+		ReserveThreads()
+	}
+}

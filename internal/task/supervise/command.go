@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/sigaction"
 	"gpurun/internal/task/stop"
 )
@@ -110,6 +111,7 @@ func (c Command) Start() (*Task, error) {
 	if signal.Ignored(unix.SIGINT) && (c.Outlive || stop.MayBePython(c.Args)) {
 		signal.Notify(make(chan os.Signal, 1), unix.SIGINT)
 	}
+	proc.ReserveThreadsIfScarce()
 	t := newTask(c)
 	sys := &syscall.SysProcAttr{Setsid: true}
 	if front := c.Console.front(); front != nil && !front.closed() {
