@@ -34,20 +34,7 @@ func (c *call) cancel(words []string) error {
 	if err != nil {
 		return err
 	}
-	// Waiters first, and the last of them first, or each would start as the one before it went.
-	replies := map[state.Key]string{}
-	for _, holders := range []bool{false, true} {
-		for _, j := range slices.Backward(jobs) {
-			if j.Holds != holders {
-				continue
-			}
-			if reply, err := c.jobs.Ask(j.Key, job.VerbCancel, argument); err != nil {
-				c.fail(fmt.Errorf("job %s: %w", j.Key, err))
-			} else {
-				replies[j.Key] = reply
-			}
-		}
-	}
+	replies := c.askToEnd(jobs, argument)
 	// Most go at once, and a script can then count on that.
 	deadline := time.Now().Add(2 * time.Second)
 	for _, j := range jobs {
@@ -59,6 +46,53 @@ func (c *call) cancel(words []string) error {
 		}
 	}
 	return nil
+}
+
+// askToEnd takes waiters first, and the last of them first, or each would start as the one before it went.
+func (c *call) askToEnd(jobs []job.Listing, argument string) (replies map[state.Key]string) {
+	replies, toCome := map[state.Key]string{}, map[state.Key][]state.Key{}
+	for _, j := range slices.Backward(jobs) {
+		if j.ToCome && !c.jobs.InSlurm(j.Key) {
+			toCome[j.Key.Sweep()] = append(toCome[j.Key.Sweep()], j.Key)
+		}
+	}
+	for _, holders := range []bool{false, true} {
+		for _, j := range slices.Backward(jobs) {
+			c.skipRuns(toCome[j.Key.Sweep()], replies)
+			delete(toCome, j.Key.Sweep())
+			if _, skipped := replies[j.Key]; skipped || j.Holds != holders {
+				continue
+			}
+			if reply, err := c.jobs.Ask(j.Key, job.VerbCancel, argument); err != nil {
+				c.fail(fmt.Errorf("job %s: %w", j.Key, err))
+			} else {
+				replies[j.Key] = reply
+			}
+		}
+	}
+	return replies
+}
+
+// skipRuns cancels a sweep's waiting runs many at a time, until its keeper refuses, as an older one does.
+func (c *call) skipRuns(runs []state.Key, replies map[state.Key]string) {
+	const batch = 200 // whose numbers fit one request
+	for keys := range slices.Chunk(runs, batch) {
+		var numbers []byte
+		for _, key := range keys {
+			_, run := key.Split()
+			numbers = fmt.Append(numbers, run, " ")
+		}
+		trouble, refusal := c.jobs.Ask(keys[0].Sweep(), job.VerbSkip, string(numbers))
+		if refusal != nil {
+			return
+		}
+		if trouble != "" {
+			c.fail(errors.New(trouble))
+		}
+		for _, key := range keys {
+			replies[key] = ""
+		}
+	}
 }
 
 // cancellable leaves out the jobs that have ended, which is a matter of luck. Any

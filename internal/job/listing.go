@@ -26,6 +26,7 @@ type Listing struct {
 // keeper's doorbell.
 const (
 	VerbCancel = "cancel" // to a sweep, with the number of a run that has not started: only that
+	VerbSkip   = "skip"   // to a sweep: cancels a list of runs if none of them has started
 	VerbHurry  = "hurry"  // a cancel with a grace period of at most so many nanoseconds
 	VerbAmend  = "amend"  // with any of priority=N, limit=NANOSECONDS and max_parallel=N
 	VerbPause  = "pause"

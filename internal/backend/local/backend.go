@@ -178,8 +178,8 @@ func (b *Backend) Ask(key state.Key, verb, argument string) (string, error) {
 		return "", b.changeReservation(key, verb, argument)
 	case verb == job.VerbCancel:
 		return b.cancel(j, grace)
-	case verb == job.VerbAmend:
-		return b.Queue.Ask(key, verb, argument, askPatience, false)
+	case verb == job.VerbAmend || verb == job.VerbSkip:
+		return b.Queue.Ask(key, verb, argument, askPatience, verb == job.VerbSkip)
 	}
 	reply, err := b.Queue.Ask(key, verb, argument, pausePatience, true)
 	switch {

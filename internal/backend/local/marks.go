@@ -72,6 +72,15 @@ func markEnded(store *private.Store, id, run int64) error {
 	return store.SetPending(id, false)
 }
 
+func markSkipped(store *private.Store, id int64, runs []int64) error {
+	for _, run := range runs {
+		if err := markEnded(store, id, run); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // markEnded returns a function that waits for the mark, or leaves a witness.
 func (k *keeper) markEnded() (ensure func()) {
 	var err error

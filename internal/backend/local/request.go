@@ -18,7 +18,7 @@ var errOlderKeeper = errors.New("the job was started with an older gpurun, which
 // serve has a goroutine of its own, in which looking up a user holds up nothing else.
 func (k *keeper) serve(request queue.Request) {
 	var by string
-	if request.Verb == job.VerbCancel || request.Verb == job.VerbHurry {
+	if request.Verb == job.VerbCancel || request.Verb == job.VerbSkip || request.Verb == job.VerbHurry {
 		by = "by " + display.User(request.UID)
 	}
 	if !k.Post(func() { k.interpret(request, by) }) {
@@ -34,7 +34,9 @@ func (k *keeper) interpret(request queue.Request, by string) {
 	case request.UID != os.Geteuid() && request.UID != 0 && (verb != job.VerbVacate || !k.Spec.Preemptible):
 		request.Reply("", NotYours(&state.Job{Key: k.Key, UID: os.Geteuid()}))
 	case verb == job.VerbCancel && request.Argument != "" && k.sweep != nil:
-		request.Reply("", k.sweep.skip(request.Argument, job.Cancel(by)))
+		request.Reply("", k.sweep.cancelRun(request.Argument, job.Cancel(by)))
+	case verb == job.VerbSkip && k.sweep != nil:
+		request.Reply(k.sweep.skip(request.Argument, job.Cancel(by)))
 	case verb == job.VerbCancel:
 		k.Send(job.Stop{Outcome: job.Cancel(by), Asker: request})
 	case verb == job.VerbHurry:

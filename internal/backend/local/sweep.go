@@ -1,13 +1,10 @@
 package local
 
 import (
-	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"runtime/debug"
 	"slices"
-	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -194,35 +191,6 @@ func (s *sweeper) Freeze() {
 }
 
 func (s *sweeper) Thaw() { s.Signal(syscall.SIGCONT) }
-
-// skip cancels one run that has not started.
-func (s *sweeper) skip(number string, o job.Outcome) error {
-	run, _ := strconv.ParseInt(number, 10, 64)
-	i := slices.Index(s.todo, run)
-	if r := s.runnerOf(run); r != nil {
-		r.stop(o, false) // it has started meanwhile
-		return nil
-	} else if i < 0 {
-		return errors.New("that run is not waiting; see gpurun --status and --history")
-	}
-	s.todo = slices.Delete(s.todo, i, i+1)
-	spec := s.runSpec(run)
-	entry := &state.Job{Key: state.NewKey(spec.ID, run), UID: os.Geteuid(), Need: s.member.Job.Need, Info: spec.Info().Pack()}
-	record := queue.RecordOf(s.member.State, entry, o.State(), o.Reason)
-	record.ExitCode = &o.Code
-	s.countFailure(history.Record{Run: run, State: record.State, ExitCode: record.ExitCode})
-	err := s.queue.Record(record)
-	if h := s.home; s.Spec.Detached {
-		h.marks.try(homePatience/2, func() error { return markEnded(h.Store, h.id, run) }) // the history has it too
-	}
-	s.member.Change(func(tx *queue.Tx, own *state.Job) {
-		if own.Sweep != nil {
-			own.Sweep.Failed++
-		}
-		tx.Announce(entry.Key, job.Failure(record))
-	})
-	return err
-}
 
 func (s *sweeper) showProgress() {
 	if s.Spec.Quiet || !s.Console.OnTerminal() {
