@@ -23,7 +23,7 @@ func TestPlanted(t *testing.T) {
 		"directory":  func(_, path string) error { return os.MkdirAll(path+"/not empty", 0o755) },
 		"unreadable": func(_, path string) error { return os.WriteFile(path, nil, 0) },
 		"huge": func(_, path string) error {
-			return errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, 300<<20), os.Chmod(path, 0o666))
+			return errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, 257<<20), os.Chmod(path, 0o666))
 		},
 	}
 	for _, name := range []string{

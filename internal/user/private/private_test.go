@@ -209,14 +209,14 @@ func TestPruneByAgeAtMostHourly(t *testing.T) {
 func TestPruneBySizeTakesTheOldestAndSparesTheRecent(t *testing.T) {
 	s, _ := newStore(t)
 	for id, days := range map[int64]time.Duration{1: 2, 2: 5, 3: 4, 4: 3} {
-		agedJob(t, s, id, days*minAge, 900<<20)
+		agedJob(t, s, id, days*minAge, 900<<10)
 	}
-	s.Prune(func(id int64) bool { return id == 3 })
+	s.pruneTo(2<<20, func(id int64) bool { return id == 3 })
 	wantIDs(t, s, 1, 3)
 
 	s, _ = newStore(t)
-	agedJob(t, s, 1, time.Hour, maxTotalBytes+1)
-	s.Prune(nil)
+	agedJob(t, s, 1, time.Hour, 3<<20)
+	s.pruneTo(2<<20, nil)
 	wantIDs(t, s, 1)
 }
 

@@ -23,7 +23,9 @@ const (
 // while the rest exceed 2 GiB, it removes the oldest, but none that changed in
 // the last day. keep is asked before each removal. The work, which visits every
 // file, is done at most once an hour.
-func (s *Store) Prune(keep func(id int64) bool) {
+func (s *Store) Prune(keep func(id int64) bool) { s.pruneTo(maxTotalBytes, keep) }
+
+func (s *Store) pruneTo(limit int64, keep func(id int64) bool) {
 	p, err := s.place()
 	if err != nil || !stampIfDue(filepath.Join(p.root, stampName)) {
 		return
@@ -42,7 +44,7 @@ func (s *Store) Prune(keep func(id int64) bool) {
 	defer os.RemoveAll(trash)
 	for _, job := range jobs {
 		age := time.Since(job.changed)
-		due := age > maxAge || age > minAge && total > maxTotalBytes
+		due := age > maxAge || age > minAge && total > limit
 		if !due || job.changed.IsZero() || keep != nil && keep(job.id) {
 			continue
 		}
