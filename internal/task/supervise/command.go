@@ -111,7 +111,6 @@ func (c Command) Start() (*Task, error) {
 	if signal.Ignored(unix.SIGINT) && (c.Outlive || stop.MayBePython(c.Args)) {
 		signal.Notify(make(chan os.Signal, 1), unix.SIGINT)
 	}
-	proc.ReserveThreadsIfScarce()
 	t := newTask(c)
 	sys := &syscall.SysProcAttr{Setsid: true}
 	if front := c.Console.front(); front != nil && !front.closed() {
@@ -143,6 +142,7 @@ const highDescriptor = 50
 // spawn starts a program with copies of the descriptors, whose numbers env is
 // told. ForkExec's own list would overwrite the caller's 3, 4 and so on.
 func spawn(path string, args []string, streams []uintptr, inherit []int, sys *syscall.SysProcAttr, dir string, env func(fds []int) []string) (int, error) {
+	proc.ReserveThreadsIfScarce()
 	var copies []int
 	for _, fd := range inherit {
 		high, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD, highDescriptor)

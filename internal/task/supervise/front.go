@@ -121,7 +121,6 @@ func (f *front) start(replace int) (err error) {
 	}
 	f.socket, f.signals, f.buffer = sockets[0], pipe[0], make([]byte, chunkSize)
 	f.checkSoon()
-	proc.ReserveThreadsIfScarce()
 	f.keeper, err = spawn("/proc/self/exe", os.Args, nil, []int{sockets[1], f.master, f.out}, &syscall.SysProcAttr{Setsid: true}, "",
 		func(fds []int) []string {
 			return append(os.Environ(), FrontVariable+"="+fmt.Sprintf(frontFormat, os.Getpid(), replace, fds[0], fds[1], fds[2]))
