@@ -3,6 +3,7 @@ package testbed
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 )
@@ -13,6 +14,15 @@ const marker = "TESTBED="
 func Alive(pid int) bool {
 	state := processState(pid)
 	return state != "" && state != "Z" && state != "X"
+}
+
+// stopped reports whether every thread of pid has stopped.
+func stopped(pid int) bool {
+	threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
+	return len(threads) > 0 && !slices.ContainsFunc(threads, func(thread os.DirEntry) bool {
+		id, _ := strconv.Atoi(thread.Name())
+		return processState(id) != "T"
+	})
 }
 
 // processState is the letter that ps shows, or "" if there is no such process.

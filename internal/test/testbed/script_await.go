@@ -19,7 +19,7 @@ func (s *script) await(args []string) {
 		Eventually(s, args[0]+" to end", func() bool { return !Alive(pid) })
 	case kind == "stopped" && len(args) == 1:
 		pid := s.pid(args[0])
-		Eventually(s, args[0]+" to stop", func() bool { return processState(pid) == "T" })
+		Eventually(s, args[0]+" to stop", func() bool { return stopped(pid) })
 	case kind == "output" && len(args) > 1:
 		f, args := s.flags(args)
 		pattern := s.pattern(args[0])
