@@ -47,6 +47,7 @@ class Claim:
         self._before = {name: os.environ.get(name) for name in variables}
         os.environ.update(variables)
         forget_stop_file()
+        _relay_unread(lifeline.process)
         self._watcher = threading.Thread(target=self._watch, name="gpurun-claim", daemon=True)
         self._watcher.start()
 
@@ -185,6 +186,15 @@ def _await_task(process: subprocess.Popen[bytes]) -> dict[str, str]:
     relay(said)
     entries = (os.fsdecode(entry).partition("=") for entry in report[:-2].split(b"\0"))
     return {name: value for name, _, value in entries}
+
+
+def _relay_unread(process: subprocess.Popen[bytes]) -> None:
+    """gpurun says "started" as the task reports, and that belongs before the caller's output."""
+    assert process.stderr is not None
+    poll = select.poll()
+    poll.register(process.stderr, select.POLLIN)
+    if poll.poll(0):
+        relay(os.read(process.stderr.fileno(), 1 << 16))
 
 
 @atexit.register
