@@ -86,7 +86,13 @@ func (l *taskLog) catchUp() {
 		})
 		return fds[0].Revents
 	}
-	over := poll()&unix.POLLHUP != 0
+	events := poll()
+	if events == unix.POLLHUP && l.copied == nil { // it has ended, and written nothing
+		l.pipe.Close()
+		l.pipe = nil
+		return
+	}
+	over := events&unix.POLLHUP != 0
 	if l.copied == nil {
 		l.copied = make(chan struct{})
 		go runCopier(l.pipe, l.file, !over, l.copied)

@@ -122,7 +122,7 @@ func (t *trace) Fields(c *wire.Codec) *wire.Unknown {
 func (k *keeper) saveTrace(durable bool) {
 	own, h := k.member.Job, k.home
 	entry := &state.Job{Key: own.Key, At: own.At, Need: state.Need{Num: own.Num}}
-	entry.Task, entry.Ran = &state.Task{Started: k.Started.UnixMilli(), Namespace: proc.Namespace("pid")}, k.Ran(k.Now())
+	entry.Task, entry.Ran = &state.Task{Started: k.Started.UnixMilli(), Namespace: proc.PIDNamespace()}, k.Ran(k.Now())
 	if a := k.attempt; a != nil {
 		entry.GPUs = state.Names(a.gpus)
 		entry.Task.PID, entry.Task.PIDStart, entry.Task.Session = a.leader.PID, a.leader.Start, a.leader.Session

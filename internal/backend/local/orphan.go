@@ -24,7 +24,7 @@ func orphans(t *trace) []proc.Process {
 	if t == nil || t.Boot != proc.BootID() {
 		return nil
 	}
-	visible := t.Job.Task.Namespace == proc.Namespace("pid")
+	visible := t.Job.Task.Namespace == proc.PIDNamespace()
 	left := slices.DeleteFunc(proc.All(), func(p proc.Process) bool {
 		return p.Dying() || p.PID == os.Getpid() || !queue.Belongs(p, t.Job, visible)
 	})

@@ -80,11 +80,16 @@ func (q *Queue) ring(key state.Key) answer {
 	if err != nil {
 		return absent
 	}
-	defer unix.Close(socket)
-	if keeper, err := proc.Read(int(peer(socket).Pid)); err == nil && keeper.Stopped() {
+	keeper := peer(socket)
+	if unix.Close(socket); isStopped(keeper) {
 		return stopped
 	}
 	return answers
+}
+
+func isStopped(keeper unix.Ucred) bool {
+	p, err := proc.Read(int(keeper.Pid))
+	return err == nil && p.Stopped()
 }
 
 func peer(socket int) unix.Ucred {
@@ -134,8 +139,8 @@ func (q *Queue) Ask(key state.Key, verb, argument string, patience time.Duration
 	}
 	defer connection.Close()
 	stopped := 0
-	if p, err := proc.Read(int(keeper.Pid)); wake && err == nil && p.Stopped() {
-		stopped = p.PID
+	if wake && isStopped(keeper) {
+		stopped = int(keeper.Pid)
 	}
 	return put(connection, string(key)+" "+verb+" "+argument, patience, stopped)
 }
@@ -222,10 +227,19 @@ func (m *Member) answerBell(bell *os.File, key state.Key) {
 			if err != nil {
 				return false
 			}
-			m.rouse()
-			go m.receive(socket, key)
+			if m.rouse(); onlyRang(socket) {
+				unix.Close(socket)
+			} else {
+				go m.receive(socket, key)
+			}
 		}
 	})
+}
+
+// onlyRang reports whether the caller has hung up with nothing to ask.
+func onlyRang(socket int) bool {
+	n, _, err := unix.Recvfrom(socket, make([]byte, 1), unix.MSG_PEEK)
+	return n == 0 && err == nil
 }
 
 func (m *Member) receive(socket int, key state.Key) {

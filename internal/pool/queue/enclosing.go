@@ -35,7 +35,7 @@ func (q *Queue) Enclosing(s *state.State, tag string) *state.Job {
 // leads reports whether the job's task leads the session.
 func (q *Queue) leads(j *state.Job, session int) bool {
 	if j.Task.PID != 0 {
-		return j.Task.Session == session && j.Task.Namespace == proc.Namespace("pid") && proc.Alive(j.Task.PID, j.Task.PIDStart)
+		return j.Task.Session == session && j.Task.Namespace == proc.PIDNamespace() && proc.Alive(j.Task.PID, j.Task.PIDStart)
 	}
 	// Its pid is not written down yet.
 	lease, err := os.Lstat(q.dir.Path(leaseName(j.Key)))

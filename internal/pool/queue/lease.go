@@ -117,13 +117,17 @@ func (q *Queue) removeFiles(key state.Key) {
 	_ = q.dir.Remove(leaseName(key))
 }
 
-func unlinked(fd int) bool {
+// modeOf is 0 for a lease that has been removed.
+func modeOf(lease int) uint32 {
 	var info unix.Stat_t
-	return unix.Fstat(fd, &info) != nil || info.Nlink == 0
+	if unix.Fstat(lease, &info) != nil || info.Nlink == 0 {
+		return 0
+	}
+	return info.Mode
 }
 
-// watchLease calls died when the job's last process goes without having taken
-// the job out. Closing the result ends the watch. It is nil for a dead lease.
+// watchLease calls died when the job's last process goes without having seen
+// to its removal. Closing the result ends the watch. It is nil for a dead lease.
 func (q *Queue) watchLease(key state.Key, died func()) *os.File {
 	fd, err := q.openLease(key, unix.O_WRONLY)
 	if err != nil {
@@ -135,7 +139,7 @@ func (q *Queue) watchLease(key state.Key, died func()) *os.File {
 		// The poller may also report POLLERR as a failure of the wait.
 		_ = raw.Read(broken)
 		_ = raw.Control(func(fd uintptr) {
-			if broken(fd) && !unlinked(int(fd)) {
+			if mode := modeOf(int(fd)); broken(fd) && mode != 0 && mode&succeeded == 0 {
 				died()
 			}
 		})

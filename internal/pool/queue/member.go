@@ -9,8 +9,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
@@ -238,7 +236,7 @@ func (m *Member) takeUp(tx *Tx) {
 	}
 	j := m.entry
 	j.Front, j.NextSince, j.EvictedFor = false, 0, ""
-	j.Task = &state.Task{Started: time.Now().UnixMilli(), Namespace: proc.Namespace("pid")}
+	j.Task = &state.Task{Started: time.Now().UnixMilli(), Namespace: proc.PIDNamespace()}
 	j.Task.For, _ = strconv.Atoi(os.Getenv(state.ForVariable)) // most jobs have none
 	if j.Reserve {
 		j.Enter(state.Reserved, "", tx.Now)
@@ -274,48 +272,4 @@ func (m *Member) Requeue(front bool, memoryMiB int64) {
 		}
 		m.mark(0)
 	})
-}
-
-// Leave records the job's end and gives its GPUs back. It cannot fail: if the
-// state cannot be changed, the lease tells the next process that can.
-func (m *Member) Leave(record history.Record) (recorded bool) {
-	err := m.q.Record(record)
-	if m.Withdraw(job.Failure(record)); err != nil {
-		m.q.Warn(err.Error())
-	}
-	return err == nil
-}
-
-// Withdraw is Leave with no line in the history.
-func (m *Member) Withdraw(failure string) {
-	if failure == "" {
-		m.mark(ended | succeeded)
-	} else {
-		m.mark(ended)
-	}
-	own := m.Job
-	m.wakeUp()
-	_, err := m.q.apply(update{wait: 3 * LockWait, change: func(tx *Tx) error {
-		if j := tx.Job(own.Key); j != nil && j.At == own.At {
-			tx.remove(j, failure) // the lease's mark has not done it
-		}
-		if sweep := tx.Job(own.Key.Sweep()); sweep != nil && tx.q.inspect(sweep.Key).dead() {
-			tx.Ring(sweep.Key) // if its keeper has died, it ends with its last run
-		}
-		return nil
-	}})
-	if err != nil {
-		m.q.Complain(fmt.Errorf("%w; the job's GPUs are free all the same", err))
-	}
-	m.Close()
-}
-
-// Close lets go of the job without taking it out, as a reservation needs.
-func (m *Member) Close() {
-	if m.Job.Phase == state.Reserved {
-		m.q.removeFiles(m.Job.Key)
-	}
-	m.standDown()
-	m.closeFiles()
-	close(m.left)
 }

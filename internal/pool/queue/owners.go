@@ -38,7 +38,7 @@ func (p suspect) on(claimants []*state.Job) state.Process {
 
 func newOwners(s *state.State) owners {
 	o := owners{byTag: map[string]state.Key{}, bySession: map[int]state.Key{}, byHolder: map[int][]state.Key{}}
-	namespace := proc.Namespace("pid")
+	namespace := proc.PIDNamespace()
 	for _, j := range s.Jobs {
 		if j.Task == nil || !j.Holds() {
 			continue

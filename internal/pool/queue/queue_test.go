@@ -100,6 +100,38 @@ func TestHandOffNeedsNoTimer(t *testing.T) {
 	}
 }
 
+func TestWhoTakesOutAJobThatHasEnded(t *testing.T) {
+	for name, test := range map[string]struct {
+		failure string
+		before  func(first, next *Member)
+		byNext  bool
+	}{
+		"the next job":                  {"", func(_, _ *Member) {}, true},
+		"itself, after a failure":       {"failed", func(_, _ *Member) {}, false},
+		"itself, if the next is ending": {"", func(_, next *Member) { next.mark(ended) }, false},
+		"itself, if the next is deaf":   {"", func(_, next *Member) { _ = next.q.dir.Remove(bellName("2")) }, false},
+		"itself, without its lease":     {"", func(first, _ *Member) { _ = first.q.dir.Remove(leaseName("1")) }, false},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			first, next := join(t, dir), join(t, dir)
+			defer next.Close()
+			first.Sync()
+			test.before(first, next)
+			first.Withdraw(test.failure)
+			s, err := first.q.Peek()
+			if check(t, err); (s.Job("1") != nil) != test.byNext {
+				t.Fatalf("the state is %s", s.Encode(0))
+			}
+			if test.byNext {
+				if rung(t, next); !next.Job.Holds() || len(next.State.Jobs) != 1 {
+					t.Fatalf("after one update the state is %s", next.State.Encode(0))
+				}
+			}
+		})
+	}
+}
+
 func TestInheritedLeaseKeepsTheClaimUntilTheEndIsRecorded(t *testing.T) {
 	for name, test := range map[string]struct {
 		end  func(*Member)

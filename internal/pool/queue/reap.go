@@ -104,7 +104,7 @@ func (tx *Tx) Announce(key state.Key, failure string) {
 func (q *Queue) departed(suspects []*state.Job) (tags []string) {
 	var all []proc.Process
 	for _, j := range suspects {
-		visible := j.Task != nil && j.Task.Namespace == proc.Namespace("pid")
+		visible := j.Task != nil && j.Task.Namespace == proc.PIDNamespace()
 		if visible && proc.Alive(j.Task.PID, j.Task.PIDStart) || q.ring(j.Key) != absent {
 			continue
 		}

@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 )
@@ -145,6 +146,9 @@ func Namespace(kind string) int64 {
 	}
 	return int64(info.Ino)
 }
+
+// PIDNamespace is the one in which this process's pids mean something.
+var PIDNamespace = sync.OnceValue(func() int64 { return Namespace("pid") })
 
 // BootID is different after every boot.
 func BootID() string {

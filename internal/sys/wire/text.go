@@ -17,6 +17,10 @@ const (
 func appendString(out []byte, s string) []byte {
 	out = append(out, '"')
 	for i := 0; i < len(s); {
+		if plain := plainPrefix(s[i:]); plain > 0 {
+			out, i = append(out, s[i:i+plain]...), i+plain
+			continue
+		}
 		r, size := utf8.DecodeRuneInString(s[i:])
 		switch {
 		case r == '"' || r == '\\':
@@ -31,6 +35,16 @@ func appendString(out []byte, s string) []byte {
 		i += size
 	}
 	return append(out, '"')
+}
+
+// plainPrefix counts the bytes at the start that are ASCII and need no escape.
+func plainPrefix(s string) int {
+	for i := range len(s) {
+		if b := s[i]; b < ' ' || b >= utf8.RuneSelf || b == '"' || b == '\\' {
+			return i
+		}
+	}
+	return len(s)
 }
 
 func appendEscape(out []byte, r rune) []byte {

@@ -8,7 +8,7 @@ import (
 	"sync"
 )
 
-var userNames sync.Map // uid to name
+var userNames, localNames sync.Map // uid to name
 
 // User gives the login name of uid, or the number if it has none.
 func User(uid int) string {
@@ -28,13 +28,18 @@ func User(uid int) string {
 // LocalUser is User from /etc/passwd alone. The C library may load modules and
 // ask a directory server, which is too slow under the lock.
 func LocalUser(uid int) string {
+	if name, ok := localNames.Load(uid); ok {
+		return name.(string)
+	}
 	number := strconv.Itoa(uid)
 	passwd, _ := os.ReadFile("/etc/passwd") // some containers have none
 	for line := range strings.Lines(string(passwd)) {
 		name, rest, _ := strings.Cut(line, ":")
 		_, rest, _ = strings.Cut(rest, ":")
 		if strings.HasPrefix(rest, number+":") && name != "" && !strings.ContainsAny(name[:1], "#+-") {
-			return Text(name)
+			name = Text(strings.Clone(name))
+			localNames.Store(uid, name)
+			return name
 		}
 	}
 	return number
