@@ -170,6 +170,11 @@ func (m *Member) restore(tx *Tx) error {
 	if !m.joined() {
 		return nil
 	}
+	// Only a keeper takes up an offer or waits again. An entry that says otherwise is
+	// from an older state, such as one that was being written when the lock was removed.
+	if stale := tx.Job(m.Job.Key); stale != nil && stale.At == m.Job.At && stale.Holds() != m.Job.Holds() {
+		tx.Jobs = slices.DeleteFunc(tx.Jobs, func(j *state.Job) bool { return j == stale })
+	}
 	if m.entry = tx.Job(m.Job.Key); m.entry == nil || m.entry.At != m.Job.At {
 		m.putBack(tx)
 	}
