@@ -3,6 +3,7 @@ package queue
 import (
 	"errors"
 	"os"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -87,8 +88,9 @@ func (q *Queue) setMode(name string, fileType, mode uint32) error {
 }
 
 type leaseView struct {
-	held bool
-	mode uint32
+	held     bool
+	mode     uint32
+	markedAt time.Time
 }
 
 func (v leaseView) marked(bit uint32) bool { return v.mode&bit != 0 }
@@ -105,7 +107,7 @@ func (q *Queue) inspect(key state.Key) leaseView {
 		unix.Close(fd)
 	}
 	// Any other failure, such as running out of descriptors, proves no death.
-	return leaseView{held: !errors.Is(err, unix.ENXIO) && !errors.Is(err, unix.ENOENT), mode: info.Mode}
+	return leaseView{held: !errors.Is(err, unix.ENXIO) && !errors.Is(err, unix.ENOENT), mode: info.Mode, markedAt: time.Unix(info.Ctim.Unix())}
 }
 
 // Alive reports whether any process holds the job's lease.

@@ -44,7 +44,7 @@ func (m *Member) Withdraw(failure string) {
 }
 
 // relieved has the job that must act next take this one out, so that a hand-off is
-// one update and not two. Any update does that, once the lease says that it has ended.
+// one update and not two. Any update does that to a holder whose lease says that it has ended.
 // A job that is not yet marked so itself is sure to make one, or to pass the duty on.
 func (m *Member) relieved() bool {
 	key := m.State.Head
@@ -52,7 +52,8 @@ func (m *Member) relieved() bool {
 		key = m.State.Watcher // the driver is asked first
 	}
 	next := m.State.Job(cmp.Or(m.Job.Key.Sweep(), key))
-	return next != nil && !next.Reserve && modeOf(m.lease) != 0 && m.q.Alive(next.Key) && m.q.ring(next.Key) == answers
+	return m.Job.Holds() && modeOf(m.lease) != 0 &&
+		next != nil && !next.Reserve && m.q.Alive(next.Key) && m.q.ring(next.Key) == answers
 }
 
 // Close lets go of the job without taking it out, as a reservation needs.

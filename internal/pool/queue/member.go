@@ -170,11 +170,7 @@ func (m *Member) restore(tx *Tx) error {
 	if !m.joined() {
 		return nil
 	}
-	// Only a keeper takes up an offer or waits again. An entry that says otherwise is
-	// from an older state, such as one that was being written when the lock was removed.
-	if stale := tx.Job(m.Job.Key); stale != nil && stale.At == m.Job.At && stale.Holds() != m.Job.Holds() {
-		tx.Jobs = slices.DeleteFunc(tx.Jobs, func(j *state.Job) bool { return j == stale })
-	}
+	tx.Jobs = slices.DeleteFunc(tx.Jobs, m.outdated)
 	if m.entry = tx.Job(m.Job.Key); m.entry == nil || m.entry.At != m.Job.At {
 		m.putBack(tx)
 	}
@@ -186,6 +182,14 @@ func (m *Member) restore(tx *Tx) error {
 		return m.makeFiles()
 	}
 	return nil
+}
+
+// outdated picks the job's entry if it is from an older state, such as one that was being
+// written when the lock was removed. Only its keeper takes up an offer, or waits again.
+func (m *Member) outdated(j *state.Job) bool {
+	own := m.Job
+	return j.At == own.At && j.Key == own.Key &&
+		(j.Holds() != own.Holds() || j.Task != nil && own.Task != nil && j.Task.Started != own.Task.Started)
 }
 
 // standAside keeps a suspended job out of the plan, also of a release that knows no holds.

@@ -132,6 +132,46 @@ func TestWhoTakesOutAJobThatHasEnded(t *testing.T) {
 	}
 }
 
+// An update passes over most entries that hold nothing, such as a sweep's.
+func TestJobThatHoldsNothingTakesItselfOut(t *testing.T) {
+	dir := t.TempDir()
+	holder, head, last := join(t, dir), join(t, dir), join(t, dir)
+	defer holder.Close()
+	defer head.Close()
+	last.Withdraw("")
+	s, err := last.q.Peek()
+	if check(t, err); s.Job("3") != nil {
+		t.Errorf("the state is %s", s.Encode(0))
+	}
+}
+
+func TestJobIsNotChargedForTheTimeAfterItsEnd(t *testing.T) {
+	dir := t.TempDir()
+	began, m := time.Now(), join(t, dir)
+	defer m.Close()
+	m.mark(ended | succeeded)
+	ran := time.Since(began)
+	time.Sleep(ran + 100*time.Millisecond) // the subject of the test, and no wait for an event
+	s, err := m.q.Update(patience, nil)
+	if check(t, err); len(s.Recent) != 1 || s.Recent[0] > ran {
+		t.Errorf("it ran for %v at most, and is remembered with %v", ran, s.Recent)
+	}
+}
+
+func TestEntryOfAnEarlierAttemptIsNotBelieved(t *testing.T) {
+	dir := t.TempDir()
+	m := join(t, dir)
+	defer m.Close()
+	_, err := openPool(t, dir).Update(patience, func(tx *Tx) error {
+		tx.Job("1").Task.Started--
+		tx.Job("1").GPUs = []string{"1"}
+		return nil
+	})
+	check(t, err)
+	m.Sync()
+	expect(t, dir, "1[0]")
+}
+
 func TestInheritedLeaseKeepsTheClaimUntilTheEndIsRecorded(t *testing.T) {
 	for name, test := range map[string]struct {
 		end  func(*Member)

@@ -38,6 +38,8 @@ func (tx *Tx) reap(thorough bool, gone []string) {
 			if lease.marked(succeeded) {
 				failure = ""
 			}
+			// Its user is not charged for the time that it has lain here since.
+			j.Since = min(j.Since.Add(max(time.Since(lease.markedAt), 0)), tx.Now)
 			tx.remove(j, failure)
 		case lease.held:
 		case !j.Holds() && tx.q.ring(j.Key) != absent: // only its lease has gone, and it will make another
