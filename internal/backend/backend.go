@@ -51,7 +51,8 @@ type Jobs struct {
 
 	Whose int // the uid whose jobs Mine lists and names mean, or Everybody
 
-	warn  func(string)
+	Warn func(string) // hears of trouble that stops nothing. It is set before Open
+
 	slurm *slurm.Desk
 	live  map[state.Key]listed
 	runs  map[state.Key]bool // the sweeps whose runs are in live
@@ -66,10 +67,10 @@ type listed struct {
 	by Backend
 }
 
-// New touches no file. warn hears of trouble that stops nothing.
+// New touches no file.
 func New(warn func(string)) *Jobs {
 	store := private.Open(queue.Locate().Live)
-	return &Jobs{Store: store, Local: &local.Backend{Store: store}, slurm: &slurm.Desk{Store: store}, warn: warn, Whose: os.Geteuid()}
+	return &Jobs{Store: store, Local: &local.Backend{Store: store}, slurm: &slurm.Desk{Store: store}, Warn: warn, Whose: os.Geteuid()}
 }
 
 // Open opens the pool, which a job that only runs here has no need of.
@@ -77,7 +78,7 @@ func (j *Jobs) Open() (err error) {
 	if j.Queue != nil {
 		return nil
 	}
-	if j.Queue, err = queue.Open(queue.Locate(), j.warn); err == nil {
+	if j.Queue, err = queue.Open(queue.Locate(), j.Warn); err == nil {
 		j.Queue.PutOffCtrlZ, j.Local.Queue, j.slurm.Queue = true, j.Queue, j.Queue
 	}
 	return err
@@ -153,7 +154,7 @@ func (j *Jobs) Refresh() error {
 	}
 	if j.live == nil {
 		if err := j.Store.Doubt(3 * time.Second); err != nil {
-			j.warn(err.Error())
+			j.Warn(err.Error())
 		}
 	}
 	j.live, j.runs = map[state.Key]listed{}, map[state.Key]bool{}

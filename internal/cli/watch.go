@@ -7,7 +7,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/pool/queue"
 	"gpurun/internal/view/display"
 	"gpurun/internal/view/watch"
 	"gpurun/status"
@@ -26,11 +25,10 @@ func (c *call) watch([]string) error {
 	}
 	// The queue's warnings go on the screen, which standard error would spoil.
 	var latest string
-	q, err := queue.Open(queue.Locate(), func(warning string) { latest = warning + " (at " + display.Clock(time.Now(), time.Now()) + ")" })
-	if err != nil {
+	c.jobs.Warn = func(warning string) { latest = warning + " (at " + display.Clock(time.Now(), time.Now()) + ")" }
+	if err := c.jobs.Open(); err != nil {
 		return err
 	}
-	c.jobs.Queue, q.PutOffCtrlZ = q, true
 	return watch.Run(screen().Color, func() (status.Report, error) {
 		r, err := c.takeReport()
 		if latest != "" {

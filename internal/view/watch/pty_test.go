@@ -116,6 +116,16 @@ func bed(t *testing.T) *testbed.Bed {
 	return b
 }
 
+func TestWatchInsideASlurmAllocation(t *testing.T) {
+	b := bed(t)
+	b.Setenv("SLURM_JOB_ID", "71")
+	b.Setenv("CUDA_VISIBLE_DEVICES", "1")
+	s := startSession(t, b.Command("gpurun", "--watch"))
+	s.await(`1 GPU: 1 free`)
+	s.press("q")
+	s.awaitCleanExit()
+}
+
 func TestWatchIsLiveAndRedrawsOnlyWhatChanges(t *testing.T) {
 	b := bed(t)
 	s := startSession(t, b.Command("gpurun", "--watch"))
