@@ -24,7 +24,7 @@ func (s Screen) RenderJob(j Job) string {
 	fact("name", j.Name)
 	fact("user", j.User)
 	fact("state", j.stateCell().Text)
-	fact("why", orEmpty(j.Reason))
+	fact("why", display.OrZero(j.Reason))
 	if j.Place != nil {
 		fact("place", fmt.Sprintf("%d in line", *j.Place))
 	}
@@ -37,7 +37,7 @@ func (s Screen) RenderJob(j Job) string {
 	fact("command", display.Command(j.Command))
 	fact("directory", j.Dir)
 	fact("values", strings.Join(j.params(), " "))
-	fact("commit", orEmpty(j.Commit))
+	fact("commit", display.OrZero(j.Commit))
 	fact("needs", display.Count(j.Num, "GPU")+j.hostNeeds())
 	if len(j.devices()) > 0 || j.Parent != nil || j.Slurm != nil {
 		fact("where", j.where())
@@ -66,8 +66,8 @@ func (s Screen) RenderJob(j Job) string {
 		fact("time limit", seconds(*j.TimeLimitSeconds))
 	}
 	fact("until", s.moment(j.ReservedUntil))
-	fact("log", orEmpty(j.Log))
-	fact("output", orEmpty(j.LastOutput))
+	fact("log", display.OrZero(j.Log))
+	fact("output", display.OrZero(j.LastOutput))
 	for _, flag := range j.Flags {
 		fact("warning", flag)
 	}

@@ -90,7 +90,7 @@ func (s Screen) uses(gpu GPU, jobs []*Job) []use {
 		}
 		uses = append(uses, row)
 	}
-	whole := use{job: none, user: none, state: stateCell(gpu.State), age: none, what: orEmpty(gpu.Reason)}
+	whole := use{job: none, user: none, state: stateCell(gpu.State), age: none, what: display.OrZero(gpu.Reason)}
 	if len(uses) == 0 || uses[0].memory != "" || gpu.State == "drained" || gpu.State == "bad" {
 		for i, job := range jobs {
 			uses[i].memory = cmp.Or(uses[i].memory, size(job.MemoryUsedMiB))

@@ -32,13 +32,7 @@ func (j Job) MarshalJSON() ([]byte, error) {
 
 // MarshalJSON writes empty fields as null.
 func (s Slurm) MarshalJSON() ([]byte, error) {
-	known := func(text string) *string {
-		if text == "" {
-			return nil
-		}
-		return &text
-	}
-	return marshal(map[string]*string{"id": known(s.ID), "node": known(s.Node)})
+	return marshal(map[string]*string{"id": display.NullIfZero(s.ID), "node": display.NullIfZero(s.Node)})
 }
 
 func list[T any](items []T) []T {

@@ -43,7 +43,7 @@ func (s Screen) queueTable(jobs []Job) string {
 		if job.ExpectedStart != nil {
 			starts = "~" + s.roughly(*job.ExpectedStart)
 		}
-		table.Add(job.label(), job.User, needs+job.hostNeeds(), s.age(&job.Submitted), starts, cmp.Or(orEmpty(job.Reason), none), s.title(job))
+		table.Add(job.label(), job.User, needs+job.hostNeeds(), s.age(&job.Submitted), starts, cmp.Or(display.OrZero(job.Reason), none), s.title(job))
 	}
 	return table.String() + table.LeftOut() + s.folded(line[shown:])
 }

@@ -40,13 +40,6 @@ func orUnknown[T any](value *T) string {
 	return fmt.Sprint(*value)
 }
 
-func orEmpty(text *string) string {
-	if text == nil {
-		return ""
-	}
-	return *text
-}
-
 func size(mib *int64) string {
 	if mib == nil {
 		return unknown

@@ -39,8 +39,8 @@ func asRecord(j status.Job) history.Record {
 	}
 	r := history.Record{
 		UID: uid, User: j.User, State: j.State, Name: j.Name, Command: j.Command, Dir: j.Dir, Num: j.Num, GPUs: j.Devices, Submitted: j.Submitted,
-		Reason: orZero(j.Reason), Commit: orZero(j.Commit), CPUs: orZero(j.CPUs), RAMMiB: orZero(j.RAMMiB), Started: orZero(j.Started),
-		ID: j.ID, Run: orZero(j.Run), Reservation: j.ReservedUntil != nil || j.ReservedFrom != nil,
+		Reason: display.OrZero(j.Reason), Commit: display.OrZero(j.Commit), CPUs: display.OrZero(j.CPUs), RAMMiB: display.OrZero(j.RAMMiB), Started: display.OrZero(j.Started),
+		ID: j.ID, Run: display.OrZero(j.Run), Reservation: j.ReservedUntil != nil || j.ReservedFrom != nil,
 	}
 	if j.Started != nil {
 		r.Ran = time.Since(*j.Started)
@@ -50,8 +50,6 @@ func asRecord(j status.Job) history.Record {
 	}
 	return r
 }
-
-func orZero[T any](value *T) T { return *cmp.Or(value, new(T)) }
 
 // showJobs is --status and --history for named jobs. A sweep stands for all its runs.
 func (c *call) showJobs(r status.Report, words []string, keep func(history.Record) bool) error {
@@ -110,7 +108,7 @@ func (c *call) rowsOf(r status.Report, keys []state.Key) (map[int64]map[int64]ro
 	}
 	for i, j := range r.Jobs {
 		if rows[j.ID] != nil {
-			rows[j.ID][orZero(j.Run)] = row{asRecord(j), &r.Jobs[i]}
+			rows[j.ID][display.OrZero(j.Run)] = row{asRecord(j), &r.Jobs[i]}
 		}
 	}
 	return rows, err
@@ -198,7 +196,7 @@ func (res results) isSweep() bool {
 // picked is the rows that the options ask for.
 func (c *call) picked(rows []row, keep func(history.Record) bool) []row {
 	rows = slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !keep(r.Record) })
-	if last := orZero(c.last); last > 0 {
+	if last := display.OrZero(c.last); last > 0 {
 		return rows[max(len(rows)-last, 0):]
 	}
 	return rows

@@ -28,7 +28,7 @@ func startLogCopy(log *os.File, path string, words io.Writer) *logCopy {
 		defer close(c.ended)
 		var err error
 		if c.file, err = private.OpenCopy(path); err == nil {
-			err = errors.Join(private.Follow(c.log, start, c, c.done), c.file.Close())
+			err = errors.Join(private.View{Path: c.log, From: start}.Follow(c, c.done), c.file.Close())
 		}
 		if err != nil {
 			fmt.Fprintf(words, "%swarning: --log: %v\n", job.Prefix, err)

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"gpurun/internal/gpu"
+	"gpurun/internal/sys/proc"
 )
 
 // spareMiB is the RAM that a checkpoint must leave to everybody else.
@@ -26,7 +27,7 @@ func checkRAM(pids []int, limit time.Duration) error {
 	need := int64(spareMiB)
 	for _, pid := range pids {
 		for line := range strings.Lines(apps) {
-			used, _ := numberAfter(line, strconv.Itoa(pid)+",")
+			used, _ := proc.Figure(line, strconv.Itoa(pid)+",")
 			need += used
 		}
 	}
@@ -44,7 +45,7 @@ func freeMiB(root string, pid int) int64 {
 		return string(data)
 	}
 	free := int64(math.MaxInt64)
-	if kib, ok := numberAfter(read("proc/meminfo"), "MemAvailable:"); ok {
+	if kib, ok := proc.Figure(read("proc/meminfo"), "MemAvailable:"); ok {
 		free = kib >> 10
 	}
 	for line := range strings.Lines(read("proc", strconv.Itoa(pid), "cgroup")) {
@@ -53,24 +54,14 @@ func freeMiB(root string, pid int) int64 {
 			continue
 		}
 		for dir := path.Join("sys/fs/cgroup", path.Clean("/"+group)); dir != "sys/fs"; dir = path.Dir(dir) {
-			if most, ok := numberAfter(read(dir, "memory.max"), ""); ok {
-				used, _ := numberAfter(read(dir, "memory.current"), "")
+			if most, ok := proc.Figure(read(dir, "memory.max"), ""); ok {
+				used, _ := proc.Figure(read(dir, "memory.current"), "")
 				stat := read(dir, "memory.stat")
-				active, _ := numberAfter(stat, "active_file ")
-				inactive, _ := numberAfter(stat, "inactive_file ")
+				active, _ := proc.Figure(stat, "active_file ")
+				inactive, _ := proc.Figure(stat, "inactive_file ")
 				free = min(free, max(most-used+active+inactive, 0)>>20)
 			}
 		}
 	}
 	return free
-}
-
-func numberAfter(text, key string) (n int64, ok bool) {
-	for line := range strings.Lines(text) {
-		if rest, found := strings.CutPrefix(line, key); found {
-			_, err := fmt.Sscan(rest, &n)
-			return n, err == nil
-		}
-	}
-	return 0, false
 }

@@ -48,10 +48,10 @@ func WriteCSV(out io.Writer, records iter.Seq[Record], output func(Record) Outpu
 	for r := range records {
 		said, values := output(r), Values(r.Params)
 		row := []string{
-			field(&r.ID), field(nullIfZero(r.Run)), r.Owner(), r.Name, r.State, field(r.ExitCode), r.Cause(said), r.Reason, said.Line,
+			field(&r.ID), field(display.NullIfZero(r.Run)), r.Owner(), r.Name, r.State, field(r.ExitCode), r.Cause(said), r.Reason, said.Line,
 			display.Command(r.Command), r.Dir, r.Commit, display.Command(r.Changed), field(&r.Num), strings.Join(r.GPUs, " "),
-			field(nullIfZero(r.CPUs)), field(nullIfZero(r.RAMMiB)), moment(r.Submitted), moment(r.Started), moment(r.Ended),
-			strconv.FormatFloat(r.Ran.Seconds(), 'f', 3, 64), field(nullIfZero(r.Attempts)), field(r.PeakMiB), field(nullIfZero(r.PeakRAMMiB)),
+			field(display.NullIfZero(r.CPUs)), field(display.NullIfZero(r.RAMMiB)), moment(r.Submitted), moment(r.Started), moment(r.Ended),
+			strconv.FormatFloat(r.Ran.Seconds(), 'f', 3, 64), field(display.NullIfZero(r.Attempts)), field(r.PeakMiB), field(display.NullIfZero(r.PeakRAMMiB)),
 			field(r.MeanUtilization), field(r.EnergyJoules),
 		}
 		for _, name := range names {

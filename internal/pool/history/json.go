@@ -5,6 +5,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"gpurun/internal/view/display"
 )
 
 // publicJob is what people script against: fields are only ever added.
@@ -58,18 +60,18 @@ func JSON(r Record) any { return OwnJSON(r, Output{}) }
 // OwnJSON is JSON with what the job's log says.
 func OwnJSON(r Record, output Output) any {
 	job := publicJob{
-		ID: r.ID, Run: nullIfZero(r.Run), Name: r.Name, User: r.Owner(), State: r.State,
+		ID: r.ID, Run: display.NullIfZero(r.Run), Name: r.Name, User: r.Owner(), State: r.State,
 		Command: append([]string{}, r.Command...), Dir: r.Dir,
 		Num: r.Num, GPUs: cardIndices(r.GPUs), Devices: append([]string{}, r.GPUs...),
-		Priority: r.Priority, PID: nullIfZero(r.PID),
+		Priority: r.Priority, PID: display.NullIfZero(r.PID),
 		Submitted: timestamp(r.Submitted), Started: timestamp(r.Started), Ended: timestamp(r.Ended),
-		Reason: nullIfZero(r.Reason), ExitCode: r.ExitCode,
-		RanSeconds: r.Ran.Seconds(), Attempts: r.Attempts, Runs: nullIfZero(r.Runs),
-		Reservation: r.Reservation, Nested: r.Nested, SlurmID: nullIfZero(r.SlurmID), Share: nullIfZero(r.Share),
+		Reason: display.NullIfZero(r.Reason), ExitCode: r.ExitCode,
+		RanSeconds: r.Ran.Seconds(), Attempts: r.Attempts, Runs: display.NullIfZero(r.Runs),
+		Reservation: r.Reservation, Nested: r.Nested, SlurmID: display.NullIfZero(r.SlurmID), Share: display.NullIfZero(r.Share),
 		PeakMemoryMiB: r.PeakMiB, MeanUtilization: r.MeanUtilization, EnergyJoules: r.EnergyJoules,
-		Params: Values(r.Params), Commit: nullIfZero(r.Commit), Changed: append([]string{}, r.Changed...),
-		CPUs: nullIfZero(r.CPUs), RAMMiB: nullIfZero(r.RAMMiB), PeakRAMMiB: nullIfZero(r.PeakRAMMiB),
-		Cause: nullIfZero(r.Cause(output)), LastOutput: nullIfZero(output.Line),
+		Params: Values(r.Params), Commit: display.NullIfZero(r.Commit), Changed: append([]string{}, r.Changed...),
+		CPUs: display.NullIfZero(r.CPUs), RAMMiB: display.NullIfZero(r.RAMMiB), PeakRAMMiB: display.NullIfZero(r.PeakRAMMiB),
+		Cause: display.NullIfZero(r.Cause(output)), LastOutput: display.NullIfZero(output.Line),
 	}
 	if r.Runs > 0 {
 		job.RunsFailed = &r.RunsFailed
@@ -78,14 +80,6 @@ func OwnJSON(r Record, output Output) any {
 		job.IdleSeconds = new(r.Idle.Seconds())
 	}
 	return job
-}
-
-func nullIfZero[T comparable](value T) *T {
-	var zero T
-	if value == zero {
-		return nil
-	}
-	return &value
 }
 
 func timestamp(at time.Time) *string {

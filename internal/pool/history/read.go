@@ -87,16 +87,11 @@ func Walk(dir *shareddir.Dir, filter Filter, visit func(Record) (more bool)) err
 
 // Find returns the newest record of a job, or of one of its runs.
 func Find(dir *shareddir.Dir, id, run int64) (record Record, found bool) {
-	_ = scan(dir, allBytes, func(line []byte) bool {
-		if h, ok := parseHead(line); ok && (h.id != id || h.run != run) {
-			return true
-		}
-		if r, ok := decode(line); ok && r.ID == id && r.Run == run {
-			record, found = r, true
-		}
-		return !found
-	})
-	return record, found
+	records, _ := Read(dir, Filter{Key: func(i, r int64) bool { return i == id && r == run }, Last: 1})
+	if len(records) == 0 {
+		return record, false
+	}
+	return records[0], true
 }
 
 // LastID returns the highest job id near the end of the history, or 0.

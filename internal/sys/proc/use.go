@@ -1,17 +1,17 @@
 package proc
 
 import (
-	"strconv"
+	"fmt"
 	"strings"
 	"time"
 )
 
-// figure reads the number after a name at the start of a line.
-func figure(data []byte, name string) (n int64, found bool) {
-	_, rest, found := strings.Cut("\n"+string(data), "\n"+name)
+// Figure reads the number after a name at the start of a line.
+func Figure(text, name string) (n int64, found bool) {
+	_, rest, _ := strings.Cut("\n"+text, "\n"+name)
 	line, _, _ := strings.Cut(rest, "\n")
-	n, _ = strconv.ParseInt(strings.TrimSpace(strings.TrimSuffix(line, "kB")), 10, 64)
-	return n, found
+	_, err := fmt.Sscan(line, &n)
+	return n, err == nil
 }
 
 // Use is the memory that the processes have, with what they share counted once,
@@ -20,7 +20,7 @@ func Use(pids []int) (mib int64, cpu time.Duration) {
 	var kib int64
 	for _, pid := range pids {
 		maps, _ := File(pid, "smaps_rollup") // it may have just gone
-		own, _ := figure(maps, "Pss:")
+		own, _ := Figure(string(maps), "Pss:")
 		p, _ := Read(pid)
 		kib, cpu = kib+own, cpu+time.Duration(p.ticks)*time.Second/TicksPerSecond
 	}
@@ -31,7 +31,7 @@ func Use(pids []int) (mib int64, cpu time.Duration) {
 // machine's sake or a cgroup's. It is -1 if the kernel does not say.
 func OOMKills() int64 {
 	data, _ := slurp("/proc/vmstat")
-	if n, found := figure(data, "oom_kill "); found {
+	if n, found := Figure(string(data), "oom_kill "); found {
 		return n
 	}
 	return -1

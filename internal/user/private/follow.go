@@ -16,20 +16,6 @@ import (
 // send no events.
 const followPoll = 500 * time.Millisecond
 
-// Follow copies a log to out as it grows, from the offset from. The log need not
-// exist yet. Once done is closed, Follow copies the rest and returns.
-func Follow(path string, from int64, out io.Writer, done <-chan struct{}) error {
-	changes := newWatcher()
-	defer changes.close()
-	return follow(path, from, out, done, changes, followPoll)
-}
-
-func follow(path string, from int64, out io.Writer, done <-chan struct{}, changes *watcher, poll time.Duration) error {
-	log := &tail{path: path, offset: max(from, 0)}
-	defer log.close()
-	return log.follow(out, done, changes, poll)
-}
-
 func (t *tail) follow(out io.Writer, done <-chan struct{}, changes *watcher, poll time.Duration) error {
 	ticker := time.NewTicker(poll)
 	defer ticker.Stop()

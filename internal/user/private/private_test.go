@@ -233,7 +233,9 @@ func TestFollowCopiesALogThatAppearsAndGrows(t *testing.T) {
 			s, _ := newStore(t)
 			reader, writer := io.Pipe()
 			done := make(chan struct{})
-			go func() { writer.CloseWithError(follow(s.LogPath(1, 2), 2, writer, done, test.changes, test.poll)) }()
+			log := &tail{path: s.LogPath(1, 2), offset: 2}
+			defer log.close()
+			go func() { writer.CloseWithError(log.follow(writer, done, test.changes, test.poll)) }()
 			expect := func(want string) {
 				got := make([]byte, len(want))
 				if _, err := io.ReadFull(reader, got); err != nil || string(got) != want {
@@ -259,12 +261,12 @@ func TestFollowEndsWithNoLogOrNoReader(t *testing.T) {
 	s, _ := newStore(t)
 	done := make(chan struct{})
 	close(done)
-	must(t, Follow(s.LogPath(1, 0), 0, io.Discard, done))
+	must(t, View{Path: s.LogPath(1, 0)}.Follow(io.Discard, done))
 
 	writeLog(t, s, 1, 0, "text")
 	reader, writer := io.Pipe()
 	reader.Close()
-	if err := Follow(s.LogPath(1, 0), 0, writer, nil); !errors.Is(err, io.ErrClosedPipe) {
+	if err := (View{Path: s.LogPath(1, 0)}).Follow(writer, nil); !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("got %v", err)
 	}
 }

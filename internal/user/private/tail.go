@@ -13,16 +13,18 @@ const blockSize = 256 << 10
 // View is a part of a log.
 type View struct {
 	Path string
-	Last *int // only so many lines of what is there already, each as it was last drawn
+	From int64 // an offset
+	Last *int  // only so many lines of what is there already, each as it was last drawn
 
 	// TaskOnly leaves out gpurun's lines. In a log that has no list of them, they begin with Prefix.
 	TaskOnly bool
 	Prefix   string
 }
 
-// Follow is like the function of that name.
+// Follow copies the log to out as it grows. The log need not exist yet. Once done
+// is closed, Follow copies the rest and returns.
 func (v View) Follow(out io.Writer, done <-chan struct{}) error {
-	log := &tail{path: v.Path}
+	log := &tail{path: v.Path, offset: max(v.From, 0)}
 	defer log.close()
 	if v.TaskOnly {
 		log.own = &ownLines{prefix: v.Prefix}

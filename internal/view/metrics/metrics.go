@@ -30,7 +30,7 @@ func Text(r status.Report, now time.Time) string {
 func (p *page) gpus(gpus []status.GPU) {
 	p.gauge("gpu_info", "Each GPU of the pool, always 1.")
 	for _, g := range gpus {
-		p.sample(1, gpuLabel(g), label{"uuid", orZero(g.UUID)}, label{"model", orZero(g.Name)})
+		p.sample(1, gpuLabel(g), label{"uuid", display.OrZero(g.UUID)}, label{"model", display.OrZero(g.Name)})
 	}
 	p.gauge("gpu_state", "1 for the state that the GPU is in, and 0 for the others.")
 	for _, g := range gpus {
@@ -99,7 +99,7 @@ func outside(pool []status.GPU, jobs []status.Job) map[string]float64 {
 			counted[j.User] = counted[j.User] || slices.Contains(g.Jobs, j.ID)
 		}
 		for _, process := range g.Processes {
-			if user := orZero(process.User); !counted[user] {
+			if user := display.OrZero(process.User); !counted[user] {
 				counted[user] = true
 				counts[user]++
 			}
@@ -123,11 +123,4 @@ func oneIf(condition bool) float64 {
 		return 1
 	}
 	return 0
-}
-
-func orZero(text *string) string {
-	if text == nil {
-		return ""
-	}
-	return *text
 }

@@ -53,7 +53,7 @@ func addLog(j *status.Job, store *private.Store) {
 		return
 	}
 	if j.Log = new(store.LogPath(id, run)); j.State != "waiting" {
-		j.LastOutput = known(store.LastLine(id, run))
+		j.LastOutput = display.NullIfZero(store.LastLine(id, run))
 	}
 }
 

@@ -79,17 +79,8 @@ type builder struct {
 	idleAfter time.Duration
 }
 
-// known is nil for the zero value.
-func known[T comparable](value T) *T {
-	var zero T
-	if value == zero {
-		return nil
-	}
-	return &value
-}
-
 func (b builder) gpu(g *state.GPU) status.GPU {
-	row := status.GPU{Index: g.Index, UUID: known(g.UUID), Name: known(g.Model), MemoryTotalMiB: known(g.TotalMiB)}
+	row := status.GPU{Index: g.Index, UUID: display.NullIfZero(g.UUID), Name: display.NullIfZero(g.Model), MemoryTotalMiB: display.NullIfZero(g.TotalMiB)}
 	if g.MIG() {
 		row.MIG = new(g.Instance - 1)
 	}
@@ -113,7 +104,7 @@ func (b builder) gpu(g *state.GPU) status.GPU {
 	}
 	var reason string
 	row.State, reason = b.condition(g, holders)
-	row.Reason = known(reason)
+	row.Reason = display.NullIfZero(reason)
 	return row
 }
 
@@ -160,7 +151,7 @@ func (b builder) condition(g *state.GPU, holders []*state.Job) (condition, reaso
 }
 
 func process(p *state.Process) status.Process {
-	row := status.Process{PID: known(p.PID), User: known(p.User), Command: p.Name}
+	row := status.Process{PID: display.NullIfZero(p.PID), User: display.NullIfZero(p.User), Command: p.Name}
 	if p.MiB >= 0 {
 		row.MemoryMiB = &p.MiB
 	}
@@ -178,11 +169,11 @@ func (b builder) job(j *state.Job) status.Job {
 		parent, _ = j.Parent.Split()
 	}
 	row := status.Job{
-		ID: id, Run: known(run), Name: info.Name, User: display.User(j.UID), Command: info.Command, Dir: info.Dir,
-		Num: j.Num, Priority: j.Priority, Submitted: time.UnixMilli(info.Submitted), Parent: known(parent),
-		TimeLimitSeconds: known(j.Limit.Seconds()), Preemptible: j.Preemptible,
-		MemoryPromisedMiB: known(j.MemoryMiB), MemoryPercent: known(100 * float64(j.Fraction) / state.WholeCard),
-		Params: history.Values(info.Params), Commit: known(info.Commit), CPUs: known(j.CPUs), RAMMiB: known(j.RAMMiB),
+		ID: id, Run: display.NullIfZero(run), Name: info.Name, User: display.User(j.UID), Command: info.Command, Dir: info.Dir,
+		Num: j.Num, Priority: j.Priority, Submitted: time.UnixMilli(info.Submitted), Parent: display.NullIfZero(parent),
+		TimeLimitSeconds: display.NullIfZero(j.Limit.Seconds()), Preemptible: j.Preemptible,
+		MemoryPromisedMiB: display.NullIfZero(j.MemoryMiB), MemoryPercent: display.NullIfZero(100 * float64(j.Fraction) / state.WholeCard),
+		Params: history.Values(info.Params), Commit: display.NullIfZero(info.Commit), CPUs: display.NullIfZero(j.CPUs), RAMMiB: display.NullIfZero(j.RAMMiB),
 	}
 	if j.Holds() {
 		b.describeHolder(j, &row)
@@ -197,8 +188,8 @@ func (b builder) describeWaiter(j *state.Job, row *status.Job) {
 	if !waits {
 		wait.Reason = sched.AboutToStart
 	}
-	row.State, row.Reason, row.Place = "waiting", &wait.Reason, known(wait.Place)
-	row.PlaceReason = known(b.outlook.Why(j.Key))
+	row.State, row.Reason, row.Place = "waiting", &wait.Reason, display.NullIfZero(wait.Place)
+	row.PlaceReason = display.NullIfZero(b.outlook.Why(j.Key))
 	if start, foretold := b.outlook.Starts[j.Key]; foretold {
 		row.ExpectedStart = new(queue.Wall(start))
 	}
@@ -217,27 +208,27 @@ func (b builder) describeWaiter(j *state.Job, row *status.Job) {
 
 func (b builder) describeHolder(j *state.Job, row *status.Job) {
 	gpus := b.state.Claimed(j)
-	row.State, row.Reason, row.Devices = string(j.Phase), known(j.Note), state.Names(gpus)
+	row.State, row.Reason, row.Devices = string(j.Phase), display.NullIfZero(j.Note), state.Names(gpus)
 	if j.Phase == state.Reserved {
 		row.State, row.ReservedUntil = "running", new(queue.Wall(j.Since.Add(j.Limit)))
 	}
 	if j.Task != nil {
-		row.PID, row.Started = known(j.Task.PID), new(time.UnixMilli(j.Task.Started))
+		row.PID, row.Started = display.NullIfZero(j.Task.PID), new(time.UnixMilli(j.Task.Started))
 	}
 	var used int64
 	for _, g := range gpus {
 		row.GPUs = append(row.GPUs, g.Index)
 		used = max(used, g.UsedBy(j.Key))
 		if j.Shares() {
-			row.MemoryPromisedMiB = known(j.PromisedMiB(g))
+			row.MemoryPromisedMiB = display.NullIfZero(j.PromisedMiB(g))
 		}
 	}
-	row.MemoryUsedMiB = known(used)
+	row.MemoryUsedMiB = display.NullIfZero(used)
 	if promised := row.MemoryPromisedMiB; promised != nil && used > *promised {
 		row.Flags = append(row.Flags, "over its promise")
 	}
 	if u := j.Usage; u != nil && u.RAMMiB+u.MilliCPUs > 0 {
-		row.CPUsUsed, row.RAMUsedMiB = new(float64(u.MilliCPUs)/1000), known(u.RAMMiB)
+		row.CPUsUsed, row.RAMUsedMiB = new(float64(u.MilliCPUs)/1000), display.NullIfZero(u.RAMMiB)
 		if j.RAMMiB > 0 && u.RAMMiB > j.RAMMiB {
 			row.Flags = append(row.Flags, "uses more RAM than its --ram")
 		}

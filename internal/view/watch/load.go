@@ -6,6 +6,7 @@ import (
 	"strconv"
 	"strings"
 
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/view/display"
 )
 
@@ -31,7 +32,9 @@ func (l *load) parse(stat, meminfo, loadavg string) {
 	var all, idle int64
 	// The fields after the eighth, for guests, are already part of the first two.
 	const idleField, waitField, fields = 3, 4, 8
-	for i, ticks := range numbersAfter(stat, "cpu ") {
+	first, _, _ := strings.Cut(strings.TrimPrefix(stat, "cpu "), "\n")
+	for i, field := range strings.Fields(first) {
+		ticks, _ := strconv.ParseInt(field, 10, 64)
 		if i < fields {
 			all += ticks
 		}
@@ -43,22 +46,11 @@ func (l *load) parse(stat, meminfo, loadavg string) {
 		l.busy = new(1 - float64(idle-l.idleTicks)/float64(all-l.allTicks))
 	}
 	l.allTicks, l.idleTicks, l.cores = all, idle, strings.Count(stat, "\ncpu")
-	if total, unused := numbersAfter(meminfo, "MemTotal:"), numbersAfter(meminfo, "MemAvailable:"); len(total) > 0 && len(unused) > 0 {
-		l.totalKiB, l.unusedKiB = total[0], unused[0]
+	if unused, found := proc.Figure(meminfo, "MemAvailable:"); found {
+		l.totalKiB, _ = proc.Figure(meminfo, "MemTotal:")
+		l.unusedKiB = unused
 	}
 	l.average, _, _ = strings.Cut(loadavg, " ")
-}
-
-// numbersAfter gives the numbers on the line that starts with prefix.
-func numbersAfter(text, prefix string) (numbers []int64) {
-	_, rest, _ := strings.Cut("\n"+text, "\n"+prefix)
-	line, _, _ := strings.Cut(rest, "\n")
-	for field := range strings.FieldsSeq(line) {
-		if number, err := strconv.ParseInt(field, 10, 64); err == nil {
-			numbers = append(numbers, number)
-		}
-	}
-	return numbers
 }
 
 func (l *load) memory() *float64 { return ratio(new(l.totalKiB-l.unusedKiB), &l.totalKiB) }

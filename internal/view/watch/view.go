@@ -3,7 +3,6 @@ package watch
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -97,7 +96,7 @@ func (v *view) meters(width int) []string {
 	const fixed, shortestBar, longestBar, gutter = len(" mem  100% util  100%"), 5, 20, 3
 	nameWidth := len("CPU")
 	for _, g := range v.report.GPUs {
-		nameWidth = max(nameWidth, len(device(g)))
+		nameWidth = max(nameWidth, len(display.Device(g.Index, g.MIG)))
 	}
 	columns := (width + gutter) / (nameWidth + fixed + 2*shortestBar + gutter)
 	if columns == 0 {
@@ -118,7 +117,7 @@ func (v *view) meters(width int) []string {
 		if i >= len(rows) {
 			rows[i%len(rows)] += strings.Repeat(" ", gutter)
 		}
-		rows[i%len(rows)] += cell(device(g), ratio(g.MemoryUsedMiB, g.MemoryTotalMiB), ratio(g.Utilization, new(int64(100))))
+		rows[i%len(rows)] += cell(display.Device(g.Index, g.MIG), ratio(g.MemoryUsedMiB, g.MemoryTotalMiB), ratio(g.Utilization, new(int64(100))))
 	}
 	return append(lines, rows...)
 }
@@ -138,11 +137,4 @@ func ratio(part, whole *int64) *float64 {
 		return nil
 	}
 	return new(float64(*part) / float64(*whole))
-}
-
-func device(g status.GPU) string {
-	if g.MIG != nil {
-		return fmt.Sprintf("%d:%d", g.Index, *g.MIG)
-	}
-	return strconv.Itoa(g.Index)
 }
