@@ -96,12 +96,17 @@ func (d *homeDisk) fill() error {
 	return nil
 }
 
-// protect mounts the home over itself, since one with open files cannot be remounted.
+// protect covers the home with a read-only view of itself. A mount that somebody
+// writes to cannot be remounted, so the view is made read-only where nobody uses it.
 func (d *homeDisk) protect() error {
-	if err := d.cover(d.path, "", unix.MS_BIND, ""); err != nil {
+	view := d.path + ".view"
+	if err := errors.Join(os.MkdirAll(view, 0o700), unix.Mount(d.path, view, "", unix.MS_BIND, "")); err != nil {
 		return err
 	}
-	return unix.Mount("", d.path, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, "")
+	if err := unix.Mount("", view, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""); err != nil {
+		return err
+	}
+	return d.cover(view, "", unix.MS_MOVE, "")
 }
 
 func (d *homeDisk) cover(source, kind string, flags uintptr, options string) error {
