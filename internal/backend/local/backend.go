@@ -86,12 +86,25 @@ func (*Backend) Submit(spec *job.Spec, say func(string)) (int64, error) {
 	return detach(spec, say)
 }
 
+func (b *Backend) look() (err error) {
+	if b.state, err = b.Queue.Snapshot(); err == nil {
+		b.latest, b.ends, b.stranded = b.state, map[int64]*queue.Ends{}, Stranded(b.Store, b.Queue, b.state)
+	}
+	return err
+}
+
 // List implements backend.Backend.
 func (b *Backend) List() (jobs []job.Listing, err error) {
-	if b.state, err = b.Queue.Snapshot(); err != nil {
+	// A job that --restore is bringing back is neither stranded nor in the state.
+	if err = b.look(); err == nil && !slices.Equal(unlisted(b.Store, b.state), b.stranded) {
+		if unlock, err := b.Store.Lock(restoreLock); err == nil { // or nothing can be restored
+			defer unlock()
+		}
+		err = b.look()
+	}
+	if err != nil {
 		return nil, err
 	}
-	b.latest, b.ends, b.stranded = b.state, map[int64]*queue.Ends{}, Stranded(b.Store, b.Queue, b.state)
 	entries := slices.Clone(b.state.Jobs)
 	for _, a := range b.state.Appointments() {
 		if a.Booking != nil && !a.Opened {

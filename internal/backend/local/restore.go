@@ -18,16 +18,20 @@ import (
 	"gpurun/internal/user/private"
 )
 
-// Stranded lists the user's detached jobs that have not ended and have no
-// process, as a crash or a reboot leaves them.
-func Stranded(store *private.Store, q *queue.Queue, s *state.State) []int64 {
+// unlisted lists the user's detached jobs that have not ended and are not in the state.
+func unlisted(store *private.Store, s *state.State) []int64 {
 	live := make(map[int64]bool, len(s.Jobs))
 	for _, j := range s.Jobs {
 		if id, _ := j.Key.Split(); j.UID == os.Geteuid() {
 			live[id] = true
 		}
 	}
-	ids := slices.DeleteFunc(store.PendingIDs(), func(id int64) bool { return live[id] || q.Alive(state.NewKey(id, 0)) })
+	return slices.DeleteFunc(store.PendingIDs(), func(id int64) bool { return live[id] })
+}
+
+// Stranded lists those of them that have no process, as a crash or a reboot leaves them.
+func Stranded(store *private.Store, q *queue.Queue, s *state.State) []int64 {
+	ids := slices.DeleteFunc(unlisted(store, s), func(id int64) bool { return q.Alive(state.NewKey(id, 0)) })
 	if len(ids) == 0 {
 		return nil
 	}
