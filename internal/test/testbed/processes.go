@@ -61,6 +61,7 @@ func killMarked(chosen func(bed string) bool) error {
 				if process, err := os.FindProcess(pid); err == nil {
 					if chosen(bedOf(pid)) {
 						_ = process.Kill()
+						_ = os.Remove(fmt.Sprintf("/tmp/gpu_pause.%d.sock", pid)) // all that it can have outside the Bed
 					}
 					_ = process.Release()
 				}
