@@ -14,7 +14,9 @@ func (term *terminal) stop() {
 	term.press(ctrlC)
 	term.expect(ladderWarning)
 	term.press(ctrlC)
+	before := term.seen
 	term.expect("stopping it")
+	term.seen = before // the task may have answered first
 }
 
 // insist presses Ctrl-C until it is late enough to kill.
