@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"gpurun/internal/job"
+	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
@@ -103,13 +104,21 @@ func (b *Backend) cancelOrphan(j *state.Job, grace time.Duration) (string, error
 		spec.Grace = min(grace, spec.GraceFor(job.Cancelled))
 	}
 	if err == nil && spec.Detached {
+		if run == 0 && s.Job(j.Key) == nil && b.Store.Pending(id) && !hasEnded(b.Store, b.Queue, id) {
+			return "", b.abandon(j.Key, job.Cancel(afterCrash)) // it has just been stranded
+		}
 		if err = markEnded(b.Store, id, run); err != nil { // or --restore would bring it back
 			err = b.Queue.Witness(witnessName(j.Key, spec.Submitted, endedName))
 		}
 	}
 	switch unlock(); {
-	case err != nil || s.Job(j.Key) == nil: // it may have just ended by itself
+	case err != nil:
 		return "", err
+	case s.Job(j.Key) == nil:
+		if record, ended := b.Queue.Ended(j.Key); j.UID != os.Geteuid() && (!ended || record.State == history.Lost) {
+			return "", errors.New("it has just been cut off, and only its owner can keep --restore from bringing it back")
+		}
+		return "", nil // it has just ended by itself
 	case j.Sweep != nil:
 		for _, run := range s.Jobs {
 			if run.Key.Sweep() == j.Key {

@@ -22,6 +22,15 @@ func (k *keeper) serve(request queue.Request) {
 		by = "by " + display.User(request.UID)
 	}
 	if !k.Post(func() { k.interpret(request, by) }) {
+		k.answerLate(request)
+	}
+}
+
+// answerLate says nothing for a stranded job, which has not ended: the asker must deal with it as one without a keeper.
+func (k *keeper) answerLate(request queue.Request) {
+	if k.Phase == job.Stranded {
+		request.HangUp()
+	} else {
 		request.Reply("it has ended", nil)
 	}
 }
@@ -33,6 +42,8 @@ func (k *keeper) interpret(request queue.Request, by string) {
 	switch verb := request.Verb; {
 	case request.UID != os.Geteuid() && request.UID != 0 && (verb != job.VerbVacate || !k.Spec.Preemptible):
 		request.Reply("", NotYours(&state.Job{Key: k.Key, UID: os.Geteuid()}))
+	case k.Phase >= job.Ended:
+		k.answerLate(request)
 	case verb == job.VerbCancel && request.Argument != "" && k.sweep != nil:
 		request.Reply("", k.sweep.cancelRun(request.Argument, job.Cancel(by)))
 	case verb == job.VerbSkip && k.sweep != nil:

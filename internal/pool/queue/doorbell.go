@@ -117,6 +117,9 @@ func (r Request) Reply(words string, refusal error) {
 	r.connection.Close()
 }
 
+// HangUp leaves the request unanswered, so that its Ask gives ErrNoKeeper.
+func (r Request) HangUp() { r.connection.Close() }
+
 // Accept answers the request, and returns its connection for whatever is to follow.
 func (r Request) Accept(words string) *os.File {
 	_, _ = r.connection.WriteString("+" + words) // they may have left
@@ -248,7 +251,7 @@ func (m *Member) receive(socket int, key state.Key) {
 	// Anyone can give this doorbell another job's name.
 	packet, ours := strings.CutPrefix(packet, string(key)+" ")
 	if err != nil || !ours {
-		request.connection.Close()
+		request.HangUp()
 		return
 	}
 	if request.Verb, request.Argument, _ = strings.Cut(packet, " "); request.Verb != awaitVerb {
