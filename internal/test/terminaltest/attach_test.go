@@ -162,8 +162,8 @@ func TestSessionWithAVisitorOutlivesItsFirstTerminal(t *testing.T) {
 	first.expect(`\(Pdb\) `)
 	term := first.another()
 	term.attach("1")
-	term.press("p 1+1" + enter)
-	term.expect("2\r\n")
+	term.press("p 'visi' + 'tor'" + enter)
+	term.expect("visitor")
 	first.hangUp()
 	term.useDebugger()
 }

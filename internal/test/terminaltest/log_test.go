@@ -17,7 +17,7 @@ func TestBatchJobHasALogFromItsFirstLine(t *testing.T) {
 func TestLogIsWholeAcrossAHangUp(t *testing.T) {
 	term := open(t)
 	term.run("gpurun sh -c 'seq 100; gate first; seq 101 100000'")
-	term.expect("100\r\n")
+	term.expect("99\r\n100\r\n")
 	term.Open("first")
 	term.expect("\n200\r\n")
 	term.hangUp()
