@@ -191,7 +191,12 @@ func (f *foreground) Signal(sig syscall.Signal) {
 	}
 }
 
-func (f *foreground) Kill()   { f.srun.Signal(syscall.SIGTERM) }
+// Kill lets srun end the job, but not hang. What it leaves, conclude cancels.
+func (f *foreground) Kill() {
+	f.srun.Signal(syscall.SIGTERM)
+	f.After(10*time.Second, f.srun.Kill)
+}
+
 func (f *foreground) Freeze() { f.srun.Freeze() }
 func (f *foreground) Thaw()   { f.srun.Thaw() }
 
