@@ -105,7 +105,7 @@ func (b *Backend) cancelOrphan(j *state.Job, grace time.Duration) (string, error
 	}
 	if err == nil && spec.Detached {
 		if run == 0 && s.Job(j.Key) == nil && b.Store.Pending(id) && !hasEnded(b.Store, b.Queue, id) {
-			return "", b.abandon(j.Key, job.Cancel(afterCrash)) // it has just been stranded
+			return b.cancelUnlisted(j.Key, grace)
 		}
 		if err = markEnded(b.Store, id, run); err != nil { // or --restore would bring it back
 			err = b.Queue.Witness(witnessName(j.Key, spec.Submitted, endedName))
@@ -115,8 +115,11 @@ func (b *Backend) cancelOrphan(j *state.Job, grace time.Duration) (string, error
 	case err != nil:
 		return "", err
 	case s.Job(j.Key) == nil:
-		if record, ended := b.Queue.Ended(j.Key); j.UID != os.Geteuid() && (!ended || record.State == history.Lost) {
+		switch record, ended := b.Queue.Ended(j.Key); {
+		case j.UID != os.Geteuid() && (!ended || record.State == history.Lost):
 			return "", errors.New("it has just been cut off, and only its owner can keep --restore from bringing it back")
+		case !ended && !spec.Detached:
+			return "", fmt.Errorf("%w; try again", queue.ErrNoAnswer) // it has lost its files
 		}
 		return "", nil // it has just ended by itself
 	case j.Sweep != nil:
@@ -129,6 +132,23 @@ func (b *Backend) cancelOrphan(j *state.Job, grace time.Duration) (string, error
 		return "", err
 	}
 	return "a server that it started, such as tmux, may hold on to its GPUs until gpurun --release", stopOrphan(b.Store, j, spec)
+}
+
+// cancelUnlisted is for a detached job that is not in the state. If it has
+// a keeper, that is either stranding it, or has lost its files and will be back.
+func (b *Backend) cancelUnlisted(key state.Key, grace time.Duration) (string, error) {
+	id, _ := key.Split()
+	for deadline := time.Now().Add(askPatience); keptDirectories()[realDir(b.Store, id)]; time.Sleep(50 * time.Millisecond) {
+		if reply, err := b.askToEnd(key, grace); !errors.Is(err, queue.ErrNoKeeper) {
+			return reply, err
+		} else if time.Now().After(deadline) {
+			return "", fmt.Errorf("%w; try again", queue.ErrNoAnswer)
+		}
+	}
+	if !b.Store.Pending(id) {
+		return "", errors.New("it has just ended; see gpurun --history")
+	}
+	return "", b.abandon(key, job.Cancel(afterCrash))
 }
 
 func stopOrphan(store *private.Store, entry *state.Job, spec *job.Spec) error {
@@ -160,10 +180,7 @@ func (b *Backend) cancelStranded(key state.Key, grace time.Duration) (string, er
 	if !errors.Is(err, queue.ErrNoKeeper) {
 		return reply, err
 	}
-	if id, _ := key.Split(); !b.Store.Pending(id) {
-		return "", errors.New("it has just ended; see gpurun --history")
-	}
-	return "", b.abandon(key, job.Cancel(afterCrash))
+	return b.cancelUnlisted(key, grace)
 }
 
 // unrestored keeps --restore from giving the job a new keeper until unlock is called.
