@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -60,6 +61,12 @@ func (p Process) Dying() bool { return p.Dead() || p.exiting && p.threads <= 1 }
 
 // Stopped reports whether a signal has stopped the process.
 func (p Process) Stopped() bool { return p.state == 'T' }
+
+// Busy reports whether the process is running, or waiting for a core or the disk.
+func (p Process) Busy() bool { return p.state == 'R' || p.state == 'D' }
+
+// CPU is the time that the process and its ended children have taken.
+func (p Process) CPU() time.Duration { return time.Duration(p.ticks) * time.Second / TicksPerSecond }
 
 // Alive reports whether the process with this pid and start time still runs.
 // One that hidepid hides counts as alive.

@@ -22,7 +22,7 @@ func Use(pids []int) (mib int64, cpu time.Duration) {
 		maps, _ := File(pid, "smaps_rollup") // it may have just gone
 		own, _ := Figure(string(maps), "Pss:")
 		p, _ := Read(pid)
-		kib, cpu = kib+own, cpu+time.Duration(p.ticks)*time.Second/TicksPerSecond
+		kib, cpu = kib+own, cpu+p.CPU()
 	}
 	return kib >> 10, cpu
 }

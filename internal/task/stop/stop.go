@@ -78,8 +78,10 @@ func (r *Request) Ask(processes []proc.Process, group int) {
 			now = append(now, p)
 		}
 	}
-	// Only a signal to the group also reaches a child that is being forked.
-	if len(r.later) == waiting && !slices.ContainsFunc(now, func(p proc.Process) bool { return r.interrupts(t, p) }) {
+	// Only a signal to the group also reaches a child that is being forked. That
+	// must not be the worker of a loop that goes on to save.
+	saves := func(p proc.Process) bool { return r.interrupts(t, p) || isPython(p) && proc.Catches(p.PID, r.Signal) }
+	if len(r.later) == waiting && !slices.ContainsFunc(now, saves) {
 		r.send(r.Signal, -group, now...)
 	} else {
 		r.sendEach(t, now)
@@ -176,10 +178,17 @@ func lasting(holds func() bool) func() bool {
 
 // whenNoWorker waits to see what a child of multiprocessing is. A rank of
 // torch.multiprocessing.spawn and a worker that is still starting look alike.
+// On a loaded machine the clock alone does not show that it could take its name.
 func whenNoWorker(p proc.Process) func() bool {
+	const enoughToStart = 100 * time.Millisecond
+	before := p.CPU()
 	settled := lasting(func() bool {
 		now, err := proc.Read(p.PID)
-		return err == nil && !isWorker(now) && !isUnpickling(p)
+		if err != nil || isWorker(now) || isUnpickling(p) {
+			before = now.CPU()
+			return false
+		}
+		return !now.Busy() || now.CPU()-before >= enoughToStart
 	})
 	return func() bool { return settled() || orphaned(p) }
 }
