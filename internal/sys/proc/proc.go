@@ -62,8 +62,8 @@ func (p Process) Dying() bool { return p.Dead() || p.exiting && p.threads <= 1 }
 // Stopped reports whether a signal has stopped the process.
 func (p Process) Stopped() bool { return p.state == 'T' }
 
-// Busy reports whether the process is running, or waiting for a core or the disk.
-func (p Process) Busy() bool { return p.state == 'R' || p.state == 'D' }
+// Runnable reports whether the process is running, or waiting for a core.
+func (p Process) Runnable() bool { return p.state == 'R' }
 
 // CPU is the time that the process and its ended children have taken.
 func (p Process) CPU() time.Duration { return time.Duration(p.ticks) * time.Second / TicksPerSecond }

@@ -70,7 +70,7 @@ func (r *Request) Ask(processes []proc.Process, group int) {
 			r.later = append(r.later, deferred{p, func() bool { return !slices.ContainsFunc(wards, alive) }, hold(p)})
 			ranks = append(ranks, wards...)
 		case isMultiprocessing(p):
-			r.later = append(r.later, deferred{Process: p, due: whenNoWorker(p)})
+			r.later = append(r.later, deferred{Process: p, due: whenNoWorker(p, cpuToStart)})
 		case !isPython(p) && !proc.Catches(p.PID, r.Signal) && len(t.writersTo(p)) > 0:
 			// As in `python train.py | tee log`. It ends with its input.
 			r.later = append(r.later, deferred{Process: p, due: afterInput(t, p)})
@@ -176,11 +176,13 @@ func lasting(holds func() bool) func() bool {
 	}
 }
 
+// cpuToStart is more than a worker needs to take its name.
+const cpuToStart = 100 * time.Millisecond
+
 // whenNoWorker waits to see what a child of multiprocessing is. A rank of
 // torch.multiprocessing.spawn and a worker that is still starting look alike.
-// On a loaded machine the clock alone does not show that it could take its name.
-func whenNoWorker(p proc.Process) func() bool {
-	const enoughToStart = 100 * time.Millisecond
+// One that wants a core must first have had some, which on a loaded machine takes long.
+func whenNoWorker(p proc.Process, cpu time.Duration) func() bool {
 	before := p.CPU()
 	settled := lasting(func() bool {
 		now, err := proc.Read(p.PID)
@@ -188,7 +190,7 @@ func whenNoWorker(p proc.Process) func() bool {
 			before = now.CPU()
 			return false
 		}
-		return !now.Busy() || now.CPU()-before >= enoughToStart
+		return !now.Runnable() || now.CPU()-before >= cpu
 	})
 	return func() bool { return settled() || orphaned(p) }
 }

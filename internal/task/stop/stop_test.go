@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"os/exec"
-	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -25,12 +24,12 @@ for code in sys.stdin:
         exec(code)
         while True:
             signal.pause()
+os.killpg(0, signal.SIGKILL)
 `
 
 type loop struct {
 	*testing.T
-	pid int
-	dir string
+	proc.Process
 	in  io.Writer
 	out *bufio.Reader
 }
@@ -41,21 +40,18 @@ func startLoop(t *testing.T) *loop {
 	}
 	t.Parallel()
 	cmd := exec.Command("python3", "-uBc", loopSource)
-	cmd.Dir, cmd.SysProcAttr = t.TempDir(), &syscall.SysProcAttr{Setpgid: true}
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	in, _ := cmd.StdinPipe()
 	out, _ := cmd.StdoutPipe()
 	if err := cmd.Start(); err != nil {
 		t.Fatal(err)
 	}
-	l := &loop{T: t, dir: cmd.Dir, in: in, out: bufio.NewReader(out)}
+	l := &loop{T: t, in: in, out: bufio.NewReader(out)}
 	t.Cleanup(func() {
-		for _, p := range l.processes() {
-			_ = syscall.Kill(p.PID, syscall.SIGKILL)
-		}
-		_ = cmd.Process.Kill()
+		in.Close()
 		_ = cmd.Wait()
 	})
-	l.pid = l.readNumber()
+	l.Process = l.readProcess()
 	return l
 }
 
@@ -70,21 +66,15 @@ func (l *loop) fork(code string) proc.Process {
 	if _, err := fmt.Fprintln(l.in, code); err != nil {
 		l.Fatal(err)
 	}
-	child, err := proc.Read(l.readNumber())
+	return l.readProcess()
+}
+
+func (l *loop) readProcess() proc.Process {
+	p, err := proc.Read(l.readNumber())
 	if err != nil {
 		l.Fatal(err)
 	}
-	return child
-}
-
-func (l *loop) processes() (all []proc.Process) {
-	if top, err := proc.Read(l.pid); err == nil {
-		all = append(all, top)
-	}
-	for i := 0; i < len(all); i++ {
-		all = append(all, proc.Children(all[i].PID)...)
-	}
-	return all
+	return p
 }
 
 func (l *loop) await(what string, done func() bool) {
@@ -100,7 +90,7 @@ func TestAWorkerForkedAfterTheListingIsSpared(t *testing.T) {
 	l := startLoop(t)
 	var worker proc.Process
 	request := Request{Signal: syscall.SIGTERM, Before: func(syscall.Signal, []int) { worker = l.fork("pass") }}
-	request.Ask(l.processes(), l.pid)
+	request.Ask([]proc.Process{l.Process}, l.PID)
 
 	// Of two fatal signals, the first is the one that a process dies of.
 	_ = syscall.Kill(worker.PID, syscall.SIGKILL)
@@ -114,27 +104,16 @@ func TestAWorkerForkedAfterTheListingIsSpared(t *testing.T) {
 	}
 }
 
-// A loaded machine can keep a worker from its name for seconds. Here vfork does.
-func TestAWorkerThatIsSlowToStartIsSpared(t *testing.T) {
+func TestAChildIsARankOnlyOnceItHasHadACore(t *testing.T) {
 	l := startLoop(t)
-	if err := syscall.Mkfifo(l.dir+"/never", 0o600); err != nil {
-		t.Fatal(err)
-	}
-	worker := l.fork(`os.posix_spawn("/bin/true", ["true"], {}, setpgroup=0, file_actions=[(os.POSIX_SPAWN_OPEN, 0, "never", os.O_RDONLY, 0)])`)
-	l.await("it to be held up", func() bool {
-		children := proc.Children(worker.PID)
-		return len(children) == 1 && children[0].Group != l.pid
-	})
-	idleRank, busyRank := l.fork("pass"), l.fork("while True: pass")
-
-	var signalled []int
-	request := Request{Signal: syscall.SIGTERM, Before: func(_ syscall.Signal, pids []int) { signalled = append(signalled, pids...) }}
-	request.Ask(l.processes(), l.pid)
-	l.await("the ranks to be stopped", func() bool {
-		request.Tend(l.processes)
-		return !alive(idleRank) && !alive(busyRank)
-	})
-	if slices.Contains(signalled, worker.PID) {
-		t.Error("the worker was taken for a rank")
+	idle, busy := l.fork("pass"), l.fork("while True: pass")
+	starved := whenNoWorker(busy, time.Hour)
+	for name, due := range map[string]func() bool{"idle": whenNoWorker(idle, time.Hour), "busy": whenNoWorker(busy, cpuToStart)} {
+		l.await("the "+name+" rank", func() bool {
+			if starved() {
+				t.Fatal("a worker that is waiting for a core was taken for a rank")
+			}
+			return due()
+		})
 	}
 }
