@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -93,10 +94,15 @@ func (b *Backend) look() (err error) {
 	return err
 }
 
+// returning reports whether a job has a keeper and is not in the state, as when --restore is bringing it back.
+func (b *Backend) returning() bool {
+	kept := sync.OnceValue(keptDirectories)
+	return slices.ContainsFunc(unlisted(b.Store, b.state), func(id int64) bool { return kept()[realDir(b.Store, id)] })
+}
+
 // List implements backend.Backend.
 func (b *Backend) List() (jobs []job.Listing, err error) {
-	// A job that --restore is bringing back is neither stranded nor in the state.
-	if err = b.look(); err == nil && !slices.Equal(unlisted(b.Store, b.state), b.stranded) {
+	if err = b.look(); err == nil && b.returning() {
 		if unlock, err := b.Store.Lock(restoreLock); err == nil { // or nothing can be restored
 			defer unlock()
 		}
@@ -207,25 +213,4 @@ func (b *Backend) Ask(key state.Key, verb, argument string) (string, error) {
 // Vacate asks a job to give way until its GPUs are released. Several may be asked at once.
 func (b *Backend) Vacate(key state.Key) (string, error) {
 	return b.Queue.Ask(key, job.VerbVacate, "", pausePatience, true)
-}
-
-func (b *Backend) cancel(j *state.Job, grace time.Duration) (string, error) {
-	reply, err := b.askToEnd(j.Key, grace)
-	if errors.Is(err, queue.ErrNoKeeper) {
-		return b.cancelOrphan(j, grace)
-	}
-	return reply, err
-}
-
-func (b *Backend) askToEnd(key state.Key, grace time.Duration) (string, error) {
-	reply, err := b.Queue.Ask(key, job.VerbCancel, "", askPatience, true)
-	// Apart, since a keeper of the first release can do only the first.
-	if err == nil && grace != job.Unset {
-		if reply, err = b.Queue.Ask(key, job.VerbHurry, strconv.FormatInt(int64(grace), 10), askPatience, true); errors.Is(err, queue.ErrNoKeeper) {
-			err = nil // it has ended
-		} else if err != nil {
-			err = fmt.Errorf("it is cancelled, but keeps its grace period: %w", err)
-		}
-	}
-	return reply, err
 }
