@@ -212,6 +212,9 @@ func (f *foreground) conclude(code int) {
 		answered = f.findRow(0)
 	}
 	e, stopped := f.evidence(0, f.row), f.Phase == job.Stopping
+	if code == 128+int(syscall.SIGKILL) && stopped && !answered && (f.row == nil || f.scancel([]string{f.row.id}) != nil) {
+		f.Console.Say("warning: srun had to be killed and Slurm does not answer, so the job may run on; look for it with squeue --me")
+	}
 	if answered && f.row == nil && e.result == nil && code != 0 && !stopped {
 		f.Send(job.Gone{Outcome: job.Refuse(errors.New("Slurm refused it; see what srun said"))}) //nolint:staticcheck // a name
 		return
