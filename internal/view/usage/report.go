@@ -75,7 +75,7 @@ func (f *Figures) add(p Period, r history.Record) {
 		f.Waiting++
 	}
 	start := began(r)
-	if !r.Submitted.IsZero() && !start.Before(p.From) {
+	if !r.Submitted.IsZero() && !r.Reservation && !start.Before(p.From) {
 		f.addWait(p.overlap(r.Submitted, start))
 	}
 	if r.Ran <= 0 || !r.Ended.After(start) {

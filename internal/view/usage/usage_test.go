@@ -62,6 +62,13 @@ func TestWhatCounts(t *testing.T) {
 	}
 }
 
+func TestABookingsLeadTimeIsNoWait(t *testing.T) {
+	booking := job(1, 20, 22, func(r *history.Record) { r.Submitted, r.Reservation = hour(1), true })
+	if got := day(records{booking}, nil).Report().Total; got.MaxWaitSeconds != nil || got.Jobs != 1 {
+		t.Errorf("got %+v", got)
+	}
+}
+
 func TestRender(t *testing.T) {
 	waiter := history.Record{ID: 4, UID: 54322, State: Waiting, Num: 1, Submitted: hour(21), Ended: hour(24)}
 	report := day(records{job(1, -8, 8, measured), job(2, 10, 14, func(r *history.Record) { r.UID = 54322 })}, records{waiter}).Report()
