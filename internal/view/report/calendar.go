@@ -27,7 +27,7 @@ func (b builder) addCalendar(r *status.Report) {
 		if entry := b.state.Job(booking.Key); entry != nil && len(entry.GPUs) < entry.Num {
 			warning := fmt.Sprintf("booking %s of %s has %d of its %s, and takes the first that come free", entry.Key, user, len(entry.GPUs), display.Count(entry.Num, "GPU"))
 			if len(overrunning) > 0 {
-				warning += "; job " + string(overrunning[0]) + " has overrun"
+				warning += "; job " + string(overrunning[0]) + " has not ended yet"
 			}
 			r.Warnings = append(r.Warnings, warning)
 		}
