@@ -38,7 +38,8 @@ func when(text string, now time.Time, direction int) (time.Time, error) {
 	if at, err := time.Parse("15:04", clock); err == nil {
 		for days := range 8 {
 			t := time.Date(now.Year(), now.Month(), now.Day()+days*direction, at.Hour(), at.Minute(), 0, 0, now.Location())
-			if t.Compare(now) == direction && (!hasDay || len(day) >= 3 && strings.HasPrefix(strings.ToLower(t.Weekday().String()), day)) {
+			named := day == "tomorrow" && days*direction == 1 || len(day) >= 3 && strings.HasPrefix(strings.ToLower(t.Weekday().String()), day)
+			if t.Compare(now) == direction && (!hasDay || named) {
 				return t, nil
 			}
 		}
