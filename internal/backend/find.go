@@ -110,6 +110,8 @@ func (j *Jobs) findItem(item value.Job) ([]Match, error) {
 		return nil, errors.New("none of your jobs is named all; for every one of them, write '*'")
 	case item.Pattern == "*":
 		return nil, ErrNone
+	case strings.HasSuffix(strings.TrimRight(item.Pattern, "0123456789"), "."):
+		return nil, fmt.Errorf("none of your jobs is named %s; a run goes by its sweep's id, as in 8.1, which gpurun --history shows", display.Command([]string{item.Pattern}))
 	}
 	return nil, fmt.Errorf("none of your jobs is named %s; see gpurun --status and --history", display.Command([]string{item.Pattern}))
 }

@@ -36,7 +36,8 @@ func (c *call) rerun(words []string) error {
 	var ids []int64
 	renamed := map[state.Key]state.Key{}
 	for _, r := range repeats {
-		if c.dryRun {
+		if c.warnOfUnmet(r, renamed); c.dryRun {
+			renamed[r.key] = r.key
 			if err := c.printCommands(r.spec); err != nil {
 				return err
 			}
@@ -65,10 +66,33 @@ func (c *call) rerun(words []string) error {
 	return c.printIDs(ids)
 }
 
-// successors keeps the dependencies on jobs that run again too, now or from an
-// earlier --rerun, under their new ids.
+// warnOfUnmet does not refuse, since the user may have done that job's work by hand.
+func (c *call) warnOfUnmet(r repeat, renamed map[state.Key]state.Key) {
+	for _, old := range r.stored.After {
+		if _, named := renamed[old]; named || len(c.successors([]state.Key{old}, renamed)) > 0 {
+			continue
+		}
+		id, run := old.Split()
+		tries := []state.Key{old}
+		for _, later := range c.repeatsOf(id) {
+			if later > id {
+				tries = append(tries, state.NewKey(later, run))
+			}
+		}
+		ended := c.jobs.Ended(tries)
+		if len(ended) > 0 && !slices.ContainsFunc(tries, func(key state.Key) bool { return ended[key].State == history.Succeeded }) {
+			c.say(fmt.Sprintf("warning: job %s was to follow job %s, which has not succeeded, and now runs without it; for both, use gpurun --rerun %[2]s %[1]s", r.key, old))
+		}
+	}
+}
+
+// successors keeps the dependencies on jobs that have not ended, and on those that
+// run again too, now or from an earlier --rerun, under their new ids.
 func (c *call) successors(dependencies []state.Key, renamed map[state.Key]state.Key) (keys []state.Key) {
 	for _, old := range dependencies {
+		if j, live := c.jobs.Live(old); live && !j.Stranded {
+			keys = append(keys, old)
+		}
 		id, _ := old.Split()
 		for _, later := range c.repeatsOf(id) {
 			if j, live := c.jobs.Live(state.NewKey(later, 0)); live && later > id && !j.Stranded && !slices.Contains(keys, j.Key) {

@@ -15,6 +15,7 @@ import (
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/user/private"
+	"gpurun/internal/view/display"
 )
 
 // A submission is a job on its way into the queue.
@@ -150,12 +151,26 @@ func (s *submission) enter(member *queue.Member) {
 		s.join()
 		return
 	}
+	if s.Spec.Detached && s.Spec.ID == 0 {
+		s.warnOfSurprises(member)
+	}
 	for _, notice := range append(s.notices, s.shareNotice) {
 		if notice != "" {
 			s.note("%s", notice)
 		}
 	}
 	s.settleIn(member)
+}
+
+// warnOfSurprises tells one who is about to walk away what they would find too late.
+func (s *submission) warnOfSurprises(member *queue.Member) {
+	j := member.Job
+	if j.Doomed != "" {
+		s.note("warning: job %s will not run: %s", j.Key, display.Text(j.Doomed))
+	}
+	if from := member.State.Job(j.From); from != nil && from.Phase == state.Reserved && !from.Booked && j.Num != 0 {
+		s.note("warning: a detached job does not use your reservation; to free its GPUs, use gpurun --cancel %s", from.Key)
+	}
 }
 
 // settleIn makes the member the keeper's own.
