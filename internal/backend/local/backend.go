@@ -97,7 +97,10 @@ func (b *Backend) look() (err error) {
 // returning reports whether a job has a keeper and is not in the state, as when --restore is bringing it back.
 func (b *Backend) returning() bool {
 	kept := sync.OnceValue(keptDirectories)
-	return slices.ContainsFunc(unlisted(b.Store, b.state), func(id int64) bool { return kept()[realDir(b.Store, id)] })
+	return slices.ContainsFunc(unlisted(b.Store, b.state), func(id int64) bool {
+		key := state.NewKey(id, 0)
+		return kept()[realDir(b.Store, id)] || b.Queue.Alive(key) && b.Queue.Kept(key) // its lease comes before its log
+	})
 }
 
 // List implements backend.Backend.

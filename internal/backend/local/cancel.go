@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
 	"time"
 
@@ -46,7 +47,8 @@ func (b *Backend) askAnyKeeper(key state.Key, grace time.Duration) (unlock func(
 	}
 	id, run := key.Split()
 	for deadline := time.Now().Add(askPatience); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		kept := b.Queue.Kept(key) || run == 0 && b.Store.Pending(id) && keptDirectories()[realDir(b.Store, id)]
+		kept := run == 0 && b.Store.Pending(id) && keptDirectories()[realDir(b.Store, id)] ||
+			!slices.Contains(b.stranded, id) && b.Queue.Kept(key) // which is too slow for all that a reboot leaves
 		if reply, err = b.askToEnd(key, grace); !kept || !errors.Is(err, queue.ErrNoKeeper) {
 			return unlock, reply, err
 		}
