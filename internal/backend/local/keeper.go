@@ -37,6 +37,7 @@ type keeper struct {
 	warned   time.Time    // a visitor, that Ctrl-C would take it out of the queue
 	waited   bool         // it did not start at once
 	peak     int64        // of GPU memory, in MiB, as far as -m auto knows
+	sweepAt  state.Time   // of a run: when the sweeper that gave it had joined
 	wait     wait
 	attempt  *attempt        // the latest
 	released *history.Record // as it stood when its GPUs were given back

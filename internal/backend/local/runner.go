@@ -20,7 +20,7 @@ import (
 	"gpurun/internal/task/supervise"
 )
 
-// A sweeper writes a runner "run K SPEC", "stop CAUSE CODE NOW REASON" or
+// A sweeper writes a runner "run K AT SPEC", "stop CAUSE CODE NOW REASON" or
 // "signal N", a line each. For each run it gets back "STATE CODE PEAK".
 
 // runner is a sweeper's hold on one of its runners.
@@ -33,9 +33,9 @@ type runner struct {
 }
 
 // A runner that is gone is reported by its reader, so writes need no check.
-func (r *runner) give(run int64, spec *job.Spec) {
+func (r *runner) give(run int64, sweepAt state.Time, spec *job.Spec) {
 	r.run = run
-	r.send(fmt.Sprintf("run %d %s", run, spec.Encode()))
+	r.send(fmt.Sprintf("run %d %d %s", run, sweepAt, spec.Encode()))
 }
 
 // send does not wait for the runner, which may be stopped.
@@ -153,12 +153,14 @@ func readOrders(orders *bufio.Reader, q *queue.Queue, console *supervise.Console
 			_, _ = fmt.Sscanf(rest, "%d %d %t %q", &stop.Cause, &stop.Code, &stop.Now, &stop.Reason) // the sweeper is this same program
 			current.Tell(stop)
 		default:
+			number, text, _ = strings.Cut(text, " ")
+			at, _ := strconv.ParseInt(number, 10, 64)
 			spec, err := job.DecodeSpec([]byte(text))
 			if err != nil {
 				return
 			}
 			current, detached = newKeeper(q, spec, job.Run, console), spec.Detached
-			current.Key, current.log = state.NewKey(spec.ID, n), new(taskLog)
+			current.Key, current.sweepAt, current.log = state.NewKey(spec.ID, n), state.Time(at), new(taskLog)
 			runs <- current
 		}
 	}
@@ -167,7 +169,10 @@ func readOrders(orders *bufio.Reader, q *queue.Queue, console *supervise.Console
 	}
 }
 
-var errSweepGone = errors.New("its sweep is no longer in the queue")
+var (
+	errSweepGone = errors.New("its sweep is no longer in the queue")
+	errSweepOver = errors.New("its sweep has been cancelled, or restored with this run still to come")
+)
 
 // joinSweep takes over the sweep's offer. The sweep is missing for a moment when the state has been lost.
 func (k *keeper) joinSweep(misses int) {
@@ -176,6 +181,9 @@ func (k *keeper) joinSweep(misses int) {
 		sweep := tx.Job(k.Key.Sweep())
 		if sweep == nil || sweep.Sweep == nil {
 			return nil, errSweepGone
+		}
+		if sweep.At != k.sweepAt || sweep.Cancelled != "" {
+			return nil, errSweepOver
 		}
 		entry := &state.Job{Key: k.Key, UID: os.Geteuid(), At: sweep.At, Need: sweep.Need, Info: info}
 		k.Spec.MemoryMiB = sweep.MemoryMiB // -m auto may have changed it since
@@ -189,6 +197,8 @@ func (k *keeper) joinSweep(misses int) {
 	case err == nil:
 		k.settleIn(member)
 		k.log.do(func() { _ = k.log.open(h, copyTo) }) // with no home the run goes on all the same
+	case errors.Is(err, errSweepOver):
+		k.Send(job.Stop{Outcome: job.Cancel("with its sweep")})
 	case misses > 50:
 		k.refuse(err)
 	default:

@@ -65,7 +65,7 @@ func (s *sweeper) dispatch() {
 		switch r, err := s.idleRunner(); {
 		case err == nil:
 			s.given, s.todo = s.todo[0], s.todo[1:]
-			r.give(s.given, s.runSpec(s.given))
+			r.give(s.given, s.member.Job.At, s.runSpec(s.given))
 		case len(s.working()) > 0:
 			s.queue.Complain(fmt.Errorf("%w; the sweep goes on with fewer runs at once", err))
 		default:
