@@ -71,7 +71,7 @@ def run_checks(names: list[str], machine: Machine, seconds: float) -> None:
         left = end - time.monotonic()
         if left <= 0:
             return
-        run_check(name, machine, min(left, allowed))
+        run_check(name, machine, left if name == names[-1] else min(left, allowed))
         allowed = CHECK_SECONDS
 
 

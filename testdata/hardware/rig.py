@@ -171,8 +171,10 @@ class Rig:
         return self.jobs[-1]
 
     def log(self, job: str) -> str:
+        """Only whole lines, since an unbuffered print writes a word at a time."""
         path = self.dir / f"job-{self.jobs.index(job)}.log"
-        return path.read_text(errors="replace") if path.exists() else ""
+        text = path.read_text(errors="replace") if path.exists() else ""
+        return text[:text.rfind("\n") + 1]
 
     def hold(self, name: str, mib: int, *options: str) -> str:
         job = self.submit(*self.on_card(*options, *TASK, "hold", str(mib), name))
