@@ -221,16 +221,17 @@ func (l *frontLink) emit(data []byte) {
 	l.terminalOff = l.terminalOff || len(writeAll(l.terminal, data, 5*time.Second)) > 0
 }
 
+// terminalClosed does not depend on the front having noticed.
+func (l *frontLink) terminalClosed() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.terminalOff || isClosed(l.terminal)
+}
+
 // awaitHandOver waits for a front that has yet to notice that its terminal has
 // closed. What was left to it now would be lost.
 func (l *frontLink) awaitHandOver() {
-	if !l.attached() {
-		return
-	}
-	l.mu.Lock()
-	closed := l.terminalOff || isClosed(l.terminal)
-	l.mu.Unlock()
-	if closed {
+	if l.attached() && l.terminalClosed() {
 		l.console.Continue()
 		select {
 		case <-l.gone:
@@ -284,9 +285,11 @@ func (l *frontLink) standInFor(filter proc.Process, fd int) {
 		proc.AwaitDeath(filter)
 		select {
 		case <-l.gone:
-			standIn()
 		case <-time.After(time.Second):
-			settled.Do(func() { unix.Close(pipe) })
 		}
+		if !l.attached() || l.terminalClosed() {
+			standIn()
+		}
+		settled.Do(func() { unix.Close(pipe) })
 	}()
 }

@@ -41,6 +41,16 @@ func (term *terminal) awaitStandIn() {
 	})
 }
 
+// hangUpOnAll also waits for what the shell started, since a dying tee can still swallow one read.
+func (term *terminal) hangUpOnAll() {
+	term.t.Helper()
+	started := proc.Children(term.shell)
+	term.hangUp()
+	for _, p := range started {
+		term.eventually(p.Name+" to end", func() bool { return !testbed.Alive(p.PID) })
+	}
+}
+
 func TestBatchJobOutlivesItsTerminal(t *testing.T) {
 	for _, command := range []string{
 		"gpurun ./train", "gpurun ./train &", "gpurun ./train 2>&1 | tee log", "gpurun ./train | tee log", "bash -c 'gpurun ./train; true'",
@@ -54,7 +64,7 @@ func TestBatchJobOutlivesItsTerminal(t *testing.T) {
 				term.awaitStandIn()
 			}
 			front := term.front("train")
-			term.hangUp()
+			term.hangUpOnAll()
 			term.eventually("the front to end", func() bool { return !testbed.Alive(front) })
 			term.awaitJob("1", "running")
 			term.Open("epoch")
@@ -88,12 +98,33 @@ func TestBusyWriterOutlivesItsTerminal(t *testing.T) {
 			if rest != "" {
 				term.awaitStandIn()
 			}
-			term.hangUp()
+			term.awaitLog("1", "started on") // or that line may come among the numbers
+			term.hangUpOnAll()
 			term.write("enough", "")
 			term.awaitEnd("1", "succeeded")
 			term.awaitLog("1", numbers(50000))
 		})
 	}
+}
+
+func TestTeeDiesLongBeforeTheFrontSeesTheTerminalClose(t *testing.T) {
+	term := open(t)
+	// This shell outlives the terminal, and so wakes nobody.
+	term.run(`exec bash -c 'trap : HUP; gpurun -q sh -ec "gate go; seq 50000" | tee /dev/null'`)
+	front := term.front("go")
+	term.awaitStandIn()
+	term.check(unix.Kill(front, unix.SIGSTOP))
+	term.awaitStopped(front, true)
+	term.check(term.master.Close())
+	for _, tee := range proc.Children(term.shell) {
+		if tee.PID != front {
+			term.kill(tee.PID)
+			term.eventually("tee to end", func() bool { return !testbed.Alive(tee.PID) })
+		}
+	}
+	term.Open("go")
+	term.awaitEnd("1", "succeeded")
+	term.awaitLog("1", numbers(50000))
 }
 
 func TestTaskEndsBeforeTheFrontSeesTheTerminalClose(t *testing.T) {
@@ -131,7 +162,7 @@ func TestWaiterKeepsItsPlace(t *testing.T) {
 			if rest != "" {
 				term.awaitStandIn()
 			}
-			term.hangUp()
+			term.hangUpOnAll()
 			term.awaitJob("2", "waiting")
 			term.Open("holder")
 			term.awaitEnd("2", "succeeded")
