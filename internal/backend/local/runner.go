@@ -187,7 +187,7 @@ func (k *keeper) joinSweep(misses int) {
 		}
 		entry := &state.Job{Key: k.Key, UID: os.Geteuid(), At: sweep.At, Need: sweep.Need, Info: info}
 		k.Spec.MemoryMiB = sweep.MemoryMiB // -m auto may have changed it since
-		tx.StartRun(sweep, entry)
+		tx.StartRun(sweep, entry, tx.Now)
 		return entry, nil
 	})
 	if errors.Is(err, errSweepGone) {

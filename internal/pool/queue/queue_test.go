@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 )
@@ -98,6 +99,24 @@ func TestHandOffNeedsNoTimer(t *testing.T) {
 	if record, _ := third.q.Ended("2"); record.State != history.Lost {
 		t.Errorf("job 2 is recorded as %q", record.State)
 	}
+}
+
+func TestARunTakesUpItsSweepsOfferHoweverLate(t *testing.T) {
+	dir := t.TempDir()
+	sweep, err := openPool(t, dir).Join(0, nil, func(tx *Tx) (*state.Job, error) {
+		return &state.Job{At: tx.Now, Need: state.Need{Num: 1}, Sweep: &state.Sweep{Total: 2, Left: 2}}, tx.Declare(1)
+	})
+	check(t, err)
+	defer sweep.Close()
+	run, err := openPool(t, dir).Join(0, nil, func(tx *Tx) (*state.Job, error) {
+		parent, entry := tx.Job("1"), &state.Job{Key: "1.1", At: tx.Now, Need: state.Need{Num: 1}}
+		parent.Since = tx.Now.Add(-sched.OfferLife)
+		tx.StartRun(parent, entry, tx.Now)
+		return entry, nil
+	})
+	check(t, err)
+	defer run.Close()
+	expect(t, dir, "1[] 1.1[0]")
 }
 
 func TestWhoTakesOutAJobThatHasEnded(t *testing.T) {

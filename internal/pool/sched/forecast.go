@@ -60,7 +60,7 @@ func (f *forecast) start(j *state.Job) {
 	if j.Sweep != nil {
 		id, _ := j.Key.Split()
 		run := &state.Job{Key: state.NewKey(id, j.Sweep.Total+j.Sweep.Left), UID: j.UID, Need: j.Need, Info: j.Info}
-		f.state.StartRun(j, run)
+		f.state.StartRun(j, run, f.now)
 		j = run
 	}
 	j.Enter(state.Running, "", f.now)

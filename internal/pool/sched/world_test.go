@@ -234,7 +234,7 @@ func (w *world) start(j *state.Job) {
 	if parent := j; parent.Sweep != nil {
 		id, _ := j.Key.Split()
 		j = &state.Job{Key: state.NewKey(id, parent.Sweep.Left), UID: j.UID, At: w.now, Need: j.Need}
-		if w.StartRun(parent, j); parent.Sweep.Left == 0 {
+		if w.StartRun(parent, j, w.now); parent.Sweep.Left == 0 {
 			w.Remove(parent, w.now)
 		}
 	}

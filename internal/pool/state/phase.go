@@ -35,9 +35,10 @@ func (j *Job) Enter(phase Phase, note string, now Time) {
 	j.Phase, j.Note = phase, note
 }
 
-// StartRun moves a sweep's offer to a new entry, for one of its runs.
-func (s *State) StartRun(sweep, run *Job) {
-	run.Offer(sweep.GPUs, sweep.Since)
+// StartRun moves a sweep's offer to a new entry, for one of its runs. That answers
+// the offer, however late, so it does not lapse.
+func (s *State) StartRun(sweep, run *Job, now Time) {
+	run.Offer(sweep.GPUs, now)
 	run.Kind = sweep.Kind
 	sweep.Retract()
 	sweep.NextSince = 0
