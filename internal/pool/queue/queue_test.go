@@ -101,22 +101,30 @@ func TestHandOffNeedsNoTimer(t *testing.T) {
 	}
 }
 
-func TestARunTakesUpItsSweepsOfferHoweverLate(t *testing.T) {
-	dir := t.TempDir()
-	sweep, err := openPool(t, dir).Join(0, nil, func(tx *Tx) (*state.Job, error) {
-		return &state.Job{At: tx.Now, Need: state.Need{Num: 1}, Sweep: &state.Sweep{Total: 2, Left: 2}}, tx.Declare(1)
-	})
-	check(t, err)
-	defer sweep.Close()
-	run, err := openPool(t, dir).Join(0, nil, func(tx *Tx) (*state.Job, error) {
-		parent, entry := tx.Job("1"), &state.Job{Key: "1.1", At: tx.Now, Need: state.Need{Num: 1}}
-		parent.Since = tx.Now.Add(-sched.OfferLife)
-		tx.StartRun(parent, entry, tx.Now)
-		return entry, nil
-	})
-	check(t, err)
-	defer run.Close()
-	expect(t, dir, "1[] 1.1[0]")
+func TestALateRunIsNotPassedByItsSweep(t *testing.T) {
+	for name, meanwhile := range map[string]func(*state.Job){
+		"the offer is old":       func(sweep *state.Job) { sweep.Since = sweep.Since.Add(-sched.OfferLife) },
+		"the offer is withdrawn": (*state.Job).Retract,
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			sweep, err := openPool(t, dir).Join(0, nil, func(tx *Tx) (*state.Job, error) {
+				return &state.Job{At: tx.Now, Need: state.Need{Num: 1}, Sweep: &state.Sweep{Total: 2, Left: 2}}, tx.Declare(1)
+			})
+			check(t, err)
+			defer sweep.Close()
+			run, err := openPool(t, dir).Join(0, nil, func(tx *Tx) (*state.Job, error) {
+				parent := tx.Job("1")
+				entry := &state.Job{Key: "1.1", At: parent.At, Need: parent.Need}
+				meanwhile(parent)
+				tx.StartRun(parent, entry, tx.Now)
+				return entry, nil
+			})
+			check(t, err)
+			defer run.Close()
+			expect(t, dir, "1[] 1.1[0]")
+		})
+	}
 }
 
 func TestWhoTakesOutAJobThatHasEnded(t *testing.T) {

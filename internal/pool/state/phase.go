@@ -36,10 +36,11 @@ func (j *Job) Enter(phase Phase, note string, now Time) {
 }
 
 // StartRun moves a sweep's offer to a new entry, for one of its runs. That answers
-// the offer, however late, so it does not lapse.
+// the offer, however late, so it does not lapse. If it has been withdrawn, the run
+// has still won its turn, and later runs do not pass it.
 func (s *State) StartRun(sweep, run *Job, now Time) {
 	run.Offer(sweep.GPUs, now)
-	run.Kind = sweep.Kind
+	run.Kind, run.Front = sweep.Kind, true
 	sweep.Retract()
 	sweep.NextSince = 0
 	sweep.Sweep.Left--
