@@ -18,6 +18,10 @@ def divide(a, b):
     return a / b
 
 
+def blocked_signals():
+    return signal.pthread_sigmask(signal.SIG_BLOCK, [])
+
+
 def fail_once():
     assert gpurun.resuming()
     return "second"
@@ -228,6 +232,14 @@ class Tests(Case):
             self.assertEqual((jobs(), spools()), ([], []))
             self.assertFalse(os.path.exists("c.started"))
             os.unlink("a.started"), os.unlink("b.started")
+
+    def test_ctrl_c_is_left_to_the_main_thread_and_still_reaches_calls(self):
+        with gpurun.Executor() as pool:
+            self.assertFalse(pool.submit(blocked_signals).result())
+            thread, = (t for t in threading.enumerate() if t.name == "gpurun-executor")
+            status = Path(f"/proc/self/task/{thread.native_id}/status").read_text()
+        blocked = int(status.split("SigBlk:")[1].split()[0], 16)
+        self.assertTrue(blocked & 1 << signal.SIGINT - 1)
 
     def test_a_controller_that_is_cancelled_takes_its_calls_along(self):
         controller = gpurun.submit([sys.executable, "-c", "import gpurun, test_support; "

@@ -10,6 +10,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import signal
 import threading
 import time
 from typing import Any
@@ -99,6 +100,8 @@ class Dispatcher:
             self._gone.wait()
 
     def _serve(self) -> None:
+        # A Ctrl-C that this thread took would not wake the main one, which alone acts on it.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
         try:
             while self._pause():
                 self._follow()
