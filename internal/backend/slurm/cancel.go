@@ -85,9 +85,10 @@ func (j *submission) scancel(ids []string, options ...string) error {
 	if len(ids) == 0 || ids[0] == "" {
 		return nil
 	}
-	_, err := j.client().ask("scancel", slices.Concat([]string{"--quiet"}, options, ids)...)
-	// It may have ended meanwhile.
-	if err != nil && (strings.Contains(err.Error(), "Invalid job id") || strings.Contains(err.Error(), "already complet")) {
+	_, err := j.client().ask("scancel", slices.Concat(options, ids)...)
+	// It may have ended meanwhile. If only the controller sees that, scancel
+	// says nothing, and exits with the low byte of Slurm's error 2017 or 2021.
+	if err != nil && hasAny(err.Error(), "Invalid job id", "already complet", "exit status 225", "exit status 229") {
 		return nil
 	}
 	return err

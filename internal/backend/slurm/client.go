@@ -68,11 +68,14 @@ func (c client) run(env []string, input, program string, args ...string) (out, r
 		return stdout.String(), remarks, nil
 	case ctx.Err() != nil:
 		return "", "", &downError{program + " gave no answer in " + display.Duration(limit)}
-	case slices.ContainsFunc([]string{"Unable to contact", "Socket timed out", "Zero Bytes", "Connection re"},
-		func(sign string) bool { return strings.Contains(remarks, sign) }):
+	case hasAny(remarks, "Unable to contact", "Socket timed out", "Zero Bytes", "Connection re"):
 		return "", "", &downError{program + ": " + remarks}
 	}
 	return "", "", fmt.Errorf("%s failed: %s", program, cmp.Or(remarks, err.Error()))
+}
+
+func hasAny(text string, signs ...string) bool {
+	return slices.ContainsFunc(signs, func(sign string) bool { return strings.Contains(text, sign) })
 }
 
 // downError means that a request may or may not have reached the controller.
