@@ -159,12 +159,13 @@ function duration(seconds) {
   return `${Math.floor(hours / 24)}d` + (hours % 24 ? ` ${hours % 24}h` : "");
 }
 
-const day = (date) => date.toLocaleDateString([], { month: "short", day: "numeric" });
+const day = (date, year) => date.toLocaleDateString([], { year, month: "short", day: "numeric" });
 const timeOfDay = (date) => date.toLocaleTimeString([], { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
 
 function clock(time) {
-  const date = new Date(time);
-  return day(date) === day(new Date(now())) ? timeOfDay(date) : `${day(date)} ${timeOfDay(date)}`;
+  const date = new Date(time), today = new Date(now());
+  if (date.toDateString() === today.toDateString()) return timeOfDay(date);
+  return `${day(date, date.getFullYear() === today.getFullYear() ? undefined : "numeric")} ${timeOfDay(date)}`;
 }
 
 function title(job) {

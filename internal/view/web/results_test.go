@@ -182,9 +182,17 @@ func TestQueueAndTroubleInABrowser(t *testing.T) {
 	b.awaitText("queue", strings.Repeat("a-long-name-", 10)+"seed1")
 	b.await(`document.documentElement.scrollWidth <= 360 && [...document.querySelectorAll("code")].every((code) => code.scrollWidth <= code.clientWidth)`)
 
-	b.evaluate(`report.jobs.push({ ...report.jobs.at(-1), id: 99, reserved_from: "2099-01-02T09:00:00Z", reserved_until: "2099-01-02T17:00:00Z" }); drawStatus();
-		window.booking = byID("bookings").textContent + byID("summary").textContent`)
-	b.await(`/99.*Jan 2 09:00Jan 2 17:00.*22 jobs waiting/.test(booking)`)
+	for today, want := range map[string]string{
+		"2099-01-02": "09:00,17:00", "2099-01-01": "Jan 2 09:00,Jan 2 17:00", "2098-01-02": "Jan 2, 2099 09:00,Jan 2, 2099 17:00",
+	} {
+		// In one go, since the next status sets the clock right.
+		got := b.evaluate(`clockOffsetMs = Date.parse("` + today + `T08:00:00Z") - Date.now();
+			report.jobs = report.jobs.filter((job) => job.id !== 99);
+			report.jobs.push({ ...report.jobs.at(-1), id: 99, reserved_from: "2099-01-02T09:00:00Z", reserved_until: "2099-01-02T17:00:00Z" }); drawStatus();
+			[...document.querySelectorAll('#bookings :is([data-label="From"], [data-label="Until"])')].map((cell) => cell.textContent) +
+				" / " + byID("summary").textContent.match(/\d+ jobs waiting/)`)
+		s.equal(fmt.Sprint(got), want+" / 22 jobs waiting")
+	}
 
 	b.evaluate("scrollTo(0, 2000)")
 	must(t, s.server.Process.Signal(syscall.SIGSTOP))
