@@ -40,6 +40,7 @@ type duties struct {
 	thorough  state.Time
 	putBackAt state.Time
 	usageDue  state.Time
+	usageGap  time.Duration
 	legacy    unix.Timespec
 
 	sampleWanted bool
@@ -154,10 +155,11 @@ func (m *Member) sampleDue(now state.Time) bool {
 	case m.watcher():
 		return true
 	case m.Job.Holds() && !m.Job.Yielded:
+		// Another's sample will do, if it is younger than the job's own last one.
+		gpus, age = m.State.Claimed(m.Job), max(m.usageGap, holderTick)*3/4
 		// Often at first, so that a short job has figures too.
-		age = min(max(m.Job.Elapsed(now), watcherTick), usageEvery)
-		m.usageDue = now.Add(age)
-		gpus, age = m.State.Claimed(m.Job), age*3/4
+		m.usageGap = min(max(m.Job.Elapsed(now)/2, watcherTick), usageEvery)
+		m.usageDue = now.Add(m.usageGap)
 	}
 	return slices.ContainsFunc(gpus, func(g *state.GPU) bool { return g.Sampled != 0 && m.Job.Allows(g) && now.Sub(g.Sampled) > age })
 }
