@@ -111,6 +111,23 @@ func TestHardwareCheckPassesOnEachMachineAndItsReportRemakesIt(t *testing.T) {
 	}
 }
 
+// These are the answers of a real H100 on driver 580.178.04, to the calls that gpurun makes.
+func TestFakeDriverAnswersAsARealH100(t *testing.T) {
+	t.Parallel()
+	got := outputIn(t, hardwareBed(t, testbed.Machine(t, "h100"), ""), "python3", must(filepath.Abs("testdata/hardware/nvml.py")))
+	for call, answer := range map[string]string{
+		"MemoryInfo_v2": "0, [85520809984, 503316480, 85017493504, 0]", "MemoryInfo": "0, [85520809984, 85017493504, 503316480]",
+		"Name": `0, "NVIDIA H100 80GB HBM3"`, "ComputeMode": "0, 0", "PersistenceMode": "0, 1", "PerformanceState": "0, 0",
+		"UtilizationRates": "0, [0, 0]", "TotalEnergyConsumption": "0, 1940607", "DriverModel": "3, null",
+		"MigMode": "0, 0", "MaxMigDeviceCount": "0, 0", "GpuInstanceId": "2, null",
+		"ComputeRunningProcesses_v3": "0, []", "GraphicsRunningProcesses_v3": "0, []", "MPSComputeRunningProcesses_v3": "0, []",
+	} {
+		if want := `["0", "DeviceGet` + call + `", ` + answer + "]"; !strings.Contains(got, want) {
+			t.Errorf("no answer is %s:\n%s", want, got)
+		}
+	}
+}
+
 func TestHardwareCheckMeasures(t *testing.T) {
 	t.Parallel()
 	passHardware(t, hardwareBed(t, "cards 1 util=90", ""), "usage_figures", "timing")

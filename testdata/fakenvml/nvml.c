@@ -277,7 +277,7 @@ nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t handle, unsigned *current, unsign
 nvmlReturn_t nvmlDeviceGetMaxMigDeviceCount(nvmlDevice_t handle, unsigned *count)
 {
 	QUERY(handle);
-	*count = MAX_INSTANCES;
+	*count = d->mig ? MAX_INSTANCES : 0;
 	return NVML_SUCCESS;
 }
 
@@ -294,7 +294,7 @@ nvmlReturn_t nvmlDeviceGetGpuInstanceId(nvmlDevice_t handle, unsigned *id)
 {
 	QUERY(handle);
 	*id = d->gi;
-	return slot_of(d) ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+	return slot_of(d) ? NVML_SUCCESS : NVML_ERROR_INVALID_ARGUMENT;
 }
 
 nvmlReturn_t nvmlDeviceGetP2PStatus(nvmlDevice_t handle, nvmlDevice_t peer, nvmlGpuP2PCapsIndex_t kind, nvmlGpuP2PStatus_t *status)

@@ -1,5 +1,4 @@
-// Package mps runs jobs under a private CUDA MPS daemon. It has run only
-// against a fake nvidia-cuda-mps-control.
+// Package mps runs jobs under a private CUDA MPS daemon.
 //
 // A daemon has a private directory in /tmp, named for its user, pool and cards,
 // which its guardian flocks. It holds:
