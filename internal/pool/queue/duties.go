@@ -158,7 +158,7 @@ func (m *Member) sampleDue(now state.Time) bool {
 		// Another's sample will do, if it is younger than the job's own last one.
 		gpus, age = m.State.Claimed(m.Job), max(m.usageGap, holderTick)*3/4
 		// Often at first, so that a short job has figures too.
-		m.usageGap = min(max(m.Job.Elapsed(now)/2, watcherTick), usageEvery)
+		m.usageGap = min(max(now.Sub(m.Job.Since)/2, watcherTick), usageEvery)
 		m.usageDue = now.Add(m.usageGap)
 	}
 	return slices.ContainsFunc(gpus, func(g *state.GPU) bool { return g.Sampled != 0 && m.Job.Allows(g) && now.Sub(g.Sampled) > age })

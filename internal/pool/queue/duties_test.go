@@ -8,12 +8,12 @@ import (
 	"gpurun/internal/pool/state"
 )
 
-// ownSamples plays two minutes of a running job's ticks, and returns the seconds at which it
+// ownSamples plays two minutes of a job's ticks in this phase, and returns the seconds at which it
 // asks the driver. Somebody else has asked, on each tick, that long ago, unless that is 0.
-func ownSamples(othersAgo time.Duration) (seconds []float64) {
+func ownSamples(phase state.Phase, othersAgo time.Duration) (seconds []float64) {
 	const start = state.Time(time.Hour)
 	card := &state.GPU{UUID: "GPU-1", Reading: state.Reading{Sampled: start - 1}}
-	own := &state.Job{Key: "1", Progress: state.Progress{Phase: state.Running, Since: start, GPUs: []string{card.UUID}}}
+	own := &state.Job{Key: "1", Progress: state.Progress{Phase: phase, Since: start, GPUs: []string{card.UUID}}}
 	m := &Member{Job: own, State: &state.State{GPUs: []*state.GPU{card}, Jobs: []*state.Job{own}}}
 	for ran := holderTick; ran <= 2*time.Minute; ran += holderTick {
 		now := start.Add(ran)
@@ -29,13 +29,25 @@ func ownSamples(othersAgo time.Duration) (seconds []float64) {
 
 // PyTorch takes about 3 s to reach the GPU, so a short job's first sample finds nothing.
 func TestLoneJobIsSampledOftenAtFirst(t *testing.T) {
-	if got, want := ownSamples(0), []float64{1.5, 4.5, 7.5, 12, 18, 27, 40.5, 61.5, 91.5}; !slices.Equal(got, want) {
-		t.Errorf("it samples at %v s, want %v", got, want)
+	for _, phase := range []state.Phase{state.Running, state.Paused} {
+		if got, want := ownSamples(phase, 0), []float64{1.5, 4.5, 7.5, 12, 18, 27, 40.5, 61.5, 91.5}; !slices.Equal(got, want) {
+			t.Errorf("%v, it samples at %v s, want %v", phase, got, want)
+		}
+	}
+}
+
+func TestRetryDoesNotWaitOutTheLastAttemptsGap(t *testing.T) {
+	m := join(t, t.TempDir())
+	defer m.Close()
+	m.usageDue, m.usageGap = Now().Add(time.Hour), usageEvery
+	m.Requeue(false, 0)
+	if m.usageDue > Now() || m.usageGap > holderTick {
+		t.Errorf("its next sample is due in %v, after a gap of %v", m.usageDue.Sub(Now()), m.usageGap)
 	}
 }
 
 func TestRunningJobMakesDoWithAnothersSample(t *testing.T) {
-	if got := ownSamples(time.Second); len(got) > 0 {
+	if got := ownSamples(state.Running, time.Second); len(got) > 0 {
 		t.Errorf("it samples at %v s", got)
 	}
 }

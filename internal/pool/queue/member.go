@@ -269,6 +269,7 @@ func (m *Member) remember(tx *Tx) {
 
 // Requeue gives the job's GPUs back and makes it wait again, for this share.
 func (m *Member) Requeue(front bool, memoryMiB int64) {
+	m.usageDue, m.usageGap = 0, 0
 	m.Change(func(tx *Tx, j *state.Job) {
 		tx.Unclaim(j, tx.Now) // while it still holds them, so that they count as just freed
 		j.Enter(state.Waiting, "", tx.Now)
