@@ -13,8 +13,9 @@ import (
 
 type records = []history.Record
 
+// hour is in the future, since Render words a period that is over otherwise.
 func hour(h float64) time.Time {
-	return time.Date(2030, 3, 4, 0, 0, 0, 0, time.Local).Add(time.Duration(h * float64(time.Hour)))
+	return time.Date(2099, 3, 4, 0, 0, 0, 0, time.Local).Add(time.Duration(h * float64(time.Hour)))
 }
 
 // job waits for an hour, and then runs on two GPUs.
