@@ -111,7 +111,7 @@ func TestHardwareCheckPassesOnEachMachineAndItsReportRemakesIt(t *testing.T) {
 	}
 }
 
-// These are the answers of a real H100 on driver 580.178.04, to the calls that gpurun makes.
+// These are the answers of a real, idle H100 on driver 580.178.04.
 func TestFakeDriverAnswersAsARealH100(t *testing.T) {
 	t.Parallel()
 	got := outputIn(t, hardwareBed(t, testbed.Machine(t, "h100"), ""), "python3", must(filepath.Abs("testdata/hardware/nvml.py")))
