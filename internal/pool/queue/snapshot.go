@@ -44,7 +44,8 @@ func (q *Queue) Snapshot() (*state.State, error) {
 			return j.Elapsed(now) >= j.Limit
 		}
 		lease := q.inspect(j.Key)
-		return lease.marked(ended) || !lease.held && len(q.departed([]*state.Job{j})) > 0
+		// A sweep outlasts its keeper, and only an update can tell how it has ended.
+		return lease.marked(ended) || j.Sweep == nil && !lease.held && len(q.departed([]*state.Job{j})) > 0
 	})
 	return s, nil
 }
