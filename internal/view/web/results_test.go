@@ -189,9 +189,9 @@ func TestQueueAndTroubleInABrowser(t *testing.T) {
 		got := b.evaluate(`clockOffsetMs = Date.parse("` + today + `T08:00:00Z") - Date.now();
 			report.jobs = report.jobs.filter((job) => job.id !== 99);
 			report.jobs.push({ ...report.jobs.at(-1), id: 99, reserved_from: "2099-01-02T09:00:00Z", reserved_until: "2099-01-02T17:00:00Z" }); drawStatus();
-			[...document.querySelectorAll('#bookings :is([data-label="From"], [data-label="Until"])')].map((cell) => cell.textContent) +
+			[...document.querySelectorAll('#bookings :is(td:first-child, [data-label="From"], [data-label="Until"])')].map((cell) => cell.textContent) +
 				" / " + byID("summary").textContent.match(/\d+ jobs waiting/)`)
-		s.equal(fmt.Sprint(got), want+" / 22 jobs waiting")
+		s.equal(fmt.Sprint(got), "99,"+want+" / 22 jobs waiting")
 	}
 
 	b.evaluate("scrollTo(0, 2000)")
