@@ -88,7 +88,7 @@ func (*Backend) Submit(spec *job.Spec, say func(string)) (int64, error) {
 }
 
 func (b *Backend) look() (err error) {
-	if b.state, err = b.Queue.Snapshot(); err == nil {
+	if b.state, err = b.Queue.Unsettled(); err == nil {
 		b.latest, b.ends, b.stranded = b.state, map[int64]*queue.Ends{}, Stranded(b.Store, b.Queue, b.state)
 	}
 	return err
@@ -145,7 +145,7 @@ func (b *Backend) Await(key state.Key, deadline time.Time) (ended bool) {
 			if b.over(key) { // one look at the state serves for all the jobs that had ended by then
 				return true
 			}
-			if s, err := b.Queue.Snapshot(); err == nil {
+			if s, err := b.Queue.Unsettled(); err == nil {
 				if b.latest = s; b.over(key) {
 					return true
 				}
