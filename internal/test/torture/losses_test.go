@@ -43,9 +43,9 @@ func (m *machine) loseFiles(random *rand.Rand) bool {
 		p.job.bereft.Store(true)
 	}
 	for _, p := range m.live() {
-		if p.job == waiter && p.program == "gpurun-keeper" && unix.Kill(p.PID, unix.SIGSTOP) == nil {
+		if p.job == waiter && p.program == "gpurun-keeper" && p.signal(unix.SIGSTOP) {
 			// The limit is for one that gets the lock before it stops.
-			wake := time.AfterFunc(4*time.Second, func() { _ = unix.Kill(p.PID, unix.SIGCONT) })
+			wake := time.AfterFunc(4*time.Second, func() { p.signal(unix.SIGCONT) })
 			defer wake.Reset(0)
 		}
 	}

@@ -68,10 +68,20 @@ func (m *machine) live() (all []process) {
 	return all
 }
 
+// signal cannot meet another process that has been given the same pid.
+func (p process) signal(sig unix.Signal) bool {
+	handle, err := os.FindProcess(p.PID)
+	if err != nil {
+		return false
+	}
+	defer handle.Release() //nolint:errcheck // it cannot fail
+	return proc.Alive(p.PID, p.Start) && handle.Signal(sig) == nil
+}
+
 func (m *machine) signalJob(j *job, role string, sig unix.Signal) {
 	for _, p := range m.live() {
 		if p.job == j && p.role == role {
-			_ = unix.Kill(p.PID, sig) // it may have just gone
+			p.signal(sig)
 		}
 	}
 }
@@ -117,28 +127,18 @@ func (m *machine) harass(done <-chan struct{}) {
 	}
 }
 
-// strike signals the process if it has this role, in the target if there is one. It
-// looks at the process again through a handle, so the signal cannot meet another
-// with the same pid.
+// strike signals the process if it has this role, in the target if there is one.
 func (m *machine) strike(pid int, target *job, role string, sig unix.Signal, pause time.Duration) bool {
-	if p, ours := m.identify(pid); !ours || p.role != role || target != nil && p.job != target || p.job.bereft.Load() && sig != unix.SIGSTOP {
-		return false
-	}
-	handle, err := os.FindProcess(pid)
-	if err != nil {
-		return false
-	}
 	p, ours := m.identify(pid)
-	if ours && sig != unix.SIGSTOP {
+	if !ours || p.role != role || target != nil && p.job != target || p.job.bereft.Load() && sig != unix.SIGSTOP {
+		return false
+	}
+	if sig != unix.SIGSTOP {
 		p.job.hits.Add(1)
 	}
-	if ours = ours && handle.Signal(sig) == nil; !ours || sig != unix.SIGSTOP {
-		_ = handle.Release()
-		return ours
+	sent := p.signal(sig)
+	if sent && sig == unix.SIGSTOP {
+		time.AfterFunc(pause, func() { p.signal(unix.SIGCONT) })
 	}
-	time.AfterFunc(pause, func() {
-		_ = handle.Signal(unix.SIGCONT) // it may have been killed since
-		_ = handle.Release()
-	})
-	return true
+	return sent
 }
