@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/rogpeppe/go-internal/testscript"
 )
@@ -43,21 +44,23 @@ func scriptParams(t T, dir string) testscript.Params {
 		Setup:              setUpScript,
 		Condition:          condition,
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
-			"alive":    negatable(1, "NAME|PIDFILE", (*script).alive),
-			"await":    plain(2, "file|grep|gone|stopped|output|json|job ...", (*script).await),
-			"finish":   plain(2, "NAME STATUS", (*script).finish),
-			"freeze":   plain(1, "NAME|PIDFILE", (*script).freeze),
-			"gpus":     plain(1, "N|MACHINE|FILE", (*script).gpus),
-			"home":     plain(2, "UID apart|full|read-only|hangs|works", (*script).home),
-			"json":     negatable(2, "PATH VALUE [FILE]", (*script).json),
-			"open":     plain(1, "GATE...", (*script).open),
-			"quiet":    plain(0, "", (*script).quiet),
-			"reboot":   plain(1, "KILL|TERM", (*script).reboot),
-			"run":      plain(2, "[FLAGS] STATUS COMMAND...", (*script).run),
-			"scenario": plain(1, "WORD...", (*script).scenario),
-			"signal":   plain(2, "[-group] SIGNAL NAME|PIDFILE", (*script).signal),
-			"start":    plain(2, "[FLAGS] NAME COMMAND...", (*script).start),
-			"static":   plain(0, "", (*script).static),
+			"alive":     negatable(1, "NAME|PIDFILE", (*script).alive),
+			"await":     plain(2, "file|grep|gone|stopped|output|json|job ...", (*script).await),
+			"finish":    plain(2, "NAME STATUS", (*script).finish),
+			"freeze":    plain(1, "NAME|PIDFILE", (*script).freeze),
+			"gpus":      plain(1, "N|MACHINE|FILE", (*script).gpus),
+			"home":      plain(2, "UID apart|full|read-only|hangs|works", (*script).home),
+			"json":      negatable(2, "PATH VALUE [FILE]", (*script).json),
+			"open":      plain(1, "GATE...", (*script).open),
+			"quiet":     plain(0, "", (*script).quiet),
+			"reboot":    plain(1, "KILL|TERM [NAME|PIDFILE]", (*script).reboot),
+			"run":       plain(2, "[FLAGS] STATUS COMMAND...", (*script).run),
+			"scenario":  plain(1, "WORD...", (*script).scenario),
+			"signal":    plain(2, "[-group] SIGNAL NAME|PIDFILE", (*script).signal),
+			"start":     plain(2, "[FLAGS] NAME COMMAND...", (*script).start),
+			"static":    plain(0, "", (*script).static),
+			"stopwatch": plain(0, "", (*script).stopwatch),
+			"within":    plain(1, "DURATION", (*script).within),
 		},
 	}
 }
@@ -83,6 +86,7 @@ type script struct {
 	bed        *Bed
 	background map[string]*started
 	disk       *homeDisk // nil until a home is set apart
+	began      time.Time // by the stopwatch
 }
 
 type scriptKey struct{}

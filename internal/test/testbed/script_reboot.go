@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -18,8 +19,8 @@ func (b *Bed) processes() (pids []int) {
 	return pids
 }
 
-func (b *Bed) signalAll(sig unix.Signal) {
-	for _, pid := range b.processes() {
+func signalAll(pids []int, sig unix.Signal) {
+	for _, pid := range pids {
 		_ = unix.Kill(pid, sig) // it may have just gone
 	}
 }
@@ -37,15 +38,20 @@ func (b *Bed) AwaitQuiet() {
 	})
 }
 
-// Reboot ends the Bed's processes as a power cut does, with SIGKILL, or as a
-// shutdown does, with SIGTERM. Then it removes what would be in /tmp.
-func (b *Bed) Reboot(sig unix.Signal) {
+// reboot ends the Bed's processes as a power cut does, with SIGKILL, or as a
+// shutdown does, with SIGTERM, which may reach some early. Then it removes what would be in /tmp.
+func (b *Bed) reboot(sig unix.Signal, early []int) {
 	b.t.Helper()
 	if sig == unix.SIGKILL {
-		b.signalAll(unix.SIGSTOP) // in a power cut, nobody sees another die
+		signalAll(b.processes(), unix.SIGSTOP) // in a power cut, nobody sees another die
 		check(b.t, killMarked(func(bed string) bool { return bed == b.Dir }))
 	}
-	b.signalAll(sig)
+	all := b.processes()
+	if len(early) > 0 {
+		signalAll(early, sig)
+		time.Sleep(20 * time.Millisecond)
+	}
+	signalAll(all, sig)
 	b.AwaitQuiet()
 	for _, pattern := range []string{"pool/state.json*", "pool/lock", "pool/probe", "pool/*.lease", "pool/*.bell", "*.pid"} {
 		paths, _ := filepath.Glob(b.Path(pattern))
@@ -61,5 +67,9 @@ func (s *script) reboot(args []string) {
 	if args[0] != "KILL" && args[0] != "TERM" {
 		s.Fatalf("expected: KILL|TERM")
 	}
-	s.bed.Reboot(unix.SignalNum("SIG" + args[0]))
+	var early []int
+	for _, target := range args[1:] {
+		early = append(early, s.pid(target))
+	}
+	s.bed.reboot(unix.SignalNum("SIG"+args[0]), early)
 }

@@ -44,13 +44,15 @@ func TestScriptsFailWhenTheyShould(t *testing.T) {
 	for text, says := range map[string]string{
 		"run any sh -c 'echo goroutine 1 [running]: >&2; exit 2'":     "sh crashed",
 		"run 0 sh -c 'echo goroutine 7 m=0 [idle]: >home/output.log'": "output.log shows a crash",
-		"run 0 false":                                   "got 1, want 0",
-		"run 143 sh -c 'kill $$'":                       "got SIGTERM, want 143",
-		"start a true\nfinish a SIGKILL":                "got 0, want SIGKILL",
-		"start a gate g\n! alive a":                     "alive is true",
-		"run 0 echo [1]\njson 0 2":                      "0 is 1",
-		"run 0 echo {}\n! json misspelt 2":              "misspelt is missing",
-		"run 0 sh -c 'echo boom >$WORK/.race/report.1'": "data race in report.1:\nboom",
+		"stopwatch\nwithin 1h\nrun 1 true":                            "got 0, want 1",
+		"within 1h":                                                   "no stopwatch",
+		"run 0 false":                                                 "got 1, want 0",
+		"run 143 sh -c 'kill $$'":                                     "got SIGTERM, want 143",
+		"start a true\nfinish a SIGKILL":                              "got 0, want SIGKILL",
+		"start a gate g\n! alive a":                                   "alive is true",
+		"run 0 echo [1]\njson 0 2":                                    "0 is 1",
+		"run 0 echo {}\n! json misspelt 2":                            "misspelt is missing",
+		"run 0 sh -c 'echo boom >$WORK/.race/report.1'":               "data race in report.1:\nboom",
 	} {
 		dir := t.TempDir()
 		check(t, os.WriteFile(filepath.Join(dir, "bad.txtar"), []byte(text+"\n"), 0o600))
