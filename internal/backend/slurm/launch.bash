@@ -147,8 +147,8 @@ gr_kill() {
 # gr_now sets gr_time, in milliseconds.
 gr_now() { read -r gr_time _ </proc/uptime && gr_time=$((10#${gr_time/./} * 10)); }
 
-# gr_await MILLISECONDS FILE fails once that time has passed with no line or end of
-# input. 0 is for ever. A number in FILE, or in the run's own, overrules it.
+# gr_await MILLISECONDS FILE fails once that time has passed with no end of input, nor, for
+# the limit, a line. 0 is for ever. A number in FILE, or in the run's own, overrules it.
 gr_await() {
 	local since span number left
 	gr_now && since=$gr_time
@@ -161,7 +161,7 @@ gr_await() {
 		((left > 0)) || return 1
 		printf -v left %04d $((left < 2000 ? left : 2000))
 		read -r -t "${left:0:1}.${left:1}"
-		(($? > 128)) || return 0
+		case $?$2 in 0limit | 1limit | 1grace) return 0 ;; esac
 	done
 }
 
@@ -174,8 +174,9 @@ gr_guard() {
 	kill -0 -- "-$gr_task" && gr_scan && gr_kill "$gr_task"
 }
 
+# gr_hurry sends several lines, since read drops one that comes just as it times out.
 gr_hurry() {
-	[[ $gr_hurried ]] || { echo >&"${gr_clock[1]}"; } 2>/dev/null
+	[[ $gr_hurried ]] || { printf '\n\n\n\n' >&"${gr_clock[1]}"; } 2>/dev/null
 	gr_hurried=1
 }
 
