@@ -147,7 +147,7 @@ func TestBreakpointWhileAttached(t *testing.T) {
 
 // The server may take hours to notice that ssh has dropped.
 func TestBreakpointOfALongJobOutlivesATerminalThatNobodyWatched(t *testing.T) {
-	term := debug(t, "time.sleep(12)")
+	term := debug(t, "for _ in range(120): time.sleep(0.1)") // in steps, which a stall cannot use up
 	term.Open("bug")
 	term.expect(`\(Pdb\) `)
 	term.awaitRaw()
