@@ -155,6 +155,9 @@ func (c *call) outcome(key state.Key, ended map[state.Key]history.Record) (histo
 	if sweep, _ := c.jobs.Queue.Ended(key.Sweep()); sweep.Runs > 0 {
 		return record, fmt.Errorf("job %s has ended, and never started a run %s; gpurun --rerun %[1]s queues those that did not succeed", key.Sweep(), key)
 	}
+	if s, err := c.jobs.Queue.Peek(); err == nil && s.Job(key) != nil {
+		return record, fmt.Errorf("job %s has ended, but the queue cannot record that just now; see gpurun --doctor", key)
+	}
 	return record, noSuchJob(key)
 }
 

@@ -88,7 +88,7 @@ func (*Backend) Submit(spec *job.Spec, say func(string)) (int64, error) {
 }
 
 func (b *Backend) look() (err error) {
-	if b.state, err = b.Queue.Unsettled(); err == nil {
+	if b.state, err = b.Queue.Snapshot(); err == nil {
 		b.latest, b.ends, b.stranded = b.state, map[int64]*queue.Ends{}, Stranded(b.Store, b.Queue, b.state)
 	}
 	return err

@@ -10,16 +10,13 @@ import (
 
 // Snapshot is the state for a report. It brings the state up to date if it
 // can, and otherwise reads it as it is, so it works while the lock is stuck.
-func (q *Queue) Snapshot() (*state.State, error) { return q.snapshot(q.looksOver) }
+func (q *Queue) Snapshot() (*state.State, error) { return q.snapshot(false) }
 
-// Unsettled is Snapshot for those who need to know how a job ends. One that
-// has died stays in it until an update has put that in the history.
-func (q *Queue) Unsettled() (*state.State, error) {
-	return q.snapshot(func(j *state.Job) bool { return q.inspect(j.Key).marked(ended) })
-}
+// Unsettled is Snapshot for one who waits to hear how a job has ended. While the
+// lock is busy, a job that has died stays in it, since its record is still to come.
+func (q *Queue) Unsettled() (*state.State, error) { return q.snapshot(true) }
 
-// snapshot leaves out the jobs that are gone, if no update can.
-func (q *Queue) snapshot(gone func(*state.Job) bool) (*state.State, error) {
+func (q *Queue) snapshot(patient bool) (*state.State, error) {
 	var s *state.State
 	var err error
 	// A job that has only just started has not yet written its pid, and one that
@@ -47,17 +44,19 @@ func (q *Queue) snapshot(gone func(*state.Job) bool) (*state.State, error) {
 		s.Declared = q.declared()
 	}
 	q.absorb(s)
-	s.Jobs = slices.DeleteFunc(s.Jobs, gone)
+	now := Now()
+	s.Jobs = slices.DeleteFunc(s.Jobs, func(j *state.Job) bool {
+		if patient && Busy(err) {
+			return q.inspect(j.Key).marked(ended)
+		}
+		if j.Phase == state.Reserved {
+			return j.Elapsed(now) >= j.Limit
+		}
+		lease := q.inspect(j.Key)
+		// A sweep outlasts its keeper, and only an update can tell how it has ended.
+		return lease.marked(ended) || j.Sweep == nil && !lease.held && len(q.departed([]*state.Job{j})) > 0
+	})
 	return s, nil
-}
-
-func (q *Queue) looksOver(j *state.Job) bool {
-	if j.Phase == state.Reserved {
-		return j.Elapsed(Now()) >= j.Limit
-	}
-	lease := q.inspect(j.Key)
-	// A sweep outlasts its keeper, and only an update can tell how it has ended.
-	return lease.marked(ended) || j.Sweep == nil && !lease.held && len(q.departed([]*state.Job{j})) > 0
 }
 
 func justStarted(j *state.Job) bool {
