@@ -2,6 +2,7 @@ package testbed
 
 import (
 	"os"
+	"path/filepath"
 	"regexp"
 )
 
@@ -9,8 +10,9 @@ func (s *script) await(args []string) {
 	switch kind, args := args[0], args[1:]; {
 	case kind == "file" && len(args) == 1:
 		Eventually(s, args[0], func() bool {
-			_, err := os.Lstat(s.ts.MkAbs(args[0]))
-			return err == nil
+			info, err := os.Lstat(s.ts.MkAbs(args[0]))
+			// A shell makes the file before it writes the pid, and could be killed in between.
+			return err == nil && (info.Size() > 0 || filepath.Ext(args[0]) != ".pid")
 		})
 	case kind == "grep" && len(args) == 2:
 		s.awaitText(s.pattern(args[0]), s.ts.MkAbs(args[1]))
