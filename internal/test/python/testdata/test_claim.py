@@ -4,6 +4,8 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
+from unittest import mock
 
 import gpurun
 from test_support import Case, history, hold, jobs, until
@@ -53,6 +55,14 @@ class Tests(Case):
         other.cancel()
         self.assertIn("[0, 1]\n", script.communicate()[0])
         self.assertEqual((jobs(), history()[-1]["state"]), ([], "succeeded"))
+
+    def test_the_error_says_why_though_gpurun_is_slow_to_exit(self):
+        hold(2)
+        slow = Path("slow").absolute()
+        slow.write_text('#!/bin/sh\ngpurun "$@"; code=$?; sleep 1; exit $code\n')
+        slow.chmod(0o755)
+        with mock.patch("gpurun._binary.program", return_value=str(slow)):
+            self.assertRaisesRegex(gpurun.Error, "gave up", gpurun.acquire, no_wait=True)
 
     def test_a_waiter_that_is_interrupted_or_killed_leaves_the_queue(self):
         hold(2)

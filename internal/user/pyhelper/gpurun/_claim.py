@@ -169,20 +169,23 @@ def _await_task(process: subprocess.Popen[bytes]) -> dict[str, str]:
     poll = select.poll()
     poll.register(out, select.POLLIN)
     poll.register(err, select.POLLIN)
-    report = said = b""
+    report = said = relayed = b""
     while not report.endswith(b"\0\0"):
         # Words are held for a moment: gpurun's last ones belong in the exception.
         ready = dict(poll.poll(200 if said else None))
         if out in ready:
             more = os.read(out, 1 << 16)
             if not more:
-                raise refusal(said + process.stderr.read(), process.wait())
+                said += process.stderr.read()
+                if process.wait() > 0:  # not killed, so it has said why, if more than a moment ago
+                    said = said or relayed
+                raise refusal(said, process.returncode)
             report += more
         elif err in ready:
             said += os.read(err, 1 << 16)
         else:
             relay(said)
-            said = b""
+            said, relayed = b"", said
     relay(said)
     entries = (os.fsdecode(entry).partition("=") for entry in report[:-2].split(b"\0"))
     return {name: value for name, _, value in entries}
