@@ -10,9 +10,9 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"syscall"
 	"time"
 
+	"gpurun/internal/task/supervise"
 	"gpurun/internal/view/display"
 )
 
@@ -58,7 +58,7 @@ func (c client) run(env []string, input, program string, args ...string) (out, r
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, strings.NewReader(input), &stdout, &stderr
-	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, time.Second // out of Ctrl-C's way
+	cmd.SysProcAttr, cmd.WaitDelay = supervise.OutOfCtrlCsWay(), time.Second
 	err = cmd.Run()
 	remarks = oneLine(program, stderr.String())
 	switch {

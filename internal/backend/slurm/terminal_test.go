@@ -117,6 +117,24 @@ func (c cluster) terminal(t *testing.T) {
 			t.Errorf("status %#x, want exit code 143", status)
 		}
 	})
+	t.Run("Slurm's programs are no part of the task", func(t *testing.T) {
+		t.Parallel()
+		bed := c.bed(t)
+		// A slow scancel, which is still at work when the task has ended.
+		must(t, os.WriteFile(bed.Path("scancel"), []byte("#!/bin/sh\nmkdir called || exit 0; gate hold; sleep 3\n"), 0o644))
+		s := onTerminal(t, bed.Command("sh", "-c", `install -D scancel bin/scancel && PATH=$PWD/bin:$PATH exec gpurun --slurm -c 'echo ready; gate hold'`))
+		s.await("ready")
+		testbed.Eventually(t, "scancel", func() bool {
+			must(t, s.cmd.Process.Signal(syscall.SIGUSR1))
+			_, err := os.Stat(bed.Path("called"))
+			return err == nil
+		})
+		bed.Open("hold")
+		s.await("succeeded")
+		if strings.Contains(s.shown(), "left running") {
+			t.Error("the keeper took its own scancel for something that the task had left")
+		}
+	})
 	t.Run("a job outlives its terminal", func(t *testing.T) {
 		t.Parallel()
 		bed := c.bed(t)

@@ -39,6 +39,7 @@ func attach(c *Console) (*frontLink, error) {
 	if !fronted {
 		return nil, nil
 	}
+	behindFront = true
 	l := &frontLink{console: c, streams: [3]int{0, 1, 2}, gone: make(chan struct{})}
 	var replace int
 	_, err := fmt.Sscanf(description, frontFormat, &l.pid, &replace, &l.socket, &l.master, &l.terminal)

@@ -19,6 +19,13 @@ func children() []proc.Process {
 	return proc.Children(os.Getpid())
 }
 
+// behindFront is set as the console opens, before any helper starts.
+var behindFront bool
+
+// OutOfCtrlCsWay is for a helper that the keeper starts while a task may run. Behind a
+// front no Ctrl-C reaches the keeper's group, and one in any other would count as the task's.
+func OutOfCtrlCsWay() *unix.SysProcAttr { return &unix.SysProcAttr{Setpgid: !behindFront} }
+
 // roots lists the keeper's children that belong to the task: the command, and
 // the orphans that the keeper has adopted. The rest are the keeper's own
 // helpers, or were left to it by the shell, as in `gpurun cmd > >(tee log)`.
