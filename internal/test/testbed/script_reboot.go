@@ -40,18 +40,20 @@ func (b *Bed) AwaitQuiet() {
 
 // reboot ends the Bed's processes as a power cut does, with SIGKILL, or as a
 // shutdown does, with SIGTERM, which may reach some early. Then it removes what would be in /tmp.
-func (b *Bed) reboot(sig unix.Signal, early []int) {
+// It returns the time from the first signal to the last.
+func (b *Bed) reboot(sig unix.Signal, early []int) time.Duration {
 	b.t.Helper()
 	if sig == unix.SIGKILL {
 		signalAll(b.processes(), unix.SIGSTOP) // in a power cut, nobody sees another die
 		check(b.t, killMarked(func(bed string) bool { return bed == b.Dir }))
 	}
-	all := b.processes()
+	all, began := b.processes(), time.Now()
 	if len(early) > 0 {
 		signalAll(early, sig)
 		time.Sleep(20 * time.Millisecond)
 	}
 	signalAll(all, sig)
+	spread := time.Since(began)
 	b.AwaitQuiet()
 	for _, pattern := range []string{"pool/state.json*", "pool/lock", "pool/probe", "pool/*.lease", "pool/*.bell", "*.pid"} {
 		paths, _ := filepath.Glob(b.Path(pattern))
@@ -59,6 +61,7 @@ func (b *Bed) reboot(sig unix.Signal, early []int) {
 			check(b.t, os.RemoveAll(path))
 		}
 	}
+	return spread
 }
 
 func (s *script) quiet([]string) { s.bed.AwaitQuiet() }
@@ -71,5 +74,6 @@ func (s *script) reboot(args []string) {
 	for _, target := range args[1:] {
 		early = append(early, s.pid(target))
 	}
-	s.bed.reboot(unix.SignalNum("SIG"+args[0]), early)
+	// That is how long the next job is kept back for a shutdown's signal to reach it.
+	s.skipIfOver(100*time.Millisecond, s.bed.reboot(unix.SignalNum("SIG"+args[0]), early))
 }

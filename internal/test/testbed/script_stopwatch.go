@@ -15,7 +15,11 @@ func (s *script) within(args []string) {
 	if s.began.IsZero() {
 		s.Fatalf("no stopwatch has been started")
 	}
-	if took := time.Since(s.began); took > limit {
+	s.skipIfOver(limit, time.Since(s.began))
+}
+
+func (s *script) skipIfOver(limit, took time.Duration) {
+	if took > limit {
 		s.env.T().Skip(fmt.Sprintf("the machine took %v over steps that must fit in %v", took, limit))
 	}
 }
