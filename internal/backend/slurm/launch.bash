@@ -193,7 +193,18 @@ gr_heed() {
 	[[ $gr_cause == interrupt ]] || gr_hurry
 }
 
+# gr_pass SIGNAL may run before gr_task is set, or there is a task at all.
+gr_pass() {
+	gr_woken=1
+	kill -s "$1" "${gr_task:-$!}" 2>/dev/null
+}
+
 gr_supervise() {
+	# These come first: a launcher that died of one would leave the task with no guard.
+	gr_task=''
+	trap 'gr_pass QUIT' QUIT
+	trap 'gr_pass USR1' USR1
+	trap 'gr_pass USR2' USR2
 	# A group of its own gets each signal once, however Slurm tracks processes.
 	set -m
 	(exec -- "$@") &
@@ -203,9 +214,6 @@ gr_supervise() {
 	coproc gr_clock { exec >/dev/null 2>&1 && gr_guard; }
 	gr_guardian=$!
 	set +m
-	trap 'gr_woken=1; kill -s QUIT $gr_task' QUIT
-	trap 'gr_woken=1; kill -s USR1 $gr_task' USR1
-	trap 'gr_woken=1; kill -s USR2 $gr_task' USR2
 	trap '' PIPE
 	gr_woken=1
 	while [[ $gr_woken ]]; do
