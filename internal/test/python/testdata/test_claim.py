@@ -63,6 +63,11 @@ class Tests(Case):
         slow.chmod(0o755)
         with mock.patch("gpurun._binary.program", return_value=str(slow)):
             self.assertRaisesRegex(gpurun.Error, "gave up", gpurun.acquire, no_wait=True)
+            # A quiet job is cancelled without a word, and an old warning is not the reason.
+            slow.write_text("#!/bin/sh\necho warning >&2; until [ -e read ]; do sleep 0.02; done\n"
+                            "exit 143\n")
+            with mock.patch("gpurun._claim.relay", lambda _: Path("read").touch()):
+                self.assertRaisesRegex(gpurun.Error, "code 143", gpurun.acquire)
 
     def test_a_waiter_that_is_interrupted_or_killed_leaves_the_queue(self):
         hold(2)

@@ -177,7 +177,7 @@ def _await_task(process: subprocess.Popen[bytes]) -> dict[str, str]:
             more = os.read(out, 1 << 16)
             if not more:
                 said += process.stderr.read()
-                if process.wait() > 0:  # not killed, so it has said why, if more than a moment ago
+                if process.wait() in (75, 125):  # it has said why, if more than a moment ago
                     said = said or relayed
                 raise refusal(said, process.returncode)
             report += more
