@@ -15,10 +15,10 @@ import (
 	"gpurun/internal/view/display"
 )
 
-// A spec is of the first version unless the first release would run it wrongly.
+// A spec's version says by which rules it runs, so an older gpurun must refuse a newer one.
 const (
-	firstVersion  = 1
-	secondVersion = 2 // it has a standard input, or several nodes
+	oldRulesVersion = 2
+	specVersion     = 3
 )
 
 // Values of Spec.Num that are no count.
@@ -37,6 +37,11 @@ type Spec struct {
 	Request
 	Granted
 	Progress
+
+	// OldRules marks a spec of version 1 or 2. It runs as it was stored: nothing is
+	// added to its command or environment, and its leftovers and time limit have
+	// the grace period that they had then.
+	OldRules bool
 
 	version int
 	unknown wire.Unknown
@@ -91,7 +96,7 @@ type Progress struct {
 
 // NewSpec has the defaults.
 func NewSpec() *Spec {
-	return &Spec{version: firstVersion, Request: Request{Need: state.Need{Num: NumUnsaid}, MaxWait: Unset, Grace: Unset, StopSignal: syscall.SIGTERM}}
+	return &Spec{Request: Request{Need: state.Need{Num: NumUnsaid}, MaxWait: Unset, Grace: Unset, StopSignal: syscall.SIGTERM}}
 }
 
 // Fields implements wire.Object.
@@ -151,8 +156,9 @@ func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
 
 // Encode is the spec as one line of JSON.
 func (s Spec) Encode() []byte {
-	if s.version = firstVersion; s.Input.Text != "" || s.Input.File != "" || s.Nodes > 1 {
-		s.version = secondVersion
+	s.version = specVersion
+	if s.OldRules {
+		s.version = oldRulesVersion
 	}
 	return append(wire.Marshal(nil, &s), '\n')
 }
@@ -161,13 +167,13 @@ func (s Spec) Encode() []byte {
 func DecodeSpec(data []byte) (*Spec, error) {
 	s := new(Spec)
 	err := wire.Unmarshal(string(data), s)
-	if s.version > secondVersion {
-		return nil, fmt.Errorf("its spec has format version %d, and this gpurun reads version %d; upgrade gpurun", s.version, secondVersion)
+	if s.version > specVersion {
+		return nil, fmt.Errorf("its spec has format version %d, and this gpurun reads version %d; upgrade gpurun", s.version, specVersion)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("its spec is damaged: %w", err)
 	}
-	s.version = firstVersion
+	s.OldRules, s.version = s.version <= oldRulesVersion, 0
 	return s, nil
 }
 

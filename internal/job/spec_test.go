@@ -54,7 +54,7 @@ func TestSpecKeepsItsZeros(t *testing.T) {
 func TestDecodeSpecRefuses(t *testing.T) {
 	for text, want := range map[string]string{
 		``: "damaged", `{"version":1,"args":["tr`: "damaged", `{"version":1,"args":"true"}`: "damaged",
-		`{"version":3}`: "upgrade gpurun", `{"version":3,"args":"true"}`: "upgrade gpurun",
+		`{"version":4}`: "upgrade gpurun", `{"version":4,"args":"true"}`: "upgrade gpurun",
 	} {
 		if _, err := DecodeSpec([]byte(text)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", text, err, want)
