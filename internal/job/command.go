@@ -9,7 +9,6 @@ import (
 
 	"gpurun/internal/job/sweep"
 	"gpurun/internal/sys/wire"
-	"gpurun/internal/view/display"
 )
 
 // Command is what a job runs, and in what surroundings.
@@ -77,21 +76,4 @@ func (c *Command) RunList(plan *sweep.Plan) []int64 {
 		runs[i] = int64(i + 1)
 	}
 	return runs
-}
-
-// Run is the spec of one of a sweep's runs.
-func (s Spec) Run(plan *sweep.Plan, run int64) *Spec {
-	s.Sweep, s.Runs, s.After, s.AfterAny = "", nil, nil, nil
-	s.Args, s.Shell = plan.Args(int(run), s.Args, s.Shell), s.Shell || len(plan.Lines) > 0
-	s.Params = plan.Params(int(run))
-	s.Log, s.Name = plan.Fill(int(run), s.Log), s.RunName(plan, run)
-	return &s
-}
-
-// RunName is the sweep's name with the run's values in it, or else those values.
-func (s *Spec) RunName(plan *sweep.Plan, run int64) string {
-	if name := plan.Fill(int(run), s.Name); name != "" {
-		return name
-	}
-	return strings.Join(display.Mask(strings.Fields(plan.Label(int(run)))), " ")
 }

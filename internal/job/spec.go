@@ -197,12 +197,6 @@ func (s *Spec) LogFile(key state.Key) string { return strings.ReplaceAll(s.Log, 
 // Logged reports whether the task's output goes to a log, and not to the caller.
 func (s *Spec) Logged() bool { return s.Detached || s.Sweep != "" }
 
-// Info is what others may see of the job.
-func (s *Spec) Info() state.Info {
-	cut := func(text string) string { return strings.ToValidUTF8(text[:min(len(text), 1024)], "?") }
-	return state.Info{Name: cut(s.Name), Command: display.Mask(s.Args), Dir: cut(s.Dir), Submitted: s.Submitted, Params: s.Params, Commit: s.Commit}
-}
-
 // CheckLimit refuses a time limit that the machine policy does not allow.
 func (g Granted) CheckLimit(limit time.Duration) error {
 	if g.MaxLimit > 0 && limit > g.MaxLimit {
