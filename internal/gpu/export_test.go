@@ -9,4 +9,4 @@ func (p Process) String() string { return fmt.Sprintf("{%d %d %v}", p.PID, p.MiB
 func SampleSMI() (Sample, error) { return new(smiDriver).sample(true) }
 
 // PID is that of the probe's child.
-func (p *Probe) PID() int { return p.child.Load().process.Pid }
+func (p *Probe) PID() int { return p.child.Load().process.PID }

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/sys/proc"
 )
 
 // Probe samples the driver through a child process that it keeps between
@@ -53,12 +55,12 @@ func (p *Probe) Close() {
 	if c := p.child.Swap(nil); c != nil {
 		c.socket.Close()
 		c.output.Close()
-		_ = c.process.Kill() // fails only if it has ended already
+		_ = c.process.Signal(unix.SIGKILL) // fails only if it has ended already
 	}
 }
 
 type child struct {
-	process *os.Process
+	process proc.Process
 	socket  *os.File
 	replies *bufio.Reader
 	output  *os.File              // its stdout and stderr, read only after its death
@@ -88,7 +90,7 @@ func startChild() (*child, error) {
 		ended:  make(chan *os.ProcessState, 1),
 	}
 	c.replies = bufio.NewReader(c.socket)
-	c.process, err = os.StartProcess("/proc/self/exe", []string{probeName}, &os.ProcAttr{
+	process, err := os.StartProcess("/proc/self/exe", []string{probeName}, &os.ProcAttr{
 		Env:   slices.DeleteFunc(os.Environ(), withheld),
 		Files: []*os.File{stdin, stdout, stdout},
 	})
@@ -97,8 +99,9 @@ func startChild() (*child, error) {
 		c.output.Close()
 		return nil, err
 	}
+	c.process = proc.Child(process.Pid)
 	go func() {
-		state, _ := c.process.Wait()
+		state, _ := process.Wait()
 		c.ended <- state
 	}()
 	return c, nil

@@ -4,7 +4,10 @@ import (
 	"fmt"
 	"os/exec"
 	"strings"
+	"syscall"
 	"time"
+
+	"gpurun/internal/sys/proc"
 )
 
 // Run returns what one of NVIDIA's programs printed, also when it failed. The
@@ -16,6 +19,7 @@ func Run(cmd *exec.Cmd, limit time.Duration) (string, error) {
 	if err := cmd.Start(); err != nil {
 		return "", err
 	}
+	program := proc.Child(cmd.Process.Pid)
 	var err error
 	done := make(chan struct{})
 	go func() { err = cmd.Wait(); close(done) }()
@@ -24,7 +28,7 @@ func Run(cmd *exec.Cmd, limit time.Duration) (string, error) {
 		return out.String(), err
 	case <-time.After(limit):
 	}
-	_ = cmd.Process.Kill()
+	_ = program.Signal(syscall.SIGKILL) // it may have just ended
 	select {
 	case <-done:
 	case <-time.After(250 * time.Millisecond):

@@ -75,7 +75,7 @@ func (b *Backend) thawOrphan(j *state.Job) (string, error) {
 
 func signalAll(processes []proc.Process, sig syscall.Signal) {
 	for _, p := range processes {
-		_ = syscall.Kill(p.PID, sig) // it may have just gone
+		_ = p.Signal(sig) // it may have just gone
 	}
 }
 

@@ -25,7 +25,7 @@ import (
 
 // runner is a sweeper's hold on one of its runners.
 type runner struct {
-	process   *os.Process
+	process   proc.Process
 	orders    io.WriteCloser
 	outbox    errands
 	run       int64 // 0 while it is idle
@@ -49,7 +49,7 @@ func (r *runner) stop(o job.Outcome, now bool) {
 }
 
 func (r *runner) stopped() bool {
-	p, err := proc.Read(r.process.Pid)
+	p, err := proc.Read(r.process.PID)
 	return err == nil && p.Stopped()
 }
 
@@ -77,7 +77,7 @@ func (s *sweeper) idleRunner() (*runner, error) {
 	if err != nil {
 		return nil, err
 	}
-	r := &runner{process: cmd.Process, orders: orders}
+	r := &runner{process: proc.Child(cmd.Process.Pid), orders: orders}
 	s.runners = append(s.runners, r)
 	go func() {
 		for {

@@ -143,7 +143,7 @@ func (s *sweeper) correct(tx *queue.Tx, entry *state.Job) {
 		s.given = 0
 	}
 	// Under the lock it is certain that a stopped runner has not started its run, and never will.
-	if r := s.runnerOf(s.given); r != nil && r.stopped() && r.process.Kill() == nil {
+	if r := s.runnerOf(s.given); r != nil && r.stopped() && r.process.Signal(syscall.SIGKILL) == nil {
 		if s.Phase != job.Stopping {
 			s.todo = slices.Insert(s.todo, 0, s.given)
 		}

@@ -10,6 +10,7 @@ import (
 
 	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/user/private"
 )
 
@@ -42,7 +43,7 @@ func (d *Desk) stop(key state.Key, signal string, grace time.Duration) error {
 		err = errors.New("it is cancelled, but keeps its grace period, " + deaf + "; --grace 0 kills it")
 	}
 	if keeper {
-		stopped := syscall.Kill(j.Owner.PID, syscall.SIGTERM)
+		stopped := proc.Process{PID: j.Owner.PID, Start: j.Owner.Start}.Signal(syscall.SIGTERM)
 		// Its keeper would give the launchers no deadline.
 		if r := j.pick(rows)[0]; hurried && err == nil && r != nil && r.state == "RUNNING" {
 			err = j.scancel([]string{r.id}, "--signal="+signal)

@@ -109,9 +109,7 @@ func (c client) gone() bool { return proc.Gone(c.pid) }
 
 func kill(processes []proc.Process) error {
 	for _, p := range processes {
-		if proc.Alive(p.PID, p.Start) {
-			_ = unix.Kill(p.PID, unix.SIGKILL)
-		}
+		_ = p.Signal(unix.SIGKILL) // it may be gone
 	}
 	if left := awaitGone(processes, time.Now().Add(killLimit)); len(left) > 0 {
 		return fmt.Errorf("process %d of the MPS daemon outlasts SIGKILL; the driver may be stuck", left[0].PID)

@@ -77,10 +77,10 @@ func (h home) startDaemon(d *daemon) {
 		_ = h.writeDaemon(*d)
 		return
 	}
-	p, _ := proc.Read(cmd.Process.Pid)
+	p := proc.Child(cmd.Process.Pid)
 	d.PID, d.Session, d.Started, d.Boot = cmd.Process.Pid, os.Getpid(), p.Start, proc.BootID()
 	if h.writeDaemon(*d) != nil {
-		_ = cmd.Process.Kill() // nobody else could find it
+		_ = p.Signal(syscall.SIGKILL) // nobody else could find it
 	}
 	go func() { _ = cmd.Wait() }()
 }

@@ -141,9 +141,9 @@ func (q *Queue) Ask(key state.Key, verb, argument string, patience time.Duration
 		return "", err
 	}
 	defer connection.Close()
-	stopped := 0
-	if wake && isStopped(keeper) {
-		stopped = int(keeper.Pid)
+	var stopped *proc.Process
+	if p, err := proc.Read(int(keeper.Pid)); wake && err == nil && p.Stopped() {
+		stopped = &p
 	}
 	return put(connection, string(key)+" "+verb+" "+argument, patience, stopped)
 }
@@ -156,7 +156,7 @@ func (q *Queue) Call(key state.Key, verb string, patience time.Duration) (connec
 		return nil, "", err
 	}
 	if err = ErrNoKeeper; int(keeper.Uid) == os.Geteuid() {
-		words, err = put(connection, string(key)+" "+verb+" ", patience, 0)
+		words, err = put(connection, string(key)+" "+verb+" ", patience, nil)
 	}
 	if err != nil {
 		connection.Close()
@@ -177,12 +177,12 @@ func (q *Queue) connect(key state.Key) (connection *os.File, keeper unix.Ucred, 
 }
 
 // put sends a request, continues the stopped process if there is one, and reads the reply.
-func put(connection *os.File, request string, patience time.Duration, stopped int) (string, error) {
+func put(connection *os.File, request string, patience time.Duration, stopped *proc.Process) (string, error) {
 	if _, err := connection.WriteString(request); err != nil {
 		return "", ErrNoKeeper
 	}
-	if stopped != 0 {
-		_ = unix.Kill(stopped, unix.SIGCONT)
+	if stopped != nil {
+		_ = stopped.Signal(unix.SIGCONT) // it may be another user's
 	}
 	reply, err := readPacket(connection, patience)
 	switch {

@@ -1,9 +1,8 @@
-// Package proc reads what Linux tells about processes.
+// Package proc reads what Linux tells about processes, and signals them.
 package proc
 
 import (
 	"bytes"
-	"errors"
 	"os"
 	"strconv"
 	"strings"
@@ -76,7 +75,7 @@ func Alive(pid int, start int64) bool {
 	}
 	p, err := Read(pid)
 	if err != nil {
-		return errors.Is(unix.Kill(pid, 0), unix.EPERM)
+		return foreign(pid)
 	}
 	return p.Start == start && !p.Dying()
 }
@@ -182,7 +181,7 @@ func Runs(pid int, executable os.FileInfo) bool {
 
 // Gone reports whether the pid has certainly ended. One that is hidden has not.
 func Gone(pid int) bool {
-	if pid <= 0 || errors.Is(unix.Kill(pid, 0), unix.ESRCH) {
+	if !Exists(pid) {
 		return true
 	}
 	p, err := Read(pid)

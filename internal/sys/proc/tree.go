@@ -40,7 +40,7 @@ func Children(pid int) []Process {
 			child, err := Read(number)
 			if err != nil {
 				// hidepid hides a setuid child, which is there all the same.
-				child = Process{PID: number, Parent: pid}
+				child = hidden(number, pid)
 			}
 			children = append(children, child)
 		}

@@ -22,7 +22,7 @@ func hold(p proc.Process) (release func()) {
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
 		if unix.PtraceSeize(p.PID) != nil || unix.PtraceInterrupt(p.PID) != nil {
-			_ = unix.Kill(p.PID, unix.SIGSTOP) // it may have just gone
+			_ = p.Signal(unix.SIGSTOP) // it may have just gone
 			close(held)
 			return
 		}

@@ -11,6 +11,7 @@
 package stop
 
 import (
+	"errors"
 	"slices"
 	"syscall"
 	"time"
@@ -82,7 +83,7 @@ func (r *Request) Ask(processes []proc.Process, group int) {
 	// must not be the worker of a loop that goes on to save.
 	saves := func(p proc.Process) bool { return r.interrupts(t, p) || isPython(p) && proc.Catches(p.PID, r.Signal) }
 	if len(r.later) == waiting && !slices.ContainsFunc(now, saves) {
-		r.send(r.Signal, -group, now...)
+		r.sendToGroup(group, now)
 	} else {
 		r.sendEach(t, now)
 	}
@@ -141,20 +142,42 @@ func (r *Request) sendEach(t tree, processes []proc.Process) {
 	}
 	for _, p := range processes {
 		if r.Interrupted(p.PID) {
-			r.send(syscall.SIGINT, p.PID, p)
+			r.send(syscall.SIGINT, p)
 		} else {
-			r.send(r.Signal, p.PID, p)
+			r.send(r.Signal, p)
 		}
 	}
 }
 
 // send ignores failure: what has just gone, or has changed its user, is beyond us.
-func (r *Request) send(sig syscall.Signal, target int, reached ...proc.Process) {
+func (r *Request) send(sig syscall.Signal, p proc.Process) {
 	if r.Before != nil {
-		r.Before(sig, proc.PIDs(reached))
+		r.Before(sig, []int{p.PID})
 	}
-	_ = syscall.Kill(target, sig)
-	_ = syscall.Kill(target, syscall.SIGCONT) // a stopped process handles no signal
+	_ = p.Signal(sig)
+	_ = p.Signal(syscall.SIGCONT) // a stopped process handles no signal
+}
+
+// sendToGroup goes through any member that is left. If none is, the group has not
+// had its turn: what they forked as they went is asked when it is found.
+func (r *Request) sendToGroup(group int, members []proc.Process) {
+	if r.Before != nil {
+		r.Before(r.Signal, proc.PIDs(members))
+	}
+	if !signalGroup(members, r.Signal) {
+		r.asked = slices.DeleteFunc(r.asked, func(asked int) bool { return asked == group })
+	}
+	signalGroup(members, syscall.SIGCONT)
+}
+
+func signalGroup(members []proc.Process, sig syscall.Signal) (found bool) {
+	for _, p := range members {
+		err := p.SignalGroup(sig)
+		if !errors.Is(err, syscall.ESRCH) {
+			return true
+		}
+	}
+	return false
 }
 
 func alive(p proc.Process) bool { return proc.Alive(p.PID, p.Start) }

@@ -166,7 +166,3 @@ func spawn(path string, args []string, streams []uintptr, inherit []int, sys *sy
 	}
 	return pid, err
 }
-
-// send signals a process or a group. One that has just gone, or has changed its
-// user, is beyond us.
-func send(pid int, sig syscall.Signal) { _ = unix.Kill(pid, sig) }

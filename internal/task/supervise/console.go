@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/sigaction"
 )
 
@@ -181,8 +182,12 @@ func (c *Console) Suspend() {
 
 // Continue undoes Suspend from the keeper's side.
 func (c *Console) Continue() {
-	if c.link.attached() && os.Getppid() == c.link.pid {
-		send(c.link.pid, unix.SIGCONT)
+	if !c.link.attached() {
+		return
+	}
+	// While the front is our parent, the pid that was read is its own.
+	if front, err := proc.Read(c.link.pid); err == nil && os.Getppid() == front.PID {
+		_ = front.Signal(unix.SIGCONT) // it may have just gone
 	}
 }
 

@@ -242,8 +242,12 @@ func (f *front) handleSignal() bool {
 }
 
 func (f *front) signalForeground(sig syscall.Signal) {
-	if group, err := foregroundGroup(f.master); err == nil && group > 1 {
-		send(-group, sig)
+	group, err := foregroundGroup(f.master)
+	if err != nil || group <= 1 {
+		return
+	}
+	if member, found := proc.Member(group); found {
+		_ = member.SignalGroup(sig) // it may have just gone
 	}
 }
 

@@ -221,13 +221,13 @@ func climbsLadder(master, task int, interactive bool) bool {
 		return false
 	}
 	group, _ := foregroundGroup(master)
-	return group == task || errors.Is(unix.Kill(-group, 0), unix.ESRCH)
+	return group == task || group > 0 && !proc.GroupExists(group)
 }
 
 // isDeaf reports whether a signal would be lost on the command, because it
 // has not started, is paused, or has exited and left others running.
 func isDeaf(task int) bool {
-	if task == 0 || errors.Is(unix.Kill(task, 0), unix.ESRCH) {
+	if !proc.Exists(task) {
 		return true
 	}
 	p, err := proc.Read(task)

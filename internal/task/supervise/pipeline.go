@@ -96,7 +96,7 @@ func isFilter(name string) bool {
 func (f *front) interruptShell() {
 	shell, err := proc.Read(os.Getppid())
 	if err == nil && len(f.filters) > 0 && shell.Group != unix.Getpgrp() && (shell.Name == "zsh" || shell.Name == "dash") {
-		send(shell.PID, unix.SIGINT)
+		_ = shell.Signal(unix.SIGINT) // it may have just gone
 	}
 }
 

@@ -57,7 +57,7 @@ func (t *Task) Signal(sig syscall.Signal) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.exited {
-		send(t.pid, sig)
+		_ = proc.Child(t.pid).Signal(sig) // it may have just gone, or changed its user
 	}
 }
 
@@ -103,12 +103,12 @@ func (t *Task) kill() {
 	if t.ended {
 		return
 	}
-	pids := proc.PIDs(t.tree())
+	tree := t.tree()
 	if !t.killing && t.command.BeforeSignal != nil {
-		t.command.BeforeSignal(unix.SIGKILL, pids)
+		t.command.BeforeSignal(unix.SIGKILL, proc.PIDs(tree))
 	}
-	for _, pid := range pids {
-		send(pid, unix.SIGKILL)
+	for _, p := range tree {
+		_ = p.Signal(unix.SIGKILL) // it may have just gone, or changed its user
 	}
 	if !t.killing {
 		t.killing = true

@@ -123,7 +123,7 @@ func (t *Task) Freeze() {
 			return
 		}
 		for _, p := range running {
-			send(p.PID, unix.SIGSTOP)
+			_ = p.Signal(unix.SIGSTOP) // it may have just gone
 		}
 	}
 }
@@ -139,6 +139,6 @@ func (t *Task) thaw() {
 	t.frozen = false
 	// Children first, so that a shell among them never sees its job stopped.
 	for _, p := range slices.Backward(t.tree()) {
-		send(p.PID, unix.SIGCONT)
+		_ = p.Signal(unix.SIGCONT) // it may have just gone
 	}
 }

@@ -64,7 +64,7 @@ func (n Notice) run(ctx context.Context, args []string) error {
 	// The task may be starting just now, with a copy of its lease open for it to
 	// inherit. Each nil closes a descriptor, from 3 to 63.
 	cmd.ExtraFiles = make([]*os.File, 61)
-	cmd.Cancel = func() error { return killTree(cmd.Process.Pid) }
+	cmd.Cancel = func() error { return killTree(proc.Child(cmd.Process.Pid)) }
 	// Files and not pipes, so that what the program leaves running is neither
 	// waited for nor cut off.
 	input, err := scratch(encode(history.JSON(n.Job)))
@@ -116,10 +116,14 @@ func firstLine(file *os.File) string {
 	return ": " + display.Text(string(line))
 }
 
-func killTree(pid int) error {
-	_ = unix.Kill(pid, unix.SIGSTOP) // so that it neither forks nor reaps while we look
-	for _, child := range proc.Children(pid) {
-		_ = killTree(child.PID) // it may have ended
+func killTree(p proc.Process) error {
+	// Stopped, it neither forks nor reaps while we look.
+	err := p.Signal(unix.SIGSTOP)
+	if errors.Is(err, unix.ESRCH) {
+		return err
 	}
-	return unix.Kill(pid, unix.SIGKILL)
+	for _, child := range proc.Children(p.PID) {
+		_ = killTree(child) // it may have ended
+	}
+	return p.Signal(unix.SIGKILL)
 }

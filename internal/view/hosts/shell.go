@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/view/display"
 )
 
@@ -35,6 +36,7 @@ var sshOptions = []string{
 // its input does, so at the latest with this process. After an error it is gone.
 type shell struct {
 	ssh        *exec.Cmd
+	process    proc.Process
 	input      io.Writer
 	output     *os.File
 	complaints tail
@@ -58,6 +60,7 @@ func connect(name string, deadline time.Time) (*shell, error) {
 		output.Close()
 		return nil, fmt.Errorf("cannot run ssh: %w", err)
 	}
+	s.process = proc.Child(s.ssh.Process.Pid)
 	theirs.Close()
 	// ssh reads no profile, which is what adds these. What the login has printed is dropped here too.
 	_, _, err = s.run(`PATH="$PATH:$HOME/.local/bin:$HOME/bin:$HOME/go/bin"`, deadline)
@@ -87,9 +90,9 @@ func (s *shell) run(line string, deadline time.Time) (output []byte, code int, e
 		}
 	}
 	if limited.N > 0 && errors.Is(err, io.EOF) {
-		time.AfterFunc(time.Second, func() { _ = s.ssh.Process.Kill() }) // until then it may say why
+		time.AfterFunc(time.Second, func() { _ = s.process.Signal(syscall.SIGKILL) }) // until then it may say why
 	} else {
-		_ = syscall.Kill(-s.ssh.Process.Pid, syscall.SIGKILL) // with its ProxyCommand
+		_ = s.process.SignalGroup(syscall.SIGKILL) // with its ProxyCommand
 	}
 	_ = s.ssh.Wait()
 	s.output.Close()
