@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -19,6 +20,7 @@ import (
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/sys/proc"
+	"gpurun/internal/sys/sandbox"
 	"gpurun/internal/task/supervise"
 	"gpurun/internal/user/private"
 )
@@ -79,8 +81,18 @@ func becomeChild(name string) (orders *bufio.Reader, answers *os.File) {
 	return bufio.NewReader(pipes[0]), pipes[1]
 }
 
+// sandboxWarning is given once, however many jobs a command queues.
+var sandboxWarning sync.Once
+
 // detach hands the job to a keeper of its own, and returns once it is safely queued.
 func detach(spec *job.Spec, tell func(notice string)) (id int64, err error) {
+	warning, err := sandbox.CheckDetach(spec.Num != 0)
+	if err != nil {
+		return 0, err
+	}
+	if warning != "" {
+		sandboxWarning.Do(func() { tell("warning: " + warning) })
+	}
 	env := job.Env(os.Environ()).OutsideJob()
 	if paths := queue.Locate(); paths.Custom {
 		env = env.With("GPURUN_DIR=" + paths.Live)

@@ -46,7 +46,7 @@ func Examine(paths queue.Paths) Report {
 	report = append(report, checkState(paths.Live), checkPrivateTmp("/", paths), checkJobFiles(paths.Live))
 	report = append(report, checkPolicy(paths.Policy, gpus)...)
 	report = append(report, checkPersonal(personal, personalErr)...)
-	return slices.Concat(report, Report{checkLogout("/", display.User(os.Geteuid()))}, checkPrograms())
+	return slices.Concat(report, Report{checkSandbox(), checkLogout("/", display.User(os.Geteuid()))}, checkPrograms())
 }
 
 func fine(check, format string, args ...any) Finding { return found(check, OK, format, args...) }

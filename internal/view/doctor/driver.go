@@ -11,6 +11,7 @@ import (
 	"gpurun/internal/gpu"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/sandbox"
 	"gpurun/internal/view/display"
 )
 
@@ -25,7 +26,10 @@ func checkDriver(paths queue.Paths, usesSlurm bool) (_ Report, gpus []*state.GPU
 		defer probe.Close()
 		sample, err = probe.Sample(driverPatience)
 	}
+	err = sandbox.Blame(err)
 	switch {
+	case sandbox.Blamed(err) && !usesSlurm:
+		return Report{explained("driver", Problem, err, "")}, nil
 	case errors.Is(err, gpu.ErrNoDriver):
 		var pool state.State
 		queue.Pretend(&pool, declaredSize(paths))
