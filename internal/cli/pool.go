@@ -9,6 +9,7 @@ import (
 	"gpurun/internal/backend/local"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/sandbox"
 	"gpurun/internal/view/display"
 )
 
@@ -73,7 +74,7 @@ func (c *call) init([]string) error {
 // findGPUs reads an action's words as GPUs. With none, it is the whole pool.
 func (c *call) findGPUs(s *state.State, action string, words []string) ([]*state.GPU, error) {
 	if len(s.GPUs) == 0 {
-		return nil, local.ErrNoPool
+		return nil, sandbox.Blame(local.ErrNoPool)
 	}
 	if len(words) == 0 || len(words) == 1 && words[0] == "all" {
 		return s.Pool(), nil

@@ -13,6 +13,7 @@ import (
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/sandbox"
 	"gpurun/internal/user/config"
 	"gpurun/internal/view/display"
 )
@@ -94,7 +95,7 @@ func admit(q *queue.Queue, s *state.State, spec *job.Spec, driverErr error) (*ad
 	case spec.Num == 0:
 		return a, nil
 	case q.View() == "" && s.Declared == 0 && (s.LegacySize == 0 || len(s.Pool()) == 0):
-		return nil, ErrNoPool
+		return nil, sandbox.Blame(ErrNoPool)
 	case a.Patient && len(a.Known) == 0 && (narrowed || spec.Num == job.AllGPUs || len(spec.Force)+len(spec.Prefer)+len(spec.Exclude) > 0):
 		return nil, driverErr
 	}

@@ -14,6 +14,7 @@ import (
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/sandbox"
 	"gpurun/internal/user/private"
 	"gpurun/internal/view/display"
 )
@@ -89,14 +90,17 @@ func (s *submission) survey() {
 		}))
 	}
 	go func() {
-		err := s.queue.Survey(since)
+		err := sandbox.Blame(s.queue.Survey(since))
 		for _, timer := range timers {
 			timer.Stop()
 		}
 		s.Post(func() {
 			switch {
 			case err == nil || errors.Is(err, gpu.ErrNoDriver) && s.queue.View() == "": // a declared pool will do
-			case s.Spec.Detached:
+				if sandbox.Blamed(err) {
+					s.notices = append(s.notices, "warning: "+err.Error())
+				}
+			case s.Spec.Detached && !sandbox.Blamed(err):
 				s.driverErr, s.notices = err, append(s.notices, "warning: "+err.Error()+"; the job waits until the driver answers")
 			default:
 				s.refuse(err)

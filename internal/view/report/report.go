@@ -13,6 +13,7 @@ import (
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/sandbox"
 	"gpurun/internal/user/private"
 	"gpurun/internal/view/display"
 	"gpurun/status"
@@ -44,9 +45,9 @@ func take(q *queue.Queue, store *private.Store) (status.Report, error) {
 	}
 	switch {
 	case driverErr != nil && (!errors.Is(driverErr, gpu.ErrNoDriver) || q.View() != ""):
-		warnings = append(warnings, driverErr.Error())
+		warnings = append(warnings, sandbox.Blame(driverErr).Error())
 	case len(s.Pool()) == 0 && q.View() == "":
-		warnings = append(warnings, local.ErrNoPool.Error())
+		warnings = append(warnings, sandbox.Blame(local.ErrNoPool).Error())
 	}
 	if store != nil {
 		if n := len(local.Stranded(store, q, s)); n > 0 {
