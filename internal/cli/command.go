@@ -163,6 +163,7 @@ func (c *call) readPlan() (plan *sweep.Plan, err error) {
 		for _, name := range plan.Unused(append([]string{c.spec.Name, c.spec.Log}, c.spec.Args...)) {
 			c.tell("warning: {%s} is not in the command, so it only repeats each run", display.Text(name))
 		}
+		c.caution(plan.Undefined(c.spec.Args, c.spec.Name)...)
 		return plan, nil
 	case c.sweepFile == "":
 		return nil, nil

@@ -85,7 +85,7 @@ func parseAxis(spec string) (Axis, error) {
 		return Axis{}, errors.New("it is not UTF-8; use UTF-8 text for names and values")
 	case !found:
 		return Axis{}, errors.New("it has no values; write NAME=VALUES, as in lr=1e-3,1e-4 or seed=0..9")
-	case strings.IndexAny(axis.Name, letters) != 0 || !only(axis.Name, letters+digits+".-"):
+	case !validName(axis.Name):
 		return Axis{}, errors.New("the name must start with a letter, and hold only letters, digits and _ . -")
 	}
 	values := splitValues(list)
@@ -101,6 +101,10 @@ func parseAxis(spec string) (Axis, error) {
 		axis.Items = append(axis.Items, item)
 	}
 	return axis, nil
+}
+
+func validName(name string) bool {
+	return strings.IndexAny(name, letters) == 0 && only(name, letters+digits+".-")
 }
 
 func splitValues(list string) []string {
