@@ -6,7 +6,6 @@
 package cli
 
 import (
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -23,6 +22,7 @@ import (
 	"gpurun/internal/pool/state"
 	"gpurun/internal/task/program"
 	"gpurun/internal/task/supervise"
+	"gpurun/internal/view/display"
 	"gpurun/status"
 )
 
@@ -130,11 +130,8 @@ func (c *call) print(text string) error {
 }
 
 func (c *call) printJSON(value any) error {
-	c.reported = true
-	encoder := json.NewEncoder(os.Stdout)
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
+	document, err := display.IndentedJSON(value, "", "  ")
+	return errors.Join(err, c.print(string(document)))
 }
 
 // screen describes standard output.

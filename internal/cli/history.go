@@ -3,7 +3,6 @@ package cli
 import (
 	"bufio"
 	"bytes"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -148,17 +147,14 @@ func (c *call) printRecords(records []history.Record) error {
 // streamRecords leaves the document open if the reading has failed, so that no program takes it for whole.
 func (c *call) streamRecords(records iter.Seq[history.Record], readErr *error) error {
 	c.reported = true
-	var one bytes.Buffer
-	out, encoder, separator := bufio.NewWriter(os.Stdout), json.NewEncoder(&one), ""
-	encoder.SetEscapeHTML(false)
-	encoder.SetIndent("    ", "  ")
+	out, separator := bufio.NewWriter(os.Stdout), ""
 	fmt.Fprintf(out, "{\n  \"version\": %d,\n  \"jobs\": [", status.Version)
 	for r := range records {
-		one.Reset()
-		if err := encoder.Encode(history.OwnJSON(r, c.output(r))); err != nil {
+		one, err := display.IndentedJSON(history.OwnJSON(r, c.output(r)), "    ", "  ")
+		if err != nil {
 			return err
 		}
-		fmt.Fprintf(out, "%s\n    %s", separator, bytes.TrimSpace(one.Bytes()))
+		fmt.Fprintf(out, "%s\n    %s", separator, bytes.TrimSpace(one))
 		separator = ","
 	}
 	if separator != "" {

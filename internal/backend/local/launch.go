@@ -2,7 +2,6 @@ package local
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -163,8 +162,8 @@ func (k *keeper) printReservation() {
 		line, env[name] = line+" "+name+"="+display.Quote(value), value
 	}
 	if k.Spec.JSON {
-		document, _ := json.Marshal(map[string]any{"version": status.Version, "ids": []int64{k.home.id}, "env": env}) // of plain types
-		line = string(document)
+		document, _ := display.JSON(map[string]any{"version": status.Version, "ids": []int64{k.home.id}, "env": env}) // of plain types
+		line = strings.TrimSpace(string(document))
 	}
 	if _, err := fmt.Fprintln(os.Stdout, line); err != nil && !errors.Is(err, syscall.EPIPE) {
 		k.Console.Say("warning: " + err.Error())

@@ -25,10 +25,10 @@ func appendString(out []byte, s string) []byte {
 		switch {
 		case r == '"' || r == '\\':
 			out = append(out, '\\', s[i])
-		case r < ' ':
-			out = appendEscape(out, r)
 		case r == utf8.RuneError && size == 1:
 			out = appendEscape(out, strayByteBase+rune(s[i]))
+		case Invisible(r):
+			out = appendEscape(out, r)
 		default:
 			out = append(out, s[i:i+size]...)
 		}
@@ -40,15 +40,38 @@ func appendString(out []byte, s string) []byte {
 // plainPrefix counts the bytes at the start that are ASCII and need no escape.
 func plainPrefix(s string) int {
 	for i := range len(s) {
-		if b := s[i]; b < ' ' || b >= utf8.RuneSelf || b == '"' || b == '\\' {
+		if b := s[i]; b < ' ' || b > '~' || b == '"' || b == '\\' {
 			return i
 		}
 	}
 	return len(s)
 }
 
+// Invisible reports whether a terminal might obey r, or show nothing for it. The two
+// joiners are part of ordinary Persian, Indic and emoji text.
+func Invisible(r rune) bool { return !strconv.IsGraphic(r) && r != '\u200c' && r != '\u200d' }
+
+// Escape spells out the invisible characters that encoding/json leaves in a document:
+// DEL, C1 controls, direction overrides and the like. They can only stand in its
+// strings, so it means the same afterwards.
+func Escape(document []byte) []byte {
+	out := make([]byte, 0, len(document))
+	for _, r := range string(document) {
+		if r > '~' && Invisible(r) {
+			out = appendEscape(out, r)
+		} else {
+			out = utf8.AppendRune(out, r)
+		}
+	}
+	return out
+}
+
 func appendEscape(out []byte, r rune) []byte {
 	const hex = "0123456789abcdef"
+	if utf16.RuneLen(r) == 2 {
+		high, low := utf16.EncodeRune(r)
+		return appendEscape(appendEscape(out, high), low)
+	}
 	return append(out, '\\', 'u', hex[r>>12], hex[r>>8&15], hex[r>>4&15], hex[r&15])
 }
 

@@ -6,12 +6,12 @@
 package display
 
 import (
-	"bytes"
-	"encoding/json"
 	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf8"
+
+	"gpurun/internal/sys/wire"
 )
 
 // Text gives s as one line that is safe for a terminal. Control characters,
@@ -34,10 +34,7 @@ func Text(s string) string {
 }
 
 func visible(s string) bool {
-	return utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool {
-		// The two joiners are part of ordinary Persian, Indic and emoji text.
-		return !strconv.IsGraphic(r) && r != '\u200c' && r != '\u200d'
-	})
+	return utf8.ValidString(s) && !strings.ContainsFunc(s, wire.Invisible)
 }
 
 // Command shows args on one line that is safe for a terminal, quoted where a
@@ -98,13 +95,4 @@ func Title(name string, params []string) string {
 		}
 	}
 	return strings.TrimPrefix(title, " ")
-}
-
-// JSON is a line of encoding/json's in which && stays &&, since people read it too.
-func JSON(value any) ([]byte, error) {
-	var out bytes.Buffer
-	encoder := json.NewEncoder(&out)
-	encoder.SetEscapeHTML(false)
-	err := encoder.Encode(value)
-	return out.Bytes(), err
 }

@@ -2,7 +2,6 @@ package web
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"net/url"
 	"slices"
@@ -39,7 +38,7 @@ func (h *handler) statusOfHosts() ([]byte, error) {
 		}
 		answers[i].Report = &r
 	}
-	return json.Marshal(struct {
+	return encode(struct {
 		hosts.Document[status.Report]
 		Summary string `json:"summary"`
 	}{hosts.JSON(answers), hosts.Free(answers)})
@@ -52,7 +51,7 @@ func (h *handler) usageOfHosts(query url.Values) ([]byte, error) {
 	}
 	answers := hosts.Ask[usage.Report](h.source.Fleet, "--usage", hosts.Ago(cmp.Or(since, 7*24*time.Hour)))
 	sum, _ := hosts.Sum(answers)
-	return json.Marshal(struct {
+	return encode(struct {
 		hosts.Document[usage.Report]
 		Usage usage.Report `json:"usage"`
 	}{hosts.JSON(answers), sum})

@@ -79,7 +79,7 @@ function copyAttributes(old, fresh) {
 
 // plain spells out control characters and direction overrides, as the terminal does.
 function plain(text) {
-  return String(text ?? "").replace(/[\p{Cc}\p{Zl}\p{Zp}\u202a-\u202e\u2066-\u2069]/gu, (c) =>
+  return String(text ?? "").replace(/[\p{Cc}\p{Zl}\p{Zp}\p{Bidi_Control}]/gu, (c) =>
     c === "\n" ? "\\n" : "\\u" + c.charCodeAt(0).toString(16).padStart(4, "0"));
 }
 

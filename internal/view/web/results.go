@@ -2,7 +2,6 @@ package web
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"net/url"
@@ -176,7 +175,7 @@ func (q question) answer(results []result, warnings []string) ([]byte, error) {
 	a.Matched, a.Users = len(a.Jobs), slices.AppendSeq([]string{}, maps.Keys(users))
 	slices.Sort(a.Users)
 	a.Jobs = a.Jobs[:min(cmp.Or(q.last, a.Matched), a.Matched)]
-	return json.Marshal(a)
+	return encode(a)
 }
 
 // latest drops the record of a job that was lost, if it was restored and has ended since.

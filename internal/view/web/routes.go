@@ -1,6 +1,7 @@
 package web
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -13,6 +14,7 @@ import (
 
 	"gpurun/internal/pool/history"
 	"gpurun/internal/user/value"
+	"gpurun/internal/view/display"
 	"gpurun/internal/view/hosts"
 	"gpurun/internal/view/metrics"
 	"gpurun/internal/view/usage"
@@ -82,7 +84,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "with --hosts there is only /, /api/status, /api/results and /api/usage", http.StatusNotFound)
 		return
 	case path == "/api/status":
-		body, err = h.statusAs(func(report status.Report) ([]byte, error) { return json.Marshal(report) })
+		body, err = h.statusAs(func(report status.Report) ([]byte, error) { return encode(report) })
 	case path == "/api/history":
 		body, err = h.history(r.URL.Query())
 	case path == "/metrics":
@@ -101,6 +103,14 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", contentType)
 		_, _ = w.Write(body) // the asker has gone
 	}
+}
+
+// encode also escapes markup, in case a client takes the answer for a page.
+func encode(answer any) ([]byte, error) {
+	line, err := display.JSON(answer)
+	var body bytes.Buffer
+	json.HTMLEscape(&body, bytes.TrimSpace(line))
+	return body.Bytes(), err
 }
 
 // read calls the source. The caller has the turn.
@@ -162,7 +172,7 @@ func (h *handler) history(query url.Values) ([]byte, error) {
 	if since > 0 {
 		answer.Usage, answer.Timeline = new(period.Report()), period.Timeline()
 	}
-	return json.Marshal(answer)
+	return encode(answer)
 }
 
 // parseQuery reads since and last, which mean what the flags of those names do.
