@@ -20,6 +20,7 @@ import (
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/sandbox"
 	"gpurun/internal/task/program"
 	"gpurun/internal/task/supervise"
 	"gpurun/internal/view/display"
@@ -117,6 +118,9 @@ func (c *call) tell(format string, args ...any) {
 // fail reports an error. An action on several jobs goes on with the others.
 func (c *call) fail(err error) {
 	c.say(err.Error())
+	if hint := sandbox.Hint(err); hint != "" {
+		c.say(hint)
+	}
 	c.result.Code = job.ExitRefused
 	if unfit := (*program.Error)(nil); errors.As(err, &unfit) {
 		c.result.Code = unfit.Code

@@ -29,6 +29,7 @@ func (c *call) caution(warnings ...string) {
 
 // composeCommand makes the spec's command what the user meant.
 func (c *call) composeCommand() error {
+	c.warnOfSbatch()
 	spec := c.spec
 	if c.shell != nil {
 		if len(spec.Args) > 0 {

@@ -50,7 +50,7 @@ func (d *Desk) Accept(spec *job.Spec, options []string) error {
 	if spec.Num == job.AllGPUs {
 		return errors.New("-n all does not work on Slurm, whose nodes may differ; give a number")
 	}
-	if err := checkArgs(spec.SlurmArgs); err != nil {
+	if err := CheckArgs(spec.SlurmArgs); err != nil {
 		return fmt.Errorf("--slurm-arg: %w", err)
 	}
 	if logged {

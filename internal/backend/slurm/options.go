@@ -11,8 +11,8 @@ import (
 	"gpurun/internal/view/display"
 )
 
-// checkArgs refuses the options that would break gpurun's hold on the job.
-func checkArgs(args []string) error {
+// CheckArgs refuses the options that would break gpurun's hold on the job.
+func CheckArgs(args []string) error {
 	if len(args) > 0 && !strings.HasPrefix(args[0], "-") {
 		return fmt.Errorf("%s is not an option of Slurm's; write one such as --partition=gpu", display.Command(args[:1]))
 	}

@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"gpurun/internal/sys/proc"
 )
 
@@ -93,6 +95,18 @@ func CheckDetach(needsGPU bool) (warning string, err error) {
 		return "", errors.New(cause + "; run the job in the foreground, or in a container that stays")
 	}
 	return "", errors.New(cause + "; " + letOut + ", or end the same command with gpurun --wait")
+}
+
+// Hint names the sandbox as the likely cause of a file or socket that was denied, or is "".
+func Hint(err error) string {
+	if !errors.Is(err, unix.EROFS) && !errors.Is(err, unix.EPERM) {
+		return ""
+	}
+	s := Find()
+	if s == nil || s.Name == container {
+		return ""
+	}
+	return "the likely cause is " + s.Name + "; leave GPURUN_DIR as it is, and " + letOut
 }
 
 // An ancestor has two pids if /proc is that of an outer namespace.
