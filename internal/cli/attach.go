@@ -11,11 +11,11 @@ import (
 	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/task/supervise"
-	"gpurun/internal/user/private"
+	"gpurun/internal/user/logfile"
 	"gpurun/internal/view/display"
 )
 
-var recent = private.View{Last: new(supervise.RecentLines)}
+var recent = logfile.View{Last: new(supervise.RecentLines)}
 
 func (c *call) attach(words []string) error {
 	key, err := c.findOne(words)

@@ -8,7 +8,7 @@ import (
 
 	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
-	"gpurun/internal/user/private"
+	"gpurun/internal/user/logfile"
 	"gpurun/internal/view/display"
 )
 
@@ -40,11 +40,16 @@ func (c *call) logs(words []string) error {
 	case !c.follow:
 		c.tell("run %s has not started; add --follow to wait for it", key)
 	}
-	return c.showLog(key, private.View{Last: c.tail, TaskOnly: c.spec.Quiet}, c.follow, os.Stdout)
+	err = c.showLog(key, logfile.View{Last: c.tail, TaskOnly: c.spec.Quiet}, c.follow, os.Stdout)
+	// The gap's own line is easily missed, and -q leaves it out.
+	if gap := c.jobs.Store.LogGap(id, run); gap.Bytes > 0 {
+		c.say(fmt.Sprintf("warning: job %s: %s", key, gap))
+	}
+	return err
 }
 
 // showLog prints a job's log, or a part of it. With follow it goes on until the job has ended.
-func (c *call) showLog(key state.Key, view private.View, follow bool, out io.Writer) error {
+func (c *call) showLog(key state.Key, view logfile.View, follow bool, out io.Writer) error {
 	done := make(chan struct{})
 	go func() {
 		defer close(done)

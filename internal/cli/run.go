@@ -17,7 +17,7 @@ import (
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/task/supervise"
-	"gpurun/internal/user/private"
+	"gpurun/internal/user/logfile"
 	"gpurun/internal/view/display"
 	"gpurun/status"
 )
@@ -177,7 +177,7 @@ func (c *call) openCopies() (copies io.Writer, err error) {
 	}
 	var files []io.Writer
 	if spec.Log != "" {
-		file, err := private.OpenCopy(spec.LogFile(state.NewKey(spec.Preset, 0)))
+		file, err := logfile.OpenCopy(spec.LogFile(state.NewKey(spec.Preset, 0)))
 		if err != nil {
 			return nil, fmt.Errorf("--log: %s; name a file that you can write", display.Text(err.Error()))
 		}
@@ -186,7 +186,7 @@ func (c *call) openCopies() (copies io.Writer, err error) {
 	// What goes to a terminal is in the log already.
 	if _, err := unix.IoctlGetTermios(2, unix.TCGETS); err != nil && spec.AutoMemory && !spec.Detached && !supervise.Fronted() {
 		if log, err := c.jobs.Store.OpenLog(spec.Preset, 0); err == nil {
-			files = append(files, log)
+			files = append(files, logfile.New(log))
 		}
 	}
 	if files == nil {

@@ -72,7 +72,7 @@ func (*Backend) Run(spec *job.Spec, console *supervise.Console) (supervise.Resul
 			}()
 		}
 		k.joined = func() error {
-			console.KeepLog(func() supervise.Log { return k.home.KeepTerminal(k.home.id, job.Prefix) })
+			console.KeepLog(func() supervise.Log { return k.home.KeepTerminal(k.home.id) })
 			return nil
 		}
 	})

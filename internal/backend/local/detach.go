@@ -45,6 +45,8 @@ func Child() func() {
 		return serveDetached
 	case runnerName:
 		return serveRuns
+	case copierName:
+		return serveCopier
 	}
 	return nil
 }

@@ -15,6 +15,7 @@ import (
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/program"
 	"gpurun/internal/task/supervise"
+	"gpurun/internal/user/logfile"
 	"gpurun/internal/view/display"
 	"gpurun/status"
 )
@@ -50,9 +51,7 @@ func (k *keeper) prepare() {
 			a.changed = changedFiles(&spec)
 		}
 		if spec.AutoMemory {
-			if log, err := os.Stat(h.LogPath(h.id, h.run)); err == nil {
-				a.logStart = log.Size()
-			}
+			a.logStart = logfile.End(h.LogPath(h.id, h.run))
 		}
 		watchdog.Stop()
 		k.Post(func() {

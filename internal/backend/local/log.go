@@ -3,45 +3,50 @@ package local
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"slices"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/job"
-	"gpurun/internal/user/private"
+	"gpurun/internal/user/logfile"
+	"gpurun/internal/view/display"
 )
 
 // taskLog takes a task's output and its keeper's words to the log, in order.
 //
 // The task writes to a pipe, since with the file itself its "> /dev/stderr" would
-// empty the log. A copier, cat, reads the pipe, so that the task
-// does not depend on its keeper. All methods do nothing on a nil log.
+// empty the log. A copier reads the pipe, so that the task does not depend on
+// its keeper. All methods do nothing on a nil log.
 type taskLog struct {
 	errands
-	file   *os.File // the errands' own, as are the next two. Nil without a home: the output is then dropped
-	copy   *logCopy
+	file   *os.File // the errands' own, as is the rest. Nil without a home: the output is then dropped
+	writer *logfile.Writer
+	copy   *logfile.Copy
 	copied chan struct{} // closed when the copier of pipe has done; nil if it has none
 	pipe   *os.File      // the present attempt's
 }
 
 // open has the log written from now on, and --log's file too.
 func (l *taskLog) open(h *home, copyTo string) (err error) {
-	if l.file, err = h.OpenLog(h.id, h.run); err == nil && copyTo != "" {
-		l.copy = startLogCopy(l.file, copyTo, l)
+	if l.file, err = h.OpenLog(h.id, h.run); err != nil {
+		return err
 	}
-	return err
+	l.writer = logfile.New(l.file)
+	if copyTo != "" {
+		l.copy = logfile.StartCopy(l.file.Name(), copyTo, func(trouble string) {
+			fmt.Fprintf(l, "%swarning: --log: %s\n", job.Prefix, display.Text(trouble))
+		})
+	}
+	return nil
 }
 
 // Write takes one of gpurun's lines.
 func (l *taskLog) Write(line []byte) (int, error) {
 	line = slices.Clone(line)
 	l.do(func() {
-		if l.catchUp(); l.file != nil {
-			_ = private.WriteOwn(l.file, line) // there is nobody else to tell
-		}
+		l.catchUp()
+		l.writer.Say(line)
 	})
 	return len(line), nil
 }
@@ -95,7 +100,7 @@ func (l *taskLog) catchUp() {
 	over := events&unix.POLLHUP != 0
 	if l.copied == nil {
 		l.copied = make(chan struct{})
-		go runCopier(l.pipe, l.file, !over, l.copied)
+		go runCopier(l.pipe, l.file, l.writer, !over, l.copied)
 	}
 	if over {
 		<-l.copied
@@ -108,11 +113,11 @@ func (l *taskLog) catchUp() {
 
 // flush reports whether all so far is written in time.
 func (l *taskLog) flush(patience time.Duration) bool {
-	var copier *logCopy
+	var copier *logfile.Copy
 	return l == nil || l.try(patience, func() error {
 		copier = l.copy
 		return nil
-	}) && copier.catchUp(patience)
+	}) && copier.CatchUp(patience)
 }
 
 // close waits for the file of --log, which may be slow, but not for a home that hangs.
@@ -120,44 +125,13 @@ func (l *taskLog) close() {
 	if l == nil {
 		return
 	}
-	var copier *logCopy
+	var copier *logfile.Copy
 	if l.try(homePatience, func() error {
 		copier, l.copy = l.copy, nil
-		l.file.Close()
-		l.file = nil
+		l.writer.Close()
+		l.file, l.writer = nil, nil
 		return nil
 	}) {
-		copier.finish()
-	}
-}
-
-// runCopier does the work itself if there is little, or once cat cannot.
-func runCopier(pipe, file *os.File, apart bool, done chan<- struct{}) {
-	defer close(done)
-	defer pipe.Close()
-	cat := &exec.Cmd{Path: "/bin/cat", Args: []string{"cat"}, Env: []string{}, Dir: "/", Stdin: pipe, SysProcAttr: &syscall.SysProcAttr{Setpgid: true}}
-	if file != nil {
-		cat.Stdout = file
-	}
-	if !apart || cat.Run() != nil {
-		copyOutput(file, pipe)
-	}
-}
-
-// copyOutput reads to the end, whatever becomes of the log: a full disk must not stop the task.
-func copyOutput(log, pipe *os.File) {
-	buffer, lost := make([]byte, 32<<10), 0
-	for {
-		n, err := pipe.Read(buffer)
-		if lost > 0 {
-			if _, err := fmt.Fprintf(log, "\n%swarning: at least %d bytes of output could not be written here\n", job.Prefix, lost); err == nil {
-				lost = 0
-			}
-		}
-		if err != nil {
-			return
-		}
-		written, _ := log.Write(buffer[:n])
-		lost += n - written
+		copier.Finish()
 	}
 }

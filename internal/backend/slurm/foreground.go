@@ -29,7 +29,7 @@ func (d *Desk) Run(spec *job.Spec, console *supervise.Console) (supervise.Result
 	if r.doom != "" {
 		return supervise.Result{Code: job.ExitCancelled}, r.abandon(console.Say)
 	}
-	console.KeepLog(func() supervise.Log { return d.Store.KeepTerminal(r.id, job.Prefix) })
+	console.KeepLog(func() supervise.Log { return d.Store.KeepTerminal(r.id) })
 	f := &foreground{request: r, Loop: life.New(job.NewMachine(state.NewKey(r.id, 0), job.Remote, spec), console)}
 	if r.spec = &f.Spec; spec.Retry > 0 || spec.Preemptible {
 		f.given = input.Watch(spec.Args)

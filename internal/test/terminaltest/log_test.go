@@ -41,7 +41,7 @@ func TestLongLogIsCutAndSaysSo(t *testing.T) {
 	term.awaitFile("over", "over")
 	log := term.gpurun("--logs")
 	// Which of the two it says depends on how fast the output came.
-	if len(log) > 8<<20 || !regexp.MustCompile("gpurun: (earlier output was cut|warning: .* could not be written here)").MatchString(log) {
+	if len(log) > 8<<20 || !regexp.MustCompile("gpurun: warning: .* (were cut|could not be written) here").MatchString(log) {
 		t.Errorf("the log has %d bytes, and begins %.80q", len(log), log)
 	}
 	term.equal("its end", term.gpurun("-q", "--logs", "--tail", "1"), "last\n")

@@ -2,15 +2,14 @@ package private
 
 import (
 	"cmp"
-	"io"
 	"iter"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
 	"sync"
 
 	"gpurun/internal/pool/history"
+	"gpurun/internal/user/logfile"
 	"gpurun/internal/view/display"
 )
 
@@ -34,24 +33,13 @@ func (s *Store) LastLine(id, run int64) string {
 // Ending is what the log of a task that has failed gives as the cause.
 func (s *Store) Ending(id, run int64) history.Output { return ending(s.tail(id, run, 0)) }
 
-// OutOfGPUMemory reports whether the log, past the offset from, ends with a GPU's memory running out.
+// OutOfGPUMemory reports whether the log, past the position from, ends with a GPU's memory running out.
 func (s *Store) OutOfGPUMemory(id, run, from int64) bool {
 	return ending(s.tail(id, run, from)).OutOfGPUMemory
 }
 
 func (s *Store) tail(id, run, from int64) string {
-	file, err := os.Open(s.LogPath(id, run))
-	if err != nil {
-		return ""
-	}
-	defer file.Close()
-	size, err := file.Seek(0, io.SeekEnd)
-	if err != nil || size <= from {
-		return ""
-	}
-	tail := make([]byte, min(size-from, lastLineWindowBytes))
-	n, _ := file.ReadAt(tail, size-int64(len(tail))) // what was read will do
-	return string(tail[:n])
+	return string(logfile.Latest(s.LogPath(id, run), from, lastLineWindowBytes))
 }
 
 func keep(line string) string {

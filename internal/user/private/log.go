@@ -4,9 +4,14 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+
+	"gpurun/internal/user/logfile"
 )
 
-const logName = "output.log"
+const (
+	logName       = "output.log"
+	earlierSuffix = ".earlier" // of the log of an older job that had the same id
+)
 
 // LogPath is the output of a job, or of one of a sweep's runs if run is not 0.
 func (s *Store) LogPath(id, run int64) string {
@@ -24,10 +29,31 @@ func (s *Store) OpenLog(id, run int64) (*os.File, error) {
 	return create(s.LogPath(id, run), os.O_RDWR|os.O_APPEND)
 }
 
-// OpenCopy opens the file of --log, and makes its directories. What is in it already stays.
-func OpenCopy(path string) (*os.File, error) {
-	if dir, _ := filepath.Split(path); dir != "" {
-		_ = os.MkdirAll(dir, 0o777) // the next line says what is wrong
+// LogGap is what has been cut from a log. A terminal's is cut as a matter of course, which does not count.
+func (s *Store) LogGap(id, run int64) logfile.Gap {
+	if gap := logfile.GapIn(s.LogPath(id, run)); gap.Cause != logfile.ForTerminal {
+		return gap
 	}
-	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
+	return logfile.Gap{}
+}
+
+// CutRuns counts the runs of a sweep whose logs have been cut.
+func (s *Store) CutRuns(id int64) (count int) {
+	for _, path := range s.runLogs(id) {
+		if logfile.GapIn(path).Bytes > 0 {
+			count++
+		}
+	}
+	return count
+}
+
+func (s *Store) runLogs(id int64) (paths []string) {
+	dir := filepath.Dir(s.LogPath(id, 1))
+	entries, _ := os.ReadDir(dir) // only a sweep has one
+	for _, entry := range entries {
+		if filepath.Ext(entry.Name()) == ".log" {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return paths
 }

@@ -2,7 +2,6 @@ package private
 
 import (
 	"errors"
-	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -206,67 +205,56 @@ func TestPruneByAgeAtMostHourly(t *testing.T) {
 	}
 }
 
-func TestPruneBySizeTakesTheOldestAndSparesTheRecent(t *testing.T) {
-	s, _ := newStore(t)
-	for id, days := range map[int64]time.Duration{1: 2, 2: 5, 3: 4, 4: 3} {
-		agedJob(t, s, id, days*minAge, 900<<10)
+// wantCut names the jobs whose logs are cut, and sees that no job has gone.
+func wantCut(t *testing.T, s *Store, jobs int, want ...int64) {
+	t.Helper()
+	ids, err := s.IDs()
+	must(t, err)
+	cut := slices.DeleteFunc(slices.Clone(ids), func(id int64) bool { return s.LogGap(id, 0).Bytes == 0 })
+	if len(ids) != jobs || !slices.Equal(cut, want) {
+		t.Errorf("of jobs %v the logs of %v are cut, want %v of %d jobs", ids, cut, want, jobs)
 	}
-	s.pruneTo(2<<20, func(id int64) bool { return id == 3 })
-	wantIDs(t, s, 1, 3)
+}
 
-	s, _ = newStore(t)
-	agedJob(t, s, 1, time.Hour, 3<<20)
+func TestPruneBySizeCutsTheLargestLogsAndRemovesNoJob(t *testing.T) {
+	s, _ := newStore(t)
+	for id, kib := range map[int64]int64{1: 500, 2: 1200, 3: 600, 4: 1100} {
+		agedJob(t, s, id, time.Duration(10-id)*minAge, kib<<10)
+	}
+	before := s.lastChange(2)
 	s.pruneTo(2<<20, nil)
-	wantIDs(t, s, 1)
-}
-
-func TestFollowCopiesALogThatAppearsAndGrows(t *testing.T) {
-	for name, test := range map[string]struct {
-		changes *watcher
-		poll    time.Duration
-	}{"inotify alone": {newWatcher(), time.Hour}, "polling alone": {&watcher{}, time.Millisecond}} {
-		t.Run(name, func(t *testing.T) {
-			defer test.changes.close()
-			if test.poll == time.Hour && test.changes.events == nil {
-				t.Skip("no inotify instance is left")
-			}
-			s, _ := newStore(t)
-			reader, writer := io.Pipe()
-			done := make(chan struct{})
-			log := &tail{path: s.LogPath(1, 2), offset: 2}
-			defer log.close()
-			go func() { writer.CloseWithError(log.follow(writer, done, test.changes, test.poll)) }()
-			expect := func(want string) {
-				got := make([]byte, len(want))
-				if _, err := io.ReadFull(reader, got); err != nil || string(got) != want {
-					t.Fatalf("got %q (%v), want %q", got, err, want)
-				}
-			}
-			writeLog(t, s, 1, 2, "..first")
-			expect("first")
-			writeLog(t, s, 1, 2, "second")
-			expect("second")
-			must(t, os.WriteFile(s.LogPath(1, 2), []byte("anew"), 0o600))
-			expect("anew")
-			writeLog(t, s, 1, 2, "last")
-			close(done)
-			if rest, err := io.ReadAll(reader); err != nil || string(rest) != "last" {
-				t.Errorf("the rest is %q, %v", rest, err)
-			}
-		})
+	wantCut(t, s, 4, 2, 4)
+	if after := s.lastChange(2); !after.Equal(before) {
+		t.Errorf("the cut has moved the job's last change from %v to %v", before, after)
 	}
 }
 
-func TestFollowEndsWithNoLogOrNoReader(t *testing.T) {
+func TestOneFreshHugeLogCostsNoOtherJobAnything(t *testing.T) {
 	s, _ := newStore(t)
-	done := make(chan struct{})
-	close(done)
-	must(t, View{Path: s.LogPath(1, 0)}.Follow(io.Discard, done))
-
-	writeLog(t, s, 1, 0, "text")
-	reader, writer := io.Pipe()
-	reader.Close()
-	if err := (View{Path: s.LogPath(1, 0)}).Follow(writer, nil); !errors.Is(err, io.ErrClosedPipe) {
-		t.Errorf("got %v", err)
+	agedJob(t, s, 1, 3*minAge, 500<<10)
+	writeLog(t, s, 2, 0, "first\n"+strings.Repeat("more\n", 1<<20)+"last\n")
+	writeLog(t, s, 3, 7, strings.Repeat("more\n", 1<<20))
+	s.pruneTo(2<<20, nil)
+	wantCut(t, s, 3, 2)
+	log, err := s.Read(2, logName)
+	must(t, err)
+	if text := string(log); !strings.HasPrefix(text, "first\n") || !strings.Contains(text, "more\ngpurun: warning: ") || s.LastLine(2, 0) != "last" {
+		t.Errorf("the log has lost one of its ends, or its gap is not marked")
 	}
+	if s.CutRuns(3) != 1 {
+		t.Error("a run's log was passed over")
+	}
+}
+
+func TestLiveAndRecentLogsAreNeitherCutNorCounted(t *testing.T) {
+	s, _ := newStore(t)
+	agedJob(t, s, 1, 3*minAge, 900<<10)
+	agedJob(t, s, 2, 3*minAge, 3<<20)
+	agedJob(t, s, 3, time.Hour, 1500<<10)
+	agedJob(t, s, 4, time.Hour, 1500<<10)
+	agedJob(t, s, 5, 3*minAge, 3<<20)
+	must(t, s.Write(5, "hold", nil, false))
+	must(t, os.Chtimes(s.Dir(5)+"/hold", time.Time{}, time.Now().AddDate(1, 0, 0))) // as for a job in Slurm
+	s.pruneTo(2<<20, func(id int64) bool { return id == 2 })
+	wantCut(t, s, 5)
 }

@@ -1,12 +1,17 @@
 package private
 
 import (
+	"cmp"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/user/logfile"
 )
 
 const (
@@ -15,14 +20,22 @@ const (
 	minAge        = 24 * time.Hour
 	maxTotalBytes = 2 << 30
 
+	// A log that is cut keeps a sixteenth of itself at each end, within these bounds.
+	endShare = 16
+	minEnd   = 32 << 10
+	maxEnd   = logfile.MaxTail
+
 	stampName = "pruned"
 	trashName = "trash"
 )
 
 // Prune removes the directories of jobs that have not changed for 30 days. Then,
-// while the rest exceed 2 GiB, it removes the oldest, but none that changed in
-// the last day. keep is asked before each removal. The work, which visits every
-// file, is done at most once an hour.
+// while the logs of the rest exceed 2 GiB, it cuts the largest to their ends.
+// Nothing but a log ever goes for lack of room.
+//
+// A job for which keep is true is left alone, and so is a log that changed in the
+// last day, unless it exceeds 2 GiB by itself. Neither counts, or other logs would
+// pay for it. The work, which visits every file, is done at most once an hour.
 func (s *Store) Prune(keep func(id int64) bool) { s.pruneTo(maxTotalBytes, keep) }
 
 func (s *Store) pruneTo(limit int64, keep func(id int64) bool) {
@@ -30,29 +43,80 @@ func (s *Store) pruneTo(limit int64, keep func(id int64) bool) {
 	if err != nil || !stampIfDue(filepath.Join(p.root, stampName)) {
 		return
 	}
-	ids, _ := s.IDs() // those that could be listed will do
-	jobs := make([]footprint, len(ids))
-	var total int64
-	for i, id := range ids {
-		jobs[i] = s.measure(id)
-		total += jobs[i].bytes
+	if keep == nil {
+		keep = func(int64) bool { return false }
 	}
-	slices.SortStableFunc(jobs, func(a, b footprint) int { return a.changed.Compare(b.changed) })
-
 	trash := filepath.Join(p.root, trashName)
 	os.RemoveAll(trash) // left by a crash
 	defer os.RemoveAll(trash)
-	for _, job := range jobs {
-		age := time.Since(job.changed)
-		due := age > maxAge || age > minAge && total > limit
-		if !due || job.changed.IsZero() || keep != nil && keep(job.id) {
-			continue
-		}
-		// A half-removed job could look like one that has yet to run.
-		if makeDirs(trash) == nil && os.Rename(s.Dir(job.id), filepath.Join(trash, strconv.FormatInt(job.id, 10))) == nil {
-			total -= job.bytes
+
+	var logs []storedLog
+	ids, _ := s.IDs() // those that could be listed will do
+	for _, id := range ids {
+		switch changed := s.lastChange(id); {
+		case changed.IsZero() || changed.After(time.Now()) || keep(id): // a job in Slurm has a file that is dated ahead
+		case time.Since(changed) <= maxAge:
+			logs = append(logs, s.logs(id)...)
+		case makeDirs(trash) == nil:
+			// A half-removed job could look like one that has yet to run.
+			_ = os.Rename(s.Dir(id), filepath.Join(trash, strconv.FormatInt(id, 10))) // or next time
 		}
 	}
+	logs = slices.DeleteFunc(logs, func(l storedLog) bool { return time.Since(l.changed) < minAge && l.size <= limit })
+	cutLargest(logs, limit, keep)
+}
+
+type storedLog struct {
+	id      int64
+	path    string
+	size    int64
+	changed time.Time
+}
+
+func (s *Store) logs(id int64) (logs []storedLog) {
+	for _, path := range append(s.runLogs(id), s.LogPath(id, 0), s.LogPath(id, 0)+earlierSuffix) {
+		if info, err := os.Lstat(path); err == nil && info.Mode().IsRegular() {
+			logs = append(logs, storedLog{id, path, info.Size(), info.ModTime()})
+		}
+	}
+	return logs
+}
+
+func cutLargest(logs []storedLog, limit int64, keep func(id int64) bool) {
+	var total int64
+	for _, l := range logs {
+		total += l.size
+	}
+	slices.SortStableFunc(logs, func(a, b storedLog) int { return cmp.Compare(b.size, a.size) })
+	for _, l := range logs {
+		if total <= limit || l.size <= 4*minEnd {
+			return
+		}
+		if !keep(l.id) { // it may have been restored meanwhile
+			total -= l.cut()
+		}
+	}
+}
+
+// cut returns the bytes that it has freed.
+func (l storedLog) cut() int64 {
+	dir, dirErr := os.Stat(filepath.Dir(l.path))
+	file, err := os.OpenFile(l.path, os.O_RDWR|os.O_APPEND|unix.O_NOFOLLOW, 0)
+	if err != nil {
+		return 0
+	}
+	log, end := logfile.New(file), min(max(l.size/endShare, minEnd), maxEnd)
+	_ = log.Cut(end, end, logfile.ByPruning) // its size tells
+	freed := l.size - log.Size()
+	log.Close()
+
+	// The job's 30 days do not begin again.
+	_ = os.Chtimes(l.path, time.Time{}, l.changed)
+	_ = os.Chtimes(logfile.IndexPath(l.path), time.Time{}, l.changed)
+	if dirErr == nil {
+		_ = os.Chtimes(filepath.Dir(l.path), time.Time{}, dir.ModTime())
+	}
+	return freed
 }
 
 // stampIfDue creates no directory: a store that does not exist needs no pruning.
@@ -69,25 +133,15 @@ func stampIfDue(path string) bool {
 	return true
 }
 
-type footprint struct {
-	id      int64
-	bytes   int64
-	changed time.Time
-}
-
-func (s *Store) measure(id int64) footprint {
-	job := footprint{id: id}
+func (s *Store) lastChange(id int64) (changed time.Time) {
 	_ = filepath.WalkDir(s.Dir(id), func(_ string, entry fs.DirEntry, err error) error {
 		if err != nil {
 			return nil
 		}
-		if info, err := entry.Info(); err == nil {
-			job.bytes += info.Size()
-			if info.ModTime().After(job.changed) {
-				job.changed = info.ModTime()
-			}
+		if info, err := entry.Info(); err == nil && info.ModTime().After(changed) {
+			changed = info.ModTime()
 		}
 		return nil
 	})
-	return job
+	return changed
 }

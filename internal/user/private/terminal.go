@@ -2,23 +2,21 @@ package private
 
 import (
 	"errors"
-	"fmt"
-	"io"
 	"os"
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"gpurun/internal/sys/atomicfile"
+	"gpurun/internal/user/logfile"
 )
 
 const (
-	// A terminal's log that has passed maxTerminalLog is replaced by one of exactly
-	// cutSize, which is how a follower knows where to go on.
+	// While the terminal is open, a log that has passed maxTerminalLog is cut to its ends.
 	maxTerminalLog = 8 << 20
-	cutSize        = maxTerminalLog / 2
-	pieceSize      = 32 << 10
+	terminalHead   = 64 << 10
+	cutSize        = logfile.MaxTail
+
+	pieceSize = 32 << 10
+	floodSize = 256 << 10
 
 	writeEvery = 100 * time.Millisecond
 	floodEvery = time.Second // most of a flood would only be cut again
@@ -28,8 +26,7 @@ const (
 // TerminalLog is the log of a job on a terminal. It is written from memory, apart
 // from its callers, and what the disk has not taken in time is left out.
 type TerminalLog struct {
-	prefix string // of gpurun's lines
-	hurry  chan struct{}
+	hurry chan struct{}
 
 	mu      sync.Mutex
 	pending []piece
@@ -37,7 +34,7 @@ type TerminalLog struct {
 	lost    int           // bytes before them
 	flood   bool          // the last write was large
 	spare   []byte        // the memory of a piece that was dropped
-	whole   bool          // nothing more is cut
+	whole   bool          // it is cut only for lack of room
 	written chan struct{} // closed when pending has been, or nil if the writer has taken that
 	writing chan struct{} // likewise for what it has taken
 	began   time.Time     // writing it; zero between writes
@@ -49,18 +46,21 @@ type piece struct {
 }
 
 // KeepTerminal starts the log of a job that is on a terminal. Without a home it keeps nothing.
-func (s *Store) KeepTerminal(id int64, prefix string) *TerminalLog {
-	l := &TerminalLog{prefix: prefix, hurry: make(chan struct{}, 1), writing: make(chan struct{}), began: time.Now()}
-	go l.run(func() *os.File {
+func (s *Store) KeepTerminal(id int64) *TerminalLog {
+	l := &TerminalLog{hurry: make(chan struct{}, 1), writing: make(chan struct{}), began: time.Now()}
+	go l.run(func() *logfile.Writer {
 		// An id comes round again when the pool's files were lost.
 		if path := s.LogPath(id, 0); s.Has(id, logName) {
 			if s.Pending(id) {
 				return nil
 			}
-			_ = errors.Join(os.Rename(path, path+".earlier"), os.Remove(ownPath(path))) // or it is added to
+			_ = errors.Join(os.Rename(path, path+earlierSuffix), os.Remove(logfile.IndexPath(path))) // or it is added to
 		}
-		file, _ := s.OpenLog(id, 0) // the task runs without
-		return file
+		file, err := s.OpenLog(id, 0)
+		if err != nil {
+			return nil // the task runs without
+		}
+		return logfile.New(file)
 	})
 	return l
 }
@@ -71,7 +71,7 @@ func (l *TerminalLog) Output(data []byte) { l.add(piece{data, false}) }
 // Say adds one of gpurun's lines.
 func (l *TerminalLog) Say(line string) { l.add(piece{[]byte(line + "\n"), true}) }
 
-// KeepAll ends the cutting.
+// KeepAll lets the log grow as far as its disk has room.
 func (l *TerminalLog) KeepAll() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -134,8 +134,8 @@ func (l *TerminalLog) Flush(patience time.Duration) bool {
 	}
 }
 
-func (l *TerminalLog) run(open func() *os.File) {
-	file, lost := open(), 0
+func (l *TerminalLog) run(open func() *logfile.Writer) {
+	log := open()
 	for {
 		l.mu.Lock()
 		close(l.writing)
@@ -145,67 +145,20 @@ func (l *TerminalLog) run(open func() *os.File) {
 			<-l.hurry
 			l.mu.Lock()
 		}
-		pieces, whole := l.pending, l.whole
-		lost, l.flood = lost+l.lost, l.size > blockSize
+		pieces, lost, whole := l.pending, l.lost, l.whole
+		l.flood = l.size > floodSize
 		l.pending, l.size, l.lost, l.writing, l.written, l.began = nil, 0, 0, l.written, nil, time.Now()
 		l.mu.Unlock()
-		if file == nil {
-			continue
+		log.Skip(int64(lost))
+		for _, p := range pieces {
+			if p.own {
+				log.Say(p.data)
+			} else {
+				_, _ = log.Write(p.data) // it never fails
+			}
 		}
-		lost = l.write(file, pieces, lost)
-		if size, _ := file.Seek(0, io.SeekEnd); size > maxTerminalLog && !whole {
-			file = l.cut(file, size)
-		}
-	}
-}
-
-// write returns how much is missing that the log does not yet tell of.
-func (l *TerminalLog) write(file *os.File, pieces []piece, lost int) int {
-	if lost > 0 && WriteOwn(file, fmt.Appendf(nil, "%swarning: %d bytes of output could not be written here\n", l.prefix, lost)) == nil {
-		lost = 0
-	}
-	for _, p := range pieces {
-		if p.own {
-			_ = WriteOwn(file, p.data) // there is nobody else to tell
-		} else {
-			n, _ := file.Write(p.data)
-			lost += len(p.data) - n
+		if !whole && log.Size() > maxTerminalLog {
+			_ = log.Cut(terminalHead, cutSize, logfile.ForTerminal) // or it is tried again after the next write
 		}
 	}
-	return lost
-}
-
-// cut replaces the log by its end, and returns the file to go on with.
-func (l *TerminalLog) cut(old *os.File, size int64) *os.File {
-	path := old.Name()
-	notice := fmt.Sprintf("%searlier output was cut here, since a terminal's log is kept under %d MiB; -d and --log keep everything\n", l.prefix, maxTerminalLog>>20)
-	from := size - cutSize + int64(len(notice))
-	own, err := create(ownPath(path), os.O_RDWR)
-	if err != nil {
-		return old
-	}
-	defer own.Close()
-	next, err := create(path+".cut", os.O_WRONLY|os.O_TRUNC)
-	if err != nil {
-		return old
-	}
-	defer os.Remove(next.Name())
-	_, noticeErr := next.WriteString(notice)
-	_, err = io.Copy(next, io.NewSectionReader(old, from, size-from))
-	_ = unix.Flock(int(own.Fd()), unix.LOCK_EX) // as in WriteOwn
-	if errors.Join(noticeErr, err, next.Close()) != nil || os.Rename(next.Name(), path) != nil {
-		return old
-	}
-	list, shift := fmt.Appendln(nil, 0, len(notice)), size-cutSize
-	for _, s := range readSpans(own) {
-		if s.end > from {
-			list = fmt.Appendln(list, max(s.start, from)-shift, s.end-shift)
-		}
-	}
-	if atomicfile.Write(own.Name(), list, fileMode, false) != nil {
-		os.Remove(own.Name()) // a wrong list would hide some of the task's output
-	}
-	old.Close()
-	file, _ := create(path, os.O_RDWR|os.O_APPEND) // or nothing more is kept
-	return file
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"gpurun/internal/user/logfile"
 )
 
 func storeAt(t *testing.T) *Store {
@@ -23,7 +25,7 @@ func settle(t *testing.T, l *TerminalLog) {
 	}
 }
 
-func view(t *testing.T, v View) string {
+func view(t *testing.T, v logfile.View) string {
 	t.Helper()
 	var out strings.Builder
 	done := make(chan struct{})
@@ -32,36 +34,26 @@ func view(t *testing.T, v View) string {
 	return out.String()
 }
 
-func TestFollowerMissesNothingAcrossCuts(t *testing.T) {
+func TestLogIsKeptShortWhileTheTerminalIsOpen(t *testing.T) {
 	s := storeAt(t)
-	l := s.KeepTerminal(1, "us: ")
-	follower := &tail{path: s.LogPath(1, 0), own: &ownLines{}}
-	defer follower.close()
-	var want, got bytes.Buffer
+	l := s.KeepTerminal(1)
 	for round := range 20 {
-		output := bytes.Repeat(fmt.Appendf(nil, "round %9d\n", round), 1<<16)
-		want.Write(output)
-		l.Output(output)
-		if round%3 == 0 {
-			l.Say("us: a line")
-		}
+		l.Output(bytes.Repeat(fmt.Appendf(nil, "round %9d\n", round), 1<<16))
 		settle(t, l)
-		must(t, follower.copyTo(&got))
 	}
-	if !bytes.Equal(got.Bytes(), want.Bytes()) {
-		t.Errorf("the follower got %d bytes, want %d", got.Len(), want.Len())
-	}
-	if log := view(t, View{Path: follower.path}); len(log) > maxTerminalLog || !strings.HasPrefix(log, "us: earlier output was cut") {
+	log := view(t, logfile.View{Path: s.LogPath(1, 0)})
+	if len(log) > maxTerminalLog || !strings.HasPrefix(log, "round         0\n") || !strings.HasSuffix(log, " 19\n") ||
+		strings.Count(log, "were cut here, since a terminal's log") != 1 {
 		t.Errorf("the log has %d bytes, and begins %.50q", len(log), log)
 	}
-	if task := view(t, View{Path: follower.path, TaskOnly: true}); !strings.HasSuffix(want.String(), task) {
-		t.Error("without gpurun's lines, the log is not the end of the output")
+	if gap := s.LogGap(1, 0); gap.Bytes > 0 {
+		t.Errorf("its owner is told that %v", gap)
 	}
 }
 
 func TestLogIsNotCutOnceItIsTheOnlyCopy(t *testing.T) {
 	s := storeAt(t)
-	l := s.KeepTerminal(1, "us: ")
+	l := s.KeepTerminal(1)
 	l.KeepAll()
 	for range 10 {
 		l.Output(make([]byte, 1<<20))
@@ -79,7 +71,7 @@ func TestHomeThatHangsCostsBoundedMemoryAndOneWait(t *testing.T) {
 		<-answer
 		return locate()
 	}
-	l := s.KeepTerminal(1, "us: ")
+	l := s.KeepTerminal(1)
 	l.KeepAll()
 	for range 64 {
 		l.Output(make([]byte, 1<<20))
@@ -89,44 +81,7 @@ func TestHomeThatHangsCostsBoundedMemoryAndOneWait(t *testing.T) {
 	}
 	close(answer)
 	settle(t, l)
-	if log := view(t, View{Path: s.LogPath(1, 0)}); !strings.HasPrefix(log, "us: warning: 61865984 bytes") {
+	if log := view(t, logfile.View{Path: s.LogPath(1, 0)}); !strings.HasPrefix(log, "gpurun: warning: 61865984 bytes") {
 		t.Errorf("the log begins %.60q", log)
-	}
-}
-
-func TestLastLines(t *testing.T) {
-	s := storeAt(t)
-	for id, test := range []struct {
-		pieces string // of the task, and after ! of gpurun
-		last   int
-		quiet  bool
-		want   string
-	}{
-		{"a\nb\nc\n", 2, false, "b\nc\n"},
-		{"a\n\nc", 2, false, "\nc"},
-		{"a\nb\n", 9, false, "a\nb\n"},
-		{"a\nb\n", 0, false, ""},
-		{"", 1, false, ""},
-		{"a\n\r1%\r2%\r\n\r3%\r4%\r", 2, false, "2%\r\n4%\r"},
-		{"a\n" + strings.Repeat("\r1%", blockSize) + "\r2%", 2, false, "a\n2%"},
-		{"a\nb\n|!one|!two", 2, false, "one\ntwo\n"},
-		{"a\nb\n|!one|c\n|!two", 2, true, "b\nc\n"},
-		{"a\nb\nc|!one|!two|d|!three", 2, true, "b\ncd"},
-		{"a\nb\nus: old\nc\nus: old\n", 2, true, "b\nc\n"},
-	} {
-		log, err := s.OpenLog(int64(id), 0)
-		must(t, err)
-		for piece := range strings.SplitSeq(test.pieces, "|") {
-			if line, own := strings.CutPrefix(piece, "!"); own {
-				err = WriteOwn(log, []byte(line+"\n"))
-			} else {
-				_, err = log.WriteString(piece)
-			}
-			must(t, err)
-		}
-		log.Close()
-		if got := view(t, View{Path: log.Name(), Last: &test.last, TaskOnly: test.quiet, Prefix: "us: "}); got != test.want {
-			t.Errorf("the last %d of %.40q: got %.40q, want %q", test.last, test.pieces, got, test.want)
-		}
 	}
 }

@@ -1,20 +1,15 @@
-package private
+package logfile
 
 import (
 	"bytes"
 	"errors"
 	"io"
-	"io/fs"
-	"os"
 )
-
-const blockSize = 256 << 10
 
 // View is a part of a log.
 type View struct {
 	Path string
-	From int64 // an offset
-	Last *int  // only so many lines of what is there already, each as it was last drawn
+	Last *int // only so many lines of what is there already, each as it was last drawn
 
 	// TaskOnly leaves out gpurun's lines. In a log that has no list of them, they begin with Prefix.
 	TaskOnly bool
@@ -24,7 +19,7 @@ type View struct {
 // Follow copies the log to out as it grows. The log need not exist yet. Once done
 // is closed, Follow copies the rest and returns.
 func (v View) Follow(out io.Writer, done <-chan struct{}) error {
-	log := &tail{path: v.Path, offset: max(v.From, 0)}
+	log := &reader{path: v.Path}
 	defer log.close()
 	if v.TaskOnly {
 		log.own = &ownLines{prefix: v.Prefix}
@@ -41,35 +36,35 @@ func (v View) Follow(out io.Writer, done <-chan struct{}) error {
 }
 
 // skipToLast reads backwards, so that a long log costs no more than a short one.
-func (t *tail) skipToLast(lines int) (err error) {
-	if t.file, err = os.Open(t.path); errors.Is(err, fs.ErrNotExist) {
+func (r *reader) skipToLast(lines int) error {
+	if exists, err := r.open(); !exists {
+		return err
+	}
+	defer r.hold()()
+	r.offset = r.size
+	if lines == 0 {
 		return nil
-	} else if err != nil {
-		return err
 	}
-	size, err := t.file.Seek(0, io.SeekEnd)
-	if t.offset = size; err != nil || lines == 0 {
-		return err
-	}
-	t.own.load(t.file)
 	buffer := make([]byte, blockSize)
-	for end := size - 1; end > 0; { // a final newline begins no line
+	for end := r.size - 1; end > 0; { // a final newline begins no line
 		start := max(end-blockSize, 0)
 		block := buffer[:end-start]
-		if _, err := t.file.ReadAt(block, start); err != nil {
+		if _, err := r.file.ReadAt(block, start); err != nil && !errors.Is(err, io.EOF) {
 			return err
 		}
 		for bytes.IndexByte(block, '\n') >= 0 { // many times faster than the search from the end
 			block = block[:bytes.LastIndexByte(block, '\n')]
-			if t.offset = start + int64(len(block)) + 1; t.own.beginsTaskLine(t.file, t.offset) {
-				if lines--; lines == 0 {
-					return nil
-				}
+			r.offset = start + int64(len(block)) + 1
+			if r.own.beginsTaskLine(r.file, r.index, r.offset) {
+				lines--
+			}
+			if lines == 0 {
+				return nil
 			}
 		}
 		end = start
 	}
-	t.offset = 0
+	r.offset = 0
 	return nil
 }
 
