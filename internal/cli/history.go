@@ -177,11 +177,8 @@ func (c *call) view(width int) history.View {
 
 // output is what the log says of one of the caller's own jobs.
 func (c *call) output(r history.Record) history.Output {
-	switch {
-	case r.UID != os.Geteuid() || r.State == history.Waiting:
+	if r.UID != os.Geteuid() || r.State == history.Waiting {
 		return history.Output{}
-	case r.Fails():
-		return c.jobs.Store.Ending(r.ID, r.Run)
 	}
-	return history.Output{Line: c.jobs.Store.LastLine(r.ID, r.Run)}
+	return c.jobs.Store.Output(r.ID, r.Run, r.Fails())
 }

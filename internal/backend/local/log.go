@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/job"
+	"gpurun/internal/pool/history"
 	"gpurun/internal/user/logfile"
 	"gpurun/internal/view/display"
 )
@@ -134,4 +135,24 @@ func (l *taskLog) close() {
 	}) {
 		copier.Finish()
 	}
+}
+
+// cutNote is for the end of a job's notice, if its logs are not whole.
+func (k *keeper) cutNote() string {
+	h, isSweep, note := k.home, k.sweep != nil, ""
+	answered := h.marks.try(homePatience, func() error {
+		if gap := h.LogGap(h.id, h.run); gap.Bytes > 0 {
+			note = "; " + gap.String()
+		}
+		if isSweep {
+			if runs := h.CutRuns(h.id); runs > 0 {
+				note = "; " + history.CutLogs(runs)
+			}
+		}
+		return nil
+	})
+	if !answered {
+		return ""
+	}
+	return note
 }

@@ -15,6 +15,8 @@ type Output struct {
 	Line           string
 	Error          bool // the line is an error message, and not just the last
 	OutOfGPUMemory bool
+	CutBytes       int64  // that the log has lost for lack of room
+	CutNote        string // says so
 }
 
 // Failure is the runs of a sweep that have failed for one cause.

@@ -52,6 +52,8 @@ type publicJob struct {
 	PeakRAMMiB *int64            `json:"peak_ram_mib"`
 	Cause      *string           `json:"cause"`
 	LastOutput *string           `json:"last_output"`
+
+	LogCutBytes *int64 `json:"log_cut_bytes"`
 }
 
 // JSON returns a record in the shape of one job of `--history --json`.
@@ -72,6 +74,7 @@ func OwnJSON(r Record, output Output) any {
 		Params: Values(r.Params), Commit: display.NullIfZero(r.Commit), Changed: append([]string{}, r.Changed...),
 		CPUs: display.NullIfZero(r.CPUs), RAMMiB: display.NullIfZero(r.RAMMiB), PeakRAMMiB: display.NullIfZero(r.PeakRAMMiB),
 		Cause: display.NullIfZero(r.Cause(output)), LastOutput: display.NullIfZero(output.Line),
+		LogCutBytes: display.NullIfZero(output.CutBytes),
 	}
 	if r.Runs > 0 {
 		job.RunsFailed = &r.RunsFailed

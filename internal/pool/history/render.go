@@ -129,10 +129,12 @@ func (v View) notes(r Record) []string {
 	if r.Reason != "" && r.State != Succeeded {
 		notes = append(notes, r.Reason)
 	}
-	if r.State != Succeeded && r.State != Cancelled {
-		if line := v.Output(r).Line; line != "" {
-			notes = append(notes, "last output: "+line)
-		}
+	output := v.Output(r)
+	if r.State != Succeeded && r.State != Cancelled && output.Line != "" {
+		notes = append(notes, "last output: "+output.Line)
+	}
+	if output.CutNote != "" {
+		notes = append(notes, output.CutNote)
 	}
 	return notes
 }

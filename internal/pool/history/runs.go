@@ -27,6 +27,7 @@ func (v View) Runs(runs []Record) string {
 		{Title: "RESULT"}, {Title: "TIME", Right: true, Optional: true}, {Title: "EXIT", Right: true, Optional: true},
 		{Title: "PEAK", Right: true, Optional: true}, {Title: "OUTPUT", Min: 6, Keep: 24},
 	}...)
+	cut := 0
 	for _, r := range runs {
 		cells, values := []display.Cell{{Text: r.key()}}, Values(r.Params)
 		for _, name := range names {
@@ -36,6 +37,9 @@ func (v View) Runs(runs []Record) string {
 			cells = append(cells, display.Cell{Text: r.what()})
 		}
 		peak, said := "-", v.Output(r)
+		if said.CutBytes > 0 {
+			cut++
+		}
 		if r.PeakMiB != nil {
 			peak = display.MiB(*r.PeakMiB)
 		}
@@ -46,7 +50,15 @@ func (v View) Runs(runs []Record) string {
 		}
 		table.AddCells(append(cells, r.result(), display.Cell{Text: r.took()}, display.Cell{Text: r.exit()}, display.Cell{Text: peak}, display.Cell{Text: said.Line})...)
 	}
+	if cut > 0 {
+		return table.String() + table.LeftOut() + "Warning: " + CutLogs(cut) + ".\n"
+	}
 	return table.String() + table.LeftOut()
+}
+
+// CutLogs tells a sweep's owner that the logs of so many runs have lost their middles.
+func CutLogs(runs int) string {
+	return "output was cut from the logs of " + display.Count(runs, "run") + ", to save room; --logs says how much"
 }
 
 // what tells a run that has no values from the others.

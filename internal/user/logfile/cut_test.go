@@ -130,10 +130,10 @@ func TestLatestGoesByPositionsAndStopsAtTheGap(t *testing.T) {
 	second := End(path)
 	fmt.Fprint(w, "the second attempt\n")
 	must(t, w.Cut(100, 100, ForRoom))
-	if got := string(Latest(path, second, 1<<20)); got != "the second attempt\n" {
+	if got, _ := Latest(path, second, 1<<20); got != "the second attempt\n" {
 		t.Errorf("from its position on: %q", got)
 	}
-	if got := string(Latest(path, 0, 1<<20)); got != string(lines(995, 5))+"the second attempt\n" {
+	if got, _ := Latest(path, 0, 1<<20); got != string(lines(995, 5))+"the second attempt\n" {
 		t.Errorf("from the start on: %q", got)
 	}
 }

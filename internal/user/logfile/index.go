@@ -136,11 +136,11 @@ func End(path string) (position int64) {
 }
 
 // Latest is at most so many bytes of a log's end, and none from before a position or the gap.
-func Latest(path string, from, most int64) (text []byte) {
-	look(path, func(log *os.File, gap Gap) {
+func Latest(path string, from, most int64) (text string, gap Gap) {
+	look(path, func(log *os.File, g Gap) {
 		size := sizeOf(log)
-		start := max(size-most, gap.offset(from), gap.end)
-		text = readAt(log, start, size-start)
+		start := max(size-most, g.offset(from), g.end)
+		text, gap = string(readAt(log, start, size-start)), g
 	})
-	return text
+	return text, gap
 }

@@ -21,25 +21,33 @@ const (
 	reach = 60
 )
 
-// LastLine is the last thing that the task itself printed, or "". It has no
+// lastLine is the last thing that the task itself printed, or "". It has no
 // colours, but is not yet safe for a terminal.
-func (s *Store) LastLine(id, run int64) string {
-	for line := range linesBackward(s.tail(id, run, 0)) {
+func lastLine(text string) string {
+	for line := range linesBackward(text) {
 		return keep(line)
 	}
 	return ""
 }
 
-// Ending is what the log of a task that has failed gives as the cause.
-func (s *Store) Ending(id, run int64) history.Output { return ending(s.tail(id, run, 0)) }
+// Output is what a log says of its job: the cause if it has failed, or else the last line.
+func (s *Store) Output(id, run int64, failed bool) (output history.Output) {
+	text, gap := logfile.Latest(s.LogPath(id, run), 0, lastLineWindowBytes)
+	if failed {
+		output = ending(text)
+	} else {
+		output.Line = lastLine(text)
+	}
+	if worthTelling(gap) {
+		output.CutBytes, output.CutNote = gap.Bytes, gap.String()
+	}
+	return output
+}
 
 // OutOfGPUMemory reports whether the log, past the position from, ends with a GPU's memory running out.
 func (s *Store) OutOfGPUMemory(id, run, from int64) bool {
-	return ending(s.tail(id, run, from)).OutOfGPUMemory
-}
-
-func (s *Store) tail(id, run, from int64) string {
-	return string(logfile.Latest(s.LogPath(id, run), from, lastLineWindowBytes))
+	text, _ := logfile.Latest(s.LogPath(id, run), from, lastLineWindowBytes)
+	return ending(text).OutOfGPUMemory
 }
 
 func keep(line string) string {

@@ -29,13 +29,16 @@ func (s *Store) OpenLog(id, run int64) (*os.File, error) {
 	return create(s.LogPath(id, run), os.O_RDWR|os.O_APPEND)
 }
 
-// LogGap is what has been cut from a log. A terminal's is cut as a matter of course, which does not count.
+// LogGap is what has been cut from a log. It is empty if there is nothing to tell.
 func (s *Store) LogGap(id, run int64) logfile.Gap {
-	if gap := logfile.GapIn(s.LogPath(id, run)); gap.Cause != logfile.ForTerminal {
+	if gap := logfile.GapIn(s.LogPath(id, run)); worthTelling(gap) {
 		return gap
 	}
 	return logfile.Gap{}
 }
+
+// worthTelling leaves out the cuts that a terminal's log gets as a matter of course.
+func worthTelling(gap logfile.Gap) bool { return gap.Bytes > 0 && gap.Cause != logfile.ForTerminal }
 
 // CutRuns counts the runs of a sweep whose logs have been cut.
 func (s *Store) CutRuns(id int64) (count int) {

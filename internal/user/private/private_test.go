@@ -48,7 +48,7 @@ func TestReadingCreatesNothing(t *testing.T) {
 	wantIDs(t, s)
 	s.Prune(nil)
 	must(t, s.Remove(1, "spec"))
-	if _, err := s.Read(1, "spec"); !errors.Is(err, fs.ErrNotExist) || s.Has(1, "spec") || s.LastLine(1, 0) != "" {
+	if _, err := s.Read(1, "spec"); !errors.Is(err, fs.ErrNotExist) || s.Has(1, "spec") || s.Output(1, 0, false).Line != "" {
 		t.Errorf("a missing file was found: %v", err)
 	}
 	if entries, _ := os.ReadDir(home); len(entries) > 0 {
@@ -158,7 +158,7 @@ func TestLastLine(t *testing.T) {
 	} {
 		writeLog(t, s, 1, int64(run), test.log)
 		writeLog(t, s, 1, int64(run), "") // opening again must not truncate
-		if got := s.LastLine(1, int64(run)); got != test.want {
+		if got := s.Output(1, int64(run), false).Line; got != test.want {
 			t.Errorf("case %d: got %q, want %q", run, got, test.want)
 		}
 	}
@@ -238,7 +238,7 @@ func TestOneFreshHugeLogCostsNoOtherJobAnything(t *testing.T) {
 	wantCut(t, s, 3, 2)
 	log, err := s.Read(2, logName)
 	must(t, err)
-	if text := string(log); !strings.HasPrefix(text, "first\n") || !strings.Contains(text, "more\ngpurun: warning: ") || s.LastLine(2, 0) != "last" {
+	if text := string(log); !strings.HasPrefix(text, "first\n") || !strings.Contains(text, "more\ngpurun: warning: ") || s.Output(2, 0, false).Line != "last" {
 		t.Errorf("the log has lost one of its ends, or its gap is not marked")
 	}
 	if s.CutRuns(3) != 1 {

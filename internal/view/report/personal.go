@@ -52,8 +52,13 @@ func addLog(j *status.Job, store *private.Store) {
 	if _, err := os.Stat(store.LogPath(id, run)); err != nil {
 		return
 	}
-	if j.Log = new(store.LogPath(id, run)); j.State != "waiting" {
-		j.LastOutput = display.NullIfZero(store.LastLine(id, run))
+	j.Log = new(store.LogPath(id, run))
+	output := store.Output(id, run, false)
+	if j.State != "waiting" {
+		j.LastOutput = display.NullIfZero(output.Line)
+	}
+	if output.CutNote != "" {
+		j.Flags = append(slices.Clip(j.Flags), output.CutNote)
 	}
 }
 
