@@ -10,6 +10,7 @@ import (
 	"gpurun/internal/backend/slurm"
 	"gpurun/internal/job"
 	"gpurun/internal/job/sweep"
+	"gpurun/internal/pool/state"
 	"gpurun/internal/task/supervise"
 	"gpurun/internal/user/sbatch"
 	"gpurun/internal/view/display"
@@ -104,9 +105,23 @@ func (c *call) takes(f sbatch.Flag) bool {
 		}
 		err = checkLog(f.Value)
 	case "after", "after-any":
-		_, err = c.dependencies([]string{f.Value}, f.Name == "after")
+		return c.knowsJobs(f.Value)
 	case "slurm-arg":
 		err = slurm.CheckArgs([]string{f.Value})
 	}
 	return err == nil
+}
+
+// knowsJobs tells gpurun's ids from Slurm's, which a script is likelier to hold.
+func (c *call) knowsJobs(ids string) bool {
+	matches, err := c.find([]string{ids})
+	if err != nil {
+		return false
+	}
+	ended := c.jobs.Ended(keysOf(matches))
+	return !slices.ContainsFunc(keysOf(matches), func(key state.Key) bool {
+		_, live := c.jobs.Live(key)
+		_, over := ended[key]
+		return !live && !over
+	})
 }

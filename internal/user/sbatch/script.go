@@ -131,7 +131,8 @@ func parse(text *bufio.Reader) *Script {
 		_, _ = text.Discard(len(start))
 	}
 	var words []string
-	for {
+	var command string // the first, if it is indented
+	for command == "" {
 		next, err := text.Peek(1)
 		if err != nil || !strings.Contains("#"+spaces, string(next)) {
 			break // for a binary, at its first byte
@@ -140,14 +141,14 @@ func parse(text *bufio.Reader) *Script {
 		if rest, isDirective := strings.CutPrefix(line, "#SBATCH"); isDirective {
 			words = append(words, split(rest)...)
 		} else if rest := strings.TrimLeft(line, spaces); rest != "" && rest[0] != '#' {
-			break
+			command = rest
 		}
 	}
 	if len(words) == 0 {
 		return nil
 	}
 	body, _ := io.ReadAll(text) // as much as there is
-	return &Script{options: readOptions(words), body: string(body)}
+	return &Script{options: readOptions(words), body: command + string(body)}
 }
 
 const spaces = " \t\r\n\v\f"
