@@ -202,7 +202,7 @@ func (c *call) printCommands(spec *job.Spec) error {
 		return err
 	}
 	out := bufio.NewWriter(os.Stdout)
-	show := func(command *job.Command) {
+	show := func(command *job.Spec) {
 		words := command.TaskArgs(max(spec.Num, len(spec.Force), 1))
 		for i, word := range words {
 			words[i] = display.Quote(word)
@@ -210,11 +210,11 @@ func (c *call) printCommands(spec *job.Spec) error {
 		fmt.Fprintln(out, display.Text(strings.Join(words, " ")))
 	}
 	if c.reported = true; plan == nil {
-		show(&spec.Command)
+		show(spec)
 		return out.Flush()
 	}
 	for _, run := range spec.RunList(plan) {
-		show(&spec.Run(plan, run).Command)
+		show(spec.Run(plan, run))
 	}
 	return out.Flush()
 }

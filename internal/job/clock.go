@@ -5,10 +5,11 @@ import (
 	"slices"
 	"time"
 
+	"gpurun/internal/pool/history"
 	"gpurun/internal/view/display"
 )
 
-var timedOut = Outcome{Cause: TimedOut, Code: ExitTimedOut, Reason: "at its time limit"}
+var timedOut = Outcome{Cause: TimedOut, Code: ExitTimedOut, Reason: history.AtTimeLimit}
 
 // Ran is the job's running time over all attempts, without its pauses.
 func (m *Machine) Ran(now time.Time) time.Duration {
@@ -89,9 +90,26 @@ func (s *step) keepTime() {
 		if grace > 0 && s.Outcome.Cause != Interrupted {
 			s.note("still there %s after it was asked to stop; killing it", display.Duration(grace))
 		}
+		s.remarkOnKill(grace)
 		s.do(Kill)
 	}
 	if s.Phase == Settling && s.passed(&s.releaseAt) {
 		s.do(Release)
 	}
+}
+
+func (s *step) remarkOnKill(grace time.Duration) {
+	if s.Kind == Sweep {
+		return // each run has its own record
+	}
+	words := "killed with no time to save"
+	if grace > 0 {
+		words = "killed " + display.Duration(grace) + " after it was asked to stop, so a save may be incomplete"
+	}
+	if s.Outcome.Cause == Preempted {
+		words = "when it gave way, it was " + words
+	} else if Next(s.Outcome, &s.Spec) == Retry {
+		words = "an earlier attempt was " + words
+	}
+	s.remark(words)
 }

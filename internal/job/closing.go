@@ -2,6 +2,7 @@ package job
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"gpurun/internal/pool/history"
@@ -23,7 +24,7 @@ func ClosingLine(r history.Record) string {
 	case history.Cancelled:
 		line += " was cancelled " + r.Reason
 	case history.TimedOut:
-		line += " reached its time limit"
+		line += " reached its time limit" + aside(strings.TrimLeft(strings.TrimPrefix(r.Reason, history.AtTimeLimit), "; "))
 	case history.Succeeded:
 		line += " succeeded" + aside(r.Reason)
 	default:

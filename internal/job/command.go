@@ -36,15 +36,29 @@ type Input struct {
 }
 
 // TaskArgs is the command for a task with so many GPUs.
-func (c *Command) TaskArgs(gpus int) []string {
-	args, count := slices.Clone(c.Args), "model.n_gpus="+strconv.Itoa(gpus)
+func (s *Spec) TaskArgs(gpus int) []string {
+	args, count := slices.Clone(s.Args), "model.n_gpus="+strconv.Itoa(gpus)
+	script := s.Shell && len(args) == 3
 	switch {
-	case c.AppendN && c.Shell && len(args) == 3:
+	case s.AppendN && script:
 		args[2] = strings.TrimRight(args[2], " \t\n;") + " " + count // a further argument would only become $0
-	case c.AppendN:
+	case s.AppendN:
 		args = append(args, count)
 	}
+	if script && !s.OldRules {
+		return withPipefail(args[0], args[2])
+	}
 	return args
+}
+
+// withPipefail makes a pipeline fail if any of its commands does, so that
+// `python train.py | tee log` does not hide a crash.
+func withPipefail(shell, script string) []string {
+	if shell == "bash" {
+		return []string{shell, "-o", "pipefail", "-c", script}
+	}
+	// An older dash has no such option, and exits if it is asked for.
+	return []string{shell, "-c", "(set -o pipefail) 2>/dev/null && set -o pipefail; " + script}
 }
 
 // SetPlan makes the job a sweep.

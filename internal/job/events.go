@@ -22,7 +22,7 @@ type (
 	Gone struct {
 		Outcome
 		Stopped bool           // it was asked to stop before it exited
-		Left    bool           // the command had exited, and what it left running had to be stopped
+		Left    string         // what the command left running when it exited, if that had to be stopped
 		Signal  syscall.Signal // that killed it
 	}
 
@@ -39,6 +39,9 @@ type (
 		Signal syscall.Signal
 		Queued bool // the task itself is still waiting, so there is no work to lose
 	}
+
+	// Remark is something for the job's record, whatever its outcome.
+	Remark struct{ Words string }
 
 	// Continued says that somebody else has sent the task SIGCONT.
 	Continued struct{}

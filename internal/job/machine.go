@@ -3,6 +3,7 @@ package job
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"gpurun/internal/pool/state"
@@ -54,9 +55,12 @@ type Machine struct {
 	Outcome Outcome // of this attempt so far, and in the end of the job. Its cause only rises
 	Try     int     // counts the times that it has been given GPUs
 	Front   bool    // it waits again through no fault of its own
+	Delay   Delay   // before it may start again
 	Started time.Time
+	Remarks []string // for its record: what gpurun has killed, and the like
 
-	counted time.Duration // against its time limit
+	counted  time.Duration // against its time limit
+	setbacks int           // quick failures, or starts that failed, in a row
 	attempt
 }
 
@@ -126,7 +130,7 @@ func (s *step) advance() bool {
 		s.do(Prepare)
 
 	case p == Starting && s.Holds != 0:
-		s.rejoin(true)
+		s.rejoin(true, Delay{})
 
 	case p == Starting && s.prepared:
 		s.Phase = Running
@@ -175,23 +179,55 @@ func (s *step) conclude() {
 	case Strand:
 		s.Phase = Stranded
 	case Requeue:
+		if o.Unstarted {
+			s.unlaunch()
+			return
+		}
 		if o.Cramped {
 			s.warn("job %s ran out of GPU memory in its share of %s, and runs again on a whole GPU", s.Key, display.MiB(s.Spec.MemoryMiB))
 			s.Spec.MemoryMiB, s.counted = 0, 0
 		} else {
 			s.note("job %s has given way, and waits to run again", s.Key)
 		}
-		s.rejoin(true)
+		s.rejoin(true, Delay{})
 	case Retry:
+		delay, when := s.retryDelay(s.counted), ""
+		if delay.Length > 0 {
+			when = ", in " + display.Duration(delay.Length)
+		}
 		s.Spec.Retried++
 		s.counted = 0
-		s.note("job %s failed with exit code %d; retry %d of %d", s.Key, o.Code, s.Spec.Retried, s.Spec.Retry)
-		s.rejoin(false)
+		s.note("job %s failed with exit code %d; retry %d of %d%s", s.Key, o.Code, s.Spec.Retried, s.Spec.Retry, when)
+		s.rejoin(false, delay)
 	}
 }
 
-func (s *step) rejoin(front bool) {
-	s.Phase, s.Front, s.Outcome, s.Holds = Waiting, front, Outcome{}, s.Holds&^ByYield
+// unlaunch takes back an attempt in which nothing ran.
+func (s *step) unlaunch() {
+	s.Spec.Attempts--
+	if s.Spec.Attempts == 0 {
+		s.Started, s.Spec.Ran, s.counted = time.Time{}, 0, 0
+	}
+	delay := s.startDelay()
+	s.warn("job %s waits again: %s", s.Key, delay.Why)
+	s.rejoin(true, delay)
+}
+
+// remark adds to the job's record. Of a job that is retried for ever, the latest few will do.
+func (s *step) remark(words string) {
+	const kept = 4
+	if words != "" && !slices.Contains(s.Remarks, words) {
+		s.Remarks = append(slices.Clone(s.Remarks[max(0, len(s.Remarks)-kept+1):]), words)
+	}
+}
+
+// Reason says why the job has ended as it has, with the remarks.
+func (m *Machine) Reason() string {
+	return strings.TrimPrefix(strings.Join(append([]string{m.Outcome.Reason}, m.Remarks...), "; "), "; ")
+}
+
+func (s *step) rejoin(front bool, delay Delay) {
+	s.Phase, s.Front, s.Delay, s.Outcome, s.Holds = Waiting, front, delay, Outcome{}, s.Holds&^ByYield
 	s.attempt = attempt{pausing: pausing{askers: s.askers, suspended: s.suspended}}
 	s.do(Rejoin)
 }
@@ -218,6 +254,8 @@ func (s *step) take(event Event) {
 		s.stop(e)
 	case Signal:
 		s.signal(e)
+	case Remark:
+		s.remark(e.Words)
 	case Continued:
 		s.lift(ByCtrlZ)
 	case Pause:

@@ -327,7 +327,7 @@ func TestAnInterruptedJobKeepsItsDeadlines(t *testing.T) {
 			t.Errorf("%s: it is killed for Ctrl-C alone", name)
 		}
 		w.send(test.then)
-		if w.pass(5 * time.Minute); !w.killed || w.Outcome.Cause != Interrupted {
+		if w.pass(6 * time.Minute); !w.killed || w.Outcome.Cause != Interrupted {
 			t.Errorf("%s: killed %v, cause %d", name, w.killed, w.Outcome.Cause)
 		}
 	}
@@ -342,12 +342,12 @@ func TestSIGTERMAfterTheCommandHasExited(t *testing.T) {
 		cause   Cause
 	}{
 		"it died of the signal":        {Request{Detached: true}, Gone{Outcome: Outcome{Code: 143}}, Stranded, Shutdown},
-		"so did what it left":          {Request{Detached: true}, Gone{Outcome: Outcome{Code: 143}, Left: true}, Stranded, Shutdown},
+		"so did what it left":          {Request{Detached: true}, Gone{Outcome: Outcome{Code: 143}, Left: "curl"}, Stranded, Shutdown},
 		"it saved, and returned 0":     {Request{Detached: true}, Gone{}, Stranded, Shutdown},
-		"only an upload was left":      {Request{Detached: true}, Gone{Left: true}, Ended, Exited},
-		"it failed, with a retry left": {Request{Detached: true, Retry: 1}, Gone{Outcome: Outcome{Code: 1}, Left: true}, Stranded, Shutdown},
-		"the same in the foreground":   {Request{Retry: 1}, Gone{Outcome: Outcome{Code: 1}, Left: true}, Ended, Shutdown},
-		"it failed for good":           {Request{}, Gone{Outcome: Outcome{Code: 1}, Left: true}, Ended, Exited},
+		"only an upload was left":      {Request{Detached: true}, Gone{Left: "curl"}, Ended, Exited},
+		"it failed, with a retry left": {Request{Detached: true, Retry: 1}, Gone{Outcome: Outcome{Code: 1}, Left: "curl"}, Stranded, Shutdown},
+		"the same in the foreground":   {Request{Retry: 1}, Gone{Outcome: Outcome{Code: 1}, Left: "curl"}, Ended, Shutdown},
+		"it failed for good":           {Request{}, Gone{Outcome: Outcome{Code: 1}, Left: "curl"}, Ended, Exited},
 	} {
 		spec := NewSpec()
 		spec.Detached, spec.Retry = test.request.Detached, test.request.Retry
@@ -357,6 +357,64 @@ func TestSIGTERMAfterTheCommandHasExited(t *testing.T) {
 		}
 		if w.pass(time.Minute); w.Phase != test.phase || w.Outcome.Cause != test.cause {
 			t.Errorf("%s: got phase %d and cause %d, want %d and %d", name, w.Phase, w.Outcome.Cause, test.phase, test.cause)
+		}
+	}
+}
+
+func TestQuickFailuresWaitLongerEachTime(t *testing.T) {
+	spec := NewSpec()
+	spec.Retry = 100
+	w := &world{Machine: NewMachine("1", Plain, spec), now: time.Unix(1e9, 0)}
+	delayAfter := func(lasted time.Duration) time.Duration {
+		w.send(Offered{})
+		w.send(Prepared{Try: w.Try})
+		w.pass(lasted)
+		w.exit(1)
+		return w.Delay.Length
+	}
+	var got []time.Duration
+	for range 12 {
+		got = append(got, delayAfter(time.Second)/time.Second)
+	}
+	if want := []time.Duration{0, 1, 2, 4, 8, 16, 32, 64, 128, 256, 300, 300}; !slices.Equal(got, want) {
+		t.Errorf("got %d seconds, want %d", got, want)
+	}
+	if afterWork, next := delayAfter(time.Hour), delayAfter(time.Second); afterWork+next != 0 {
+		t.Errorf("an attempt that got to work is followed by delays of %v and %v", afterWork, next)
+	}
+}
+
+func TestATaskThatCouldNotStartHasNotFailed(t *testing.T) {
+	w := &world{Machine: NewMachine("1", Run, NewSpec()), now: time.Unix(1e9, 0)}
+	for _, event := range []Event{Offered{}, Prepared{Try: 1}, Gone{Outcome: Outcome{Code: ExitRefused, Unstarted: true}}} {
+		w.send(event)
+	}
+	if w.Phase != Waiting || w.Spec.Attempts != 0 || !w.Started.IsZero() || w.Delay.Length == 0 {
+		t.Errorf("got phase %d, %d attempts, a start at %v and a delay of %v", w.Phase, w.Spec.Attempts, w.Started, w.Delay.Length)
+	}
+}
+
+func TestGraceAtTheTimeLimit(t *testing.T) {
+	for name, test := range map[string]struct {
+		change func(*Spec)
+		want   time.Duration
+	}{
+		"by default":          {func(*Spec) {}, 300 * time.Second},
+		"under max_grace":     {func(s *Spec) { s.MaxGrace = time.Minute }, time.Minute},
+		"with --grace":        {func(s *Spec) { s.Grace = 5 * time.Second }, 5 * time.Second},
+		"stored by a release": {func(s *Spec) { s.OldRules = true }, 30 * time.Second},
+	} {
+		spec := NewSpec()
+		spec.Limit = time.Hour
+		test.change(spec)
+		w := &world{Machine: NewMachine("1", Plain, spec), now: time.Unix(1e9, 0)}
+		w.send(Offered{})
+		w.send(Prepared{Try: 1})
+		w.pass(time.Hour + test.want - time.Millisecond)
+		early := w.killed
+		w.pass(time.Millisecond)
+		if early || !w.killed || !strings.Contains(w.Reason(), "killed") {
+			t.Errorf("%s: killed early %v, in time %v, with the reason %q", name, early, w.killed, w.Reason())
 		}
 	}
 }

@@ -206,12 +206,12 @@ func (g Granted) CheckLimit(limit time.Duration) error {
 }
 
 // GraceFor is the time from the stop signal to SIGKILL. Without --grace, a job that
-// gives way has longer, since it has done nothing to be stopped for.
+// gives way or runs out of time has longer, since its user wants its work saved.
 func (s *Spec) GraceFor(cause Cause) time.Duration {
 	grace := s.Grace
 	switch {
 	case grace != Unset:
-	case cause == Preempted:
+	case cause == Preempted, cause == TimedOut && !s.OldRules:
 		grace = 300 * time.Second
 	default:
 		grace = 30 * time.Second

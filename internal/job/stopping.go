@@ -92,13 +92,16 @@ func (s *step) stopCameLate() bool {
 	case s.Outcome.Cause != Shutdown || s.Kind == Sweep:
 		return true
 	default: // the task may have had the same SIGTERM an instant earlier, and no retry may follow one
-		return gone.Code != ExitCancelled && (gone.Left || !s.Spec.Detached) && Next(gone.Outcome, &s.Spec) == Finish
+		return gone.Code != ExitCancelled && (gone.Left != "" || !s.Spec.Detached) && Next(gone.Outcome, &s.Spec) == Finish
 	}
 }
 
 // settle takes the task's own outcome, unless a stop has decided it.
 func (s *step) settle() {
 	s.stopClock()
+	if s.gone.Left != "" {
+		s.remark("gpurun stopped what the command left running: " + s.gone.Left)
+	}
 	if s.stopCameLate() || s.gone.Cause > s.Outcome.Cause || s.Outcome.Cause == Exited {
 		s.Outcome, s.expired = s.gone.Outcome, false
 	}

@@ -81,6 +81,7 @@ func Check(q *queue.Queue, s *state.State, spec *job.Spec) error {
 func admit(q *queue.Queue, s *state.State, spec *job.Spec, driverErr error) (*admission, error) {
 	need := spec.Need
 	need.View, need.After, need.AfterAny, need.Force, need.Prefer, need.Exclude = q.View(), nil, nil, nil, nil, nil
+	need.Guessed = spec.AutoMemory
 	a := &admission{sched.Fit{State: s, Known: q.Local(s), Need: &need, UID: os.Geteuid(), Remedy: "use fewer GPUs", Patient: driverErr != nil}, spec}
 	if len(a.Known) != len(s.GPUs) {
 		a.narrow(a.Known, "this container or allocation")

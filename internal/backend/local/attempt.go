@@ -41,6 +41,8 @@ type attempt struct {
 	mps      *mps.Session
 	held     pause.Held // its GPU memory
 	told     state.Time // of the idleness that began then
+	began    time.Time
+	strays   strays
 }
 
 // settle writes down the task's pid, and has the watcher look out for this job too.
@@ -174,18 +176,30 @@ func cards(uuids []string) []gpu.Card {
 	if len(uuids) == 0 {
 		return nil
 	}
+	return slices.DeleteFunc(allCards(), func(card gpu.Card) bool { return !slices.Contains(uuids, card.UUID) })
+}
+
+func allCards() []gpu.Card {
 	var probe gpu.Probe
 	defer probe.Close()
 	sample, _ := probe.Sample(queue.DriverLimit())
-	return slices.DeleteFunc(sample.Cards, func(card gpu.Card) bool { return !slices.Contains(uuids, card.UUID) })
+	return sample.Cards
 }
 
-// onGPU tells whether the driver shows any of some processes on these GPUs. With
-// no answer they are spared, and the GPU is not handed out either.
-func onGPU(uuids []string) func(pids []int) bool {
-	return func(pids []int) bool {
-		return slices.ContainsFunc(cards(uuids), func(card gpu.Card) bool {
-			return slices.ContainsFunc(card.Processes, func(p gpu.Process) bool { return slices.Contains(pids, p.PID) })
-		})
+// onGPU tells what the driver shows of some processes on these GPUs. With no
+// answer they are spared, and the GPU is not handed out either.
+func onGPU(uuids []string) func(pids []int) supervise.GPUUse {
+	return func(pids []int) supervise.GPUUse {
+		use := supervise.Absent
+		for _, card := range cards(uuids) {
+			switch {
+			case !slices.ContainsFunc(card.Processes, func(p gpu.Process) bool { return slices.Contains(pids, p.PID) }):
+			case card.Utilization > 0:
+				return supervise.Computing
+			default:
+				use = supervise.Present
+			}
+		}
+		return use
 	}
 }

@@ -149,6 +149,7 @@ func (k *keeper) followHolder() {
 	}
 	if k.Phase.HasTask() {
 		k.attempt.warnOfIdleness()
+		k.attempt.followStrays()
 	}
 }
 
@@ -188,7 +189,7 @@ func (k *keeper) rejoin() {
 	k.released = nil
 	k.standAside()
 	if k.sweep == nil {
-		k.member.Requeue(k.Front, k.Spec.MemoryMiB)
+		k.member.Requeue(k.Front, k.Spec.MemoryMiB, k.Delay)
 	}
 	k.home.lowerStopFile()
 	k.markWaiting()

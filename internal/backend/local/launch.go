@@ -11,6 +11,7 @@ import (
 
 	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/container"
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/program"
@@ -90,13 +91,15 @@ func (k *keeper) launch() {
 		k.printReservation()
 		k.Send(job.Gone{})
 	default:
-		k.Task = a
+		k.Task, a.began = a, time.Now()
 		if err := a.start(); err != nil {
 			failure := program.Explain(&k.Spec, err)
 			if k.Spec.Quiet && failure.Code != job.ExitRefused { // which is said at the end in any case
 				k.Console.Say(failure.Error())
 			}
-			a.end(job.Gone{Outcome: job.Outcome{Code: failure.Code, Reason: failure.Error()}})
+			// Whoever runs a job in the foreground is there to be told, and to try again.
+			unstarted := proc.Exhausted(err) && (k.Spec.Detached || k.Kind == job.Run)
+			a.end(job.Gone{Outcome: job.Outcome{Code: failure.Code, Reason: failure.Error(), Unstarted: unstarted}})
 		}
 	}
 }
@@ -122,8 +125,8 @@ func (a *attempt) start() (err error) {
 	}
 	command := supervise.Command{
 		Path: a.path, Args: args, Env: a.environment(), Inherit: []int{a.member.Lease()},
-		StopSignal: spec.StopSignal, ExactSignal: spec.ExactSignal, Grace: spec.GraceFor(job.Exited), Outlive: spec.Detached,
-		Independent: independent, Working: onGPU(uuids(a.gpus)), BeforeStop: a.home.raiseStopFile,
+		StopSignal: spec.StopSignal, ExactSignal: spec.ExactSignal, Grace: spec.GraceFor(job.Exited), GraceOnly: spec.OldRules, Outlive: spec.Detached,
+		Independent: independent, OnGPU: onGPU(uuids(a.gpus)), BeforeStop: a.home.raiseStopFile,
 	}
 	if spec.MPS {
 		if err := a.startMPS(&command); err != nil {

@@ -27,7 +27,7 @@ func (k *keeper) record() history.Record {
 			own.Usage = s.Job(own.Key).Usage
 		}
 	}
-	record := queue.RecordOf(k.member.State, own, o.State(), o.Reason)
+	record := queue.RecordOf(k.member.State, own, o.State(), k.Reason())
 	if own.ReleasedBy != "" {
 		record.Reason = strings.TrimPrefix(record.Reason+"; its GPUs were released by "+display.Text(own.ReleasedBy), "; ")
 	}

@@ -13,7 +13,6 @@ import (
 	"time"
 
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
@@ -21,7 +20,7 @@ import (
 )
 
 // A sweeper writes a runner "run K AT SPEC", "stop CAUSE CODE NOW REASON" or
-// "signal N", a line each. For each run it gets back "STATE CODE PEAK".
+// "signal N", a line each. It gets back "ready", and then for each run "STATE CODE PEAK".
 
 // runner is a sweeper's hold on one of its runners.
 type runner struct {
@@ -29,6 +28,7 @@ type runner struct {
 	orders    io.WriteCloser
 	outbox    errands
 	run       int64 // 0 while it is idle
+	born      time.Time
 	idleSince time.Time
 }
 
@@ -73,13 +73,18 @@ func (s *sweeper) idleRunner() (*runner, error) {
 		return s.runners[i], nil
 	}
 	proc.ReserveThreads() // its runs may use up the rest
+	if len(s.runners) > 0 && !proc.RoomFor(threadsForARun*(len(s.starting())+1)) {
+		return nil, errors.New(proc.Limit)
+	}
 	cmd, orders, answers, err := startChild(runnerName, nil)
 	if err != nil {
 		return nil, err
 	}
-	r := &runner{process: proc.Child(cmd.Process.Pid), orders: orders}
+	r := &runner{born: time.Now(), process: proc.Child(cmd.Process.Pid), orders: orders}
 	s.runners = append(s.runners, r)
 	go func() {
+		_, err := answers.ReadString('\n')
+		ready := err == nil
 		for {
 			var outcome string
 			var code int
@@ -92,7 +97,7 @@ func (s *sweeper) idleRunner() (*runner, error) {
 		_ = cmd.Wait() // that it is gone is all that matters
 		s.Post(func() {
 			s.drop(r)
-			s.hear(r, history.Lost, job.ExitRefused, 0)
+			s.bury(r, ready)
 		})
 	}()
 	return r, nil
@@ -110,6 +115,7 @@ func (s *sweeper) retireIdle(after time.Duration) {
 }
 
 func serveRuns() {
+	proc.ReserveThreadsIfScarce() // if there is no room for them, it dies before it has taken a run
 	orders, answers := becomeChild(runnerName)
 	said := new(words)
 	said.direct(io.Discard)
@@ -121,6 +127,7 @@ func serveRuns() {
 	if err != nil {
 		return
 	}
+	fmt.Fprintln(answers, "ready")
 	runs := make(chan *keeper)
 	go readOrders(orders, q, console, runs)
 	var last *keeper

@@ -1,6 +1,7 @@
 package local
 
 import (
+	"cmp"
 	"fmt"
 	"runtime"
 	"runtime/debug"
@@ -13,6 +14,7 @@ import (
 	"gpurun/internal/job/sweep"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/view/display"
 )
@@ -29,8 +31,10 @@ type sweeper struct {
 	failures []history.Record
 
 	given   int64 // the run for which the present offer is
+	givenAt time.Time
 	runners []*runner
 	ticking bool
+	crowding
 
 	unmeasured bool // it has said that -m auto has no figure
 }
@@ -43,10 +47,14 @@ func newSweeper(k *keeper, plan *sweep.Plan) *sweeper {
 }
 
 func (s *sweeper) maxParallel() int {
-	if s.Spec.MaxParallel == 0 && s.Spec.Num == 0 {
-		return runtime.NumCPU()
+	limit := s.Spec.MaxParallel
+	if limit == 0 && s.Spec.Num == 0 {
+		limit = runtime.NumCPU()
 	}
-	return s.Spec.MaxParallel
+	if s.ceiling > 0 {
+		return min(s.ceiling, cmp.Or(limit, s.ceiling))
+	}
+	return limit
 }
 
 func (s *sweeper) begin() {
@@ -62,20 +70,17 @@ func (s *sweeper) begin() {
 // dispatch gives the next run to a runner if there is an offer for it.
 func (s *sweeper) dispatch() {
 	if s.Phase == job.Running && s.member.Job.Phase == state.Offered && len(s.todo) > 0 && s.given == 0 && !s.member.Behind() {
-		switch r, err := s.idleRunner(); {
-		case err == nil:
-			s.given, s.todo = s.todo[0], s.todo[1:]
+		if r, err := s.idleRunner(); err != nil {
+			s.makeDo(err)
+		} else {
+			s.given, s.givenAt, s.todo = s.todo[0], time.Now(), s.todo[1:]
 			r.give(s.given, s.member.Job.At, s.runSpec(s.given))
-		case len(s.working()) > 0:
-			s.queue.Complain(fmt.Errorf("%w; the sweep goes on with fewer runs at once", err))
-		default:
-			s.Send(job.Stop{Outcome: job.Refuse(err)})
 		}
 	}
 	if len(s.todo) == 0 && len(s.working()) == 0 {
 		o := job.Tallied(s.tally.Total, s.tally.Succeeded)
 		s.Send(job.Gone{Outcome: o, Stopped: s.Phase == job.Stopping && !o.Succeeded()})
-	} else if !s.ticking && (len(s.runners) > 0 || s.Console.OnTerminal()) {
+	} else if !s.ticking && (len(s.runners) > 0 || s.stuck || s.ceiling > 0 || s.Console.OnTerminal()) {
 		s.ticking = true
 		s.After(250*time.Millisecond, s.tick)
 	}
@@ -85,7 +90,10 @@ func (s *sweeper) tick() {
 	s.ticking = false
 	s.retireIdle(2 * time.Second)
 	s.showProgress()
-	if r := s.runnerOf(s.given); r != nil && r.stopped() {
+	// The sweep answers for its runner, so it must itself let others pass one that is stuck.
+	r := s.runnerOf(s.given)
+	s.stuck = r != nil && time.Since(s.givenAt) > sched.AnswerTime
+	if changed := s.standAside(); changed || r != nil && r.stopped() || s.mayTryMore() {
 		s.member.Sync()
 	}
 }
@@ -110,6 +118,7 @@ func (s *sweeper) hear(r *runner, outcome string, code int, peak int64) {
 		s.given = 0 // it may never have taken the offer up
 		s.member.Sync()
 	}
+	s.failedStarts = 0
 	if outcome == history.Succeeded {
 		if s.tally.Succeeded++; s.Spec.AutoMemory {
 			s.learn(peak)

@@ -67,7 +67,7 @@ func (f *foreground) obey(order job.Order) {
 		// The next attempt is a new job to Slurm.
 		f.Token, f.Parts, f.conditions = f.Token[:min(len(f.Token), 12)]+"."+strconv.Itoa(f.Spec.Attempts), []part{{}}, nil
 		_ = errors.Join(f.save(), f.Store.Remove(f.id, resultName)) // a failure was reported when the job was stored
-		f.Send(job.Offered{})
+		f.After(f.Delay.Length, func() { f.Send(job.Offered{}) })
 	case job.Leave:
 		f.leave()
 	}
@@ -110,7 +110,7 @@ func (f *foreground) start() error {
 	}
 	f.given.Rewind()
 	f.began, f.row, f.explained = time.Now(), nil, false
-	command := supervise.Command{Path: path, Args: args, Env: f.environment(), StopSignal: syscall.SIGINT, Grace: time.Second, Outlive: true}
+	command := supervise.Command{Path: path, Args: args, Env: f.environment(), StopSignal: syscall.SIGINT, Grace: time.Second, GraceOnly: true, Outlive: true}
 	if f.srun, err = f.Start(command, func(result supervise.Result) {
 		deadman.disarm() // the pid is no longer srun's
 		f.conclude(result.Code)

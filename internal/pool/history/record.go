@@ -29,6 +29,9 @@ const (
 	Lost      = "lost"
 )
 
+// AtTimeLimit is the reason of a job that has timed out.
+const AtTimeLimit = "at its time limit"
+
 // The states that a view gives to a job that has not ended, in order to list it with those that have.
 const (
 	Running = "running"

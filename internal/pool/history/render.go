@@ -126,7 +126,7 @@ func (v View) notes(r Record) []string {
 	if len(r.Changed) > 0 {
 		notes = append(notes, "changed while it waited: "+display.Command(r.Changed))
 	}
-	if r.Reason != "" && r.State != Succeeded {
+	if r.Reason != "" {
 		notes = append(notes, r.Reason)
 	}
 	output := v.Output(r)

@@ -45,7 +45,8 @@ func (v View) Runs(runs []Record) string {
 		}
 		if cause := r.Cause(said); cause != "" && (said.Line == "" || cause != r.exitCause()) {
 			said.Line = cause
-		} else if r.State == Cancelled {
+		}
+		if r.State == Cancelled || r.gpurunIntervened() && !said.Error && !said.OutOfGPUMemory {
 			said.Line = r.Reason
 		}
 		table.AddCells(append(cells, r.result(), display.Cell{Text: r.took()}, display.Cell{Text: r.exit()}, display.Cell{Text: peak}, display.Cell{Text: said.Line})...)
@@ -59,6 +60,11 @@ func (v View) Runs(runs []Record) string {
 // CutLogs tells a sweep's owner that the logs of so many runs have lost their middles.
 func CutLogs(runs int) string {
 	return "output was cut from the logs of " + display.Count(runs, "run") + ", to save room; --logs says how much"
+}
+
+// gpurunIntervened reports whether the reason says more than the result does, such as what gpurun has killed.
+func (r Record) gpurunIntervened() bool {
+	return r.Reason != "" && r.Reason != AtTimeLimit && r.State != Lost
 }
 
 // what tells a run that has no values from the others.

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/job"
 	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
@@ -175,8 +176,10 @@ func (m *Member) restore(tx *Tx) error {
 		m.putBack(tx)
 	}
 	j := m.entry
-	if j.Away = false; j.Phase == state.Offered && tx.Now.Sub(j.Since) > sched.OfferLife/10 {
-		j.Since = tx.Now // it has answered. A prompt answer is not worth a write
+	j.Away = false
+	// A sweep's offer stands until a run takes it up, so a prompt answer to it is not worth a write.
+	if j.Phase != state.Offered || j.AnswerBy.Sub(tx.Now) < sched.AnswerTime*9/10 {
+		j.AnswerBy = 0
 	}
 	if m.filesGone() || j.Key != m.Job.Key {
 		return m.makeFiles()
@@ -268,11 +271,12 @@ func (m *Member) remember(tx *Tx) {
 }
 
 // Requeue gives the job's GPUs back and makes it wait again, for this share.
-func (m *Member) Requeue(front bool, memoryMiB int64) {
+func (m *Member) Requeue(front bool, memoryMiB int64, delay job.Delay) {
 	m.usageDue, m.usageGap = 0, 0
 	m.Change(func(tx *Tx, j *state.Job) {
 		tx.Unclaim(j, tx.Now) // while it still holds them, so that they count as just freed
 		j.Enter(state.Waiting, "", tx.Now)
+		tx.PutOff(j, delay)
 		j.Front, j.Yielded, j.Offloaded, j.EvictedFor, j.Doomed = front, false, false, "", ""
 		if j.ReleasedBy = ""; len(j.Over) == 0 {
 			j.MemoryMiB = memoryMiB
@@ -282,4 +286,12 @@ func (m *Member) Requeue(front bool, memoryMiB int64) {
 		}
 		m.mark(0)
 	})
+}
+
+// PutOff keeps a waiting job from starting for a while.
+func (tx *Tx) PutOff(j *state.Job, delay job.Delay) {
+	if delay.Length > 0 {
+		j.NotBefore, j.Note = tx.Now.Add(delay.Length), delay.Why
+		tx.Ring(tx.Watcher) // which wakes at the plan's deadlines
+	}
 }

@@ -12,7 +12,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 )
@@ -103,7 +102,7 @@ func TestHandOffNeedsNoTimer(t *testing.T) {
 
 func TestALateRunIsNotPassedByItsSweep(t *testing.T) {
 	for name, meanwhile := range map[string]func(*state.Job){
-		"the offer is old":       func(sweep *state.Job) { sweep.Since = sweep.Since.Add(-sched.OfferLife) },
+		"the offer is old":       func(sweep *state.Job) { sweep.AnswerBy = sweep.Since },
 		"the offer is withdrawn": (*state.Job).Retract,
 	} {
 		t.Run(name, func(t *testing.T) {

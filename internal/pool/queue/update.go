@@ -105,6 +105,9 @@ func (q *Queue) transact(u update) (*Tx, error) {
 		}
 		tx.reap(u.thorough, u.gone)
 		q.absorb(tx.State)
+		if q.sample != nil {
+			tx.ringStrays()
+		}
 		tx.readLegacy()
 		tx.keepCalendar()
 		defer tx.closeLegacy()
@@ -117,6 +120,7 @@ func (q *Queue) transact(u update) (*Tx, error) {
 		tx.self.standAside()
 		if u.thorough {
 			tx.checkVictims()
+			tx.checkHead()
 		}
 		tx.settle()
 		tx.mirror()
@@ -160,6 +164,34 @@ func (tx *Tx) checkVictims() {
 			tx.Ring(j.Key)
 		}
 	}
+}
+
+// ringStrays wakes the jobs that the driver shows on GPUs which are not theirs.
+func (tx *Tx) ringStrays() {
+	for _, g := range tx.GPUs {
+		for _, p := range g.Processes {
+			if !p.Claimed {
+				tx.Ring(p.Job)
+			}
+		}
+	}
+}
+
+// checkHead sees that GPUs are not kept for a job that will never take them. It
+// has long to answer, since a head that is passed over must earn its GPUs again.
+func (tx *Tx) checkHead() {
+	const answerTime = 30 * time.Second
+	if head := tx.Job(tx.Head); head != nil && tx.Keeping && !tx.self.is(head.Key) {
+		tx.call(head, answerTime)
+	}
+}
+
+// call rings a job, which is passed over unless it answers in time.
+func (tx *Tx) call(j *state.Job, answerTime time.Duration) {
+	if !j.Holds() {
+		j.Call(tx.Now.Add(answerTime))
+	}
+	tx.Ring(j.Key)
 }
 
 // settle plans, and plans again for as long as a job that was counted on turns
@@ -252,7 +284,7 @@ func (tx *Tx) callSampler() {
 		if tx.self.is(sampler.Key) {
 			tx.self.sampleWanted = true
 		} else if !sampler.Away {
-			tx.Ring(sampler.Key)
+			tx.call(sampler, sched.AnswerTime)
 		}
 	}
 }

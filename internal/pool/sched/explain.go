@@ -139,6 +139,8 @@ func (p *planner) obstacle(j *state.Job) string {
 		return "it is paused until --resume; it keeps its place"
 	case j.Away || slices.Contains(p.Lapsed, j):
 		return "it is stopped or does not answer; it keeps its place"
+	case j.NotBefore > p.now:
+		return cmp.Or(j.Note, "it is not to start yet")
 	case len(j.After) > 0:
 		return "after " + jobList(j.After) + " has succeeded"
 	case len(j.AfterAny) > 0:
@@ -206,6 +208,9 @@ func (p *planner) competition(j, ahead *state.Job) string {
 	}
 	if i := slices.IndexFunc(p.slots, func(s *slot) bool { return s.Exclusive && len(s.jobs) > 0 && j.Allows(s.GPU) }); i >= 0 && j.Shares() {
 		supply = fmt.Sprintf("%d of %d free; GPU %s is in exclusive-process mode, so only one user's --mps jobs share it", min(free, j.Num), j.Num, p.slots[i].Name())
+	}
+	if j.Shares() && slices.ContainsFunc(p.slots, func(s *slot) bool { return j.Allows(s.GPU) && keptApart(j, s) }) {
+		supply += "; a share that -m auto has chosen is never put beside another user's job"
 	}
 	if len(j.Force) > 0 {
 		var busy []string

@@ -18,6 +18,7 @@ func Forecast(s *state.State, now state.Time) map[state.Key]state.Time {
 		g.Sampled, g.Freed = now, 0
 	}
 	for _, j := range slices.Clone(f.state.Jobs) {
+		j.AnswerBy = 0 // it is taken to answer
 		if j.Phase == state.Offered {
 			f.start(j)
 		} else if j.Holds() && j.Phase != state.Paused {
@@ -77,13 +78,27 @@ func (f *forecast) foretellEnd(j *state.Job) {
 	}
 }
 
-// endNext moves on to the next end, and reports whether there is one.
+// nextDue is the first moment to come at which a job that is put off may start, or 0.
+func (f *forecast) nextDue() (due state.Time) {
+	for _, j := range f.state.Jobs {
+		if j.NotBefore > f.now && (due == 0 || j.NotBefore < due) {
+			due = j.NotBefore
+		}
+	}
+	return due
+}
+
+// endNext moves on to the next end, or job that is due, and reports whether there is one.
 func (f *forecast) endNext() bool {
 	var next *state.Job
 	for _, j := range f.state.Jobs {
 		if end, known := f.ends[j]; known && (next == nil || end < f.ends[next]) {
 			next = j
 		}
+	}
+	if due := f.nextDue(); due != 0 && (next == nil || due < f.ends[next]) {
+		f.now = due
+		return true
 	}
 	if next == nil {
 		return false

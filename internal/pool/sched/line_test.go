@@ -61,7 +61,7 @@ func TestOffers(t *testing.T) {
 	}
 	checkPlans(t, []planCase{
 		{"an offer holds its GPUs", machine(1, jobs{runs("1", alice, "0", offered, since(time.Second)), waits("2", bob, 1, priority(9))}), ""},
-		{"an unanswered one lapses", machine(1, jobs{runs("1", alice, "0", offered, since(sched.OfferLife)), waits("2", bob, 1)}), "pass over 1; 2 on 0"},
+		{"an unanswered one lapses", machine(1, jobs{runs("1", alice, "0", offered, overdue), waits("2", bob, 1)}), "pass over 1; 2 on 0"},
 		{"a drain moves it", machine(2, jobs{runs("1", alice, "0", offered, since(0))}, on("0", drained)), "withdraw 1; 1 on 1"},
 		{"a fresh sample", machine(1, jobs{waits("1", alice, 1, hasDriver)}, sampled(time.Second, time.Hour)), "1 on 0"},
 		{"an old sample", machine(1, jobs{waits("1", alice, 1, hasDriver), waits("2", bob, 1)}, sampled(3*time.Second, time.Hour)), "sample for 1"},
@@ -77,7 +77,7 @@ func TestWakesAtTheNextDeadline(t *testing.T) {
 		want  state.Time
 	}{
 		"none":        {machine(1, jobs{runs("1", alice, "0"), waits("2", bob, 1)}), 0},
-		"offer":       {machine(1, jobs{waits("1", alice, 1)}), now.Add(sched.OfferLife)},
+		"offer":       {machine(1, jobs{waits("1", alice, 1)}), now.Add(sched.AnswerTime)},
 		"reservation": {machine(1, jobs{runs("1", alice, "0", reserves, phase(state.Reserved), limit(time.Hour))}), now.Add(59 * time.Minute)},
 		"lost state":  {machine(1, jobs{waits("1", alice, 1)}, func(s *state.State) { s.Quiet = now + 5 }), now + 5},
 	} {
@@ -85,4 +85,15 @@ func TestWakesAtTheNextDeadline(t *testing.T) {
 			t.Errorf("%s: wakes at %d, want %d", name, got, c.want)
 		}
 	}
+}
+
+func TestAGuessedShareStaysAwayFromOtherUsers(t *testing.T) {
+	card := on("0", memory(80))
+	checkPlans(t, []planCase{
+		{"it joins its user's job", machine(1, jobs{runs("1", alice, "0", gib(40)), waits("2", alice, 1, gib(5), guessed)}, card), "2 on 0"},
+		{"but not another's", machine(1, jobs{runs("1", bob, "0", gib(40)), waits("2", alice, 1, gib(5), guessed)}, card), ""},
+		{"nor does another's join it", machine(1, jobs{runs("1", alice, "0", gib(5), guessed), waits("2", bob, 1, gib(40))}, card), ""},
+		{"nor is it put beside another's process", machine(1, jobs{waits("2", alice, 1, gib(5), guessed)}, card, on("0", usedByCarol(9))), ""},
+		{"though beside its user's", machine(1, jobs{waits("2", carol, 1, gib(5), guessed)}, card, on("0", usedByCarol(9))), "2 on 0"},
+	})
 }

@@ -14,13 +14,14 @@ import (
 	"gpurun/internal/pool/state"
 )
 
-// OfferLife is how long a job has to take up an offer before it is passed over.
-const OfferLife = 3 * time.Second
+// AnswerTime is how long a waiter that others depend on has to answer, before it is passed over.
+const AnswerTime = 3 * time.Second
 
 // Decisions is what should happen now.
 type Decisions struct {
 	Withdrawn []*state.Job // their offers no longer hold
-	Lapsed    []*state.Job // they did not answer their offers
+	Lapsed    []*state.Job // they did not answer in time
+	Called    []*state.Job // they have offers to answer
 	Offers    []Offer
 	Claims    []Offer // more GPUs for bookings
 	Evictions []Eviction
@@ -61,6 +62,9 @@ func (d Decisions) Apply(s *state.State, now state.Time) {
 	}
 	for _, offer := range d.Offers {
 		offer.Job.Offer(offer.GPUs, now)
+	}
+	for _, j := range d.Called {
+		j.Call(now.Add(AnswerTime))
 	}
 	for _, claim := range d.Claims {
 		claim.Job.GPUs = append(claim.Job.GPUs, claim.GPUs...)
@@ -124,11 +128,13 @@ func newPlanner(s *state.State, now state.Time) *planner {
 		if len(j.Over) > 0 {
 			p.borrowers = append(p.borrowers, j)
 		}
+		p.wakeAt(j.AnswerBy)
+		p.wakeAt(j.NotBefore)
 		switch {
+		case !j.Holds() && j.AnswerBy != 0 && j.AnswerBy <= now:
+			p.Lapsed = append(p.Lapsed, j)
 		case j.Phase == state.Waiting:
 			p.waiting = append(p.waiting, j)
-		case j.Phase == state.Offered && now.Sub(j.Since) >= OfferLife:
-			p.Lapsed = append(p.Lapsed, j)
 		case j.Phase == state.Offered:
 			offered = append(offered, j)
 		default:
@@ -153,7 +159,7 @@ func (p *planner) seat(j *state.Job) {
 	p.account(j.UID).recent += p.state.Spent(j, p.now)
 	switch {
 	case j.Phase == state.Offered:
-		p.wakeAt(j.Since.Add(OfferLife))
+		p.call(j)
 		if j.Sweep != nil {
 			p.granted[j]++
 			p.waiting = append(p.waiting, j)
@@ -174,6 +180,11 @@ func (p *planner) offerHolds(j *state.Job) bool {
 	}
 	return len(slots) == j.Num && p.sampled(j, slots) && p.lacks(j, nil) == nil &&
 		!slices.ContainsFunc(slots, func(s *slot) bool { return p.barrier(j, s) != open })
+}
+
+func (p *planner) call(j *state.Job) {
+	p.Called = append(p.Called, j)
+	p.wakeAt(p.now.Add(AnswerTime))
 }
 
 func (p *planner) wakeAt(t state.Time) {
@@ -255,7 +266,7 @@ func (p *planner) serve(l *line) {
 
 // ready reports whether the job would take GPUs if it were given them.
 func (p *planner) ready(j *state.Job) bool {
-	if j.Away || j.Held || j.Doomed != "" || len(j.After)+len(j.AfterAny) > 0 || p.lending(j) {
+	if j.Away || j.Held || j.Doomed != "" || j.NotBefore > p.now || len(j.After)+len(j.AfterAny) > 0 || p.lending(j) {
 		return false
 	}
 	if j.Sweep == nil {
@@ -302,7 +313,7 @@ func (p *planner) grant(j *state.Job, slots []*slot) bool {
 	case p.granted[j] > 0:
 	case p.sampled(j, slots):
 		p.Offers = append(p.Offers, Offer{j, keysOf(slots)})
-		p.wakeAt(p.now.Add(OfferLife))
+		p.call(j)
 	default:
 		p.Unsampled = append(p.Unsampled, j)
 	}

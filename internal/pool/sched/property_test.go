@@ -53,6 +53,11 @@ func TestNoGPUIsBookedTwiceOrOverfilled(t *testing.T) {
 						w.fail("job %s is not alone on GPU %s", j.Key, g.Name())
 					}
 				}
+				if slices.ContainsFunc(together, func(j *state.Job) bool {
+					return j.Guessed && slices.ContainsFunc(together, func(other *state.Job) bool { return other.UID != j.UID })
+				}) {
+					w.fail("a guessed share is beside another user's job on GPU %s", g.Name())
+				}
 				if promised > g.UsableMiB {
 					w.fail("%d MiB of GPU %s are promised", promised, g.Name())
 				}
@@ -171,7 +176,8 @@ func TestEveryRequestEndsUpRunning(t *testing.T) {
 
 // Whatever waits when narrow jobs begin to come without end gets its turn. Only a
 // lower priority, or being pre-emptible, may wait for ever.
-// The narrow jobs may also be what keeps a waiter's user at the per-user limit.
+// The narrow jobs may also be what keeps a waiter's user at the per-user limit, and
+// some waiters never answer.
 func TestNoReadyJobWaitsForEver(t *testing.T) {
 	const longest, turn = 6 * time.Hour, 7 * 24 * time.Hour
 	rapid.Check(t, func(t *rapid.T) {
@@ -190,7 +196,15 @@ func TestNoReadyJobWaitsForEver(t *testing.T) {
 			w.join(hungry)
 		}
 
-		watched := w.where(func(j *state.Job) bool { return !j.Preemptible && j.Priority >= 0 })
+		w.mute = map[*state.Job]bool{}
+		for range w.draw("mute waiters", 0, 2) {
+			w.LastID++
+			mute := waits(state.NewKey(w.LastID, 0), w.draw("user", alice, carol), w.draw("num", 1, wide.Num), priority(w.draw("priority", 0, 1)))
+			mute.At, w.mute[mute] = w.now, true
+			w.join(mute)
+		}
+
+		watched := w.where(func(j *state.Job) bool { return !j.Preemptible && j.Priority >= 0 && !w.mute[j] })
 		streams, had, progress := w.draw("streams", 1, 3), 0, w.now
 		// Not drawn, because a case with so many draws would be cut short.
 		random := rand.New(rand.NewPCG(uint64(w.draw("lengths", 0, 1<<20)), 0))

@@ -110,12 +110,24 @@ func (p *planner) outsidersBar(j *state.Job, s *slot) bool {
 	case j.View == "" && p.now.Sub(s.Sampled) > forgotten:
 		return false // nobody who can ask the driver is here
 	case j.Reserve:
-		outsiders := s.Outsiders()
-		return len(outsiders) == 0 || slices.ContainsFunc(outsiders, func(o *state.Process) bool { return o.UID != j.UID })
+		return !onlyOwnOutsiders(j, s)
+	case j.Guessed && !onlyOwnOutsiders(j, s):
 	case j.Shares() && shareable(s) && !s.Exclusive && s.TotalMiB > 0:
 		return s.OutsideMiB+promise(j, s) > capacity(s)
 	}
 	return true
+}
+
+func onlyOwnOutsiders(j *state.Job, s *slot) bool {
+	outsiders := s.Outsiders()
+	return len(outsiders) > 0 && !slices.ContainsFunc(outsiders, func(o *state.Process) bool { return o.UID != j.UID })
+}
+
+// guessEndangers reports whether a wrong guess at one job's share could cost another user's job its memory.
+func guessEndangers(a, b *state.Job) bool { return (a.Guessed || b.Guessed) && a.UID != b.UID }
+
+func keptApart(j *state.Job, s *slot) bool {
+	return slices.ContainsFunc(s.jobs, func(other *state.Job) bool { return other.Shares() && guessEndangers(j, other) })
 }
 
 // available reports whether the job may have the GPU now, if the jobs that gone
@@ -154,7 +166,7 @@ func (p *planner) hasRoom(j *state.Job, s *slot, gone func(*state.Job) bool) boo
 			if gone != nil && gone(other) || !p.inTheWay(other, j) {
 				continue
 			}
-			if j.Shares() != other.Shares() || part == s && (!j.Shares() || !shareable(s)) ||
+			if j.Shares() != other.Shares() || guessEndangers(j, other) || part == s && (!j.Shares() || !shareable(s)) ||
 				s.Exclusive && part == s && (!j.MPS || !other.MPS || j.UID != other.UID) {
 				return false
 			}

@@ -20,6 +20,7 @@ type world struct {
 	view    string // of every keeper; "" in a declared pool
 	started map[state.Key]int
 	ends    map[*state.Job]state.Time
+	mute    map[*state.Job]bool               // waiters that never answer
 	check   func(w *world, d sched.Decisions) // sees each plan before it is applied
 }
 
@@ -145,6 +146,7 @@ func (w *world) submit() {
 			trait()
 		}
 	}
+	j.Guessed = j.MemoryMiB > 0 && j.MemoryMiB%(3<<10) == 0
 	if fits(j, w.GPUs) && (w.MaxPerUser == 0 || j.Num <= w.MaxPerUser) {
 		w.join(j)
 	}
@@ -180,8 +182,12 @@ func (w *world) evictAll() {
 func (w *world) settle() {
 	for range 1000 {
 		d := w.plan()
-		if describe(d) == "" {
+		if describe(d) == "" && len(d.Called) == 0 {
 			return
+		}
+		if describe(d) == "" {
+			// An offer is unanswered. Its sample goes stale before its time is up.
+			w.now = w.now.Add(sched.AnswerTime * 3 / 4)
 		}
 		if len(d.Unsampled) > 0 {
 			w.sample()
@@ -196,7 +202,9 @@ func (w *world) plan() sched.Decisions {
 	w.check(w, d)
 	d.Apply(w.State, w.now)
 	for _, offer := range d.Offers {
-		w.start(offer.Job)
+		if !w.mute[offer.Job] {
+			w.start(offer.Job)
+		}
 	}
 	for _, j := range d.Resumed {
 		j.Enter(state.Running, "", w.now)

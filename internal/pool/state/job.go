@@ -39,6 +39,7 @@ type Need struct {
 
 	MemoryMiB int64 // a share of each GPU, or
 	Fraction  int64 // the same as a part of WholeCard
+	Guessed   bool  // gpurun chooses the share, so no other user is to bear its being wrong
 
 	CPUs   int
 	RAMMiB int64
@@ -63,6 +64,7 @@ func (n *Need) Terms(c *wire.Codec) {
 	wire.String(c, "model", &n.Model)
 	wire.Int(c, "memory_mib", &n.MemoryMiB)
 	wire.Int(c, "fraction", &n.Fraction)
+	wire.Bool(c, "guessed", &n.Guessed)
 	wire.Int(c, "cpus", &n.CPUs)
 	wire.Int(c, "ram_mib", &n.RAMMiB)
 	wire.Bool(c, "mps", &n.MPS)
@@ -83,6 +85,8 @@ type Progress struct {
 	Since      Time     // when it was offered, started or last resumed
 	Ran        time.Duration
 	NextSince  Time   // when it became its user's next job
+	AnswerBy   Time   // it has been called, and is away if it has not answered by then
+	NotBefore  Time   // it is not to start sooner
 	Away       bool   // it does not answer, so it is passed over
 	Held       bool   // its user has paused it, so it is not to start
 	Cancelled  string // by whom, once it has been: whatever else ends it, that is its end
@@ -119,6 +123,8 @@ func (j *Job) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "since", &j.Since)
 	wire.Int(c, "ran", &j.Ran)
 	wire.Int(c, "next_since", &j.NextSince)
+	wire.Int(c, "answer_by", &j.AnswerBy)
+	wire.Int(c, "not_before", &j.NotBefore)
 	wire.Bool(c, "away", &j.Away)
 	wire.Bool(c, "held", &j.Held)
 	wire.String(c, "cancelled", &j.Cancelled)

@@ -23,16 +23,24 @@ func (j *Job) Retract() {
 	}
 }
 
+// Call gives the job until the deadline to answer. An earlier call that it has
+// not answered still stands, however often its offer is withdrawn and made anew.
+func (j *Job) Call(deadline Time) {
+	if j.AnswerBy == 0 || deadline < j.AnswerBy {
+		j.AnswerBy = deadline
+	}
+}
+
 // PassOver leaves a job that does not answer out of the plans, until it does.
 func (j *Job) PassOver() {
-	j.Away = true
+	j.Away, j.AnswerBy = true, 0
 	j.Retract()
 }
 
 // Enter moves the job to another phase, and keeps count of its running time.
 func (j *Job) Enter(phase Phase, note string, now Time) {
 	j.Ran, j.Since = j.Elapsed(now), now
-	j.Phase, j.Note = phase, note
+	j.Phase, j.Note, j.AnswerBy = phase, note, 0
 }
 
 // StartRun moves a sweep's offer to a new entry, for one of its runs. That answers
@@ -42,7 +50,7 @@ func (s *State) StartRun(sweep, run *Job, now Time) {
 	run.Offer(sweep.GPUs, now)
 	run.Kind, run.Front = sweep.Kind, true
 	sweep.Retract()
-	sweep.NextSince = 0
+	sweep.NextSince, sweep.AnswerBy = 0, 0
 	sweep.Sweep.Left--
 	_, sweep.Sweep.Taken = run.Key.Split()
 	if s.Head == sweep.Key {

@@ -64,6 +64,9 @@ func (p Process) Stopped() bool { return p.state == 'T' }
 // Runnable reports whether the process is running, or waiting for a core.
 func (p Process) Runnable() bool { return p.state == 'R' }
 
+// Busy reports whether the process wants a core, or waits for a disk.
+func (p Process) Busy() bool { return p.state == 'R' || p.state == 'D' }
+
 // CPU is the time that the process and its ended children have taken.
 func (p Process) CPU() time.Duration { return time.Duration(p.ticks) * time.Second / TicksPerSecond }
 

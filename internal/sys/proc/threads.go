@@ -1,6 +1,8 @@
 package proc
 
 import (
+	"errors"
+	"os"
 	"runtime"
 	"sync"
 
@@ -32,9 +34,36 @@ var ReserveThreads = sync.OnceFunc(func() {
 // ReserveThreadsIfScarce comes before a task starts. The shortest tasks are spared
 // the reserve otherwise, but a low limit can be used up in an instant.
 func ReserveThreadsIfScarce() {
-	const scarce = 8192
-	var limit unix.Rlimit
-	if unix.Getrlimit(unix.RLIMIT_NPROC, &limit) == nil && limit.Cur < scarce {
+	if _, scarce := threadLimit(); scarce {
 		ReserveThreads()
 	}
+}
+
+func threadLimit() (limit int, scarce bool) {
+	const ample = 8192
+	var rlimit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_NPROC, &rlimit) != nil || rlimit.Cur >= ample {
+		return ample, false
+	}
+	return int(rlimit.Cur), true
+}
+
+// RoomFor reports whether the user's ulimit -u leaves room for so many more
+// threads, as far as can be seen from here.
+func RoomFor(threads int) bool {
+	limit, scarce := threadLimit()
+	if !scarce || os.Getuid() == 0 { // to whom the limit does not apply
+		return true
+	}
+	for _, p := range All() {
+		if uid, known := Owner(p.PID); known && uid == os.Getuid() {
+			threads += p.threads
+		}
+	}
+	return threads <= limit
+}
+
+// Exhausted reports whether a process could not be started for want of something that may come back.
+func Exhausted(err error) bool {
+	return errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.ENFILE)
 }

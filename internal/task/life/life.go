@@ -6,7 +6,9 @@
 package life
 
 import (
+	"cmp"
 	"os"
+	"strings"
 	"syscall"
 	"time"
 
@@ -197,12 +199,13 @@ func (l *Loop) Start(command supervise.Command, ended func(supervise.Result)) (*
 
 // Gone is the event for a command that has ended so.
 func Gone(result supervise.Result) job.Gone {
-	gone := job.Gone{Outcome: job.Outcome{Code: result.Code}, Stopped: result.Stopped, Left: result.Left != "", Signal: result.Signal}
-	switch {
-	case result.Signal != 0:
+	gone := job.Gone{Outcome: job.Outcome{Code: result.Code}, Stopped: result.Stopped, Left: result.Left, Signal: result.Signal}
+	if result.Signal != 0 {
 		gone.Reason = "killed by " + unix.SignalName(result.Signal)
-	case result.Left != "":
-		gone.Reason = "gpurun stopped what the command left running: " + result.Left
+	}
+	if result.Failed != "" {
+		gone.Reason = "the command exited with 0, but " + result.Failed + ", which it left running, " +
+			cmp.Or(strings.Replace(gone.Reason, "killed", "was killed", 1), "failed")
 	}
 	return gone
 }

@@ -40,7 +40,8 @@ type Command struct {
 
 	StopSignal  syscall.Signal // TERM if zero
 	ExactSignal bool           // the user chose it, so Python does not get SIGINT instead
-	Grace       time.Duration  // for what is left when the task exits by itself
+	Grace       time.Duration  // for which what the command leaves running may be idle
+	GraceOnly   bool           // that is all the time that it has, even if it is at work
 
 	// Outlive lets the task run on if the keeper is killed. Otherwise it gets
 	// the stop signal.
@@ -61,9 +62,9 @@ type Command struct {
 	// Independent, if set, picks descendants that are no part of the task.
 	Independent func(pid int) bool
 
-	// Working, if set, is asked about each server that the task leaves behind,
-	// such as tmux or ssh-agent. One that is not working is spared.
-	Working func(pids []int) bool
+	// OnGPU, if set, is asked about what the command leaves behind. A server such
+	// as tmux or ssh-agent is spared, unless it is on a GPU.
+	OnGPU func(pids []int) GPUUse
 
 	// BeforeStop, if set, is called once the task counts as asked to stop, and before it is signalled.
 	BeforeStop func()
@@ -72,12 +73,23 @@ type Command struct {
 	BeforeSignal func(sig syscall.Signal, pids []int)
 }
 
+// GPUUse is what some processes do with the task's GPUs.
+type GPUUse int
+
+// The uses.
+const (
+	Absent  GPUUse = iota
+	Present        // they hold memory there
+	Computing
+)
+
 // Result is how a task ended.
 type Result struct {
 	Code        int            // as a shell reports it: 128+N after signal N
 	Signal      syscall.Signal // that ended it, or 0
 	Stopped     bool           // it was asked to stop before it exited
 	Left        string         // what it left running, and had to be stopped
+	Failed      string         // what it left running, if Code is that process's
 	Interrupted bool           // Ctrl-C stopped it, whatever it returned
 }
 

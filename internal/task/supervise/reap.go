@@ -16,15 +16,18 @@ import (
 func (t *Task) supervise() {
 	// Most of the cost of listening for SIGCHLD is in setting it up, which the
 	// shortest tasks are spared.
-	quit := make(chan struct{})
-	reaper := time.AfterFunc(20*time.Millisecond, func() { t.reapOrphans(quit) })
+	quit, stopped := make(chan struct{}), make(chan struct{})
+	reaper := time.AfterFunc(20*time.Millisecond, func() {
+		defer close(stopped)
+		t.reapOrphans(quit)
+	})
 	result := t.awaitCommand()
-	reaper.Stop()
 	close(quit)
-
-	if left := t.awaitLeftovers(); !result.Stopped {
-		result.Left = left
+	if !reaper.Stop() {
+		<-stopped
 	}
+
+	result = t.awaitLeftovers(result)
 	t.mu.Lock()
 	t.ended = true
 	t.mu.Unlock()
@@ -71,6 +74,9 @@ func (t *Task) reapOrphans(quit <-chan struct{}) {
 	signal.Notify(deaths, unix.SIGCHLD)
 	defer signal.Stop(deaths)
 	for {
+		if !t.commandRuns() {
+			return // what dies from now on is a leftover, whose exit code may count
+		}
 		t.reap()
 		select {
 		case <-deaths:
@@ -80,87 +86,32 @@ func (t *Task) reapOrphans(quit <-chan struct{}) {
 	}
 }
 
-// reap collects the adopted orphans that have died, and reports whether there were any.
-func (t *Task) reap() (reaped bool) {
+func (t *Task) commandRuns() bool {
+	var info unix.Siginfo
+	err := unix.Waitid(unix.P_PID, t.pid, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)
+	return err == nil && info.Signo == 0
+}
+
+// A death is how an adopted orphan has ended.
+type death struct {
+	process proc.Process
+	Result
+}
+
+// reap collects the adopted orphans that have died.
+func (t *Task) reap() (deaths []death) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	for _, p := range t.roots() {
-		if p.PID != t.pid || t.exited {
-			pid, _ := unix.Wait4(p.PID, nil, unix.WNOHANG, nil)
-			reaped = reaped || pid > 0
-		}
-	}
-	return reaped
-}
-
-// awaitLeftovers returns when the task's last process is gone. After a normal
-// exit they have the grace period to finish, as an upload of results needs.
-// It names those that had to be stopped.
-func (t *Task) awaitLeftovers() (stopped string) {
-	if len(children()) == 0 {
-		return ""
-	}
-	deaths := make(chan os.Signal, 1)
-	var remind <-chan time.Time
-	for {
-		for t.reap() { // each may have left orphans of its own
-		}
-		left, spared, pressed := t.pressLeftovers()
-		if pressed && stopped == "" && len(left) > 0 {
-			stopped = describeAll(left)
-		}
-		if len(left) == 0 {
-			if t.reap() {
-				continue // it died as we looked, and its children may have been missed
-			}
-			for _, p := range spared {
-				t.command.Console.note("leaving " + describe(p) + " running")
-			}
-			return stopped
-		}
-		if remind == nil {
-			signal.Notify(deaths, unix.SIGCHLD)
-			defer signal.Stop(deaths)
-			remind = time.After(min(time.Second, t.command.Grace/2))
-			defer time.AfterFunc(t.command.Grace, t.stopLeftovers).Stop()
+		if p.PID == t.pid && !t.exited {
 			continue
 		}
-		select {
-		case <-deaths:
-		case <-t.nudge:
-		case <-remind:
-			t.command.Console.note("the command has exited; waiting for what it left running: " + describeAll(left))
-		case <-time.After(time.Second): // a grandchild's death, or a server's exec, raises no SIGCHLD here
+		var status unix.WaitStatus
+		if pid, _ := unix.Wait4(p.PID, &status, unix.WNOHANG, nil); pid > 0 {
+			deaths = append(deaths, death{p, resultOf(status)})
 		}
 	}
-}
-
-// pressLeftovers applies a stop that is under way to processes that have not had it.
-func (t *Task) pressLeftovers() (left, spared []proc.Process, pressed bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	left, spared = t.survey()
-	if t.killing {
-		t.kill()
-		return left, spared, true
-	}
-	for _, p := range left {
-		if t.stop != nil && p.Parent == os.Getpid() {
-			t.askGroup(p.Group)
-		}
-	}
-	return left, spared, t.stop != nil
-}
-
-func (t *Task) stopLeftovers() {
-	t.mu.Lock()
-	stopping := t.stop != nil || t.ended
-	t.mu.Unlock()
-	if !stopping {
-		t.command.Console.note("stopping what the command left running")
-		t.Ask(t.command.StopSignal)
-		time.AfterFunc(t.command.Grace, t.Kill)
-	}
+	return deaths
 }
 
 func describe(p proc.Process) string { return fmt.Sprintf("%s (pid %d)", display.Text(p.Name), p.PID) }

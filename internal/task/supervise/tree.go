@@ -91,12 +91,12 @@ type verdict struct {
 
 // working remembers its answer, because asking can take seconds.
 func (t *Task) working(server []proc.Process) bool {
-	if t.command.Working == nil {
+	if t.command.OnGPU == nil {
 		return false
 	}
 	known := t.verdicts[server[0].PID]
 	if time.Now().After(known.until) {
-		known.working = t.command.Working(proc.PIDs(server))
+		known.working = t.command.OnGPU(proc.PIDs(server)) != Absent
 		known.until = time.Now().Add(2 * time.Second)
 		t.verdicts[server[0].PID] = known
 	}

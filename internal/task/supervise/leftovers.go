@@ -1,0 +1,177 @@
+package supervise
+
+import (
+	"os"
+	"os/signal"
+	"slices"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/sys/proc"
+)
+
+// leftovers are the processes that outlive a task's command.
+//
+// After a command that has exited with 0 they may be the user's real work, as
+// with `nohup python train.py &`. Then the task goes on for as long as they are
+// at work, and fails if one of them does. In any other case they have the grace
+// period to finish, as an upload of results needs.
+type leftovers struct {
+	*Task
+	result   Result
+	mayWork  bool
+	activity activity
+	pressed  bool // they have been asked to stop
+	said     string
+}
+
+// awaitLeftovers returns, when the task's last process is gone, how the task has ended.
+func (t *Task) awaitLeftovers(command Result) Result {
+	if len(children()) == 0 {
+		return command
+	}
+	l := &leftovers{Task: t, result: command, mayWork: command.Code == 0 && !command.Stopped && !t.command.GraceOnly}
+	patience := t.command.Grace
+	if l.mayWork {
+		patience = max(patience, time.Second) // it takes a moment to tell work from idleness
+	}
+	l.activity = newActivity(patience, t.command.OnGPU)
+	deaths := make(chan os.Signal, 1)
+	signal.Notify(deaths, unix.SIGCHLD)
+	defer signal.Stop(deaths)
+	// A grandchild's death, or a server's exec, raises no SIGCHLD here.
+	looks := time.NewTicker(min(max(patience/4, 10*time.Millisecond), time.Second))
+	defer looks.Stop()
+	for looked := false; ; {
+		left := l.collect()
+		if len(left) == 0 {
+			return l.result
+		}
+		if looked {
+			l.judge(left)
+		}
+		select {
+		case <-deaths:
+			looked = false
+		case <-t.nudge:
+			looked = false
+		case <-looks.C:
+			looked = true
+		}
+	}
+}
+
+// collect reaps those that have died, and lists the rest.
+func (l *leftovers) collect() []proc.Process {
+	for {
+		for l.countDeaths() { // each may have left orphans of its own
+		}
+		left, spared, asked := l.press()
+		if asked && !l.pressed && len(left) > 0 {
+			l.noteStop(left)
+		}
+		if len(left) > 0 {
+			return left
+		}
+		if l.countDeaths() {
+			continue // it died as we looked, and its children may have been missed
+		}
+		for _, p := range spared {
+			l.command.Console.note("leaving " + describe(p) + " running")
+		}
+		return nil
+	}
+}
+
+// countDeaths takes the first failure for the task's, and reports whether any process has died.
+func (l *leftovers) countDeaths() bool {
+	deaths := l.reap()
+	for _, d := range deaths {
+		if !l.pressed && l.beingKilled() {
+			l.noteStop([]proc.Process{d.process}) // SIGKILL does not wait for press
+		}
+		if l.mayWork && !l.pressed && l.result.Code == 0 && d.Code != 0 && !l.dismissed(d) {
+			l.result.Code, l.result.Signal, l.result.Failed = d.Code, d.Signal, describe(d.process)
+		}
+	}
+	return len(deaths) > 0
+}
+
+func (l *leftovers) beingKilled() bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.killing
+}
+
+// dismissed picks what a script has ended on its way out, as with `kill $monitor`:
+// it died of a signal that asks for that, before any work had been seen.
+func (l *leftovers) dismissed(d death) bool {
+	dismissals := []syscall.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGPIPE, unix.SIGKILL}
+	return !l.activity.worked(d.process.PID) && slices.Contains(dismissals, syscall.Signal(d.Code-128))
+}
+
+// press applies a stop that is under way to processes that have not had it.
+func (l *leftovers) press() (left, spared []proc.Process, asked bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	left, spared = l.survey()
+	asked = l.killing || l.stop != nil
+	if asked && !l.pressed && l.mayWork {
+		l.activity.look(left) // before the signal, which may end it at once
+	}
+	if l.killing {
+		l.kill()
+		return left, spared, asked
+	}
+	for _, p := range left {
+		if asked && p.Parent == os.Getpid() {
+			l.askGroup(p.Group)
+		}
+	}
+	return left, spared, asked
+}
+
+// noteStop takes a stop from outside that cuts work short for a stop of the task itself.
+func (l *leftovers) noteStop(left []proc.Process) {
+	l.pressed = true
+	switch {
+	case l.result.Stopped:
+	case l.mayWork && l.activity.underWay():
+		l.result.Stopped = true
+	default:
+		l.result.Left = describeAll(left)
+	}
+}
+
+// judge says what the task waits for, and stops it if it has been idle for long enough.
+func (l *leftovers) judge(left []proc.Process) {
+	l.mu.Lock()
+	frozen := l.frozen
+	l.mu.Unlock()
+	if l.mayWork && !l.pressed {
+		l.activity.look(left)
+		l.activity.lookAtGPU(left)
+	}
+	switch {
+	case frozen:
+		l.activity.restart()
+	case !l.pressed && l.activity.idleTooLong():
+		l.command.Console.note("stopping what the command left running: " + describeAll(left))
+		l.pressed, l.result.Left = true, describeAll(left)
+		l.Ask(l.command.StopSignal)
+		time.AfterFunc(l.command.Grace, l.Kill)
+	case l.mayWork && !l.pressed && l.activity.everWorked:
+		l.sayOnce("the command has exited, and the job goes on while what it left running is at work: ", left)
+	case l.said == "":
+		l.sayOnce("the command has exited; waiting for what it left running: ", left)
+	}
+}
+
+func (l *leftovers) sayOnce(words string, left []proc.Process) {
+	if l.said != words {
+		l.said = words
+		l.command.Console.note(words + describeAll(left))
+	}
+}
