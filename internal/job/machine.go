@@ -54,7 +54,7 @@ type Machine struct {
 	Holds   Holds
 	Outcome Outcome // of this attempt so far, and in the end of the job. Its cause only rises
 	Try     int     // counts the times that it has been given GPUs
-	Front   bool    // it waits again through no fault of its own
+	AtFront bool    // it waits again through no fault of its own
 	Delay   Delay   // before it may start again
 	Started time.Time
 	Remarks []string // for its record: what gpurun has killed, and the like
@@ -227,7 +227,7 @@ func (m *Machine) Reason() string {
 }
 
 func (s *step) rejoin(front bool, delay Delay) {
-	s.Phase, s.Front, s.Delay, s.Outcome, s.Holds = Waiting, front, delay, Outcome{}, s.Holds&^ByYield
+	s.Phase, s.AtFront, s.Delay, s.Outcome, s.Holds = Waiting, front, delay, Outcome{}, s.Holds&^ByYield
 	s.attempt = attempt{pausing: pausing{askers: s.askers, suspended: s.suspended}}
 	s.do(Rejoin)
 }

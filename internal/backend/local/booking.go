@@ -37,7 +37,7 @@ func (b *Backend) Book(spec *job.Spec, uid int, from time.Time) (id int64, notic
 			return err
 		}
 		booking := &state.Job{Key: state.NewKey(tx.LastID+1, 0), UID: uid, At: tx.Now, Need: *admitted.Need, Info: spec.Info().Pack()}
-		booking.Decreed = uid != os.Geteuid()
+		booking.SetByRoot = uid != os.Geteuid()
 		appointment := &state.Appointment{From: from.UnixMilli(), Booking: booking}
 		if err := checkOverlap(tx, appointment, policy.For(uid, from).MaxGPUsPerUser); err != nil {
 			return err
@@ -123,10 +123,10 @@ func (b *Backend) changeReservation(key state.Key, verb, argument string) error 
 }
 
 func lengthen(tx *queue.Tx, j *state.Job, limit time.Duration, root bool) error {
-	if j.Decreed && !root && limit > j.Limit {
+	if j.SetByRoot && !root && limit > j.Limit {
 		return fmt.Errorf("root has set its length to %s; ask root for more", display.Duration(j.Limit))
 	}
-	j.Decreed = j.Decreed || root && j.UID != 0
+	j.SetByRoot = j.SetByRoot || root && j.UID != 0
 	return keepable(tx, func() error {
 		for _, a := range tx.Appointments() {
 			if a.Booking != nil && a.Booking.Key == j.Key {

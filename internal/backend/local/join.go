@@ -169,8 +169,8 @@ func (s *submission) enter(member *queue.Member) {
 // warnOfSurprises tells one who is about to walk away what they would find too late.
 func (s *submission) warnOfSurprises(member *queue.Member) {
 	j := member.Job
-	if j.Doomed != "" {
-		s.note("warning: job %s will not run: %s", j.Key, display.Text(j.Doomed))
+	if j.DependencyFailed != "" {
+		s.note("warning: job %s will not run: %s", j.Key, display.Text(j.DependencyFailed))
 	}
 	if from := member.State.Job(j.From); from != nil && from.Phase == state.Reserved && !from.Booked && j.Num != 0 {
 		s.note("warning: a detached job does not use your reservation; to free its GPUs, use gpurun --cancel %s", from.Key)
@@ -242,7 +242,7 @@ func (s *submission) entry(tx *queue.Tx) (*state.Job, error) {
 		case !hasEnded:
 			return nil, &goneError{key}
 		case mustSucceed && job.Failure(record) != "":
-			entry.Doomed = state.Doom(key, job.Failure(record))
+			entry.DependencyFailed = state.DependencyFailure(key, job.Failure(record))
 		}
 	}
 	return entry, nil

@@ -189,7 +189,7 @@ func (k *keeper) rejoin() {
 	k.released = nil
 	k.standAside()
 	if k.sweep == nil {
-		k.member.Requeue(k.Front, k.Spec.MemoryMiB, k.Delay)
+		k.member.Requeue(k.AtFront, k.Spec.MemoryMiB, k.Delay)
 	}
 	k.home.lowerStopFile()
 	k.markWaiting()

@@ -121,7 +121,7 @@ func (b *Backend) Restore(tell func(words string, err error), say func(string)) 
 	}
 	var entries []*state.Job
 	for _, id := range Stranded(b.Store, b.Queue, s) {
-		entry := &state.Job{Key: state.NewKey(id, 0), Progress: state.Progress{Front: b.Store.Has(id, startedName)}}
+		entry := &state.Job{Key: state.NewKey(id, 0), Progress: state.Progress{AtFront: b.Store.Has(id, startedName)}}
 		if spec, err := b.Store.Spec(id); err == nil {
 			entry.Need = spec.Need
 		}

@@ -146,7 +146,7 @@ func (s *sweeper) correct(tx *queue.Tx, entry *state.Job) {
 	}
 	entry.Sweep.Cancelled, entry.Sweep.MaxParallel = s.tally.Cancelled, s.maxParallel()
 	if !s.Started.IsZero() {
-		entry.Doomed = "" // its dependencies are behind it
+		entry.DependencyFailed = "" // its dependencies are behind it
 	}
 	if id, _ := s.Key.Split(); entry.Sweep.Taken == s.given || tx.Job(state.NewKey(id, s.given)) != nil {
 		s.given = 0

@@ -54,8 +54,8 @@ func (k *keeper) followQueue() {
 		k.Send(job.Offered{})
 		return
 	// The shared state's word is taken only for a job that has no work to lose.
-	case entry.Doomed != "" && len(k.Spec.After) > 0 && k.Started.IsZero():
-		k.Send(job.Stop{Outcome: job.Cancel(display.Text(entry.Doomed))})
+	case entry.DependencyFailed != "" && len(k.Spec.After) > 0 && k.Started.IsZero():
+		k.Send(job.Stop{Outcome: job.Cancel(display.Text(entry.DependencyFailed))})
 		return
 	}
 	if !k.Spec.Quiet && (k.Spec.MaxWait != 0 || k.wait.overdue) {

@@ -25,7 +25,7 @@ func (j *submission) dependencies() (conditions []string, doom string, err error
 			case !found:
 				return nil, "", fmt.Errorf("job %s is neither in Slurm nor in the history, so Slurm cannot wait for it; if it runs on this machine, use gpurun --wait %[1]s first", key)
 			case mustSucceed && record.State != history.Succeeded:
-				doom = state.Doom(key, job.Failure(record))
+				doom = state.DependencyFailure(key, job.Failure(record))
 			}
 			continue
 		}
@@ -35,7 +35,7 @@ func (j *submission) dependencies() (conditions []string, doom string, err error
 			return nil, "", err
 		}
 		if t := other.tally(); mustSucceed && run == 0 && t.Failed+t.Cancelled > 0 {
-			doom = state.Doom(key, "failed")
+			doom = state.DependencyFailure(key, "failed")
 		}
 		ids := other.slurmID(run)
 		switch {

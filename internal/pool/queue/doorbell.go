@@ -135,7 +135,7 @@ var (
 
 // Ask puts a request to a job's keeper, and waits for the reply. With wake, a
 // keeper that is stopped is continued, if the kernel lets us.
-func (q *Queue) Ask(key state.Key, verb, argument string, patience time.Duration, wake bool) (string, error) {
+func (q *Queue) Ask(key state.Key, verb, argument string, timeout time.Duration, wake bool) (string, error) {
 	connection, keeper, err := q.connect(key)
 	if err != nil {
 		return "", err
@@ -145,18 +145,18 @@ func (q *Queue) Ask(key state.Key, verb, argument string, patience time.Duration
 	if p, err := proc.Read(int(keeper.Pid)); wake && err == nil && p.Stopped() {
 		stopped = &p
 	}
-	return put(connection, string(key)+" "+verb+" "+argument, patience, stopped)
+	return put(connection, string(key)+" "+verb+" "+argument, timeout, stopped)
 }
 
 // Call is Ask for a request that the keeper may Accept. It speaks only to one of
 // the user's own, since anyone can put up a doorbell.
-func (q *Queue) Call(key state.Key, verb string, patience time.Duration) (connection *os.File, words string, err error) {
+func (q *Queue) Call(key state.Key, verb string, timeout time.Duration) (connection *os.File, words string, err error) {
 	connection, keeper, err := q.connect(key)
 	if err != nil {
 		return nil, "", err
 	}
 	if err = ErrNoKeeper; int(keeper.Uid) == os.Geteuid() {
-		words, err = put(connection, string(key)+" "+verb+" ", patience, nil)
+		words, err = put(connection, string(key)+" "+verb+" ", timeout, nil)
 	}
 	if err != nil {
 		connection.Close()
@@ -177,14 +177,14 @@ func (q *Queue) connect(key state.Key) (connection *os.File, keeper unix.Ucred, 
 }
 
 // put sends a request, continues the stopped process if there is one, and reads the reply.
-func put(connection *os.File, request string, patience time.Duration, stopped *proc.Process) (string, error) {
+func put(connection *os.File, request string, timeout time.Duration, stopped *proc.Process) (string, error) {
 	if _, err := connection.WriteString(request); err != nil {
 		return "", ErrNoKeeper
 	}
 	if stopped != nil {
 		_ = stopped.Signal(unix.SIGCONT) // it may be another user's
 	}
-	reply, err := readPacket(connection, patience)
+	reply, err := readPacket(connection, timeout)
 	switch {
 	case errors.Is(err, os.ErrDeadlineExceeded):
 		return "", ErrNoAnswer
@@ -196,9 +196,9 @@ func put(connection *os.File, request string, patience time.Duration, stopped *p
 	return display.Text(reply[1:]), nil
 }
 
-func readPacket(connection *os.File, patience time.Duration) (string, error) {
+func readPacket(connection *os.File, timeout time.Duration) (string, error) {
 	packet := make([]byte, packetSize)
-	if err := connection.SetReadDeadline(time.Now().Add(patience)); err != nil {
+	if err := connection.SetReadDeadline(time.Now().Add(timeout)); err != nil {
 		return "", err
 	}
 	n, err := connection.Read(packet)
@@ -208,17 +208,17 @@ func readPacket(connection *os.File, patience time.Duration) (string, error) {
 // awaitVerb is the request that is answered only by the job's end.
 const awaitVerb = "await"
 
-// AwaitEnd sleeps until the job may have ended, and at most for patience.
-func (q *Queue) AwaitEnd(key state.Key, patience time.Duration) {
-	if _, err := q.Ask(key, awaitVerb, "", patience, false); err == nil || errors.Is(err, ErrNoAnswer) {
+// AwaitEnd sleeps until the job may have ended, and at most for timeout.
+func (q *Queue) AwaitEnd(key state.Key, timeout time.Duration) {
+	if _, err := q.Ask(key, awaitVerb, "", timeout, false); err == nil || errors.Is(err, ErrNoAnswer) {
 		return
 	}
 	if lease, err := q.openLease(key, unix.O_WRONLY); err == nil {
 		defer unix.Close(lease)
-		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(lease)}}, int(min(patience, time.Second).Milliseconds()))
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(lease)}}, int(min(timeout, time.Second).Milliseconds()))
 		return
 	}
-	time.Sleep(min(patience, 100*time.Millisecond)) // only its processes are left to tell
+	time.Sleep(min(timeout, 100*time.Millisecond)) // only its processes are left to tell
 }
 
 // answerBell runs until the bell is closed.

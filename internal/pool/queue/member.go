@@ -247,7 +247,7 @@ func (m *Member) takeUp(tx *Tx) {
 		return
 	}
 	j := m.entry
-	j.Front, j.NextSince, j.EvictedFor = false, 0, ""
+	j.AtFront, j.NextSince, j.EvictedFor = false, 0, ""
 	j.Task = &state.Task{Started: time.Now().UnixMilli(), Namespace: proc.PIDNamespace()}
 	j.Task.For, _ = strconv.Atoi(os.Getenv(state.ForVariable)) // most jobs have none
 	if j.Reserve {
@@ -277,7 +277,7 @@ func (m *Member) Requeue(front bool, memoryMiB int64, delay job.Delay) {
 		tx.Unclaim(j, tx.Now) // while it still holds them, so that they count as just freed
 		j.Enter(state.Waiting, "", tx.Now)
 		tx.PutOff(j, delay)
-		j.Front, j.Yielded, j.Offloaded, j.EvictedFor, j.Doomed = front, false, false, "", ""
+		j.AtFront, j.Yielded, j.Offloaded, j.EvictedFor, j.DependencyFailed = front, false, false, "", ""
 		if j.ReleasedBy = ""; len(j.Over) == 0 {
 			j.MemoryMiB = memoryMiB
 		}

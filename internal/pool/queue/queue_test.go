@@ -16,7 +16,7 @@ import (
 	"gpurun/internal/sys/proc"
 )
 
-const patience = time.Minute
+const timeout = time.Minute
 
 func check(t testing.TB, err error) {
 	t.Helper()
@@ -48,7 +48,7 @@ func join(t *testing.T, dir string) *Member {
 // jobs describes the queue after an update.
 func jobs(t *testing.T, dir string) string {
 	t.Helper()
-	s, err := openPool(t, dir).Update(patience, nil)
+	s, err := openPool(t, dir).Update(timeout, nil)
 	check(t, err)
 	var words []string
 	for _, j := range s.Jobs {
@@ -67,7 +67,7 @@ func expect(t *testing.T, dir, want string) {
 // rung waits for the member's doorbell or a lease that it watches. Its timer does not count.
 func rung(t *testing.T, m *Member) {
 	t.Helper()
-	for deadline := time.After(patience); !m.rung.Load(); {
+	for deadline := time.After(timeout); !m.rung.Load(); {
 		select {
 		case <-m.Wake():
 		case <-deadline:
@@ -178,7 +178,7 @@ func TestJobIsNotChargedForTheTimeAfterItsEnd(t *testing.T) {
 	m.mark(ended | succeeded)
 	ran := time.Since(began)
 	time.Sleep(ran + 100*time.Millisecond) // the subject of the test, and no wait for an event
-	s, err := m.q.Update(patience, nil)
+	s, err := m.q.Update(timeout, nil)
 	if check(t, err); len(s.Recent) != 1 || s.Recent[0] > ran {
 		t.Errorf("it ran for %v at most, and is remembered with %v", ran, s.Recent)
 	}
@@ -188,7 +188,7 @@ func TestEntryOfAnEarlierAttemptIsNotBelieved(t *testing.T) {
 	dir := t.TempDir()
 	m := join(t, dir)
 	defer m.Close()
-	_, err := openPool(t, dir).Update(patience, func(tx *Tx) error {
+	_, err := openPool(t, dir).Update(timeout, func(tx *Tx) error {
 		tx.Job("1").Task.Started--
 		tx.Job("1").GPUs = []string{"1"}
 		return nil
@@ -239,7 +239,7 @@ func TestTaggedProcessKeepsTheClaimWithoutTheLease(t *testing.T) {
 func TestJobThatEndsUnderAStuckLockIsFreedAllTheSame(t *testing.T) {
 	dir := t.TempDir()
 	m := join(t, dir)
-	_, err := openPool(t, dir).Update(patience, func(*Tx) error {
+	_, err := openPool(t, dir).Update(timeout, func(*Tx) error {
 		m.Leave(RecordOf(m.State, m.Job, history.Succeeded, ""))
 		return nil
 	})
@@ -271,11 +271,11 @@ func TestRequestsSayWhoAsks(t *testing.T) {
 		request.Reply(fmt.Sprint(request.UID, " ", request.Verb, " ", request.Argument, "\x1b"), nil)
 		(<-requests).Reply("", errors.New(strings.Repeat("no", 1<<20)))
 	}()
-	reply, err := asker.Ask("1", "amend", "a=1 b=2", patience, false)
+	reply, err := asker.Ask("1", "amend", "a=1 b=2", timeout, false)
 	if err != nil || !strings.HasPrefix(reply, fmt.Sprint(os.Geteuid(), " amend a=1 b=2")) || strings.Contains(reply, "\x1b") {
 		t.Errorf("got %q, %v", reply, err)
 	}
-	if _, err = asker.Ask("1", "amend", strings.Repeat("x", 2*packetSize), patience, false); err == nil || len(err.Error()) > packetSize {
+	if _, err = asker.Ask("1", "amend", strings.Repeat("x", 2*packetSize), timeout, false); err == nil || len(err.Error()) > packetSize {
 		t.Errorf("got %.20v, want a refusal of one packet", err)
 	}
 	<-served
@@ -283,7 +283,7 @@ func TestRequestsSayWhoAsks(t *testing.T) {
 		t.Errorf("got %v from a keeper that is busy", err)
 	}
 	m.Close()
-	if _, err = asker.Ask("1", "cancel", "", patience, false); !errors.Is(err, ErrNoKeeper) {
+	if _, err = asker.Ask("1", "cancel", "", timeout, false); !errors.Is(err, ErrNoKeeper) {
 		t.Errorf("got %v from a keeper that is gone", err)
 	}
 }

@@ -133,8 +133,8 @@ func Wanted(s *state.State, now state.Time, holder state.Key) bool {
 // obstacle names what the job waits for, unless that is just its turn.
 func (p *planner) obstacle(j *state.Job) string {
 	switch {
-	case j.Doomed != "":
-		return j.Doomed
+	case j.DependencyFailed != "":
+		return j.DependencyFailed
 	case j.Held:
 		return "it is paused until --resume; it keeps its place"
 	case j.Away || slices.Contains(p.Lapsed, j):

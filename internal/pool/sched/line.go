@@ -76,10 +76,10 @@ func age(j *state.Job) state.Time {
 
 // Reorder sorts jobs that are put back after a crash as the queue would have
 // served them, since the first to come takes the idle GPUs. Those that were
-// running are marked Front. A job comes after its dependencies.
+// running are marked AtFront. A job comes after its dependencies.
 func Reorder(jobs []*state.Job) (ordered []*state.Job) {
 	left := slices.SortedStableFunc(slices.Values(jobs), func(a, b *state.Job) int {
-		return cmp.Or(trueFirst(!a.Preemptible, !b.Preemptible), trueFirst(a.Front, b.Front), byUrgency(a, b))
+		return cmp.Or(trueFirst(!a.Preemptible, !b.Preemptible), trueFirst(a.AtFront, b.AtFront), byUrgency(a, b))
 	})
 	free := func(j *state.Job) bool {
 		return !slices.ContainsFunc(slices.Concat(j.After, j.AfterAny), func(key state.Key) bool {
@@ -95,7 +95,7 @@ func Reorder(jobs []*state.Job) (ordered []*state.Job) {
 }
 
 func byUrgency(a, b *state.Job) int {
-	return cmp.Or(cmp.Compare(b.Priority, a.Priority), trueFirst(a.Front, b.Front))
+	return cmp.Or(cmp.Compare(b.Priority, a.Priority), trueFirst(a.AtFront, b.AtFront))
 }
 
 func trueFirst(a, b bool) int {

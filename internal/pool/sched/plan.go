@@ -266,7 +266,7 @@ func (p *planner) serve(l *line) {
 
 // ready reports whether the job would take GPUs if it were given them.
 func (p *planner) ready(j *state.Job) bool {
-	if j.Away || j.Held || j.Doomed != "" || j.NotBefore > p.now || len(j.After)+len(j.AfterAny) > 0 || p.lending(j) {
+	if j.Away || j.Held || j.DependencyFailed != "" || j.NotBefore > p.now || len(j.After)+len(j.AfterAny) > 0 || p.lending(j) {
 		return false
 	}
 	if j.Sweep == nil {

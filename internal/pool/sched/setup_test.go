@@ -86,7 +86,7 @@ func underMPS(j *state.Job)    { j.MPS = true }
 func away(j *state.Job)        { j.Away = true }
 func overdue(j *state.Job)     { j.AnswerBy = now }
 func guessed(j *state.Job)     { j.Guessed = true }
-func front(j *state.Job)       { j.Front = true }
+func front(j *state.Job)       { j.AtFront = true }
 func hasDriver(j *state.Job)   { j.View = "driver" }
 func yielded(j *state.Job)     { j.Phase, j.Yielded, j.Offloaded = state.Paused, true, true }
 

@@ -161,7 +161,7 @@ func (w *world) giveWay() {
 		} else {
 			j.Enter(state.Waiting, "", w.now)
 			w.Unclaim(j, w.now)
-			j.Front, j.EvictedFor = true, ""
+			j.AtFront, j.EvictedFor = true, ""
 		}
 	}
 }
@@ -246,7 +246,7 @@ func (w *world) start(j *state.Job) {
 			w.Remove(parent, w.now)
 		}
 	}
-	j.Front, j.NextSince = false, 0
+	j.AtFront, j.NextSince = false, 0
 	j.Enter(state.Running, "", w.now)
 }
 

@@ -80,22 +80,22 @@ func (n *Need) Terms(c *wire.Codec) {
 
 // Progress is what has happened to a job.
 type Progress struct {
-	Phase      Phase
-	GPUs       []string // its claim
-	Since      Time     // when it was offered, started or last resumed
-	Ran        time.Duration
-	NextSince  Time   // when it became its user's next job
-	AnswerBy   Time   // it has been called, and is away if it has not answered by then
-	NotBefore  Time   // it is not to start sooner
-	Away       bool   // it does not answer, so it is passed over
-	Held       bool   // its user has paused it, so it is not to start
-	Cancelled  string // by whom, once it has been: whatever else ends it, that is its end
-	ReleasedBy string // who has taken GPUs from it with --release
-	Booked     bool   // it is a booking that has begun, whose user's jobs may use its GPUs
-	Decreed    bool   // root has set the length of this reservation
-	Front      bool   // it was pre-empted, and goes before its equals
-	Doomed     string // why it must be cancelled
-	Note       string // why it is paused or stopping
+	Phase            Phase
+	GPUs             []string // its claim
+	Since            Time     // when it was offered, started or last resumed
+	Ran              time.Duration
+	NextSince        Time   // when it became its user's next job
+	AnswerBy         Time   // it has been called, and is away if it has not answered by then
+	NotBefore        Time   // it is not to start sooner
+	Away             bool   // it does not answer, so it is passed over
+	Held             bool   // its user has paused it, so it is not to start
+	Cancelled        string // by whom, once it has been: whatever else ends it, that is its end
+	ReleasedBy       string // who has taken GPUs from it with --release
+	Booked           bool   // it is a booking that has begun, whose user's jobs may use its GPUs
+	SetByRoot        bool   // root has set the length of this reservation
+	AtFront          bool   // it was pre-empted, and goes before its equals
+	DependencyFailed string // why it must be cancelled
+	Note             string // why it is paused or stopping
 
 	EvictedFor Key  // it is asked to give way to this job
 	Yielded    bool // it is paused until nobody else wants its GPUs
@@ -130,9 +130,9 @@ func (j *Job) Fields(c *wire.Codec) *wire.Unknown {
 	wire.String(c, "cancelled", &j.Cancelled)
 	wire.String(c, "released_by", &j.ReleasedBy)
 	wire.Bool(c, "booked", &j.Booked)
-	wire.Bool(c, "decreed", &j.Decreed)
-	wire.Bool(c, "front", &j.Front)
-	wire.String(c, "doomed", &j.Doomed)
+	wire.Bool(c, "decreed", &j.SetByRoot)
+	wire.Bool(c, "front", &j.AtFront)
+	wire.String(c, "doomed", &j.DependencyFailed)
 	wire.String(c, "note", &j.Note)
 	wire.String(c, "evicted_for", &j.EvictedFor)
 	wire.Bool(c, "yielded", &j.Yielded)

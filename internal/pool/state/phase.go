@@ -48,7 +48,7 @@ func (j *Job) Enter(phase Phase, note string, now Time) {
 // has still won its turn, and later runs do not pass it.
 func (s *State) StartRun(sweep, run *Job, now Time) {
 	run.Offer(sweep.GPUs, now)
-	run.Kind, run.Front = sweep.Kind, true
+	run.Kind, run.AtFront = sweep.Kind, true
 	sweep.Retract()
 	sweep.NextSince, sweep.AnswerBy = 0, 0
 	sweep.Sweep.Left--

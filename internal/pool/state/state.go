@@ -249,11 +249,11 @@ func (s *State) Resolve(key Key, failure string) (doomed []*Job) {
 			continue
 		}
 		if failure != "" && slices.Contains(j.After, key) {
-			j.Doomed = Doom(key, failure)
+			j.DependencyFailed = DependencyFailure(key, failure)
 			doomed = append(doomed, j)
 		}
 		if i := slices.IndexFunc(j.After, unstarted); i >= 0 {
-			j.Doomed = Doom(j.After[i], "never started")
+			j.DependencyFailed = DependencyFailure(j.After[i], "never started")
 			doomed = append(doomed, j)
 		}
 		over := func(k Key) bool { return k == key || unstarted(k) }
@@ -262,7 +262,7 @@ func (s *State) Resolve(key Key, failure string) (doomed []*Job) {
 	return doomed
 }
 
-// Doom is the reason for cancelling a job whose dependency did not succeed.
-func Doom(dependency Key, failure string) string {
+// DependencyFailure is the reason for cancelling a job whose dependency did not succeed.
+func DependencyFailure(dependency Key, failure string) string {
 	return "job " + string(dependency) + ", which it was to run after, " + failure
 }
