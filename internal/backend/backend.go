@@ -53,10 +53,11 @@ type Jobs struct {
 
 	Warn func(string) // hears of trouble that stops nothing. It is set before Open
 
-	slurm *slurm.Desk
-	live  map[state.Key]listed
-	runs  map[state.Key]bool // the sweeps whose runs are in live
-	names *names             // of the Find that is under way
+	slurm   *slurm.Desk
+	live    map[state.Key]listed
+	runs    map[state.Key]bool // the sweeps whose runs are in live
+	names   *names             // of the Find that is under way
+	lastOwn ownSpec
 }
 
 // Everybody stands for all users.

@@ -44,12 +44,13 @@ func newNames(words []string) *names {
 }
 
 func (n *names) mayMean(name string) bool {
-	return name != "" && (n.exact[name] || slices.ContainsFunc(n.patterns, func(item value.Job) bool { return item.Matches(name) }))
+	return name != "" && (n.exact[name] || masked(name) || slices.ContainsFunc(n.patterns, func(item value.Job) bool { return item.Matches(name) }))
 }
 
 type named struct {
 	Match
-	name      string
+	name      string // as its owner gave it
+	shown     string
 	submitted time.Time
 }
 
@@ -128,7 +129,7 @@ func (j *Jobs) matching(matches func(name string) bool) (found []Match) {
 		j.names.jobs, j.names.read = j.readNames(), true
 	}
 	for _, n := range j.names.jobs {
-		if matches(n.name) {
+		if matches(n.name) || matches(n.shown) {
 			found = append(found, n.Match)
 		}
 	}
@@ -149,7 +150,7 @@ func (j *Jobs) readNames() (all []named) {
 		}
 	}
 	for _, l := range j.Mine() {
-		add(named{Match{Key: l.Key, ByName: true}, l.Name, l.Submitted})
+		add(named{Match{Key: l.Key, ByName: true}, j.ownName(l.Key, l.UID, l.Name), l.Name, l.Submitted})
 	}
 	filter := history.Filter{Name: j.names.mayMean}
 	if j.Whose != Everybody {
@@ -157,7 +158,8 @@ func (j *Jobs) readNames() (all []named) {
 	}
 	records, _ := j.Queue.History(filter) // then only the live are found
 	for i, r := range slices.Backward(records) {
-		add(named{Match{Key: state.NewKey(r.ID, r.Run), ByName: true, Ended: &records[i]}, r.Name, r.Submitted})
+		key := state.NewKey(r.ID, r.Run)
+		add(named{Match{Key: key, ByName: true, Ended: &records[i]}, j.ownName(key, r.UID, r.Name), r.Name, r.Submitted})
 	}
 	all = slices.DeleteFunc(all, func(n named) bool {
 		return n.Ended != nil && latest[n.name].After(n.submitted) && !latest[n.name].Before(n.Ended.Ended.Truncate(time.Millisecond))

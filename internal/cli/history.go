@@ -72,6 +72,7 @@ func (c *call) history(words []string) error {
 		}
 		records = slices.Values(latest)
 	}
+	records = c.revealed(records)
 	switch {
 	case c.json:
 		err = c.streamRecords(records, &readErr)
@@ -88,6 +89,13 @@ func (c *call) history(words []string) error {
 		c.say(cut)
 	}
 	return errors.Join(readErr, err)
+}
+
+// revealed is for the caller's eyes only, and so not for the page.
+func (c *call) revealed(records iter.Seq[history.Record]) iter.Seq[history.Record] {
+	return func(yield func(history.Record) bool) {
+		records(func(r history.Record) bool { return yield(c.jobs.Reveal(r)) })
+	}
 }
 
 // howMany is a screenful for people, and more for programs, unless they say how much. 0 is all.
@@ -141,7 +149,7 @@ func lookUpUser(name string) (int, error) {
 }
 
 func (c *call) printRecords(records []history.Record) error {
-	return c.streamRecords(slices.Values(records), new(error))
+	return c.streamRecords(c.revealed(slices.Values(records)), new(error))
 }
 
 // streamRecords leaves the document open if the reading has failed, so that no program takes it for whole.

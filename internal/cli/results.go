@@ -104,7 +104,7 @@ func (c *call) rowsOf(r status.Report, keys []state.Key) (map[int64]map[int64]ro
 	}
 	records, err := c.readHistory(filter)
 	for _, record := range records {
-		rows[record.ID][record.Run] = row{Record: record}
+		rows[record.ID][record.Run] = row{Record: c.jobs.Reveal(record)}
 	}
 	for i, j := range r.Jobs {
 		if rows[j.ID] != nil {
@@ -184,7 +184,7 @@ func (c *call) addUnstarted(id int64, rows map[int64]row) {
 		} else if !known {
 			continue
 		}
-		r.Params = plan.Params(int(run))
+		r.Params = spec.RunParams(plan, run)
 		rows[run] = r
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"gpurun/internal/job/sweep"
 	"gpurun/internal/sys/wire"
+	"gpurun/internal/view/display"
 )
 
 // Command is what a job runs, and in what surroundings.
@@ -25,6 +26,9 @@ type Command struct {
 	Sweep  wire.Raw // a sweep.Plan
 	Runs   []int64  // of the sweep; none means all
 	Params []string // of one run, as others may see them
+	Shown  []string // Args of one run, likewise
+
+	Secrets display.Secrets // among the sweep's values, which Args alone does not tell
 }
 
 // Input is the standard input of a task that cannot have the caller's own. The
@@ -64,7 +68,7 @@ func withPipefail(shell, script string) []string {
 // SetPlan makes the job a sweep.
 func (c *Command) SetPlan(plan *sweep.Plan) error {
 	data, err := json.Marshal(plan)
-	c.Sweep = wire.Raw(data)
+	c.Sweep, c.Secrets = wire.Raw(data), plan.Secrets(c.Args)
 	return err
 }
 

@@ -1,32 +1,69 @@
 package job
 
 import (
+	"cmp"
+	"slices"
 	"strings"
 
 	"gpurun/internal/job/sweep"
+	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/view/display"
 )
 
+// This file makes a job's public face. Whatever is masked in one of its fields is
+// masked in all, so nothing of a spec may reach other users by another way.
+
+// secrets lists all that is masked anywhere in the job.
+func (s *Spec) secrets() display.Secrets {
+	return s.Secrets.With(slices.Concat(display.SecretsIn(s.Args...), display.SecretsInText(s.Name), display.SecretsInText(s.Dir))...)
+}
+
 // Info is what others may see of the job.
 func (s *Spec) Info() state.Info {
-	cut := func(text string) string { return strings.ToValidUTF8(text[:min(len(text), 1024)], "?") }
-	return state.Info{Name: cut(s.Name), Command: display.Mask(s.Args), Dir: cut(s.Dir), Submitted: s.Submitted, Params: s.Params, Commit: s.Commit}
+	secrets, command := s.secrets(), s.Shown
+	if command == nil {
+		command = secrets.Mask(s.Args)
+	}
+	public := func(text string) string {
+		text = secrets.MaskText(text)
+		return strings.ToValidUTF8(text[:min(len(text), 1024)], "?")
+	}
+	return state.Info{Name: public(s.Name), Command: command, Dir: public(s.Dir), Submitted: s.Submitted, Params: s.Params, Commit: s.Commit}
+}
+
+// Public masks the job's secrets in what its record has besides its Info.
+func (s *Spec) Public(r history.Record) history.Record {
+	r = r.Hiding(s.secrets())
+	r.Masked = true
+	return r
 }
 
 // Run is the spec of one of a sweep's runs.
 func (s Spec) Run(plan *sweep.Plan, run int64) *Spec {
+	face := s.face(plan, run)
 	s.Sweep, s.Runs, s.After, s.AfterAny = "", nil, nil, nil
+	s.Name, s.Params, s.Secrets = face.Name, face.Params, face.Secrets
+	s.Shown = face.Secrets.Mask(plan.Args(int(run), face.Template, s.Shell))
 	s.Args, s.Shell = plan.Args(int(run), s.Args, s.Shell), s.Shell || len(plan.Lines) > 0
-	s.Params = plan.Params(int(run))
-	s.Log, s.Name = plan.Fill(int(run), s.Log), s.RunName(plan, run)
+	s.Log = plan.Fill(int(run), s.Log)
 	return &s
 }
 
-// RunName is the sweep's name with the run's values in it, or else those values.
-func (s *Spec) RunName(plan *sweep.Plan, run int64) string {
-	if name := plan.Fill(int(run), s.Name); name != "" {
-		return name
+func (s *Spec) face(plan *sweep.Plan, run int64) sweep.Face {
+	return plan.Face(int(run), s.Args, s.Name, s.Secrets.With(display.SecretsInText(s.Dir)...))
+}
+
+// RunName is the name by which everybody knows a run.
+func (s *Spec) RunName(plan *sweep.Plan, run int64) string { return s.face(plan, run).Name }
+
+// RunParams is the run's values as everybody sees them.
+func (s *Spec) RunParams(plan *sweep.Plan, run int64) []string { return s.face(plan, run).Params }
+
+// OwnName is the name of the job or of a run with nothing masked, by which its owner may ask for it.
+func (s *Spec) OwnName(plan *sweep.Plan, run int64) string {
+	if plan == nil || run < 1 || run > int64(plan.Len()) {
+		return s.Name
 	}
-	return strings.Join(display.Mask(strings.Fields(plan.Label(int(run)))), " ")
+	return cmp.Or(plan.Fill(int(run), s.Name), plan.Label(int(run)))
 }

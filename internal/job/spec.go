@@ -114,6 +114,8 @@ func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Verbatim(c, "sweep", &s.Sweep)
 	wire.Ints(c, "runs", &s.Runs)
 	wire.Strings(c, "params", &s.Params)
+	wire.Strings(c, "shown", &s.Shown)
+	wire.Strings(c, "secrets", (*[]string)(&s.Secrets))
 	wire.String(c, "commit", &s.Commit)
 
 	wire.Int(c, "num", &s.Num)

@@ -60,7 +60,7 @@ func (k *keeper) leave() {
 }
 
 func (k *keeper) finish() {
-	record, closing, ensureEnded := k.record(), "", func() {}
+	record, closing, ensureEnded := k.Spec.Public(k.record()), "", func() {}
 	if k.restorable() {
 		ensureEnded = k.markEnded()
 	}

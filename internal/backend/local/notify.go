@@ -62,6 +62,8 @@ func (k *keeper) notifyEnd(record history.Record) {
 }
 
 func (k *keeper) deliver(ctx context.Context, record history.Record, text string) {
+	// A notice may go to a channel that others read.
+	record, text = k.Spec.Public(record), k.Spec.Public(history.Record{Reason: text}).Reason
 	// Only a line that is said reaches the terminal while no task runs.
 	console, ringing := k.Console, fmt.Sprintf("job %s: %s\a", k.Key, strings.ReplaceAll(record.State, "_", " "))
 	notice := notify.Notice{Job: record, Text: text, Env: k.Spec.Env.OutsideJob(), Bell: func() bool {

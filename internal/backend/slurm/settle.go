@@ -110,7 +110,8 @@ func (j *submission) inTransit(run int64) bool {
 }
 
 func (j *submission) record(run int64, o outcome) history.Record {
-	info := j.runSpec(run).Info()
+	spec := j.runSpec(run)
+	info := spec.Info()
 	record := history.Record{
 		ID: j.id, Run: run, UID: os.Geteuid(), Name: info.Name, Command: info.Command, Dir: info.Dir, Num: j.spec.Num,
 		State: o.State(), Reason: o.Reason, Attempts: o.attempts, SlurmID: j.slurmID(run),
@@ -123,7 +124,7 @@ func (j *submission) record(run int64, o outcome) history.Record {
 	if !o.started.IsZero() {
 		record.Ran = max(o.ended.Sub(o.started), 0)
 	}
-	return record
+	return spec.Public(record)
 }
 
 // tally counts the runs that have ended.

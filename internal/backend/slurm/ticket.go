@@ -124,7 +124,7 @@ func (j *submission) comment(part int) string {
 
 // slurmName never has more of the command than its program, since all users see it.
 func (j *submission) slurmName() string {
-	name := cmp.Or(j.spec.Name, filepath.Base(j.runSpec(j.runs()[0]).Args[0]))
+	name := cmp.Or(j.spec.Info().Name, filepath.Base(j.runSpec(j.runs()[0]).Info().Command[0]))
 	return strings.Join(strings.Fields(strings.ToValidUTF8(name[:min(len(name), 200)], "")), " ")
 }
 

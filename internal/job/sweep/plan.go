@@ -68,16 +68,6 @@ func (p *Plan) Label(run int) string {
 	return display.Text(strings.Join(pairs, " "))
 }
 
-// Params gives a run's values as NAME=VALUE, for all to see: secrets are masked, and long ones cut.
-func (p *Plan) Params(run int) []string {
-	params := p.values(run)
-	for i, axis := range p.Axes {
-		masked := display.Mask([]string{axis.Name + "=" + params[i]})
-		params[i] = display.Cut(masked[0], len(axis.Name)+200)
-	}
-	return params
-}
-
 // Unused lists the axes that appear nowhere in template.
 func (p *Plan) Unused(template []string) []string {
 	slots := p.slots(strings.Join(template, " "))
@@ -93,12 +83,21 @@ func (p *Plan) Unused(template []string) []string {
 // values gives the run's value on each axis.
 func (p *Plan) values(run int) []string {
 	values := make([]string, len(p.Axes))
+	for i, index := range p.indices(run) {
+		values[i] = p.Axes[i].at(index)
+	}
+	return values
+}
+
+// indices says which of each axis's values the run has.
+func (p *Plan) indices(run int) []int {
+	indices := make([]int, len(p.Axes))
 	rest := run - 1
 	for i, axis := range slices.Backward(p.Axes) {
 		count := max(axis.len(), 1)
-		values[i], rest = axis.at(rest%count), rest/count
+		indices[i], rest = rest%count, rest/count
 	}
-	return values
+	return indices
 }
 
 // slot is the place of one {NAME} in a text.

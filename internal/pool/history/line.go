@@ -63,10 +63,12 @@ func (r *storedRecord) Fields(c *wire.Codec) *wire.Unknown {
 	wire.OptionalFloat(c, "energy_joules", &r.EnergyJoules)
 	wire.Int(c, "idle_ns", &r.Idle)
 	wire.Float(c, "share", &r.Share)
+	wire.Bool(c, "masked", &r.Masked)
 	return &r.unknown
 }
 
 func encode(buffer []byte, r Record) []byte {
+	r = r.Withheld()
 	for _, text := range []*string{&r.State, &r.Name, &r.Dir, &r.Reason, &r.SlurmID} {
 		*text = clip(*text, maxTextBytes)
 	}
@@ -77,7 +79,7 @@ func encode(buffer []byte, r Record) []byte {
 func decode(line []byte) (Record, bool) {
 	var r storedRecord
 	err := wire.Unmarshal(string(line), &r)
-	return r.Record, err == nil && r.Version == version && r.ID > 0 && r.ID <= maxID
+	return r.Withheld().remasked(), err == nil && r.Version == version && r.ID > 0 && r.ID <= maxID
 }
 
 // head is the start of a line, which is enough to rule most lines out at a

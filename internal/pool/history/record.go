@@ -76,7 +76,8 @@ type Record struct {
 	CPUs       int      `json:"cpus,omitempty"`
 	RAMMiB     int64    `json:"ram_mib,omitempty"`
 	PeakRAMMiB int64    `json:"peak_ram_mib,omitempty"`
-	User       string   `json:"user,omitempty"` // for when the account is gone
+	User       string   `json:"user,omitempty"`   // for when the account is gone
+	Masked     bool     `json:"masked,omitempty"` // what is masked in one field is masked in all
 
 	PeakMiB         *int64        `json:"peak_mib,omitempty"`
 	MeanUtilization *float64      `json:"mean_utilization,omitempty"`

@@ -112,6 +112,9 @@ func (r Record) label() string {
 	if r.Reservation {
 		what = "reservation"
 	}
+	if r.Skipped() && what == "" {
+		return "(private, since it never started)"
+	}
 	if r.Name != "" {
 		return strings.TrimSpace("[" + display.Title(r.Name, r.Params) + "] " + what)
 	}

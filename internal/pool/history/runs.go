@@ -15,7 +15,7 @@ import (
 func (v View) Runs(runs []Record) string {
 	names := paramNames(slices.Values(runs))
 	// The lines of a file have no values, nor have the runs that the first release recorded.
-	bare := slices.ContainsFunc(runs, func(r Record) bool { return len(r.Params) == 0 })
+	bare := slices.ContainsFunc(runs, func(r Record) bool { return len(r.Params) == 0 && !r.Skipped() }) || len(names) == 0
 	table := display.Table{Width: v.Width, Color: v.Color, Columns: []display.Column{{Title: "RUN"}}}
 	for _, name := range names {
 		table.Columns = append(table.Columns, display.Column{Title: display.Text(name), Min: 6, Keep: 24})

@@ -1,190 +1,162 @@
 package display
 
 import (
+	"slices"
 	"strings"
 )
 
-const (
-	masked       = "***"
-	maxMaskBytes = 1024
-	blanks       = " \t\r\n"
-	wordEnds     = blanks + ";&|<>()`"
-)
+// Masked stands for a secret.
+const Masked = "***"
 
-// Mask gives the copy of a command that other users may see: values that look
-// like secrets are replaced by ***, and the whole is valid UTF-8 of about 1 KiB
-// at most, ending in … if it was cut. It goes by names and shapes, so a secret
-// that has neither stays visible.
-func Mask(args []string) []string {
+const maxMaskBytes = 1024
+
+// Secrets are values that are masked in one place, and so must be in every other.
+type Secrets []string
+
+// SecretsIn finds the values in a command that look like secrets. It goes by names
+// and shapes, so a secret that has neither stays visible.
+func SecretsIn(args ...string) (s Secrets) {
+	for i, spans := range findInCommand(args) {
+		s = s.withSpans(args[i], spans)
+	}
+	return s
+}
+
+// SecretsInText is SecretsIn for a name or a path.
+func SecretsInText(text string) Secrets { return Secrets{}.withSpans(text, findInText(text)) }
+
+func (s Secrets) withSpans(text string, spans []span) Secrets {
+	for _, at := range spans {
+		s = s.With(text[at.from:at.to])
+	}
+	return s
+}
+
+// With adds the values that are new. It leaves s as it is.
+func (s Secrets) With(values ...string) Secrets {
+	s = slices.Clip(s)
+	for _, value := range values {
+		if !alreadyMasked(value) && !slices.Contains(s, value) {
+			s = append(s, value)
+		}
+	}
+	return s
+}
+
+// alreadyMasked is true of *** and, for the second of a sweep's secret values, ***#2.
+func alreadyMasked(value string) bool { return strings.TrimRight(value, "#0123456789") == Masked }
+
+// Mask is Secrets.Mask for a command that stands alone.
+func Mask(args []string) []string { return Secrets{}.Mask(args) }
+
+// Mask gives the copy of a command that other users may see. These secrets and its
+// own are replaced by ***, and the whole is valid UTF-8 of about 1 KiB at most, ending
+// in … if it was cut.
+func (s Secrets) Mask(args []string) []string {
+	spans := findInCommand(args)
+	for i, arg := range args {
+		s = s.withSpans(arg, spans[i])
+	}
 	var shown []string
-	room, previous := maxMaskBytes, ""
-	for _, arg := range args {
-		text := strings.ToValidUTF8(maskArg(previous, arg), "\ufffd")
+	room, forms := maxMaskBytes, s.forms()
+	for i, arg := range args {
 		if room <= 0 {
 			return append(shown, ellipsis)
 		}
-		if shown = append(shown, Clip(text, room)); len(text) > room {
+		text := strings.ToValidUTF8(cover(arg, append(spans[i], occurrences(arg, forms)...)), "\ufffd")
+		shown = append(shown, Clip(text, room))
+		if len(text) > room {
 			break
 		}
-		room, previous = room-len(text)-1, arg
+		room -= len(text) + 1
 	}
 	return shown
 }
 
-func maskArg(previous, arg string) string {
-	if secretAfter(previous, arg) {
-		return masked
-	}
-	// After -c or -lc comes a script, where a value ends with its word.
-	script := len(previous) <= 5 && strings.HasPrefix(previous, "-") && strings.HasSuffix(previous, "c")
-	if name, value, _ := strings.Cut(arg, "="); !script && nameLength(name) == len(name) && secretValue(name, value) {
-		return name + "=" + masked
-	}
-	return maskText(arg)
+// MaskText masks these secrets, and its own, in a name or a path.
+func (s Secrets) MaskText(text string) string {
+	spans := findInText(text)
+	return cover(text, append(spans, occurrences(text, s.withSpans(text, spans).forms())...))
 }
 
-// maskText masks within a script, URL, header or piece of JSON.
-func maskText(text string) string {
+// Hide masks only these secrets. It is for a sentence, where "token: not found" holds none.
+func (s Secrets) Hide(text string) string { return cover(text, occurrences(text, s.forms())) }
+
+// A secret of distinctBytes is taken for itself even within a word, and a shorter one only as a word.
+const distinctBytes = 8
+
+// Holds reports whether part is too much of some secret to be there by chance.
+func (s Secrets) Holds(part string) bool {
+	return len(part) >= distinctBytes && slices.ContainsFunc(s, func(secret string) bool { return strings.Contains(secret, part) })
+}
+
+// forms lists what to look for: each secret as it is, quoted and escaped, and the long parts
+// of one such as "Basic abc" or "abc,def".
+func (s Secrets) forms() (forms []string) {
+	for _, secret := range s {
+		secret = strings.Trim(secret, `"'`)
+		if commonplace(secret) {
+			continue
+		}
+		forms = append(forms, secret, Text(secret), strings.ReplaceAll(secret, "'", `'\''`))
+		for part := range strings.FieldsFuncSeq(secret, func(r rune) bool { return strings.ContainsRune(blanks+`,:"'[]`, r) }) {
+			if len(part) >= distinctBytes {
+				forms = append(forms, part)
+			}
+		}
+	}
+	slices.Sort(forms)
+	return slices.Compact(forms)
+}
+
+// commonplace reports whether a value is likely to stand elsewhere by chance. To mask
+// every 1 after --api-key 1 would garble the command, and give the value away too.
+func commonplace(value string) bool {
+	switch strings.ToLower(value) {
+	case "true", "false", "none", "null", "auto":
+		return true
+	}
+	return len(value) < 4 || smallNumber(value)
+}
+
+func smallNumber(value string) bool {
+	return len(value) < 6 && strings.Trim(value, "0123456789.-e") == ""
+}
+
+func occurrences(text string, forms []string) (spans []span) {
+	for _, form := range forms {
+		for start := 0; ; {
+			offset := strings.Index(text[start:], form)
+			if offset < 0 {
+				break
+			}
+			from, to := start+offset, start+offset+len(form)
+			inWord := from > 0 && alphanumeric(text[from-1]) || to < len(text) && alphanumeric(text[to])
+			if len(form) >= distinctBytes || !inWord {
+				spans = append(spans, span{from, to})
+			}
+			start = to
+		}
+	}
+	return spans
+}
+
+// cover replaces the spans, and those that overlap as one.
+func cover(text string, spans []span) string {
+	if len(spans) == 0 {
+		return text
+	}
+	slices.SortFunc(spans, func(a, b span) int { return a.from - b.from })
 	var out strings.Builder
 	copied := 0
-	for at := 0; at < len(text); {
-		if out.Len()+at-copied > maxMaskBytes {
-			return out.String() + text[copied:at] + ellipsis // Mask cuts before this
+	for _, at := range spans {
+		if alreadyMasked(text[at.from:at.to]) {
+			continue
 		}
-		end := at + nameLength(text[at:])
-		if from, to := findSecret(text, at, end); from < to {
-			out.WriteString(text[copied:from])
-			out.WriteString(masked)
-			copied, end = to, to
+		if at.from >= copied {
+			out.WriteString(text[copied:at.from] + Masked)
 		}
-		at = max(end, at+1)
+		copied = max(copied, at.to)
 	}
 	return out.String() + text[copied:]
-}
-
-// nameLength counts the bytes at the start of s that could be a name or a token.
-func nameLength(s string) int {
-	for i := range len(s) {
-		if !alphanumeric(s[i]) && s[i] != '_' && s[i] != '-' && s[i] != '.' {
-			return i
-		}
-	}
-	return len(s)
-}
-
-// findSecret gives the span of the secret that the name text[start:end] is or
-// introduces, or an empty span.
-func findSecret(text string, start, end int) (from, to int) {
-	name, rest := text[start:end], text[end:]
-	switch {
-	case name == "":
-		return 0, 0
-	case knownToken(name):
-		return start, end
-	case strings.HasPrefix(rest, "://"):
-		return urlPassword(text, end+len("://"))
-	case name == "hooks.slack.com" && strings.HasPrefix(rest, "/"), name == "webhooks" && strings.HasSuffix(text[:start], "/api/"):
-		return end + 1, until(text, end, wordEnds+`"'`)
-	}
-	separator := skip(text, skip(text, end, `\"'`), " \t")
-	if separator < len(text) && (text[separator] == '=' || text[separator] == ':') {
-		from, to = assignedValue(text, start, end, separator)
-		if secretValue(name, text[from:to]) && !variable(text[from:to]) {
-			return from, to
-		}
-		return 0, 0
-	}
-	if from = skip(text, end, blanks+`\`); from > end {
-		to = wordEnd(text, from)
-		if next := text[from:to]; secretAfter(name, next) && !variable(next) {
-			return from, to
-		}
-	}
-	return 0, 0
-}
-
-// assignedValue gives the span of the value in NAME=VALUE, "NAME": VALUE and the like.
-func assignedValue(text string, start, end, separator int) (from, to int) {
-	from = separator + 1
-	header := text[separator] == ':'
-	if header || separator > end { // in a shell, NAME= is followed by a command
-		from = skip(text, from, " \t")
-	}
-	switch {
-	case separator == end && start > 0 && quote(text[start-1]) && (from == len(text) || !quote(text[from])):
-		return from, until(text, from, text[start-1:start]) // 'NAME=a b'
-	case separator == end && start == 0 && header:
-		return from, until(text, from, "\n") // Authorization: Basic abc
-	case header && from < len(text) && quote(text[from]):
-		return from, quoteEnd(text, from)
-	}
-	return from, wordEnd(text, from)
-}
-
-// urlPassword gives the span of the password in the user:password@host at start.
-func urlPassword(text string, start int) (from, to int) {
-	authority := text[start:until(text, start, blanks+`/"'`)]
-	at := strings.LastIndexByte(authority, '@')
-	if at < 0 {
-		return 0, 0
-	}
-	user, _, found := strings.Cut(authority[:at], ":")
-	switch {
-	case longestRun(user) >= 20 || knownToken(user): // a token in the user's place
-		return start, start + at
-	case found:
-		return start + len(user) + 1, start + at
-	}
-	return 0, 0
-}
-
-// wordEnd finds the end of the shell word at start. A quote that is never
-// closed is taken to belong to the text around the word, unless it opens it.
-func wordEnd(text string, start int) int {
-	at := start
-	for at < len(text) && strings.IndexByte(wordEnds, text[at]) < 0 {
-		switch c := text[at]; {
-		case c == '\\':
-			at = min(at+2, len(text))
-		case !quote(c):
-			at++
-		case at > start && strings.IndexByte(text[at+1:], c) < 0:
-			return at
-		default:
-			at = quoteEnd(text, at)
-		}
-	}
-	return at
-}
-
-// quoteEnd finds the end of the quoted string that opens at start.
-func quoteEnd(text string, start int) int {
-	for at := start + 1; at < len(text); at++ {
-		if text[at] == text[start] {
-			return at + 1
-		}
-		if text[at] == '\\' && text[start] == '"' {
-			at++
-		}
-	}
-	return len(text)
-}
-
-// variable reports whether a word of a script is only $NAME, which gives nothing away.
-func variable(word string) bool {
-	name, found := strings.CutPrefix(strings.Trim(word, `"`), "$")
-	return found && strings.Trim(name, "{}_ABCDEFGHIJKLMNOPQRSTUVWXYZ") == ""
-}
-
-func quote(c byte) bool { return c == '"' || c == '\'' }
-
-func skip(text string, at int, set string) int {
-	return len(text) - len(strings.TrimLeft(text[at:], set))
-}
-
-func until(text string, at int, set string) int {
-	if length := strings.IndexAny(text[at:], set); length >= 0 {
-		return at + length
-	}
-	return len(text)
 }

@@ -25,6 +25,10 @@ func secretName(name string) bool {
 			return true
 		}
 		return before != "" && name == strings.ToUpper(name) // as in COMET_KEY
+	case "tokens", "keys":
+		return secretPair(before, last)
+	case "secrets", "passwords", "apikeys":
+		return true
 	case "pass":
 		return before == "" || name == strings.ToUpper(name) || before == "db" // not --forward-pass
 	case "pwd", "pat":
@@ -40,6 +44,54 @@ func secretName(name string) bool {
 		}
 	}
 	return false
+}
+
+// secretPair reports whether two words name a secret wherever in a name they stand.
+func secretPair(first, second string) bool {
+	switch strings.TrimSuffix(second, "s") {
+	case "password", "passwd", "passphrase", "apikey":
+		return true
+	case "secret":
+		return first == "client" || first == "api" || first == "app"
+	case "token", "key":
+		switch first {
+		case "api", "access", "auth", "secret", "private", "bearer", "refresh", "license", "hf", "hub", "github", "wandb", "openai", "anthropic":
+			return true
+		}
+	}
+	return false
+}
+
+// qualifiedSecretName reports whether a name is a secret's, followed by words that say
+// which one: --hf-token-write or API_KEY_2, but not --api-key-file.
+func qualifiedSecretName(name string) bool {
+	rest, last := cutLastWord(name)
+	switch last {
+	case "file", "files", "path", "dir", "env", "var", "name", "id", "type", "header", "url", "stdin", "from", "source", "mode", "method":
+		return false
+	case "read", "write", "ro", "rw", "admin", "prod", "backup", "value":
+		if secretName(rest) {
+			return true
+		}
+	}
+	if stem := strings.TrimRight(name, "0123456789"); stem != name && secretName(stem) {
+		return true
+	}
+	for range 3 { // words that may follow it
+		earlier, word := cutLastWord(rest)
+		_, before := cutLastWord(earlier)
+		if secretPair(before, word) {
+			return true
+		}
+		rest = earlier
+	}
+	return false
+}
+
+// takesSecrets reports whether a flag may be followed by several, as --api-keys may.
+func takesSecrets(flag string) bool {
+	return strings.HasPrefix(flag, "-") && strings.HasSuffix(flag, "s") && !strings.HasSuffix(flag, "ss") &&
+		!strings.HasSuffix(flag, "credentials") && secretName(flag)
 }
 
 // cutLastWord splits at the last of "-_." or before the last capital of
@@ -61,8 +113,19 @@ func secretValue(name, value string) bool {
 	if value == "" {
 		return false
 	}
+	// --api-key-retries 3 is about a secret, and holds none.
+	return secretName(name) || vagueName(name) && longestRun(value) >= 20 || !commonplace(value) && qualifiedSecretName(name)
+}
+
+// mayNameSecret reports whether secretValue is true of the name with some value.
+func mayNameSecret(name string) bool {
+	return secretName(name) || vagueName(name) || qualifiedSecretName(name)
+}
+
+// vagueName reports whether only the value can tell if a name is a secret's.
+func vagueName(name string) bool {
 	_, last := cutLastWord(name)
-	return secretName(name) || (last == "key" || last == "sig") && longestRun(value) >= 20
+	return last == "key" || last == "keys" || last == "sig"
 }
 
 // secretAfter reports whether the word next is a secret, given the word before it.

@@ -69,6 +69,9 @@ func (h *handler) resultsOfHosts(from time.Time) (results []result, warnings []s
 		}
 		for _, r := range a.Report.Jobs {
 			r.Host = a.Host
+			if record := r.record(); record.Skipped() { // that machine took us for its owner
+				r.Name, r.Command, r.Params = display.Masked, nil, nil
+			}
 			results = append(results, r)
 		}
 	}

@@ -46,11 +46,14 @@ func newSite(t *testing.T) *site {
 }
 
 func serve(t *testing.T, bed *testbed.Bed, flags ...string) *site {
-	s := &site{Bed: bed, t: t}
+	return serveAs(t, bed, bed.Command("gpurun", append([]string{"--web", "0"}, flags...)...))
+}
+
+func serveAs(t *testing.T, bed *testbed.Bed, server *exec.Cmd) *site {
+	s := &site{Bed: bed, t: t, server: server}
 	messages, err := os.Create(s.Path("web.err"))
 	must(t, err)
 	defer messages.Close()
-	s.server = s.Command("gpurun", append([]string{"--web", "0"}, flags...)...)
 	s.server.Stderr = messages
 	must(t, s.server.Start())
 	testbed.Eventually(t, "the address", func() bool {
