@@ -74,7 +74,8 @@ func (w *watcher) watch(path string) {
 
 func (w *watcher) add(path string, mask uint32) bool {
 	_, err := unix.InotifyAddWatch(w.fd, path, mask)
-	if parent := filepath.Dir(path); errors.Is(err, unix.ENOENT) && parent != path && w.add(parent, unix.IN_CREATE|unix.IN_MOVED_TO) {
+	if parent := filepath.Dir(path); errors.Is(err, unix.ENOENT) && parent != path {
+		w.add(parent, unix.IN_CREATE|unix.IN_MOVED_TO)
 		_, err = unix.InotifyAddWatch(w.fd, path, mask) // it may have appeared meanwhile
 	}
 	return err == nil

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 	"time"
@@ -110,6 +111,20 @@ func TestDiskThatOthersFill(t *testing.T) {
 	wantEnds(t, contents(t, path), output)
 }
 
+// ranApart runs the test in a process of its own, unless this is that one. A limit
+// on the size of files would also hit the go command's record of what a test opens.
+func ranApart(t *testing.T) bool {
+	if os.Getenv("APART") != "" {
+		return false
+	}
+	child := exec.Command(os.Args[0], "-test.run=^"+t.Name()+"$")
+	child.Env = append(os.Environ(), "APART=1")
+	if said, err := child.CombinedOutput(); err != nil {
+		t.Errorf("%v\n%s", err, said)
+	}
+	return true
+}
+
 // limitFiles stands in for a quota: the kernel refuses a write although the disk has room.
 func limitFiles(t *testing.T, size int64) (lift func()) {
 	var old unix.Rlimit
@@ -119,6 +134,9 @@ func limitFiles(t *testing.T, size int64) (lift func()) {
 }
 
 func TestRefusalGivesRoomBackAndLosesNoLatestOutput(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	w, path := newLog(t)
 	new(fakeDisk{size: tib}).hold(w)
 	output := lines(0, 1<<20)
@@ -141,6 +159,9 @@ func TestRefusalGivesRoomBackAndLosesNoLatestOutput(t *testing.T) {
 }
 
 func TestWhatCouldNotBeWrittenIsCounted(t *testing.T) {
+	if ranApart(t) {
+		return
+	}
 	w, path := newLog(t)
 	lift := limitFiles(t, 200*kib)
 	_, _ = w.Write(lines(0, int(201*kib/lineSize)))
