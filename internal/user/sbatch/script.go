@@ -39,6 +39,12 @@ func inCommand(spec *job.Spec, dir string, args []string) *Script {
 	name, path := command[0], command[0]
 	script, interpreted := program.Interpreter(command)
 	switch {
+	case interpreted && script > 1 && strings.HasSuffix(name, "sh") && slices.Contains([]string{"-c", "-lc"}, command[script-1]):
+		s := InShell(spec, command[script])
+		if s != nil {
+			s.settings = append(s.settings, args[:first]...)
+		}
+		return s
 	case interpreted || name == "source" || name == ".":
 		script = max(script, 1)
 		for script+1 < len(command) && strings.HasPrefix(command[script-1], "-") && strings.HasSuffix(command[script-1], "o") {

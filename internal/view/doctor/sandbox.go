@@ -14,7 +14,7 @@ func checkSandbox() Finding {
 	case sandbox.ClaudeCode:
 		remedy = `a person can add "gpurun *" to sandbox.excludedCommands in ~/.claude/settings.json.` + price
 	case sandbox.Codex:
-		remedy = `a person can add prefix_rule(pattern=["gpurun"], decision="allow") to ~/.codex/rules/default.rules.` + price
+		remedy = `a person can add prefix_rule(pattern=["gpurun"], decision="prompt") to ~/.codex/rules/default.rules.` + price
 	}
 	return found(check, Warning, "this command runs in %s, which kills every job in it when the command ends", s.Name).so("%s", remedy)
 }
