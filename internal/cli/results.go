@@ -173,7 +173,7 @@ func (c *call) addUnstarted(id int64, rows map[int64]row) {
 			r = row{Record: history.Record{
 				ID: id, Run: run, UID: own.UID, User: own.User, Name: info.Name, Command: info.Command, Dir: own.Dir, Num: own.Num, Commit: own.Commit,
 				Priority: own.Priority, CPUs: own.CPUs, RAMMiB: own.RAMMiB, Submitted: own.Submitted,
-				State: history.Cancelled, Reason: "with its sweep, before it started", Ended: own.Ended,
+				Params: info.Params, State: history.Cancelled, Reason: "with its sweep, before it started", Ended: own.Ended,
 			}}
 			if waits {
 				j := *own.live
@@ -181,10 +181,11 @@ func (c *call) addUnstarted(id int64, rows map[int64]row) {
 				j.State, j.Sweep, j.Place, j.ExpectedStart, j.Log, j.LastOutput = history.Waiting, nil, nil, nil, nil, nil
 				r.State, r.Reason, r.live = history.Waiting, "", &j
 			}
-		} else if !known {
+		} else if known {
+			r.Params = spec.RunParams(plan, run)
+		} else {
 			continue
 		}
-		r.Params = spec.RunParams(plan, run)
 		rows[run] = r
 	}
 }

@@ -24,32 +24,47 @@ func (p *Plan) Face(run int, template []string, name string, known display.Secre
 		secrets := known.With(display.SecretsIn(p.Args(run, nil, false)...)...)
 		return Face{Name: secrets.MaskText(name), Secrets: secrets}
 	}
-	values, hidden := p.values(run), p.secretAxes(template, name)
-	secrets := known.With(display.SecretsIn(p.Args(run, template, false)...)...).With(display.SecretsInText(p.Fill(run, name))...)
-	for i, axis := range p.Axes {
-		found := axis.secretsOf(values[i], hidden[i])
-		secrets, hidden[i] = secrets.With(found...), slices.Contains(found, values[i])
+	shown := p.values(run)
+	pairs := p.pairs(shown)
+	face := Face{Template: template, Secrets: known.With(slices.Concat(
+		display.SecretsIn(p.Args(run, template, false)...), display.SecretsInText(p.fill(name, shown)), display.SecretsIn(pairs...))...)}
+	if len(face.Secrets) > 0 {
+		shown = p.maskValues(&face, run, name)
+		pairs = p.pairs(shown)
 	}
-	face, shown, pairs := Face{Secrets: secrets}, slices.Clone(values), slices.Clone(values)
-	for i, index := range p.indices(run) {
-		axis := p.Axes[i]
-		shown[i] = secrets.MaskText(values[i])
-		hidden[i] = hidden[i] || shown[i] == display.Masked || secrets.Holds(values[i])
-		if hidden[i] {
-			shown[i], face.Secrets = axis.standIn(index), face.Secrets.With(values[i])
-		}
-		pairs[i] = axis.Name + "=" + shown[i]
+	for i, axis := range p.Axes {
 		face.Params = append(face.Params, display.Cut(pairs[i], len(axis.Name)+200))
 	}
-	face.Name = face.Secrets.MaskText(replace(name, p.slots(name), func(s slot) string { return shown[s.axis] }))
+	face.Name = face.Secrets.MaskText(p.fill(name, shown))
 	if name == "" {
 		face.Name = strings.Join(strings.Fields(display.Text(strings.Join(pairs, " "))), " ")
 	}
-	for _, arg := range template {
-		secret := slices.DeleteFunc(p.slots(arg), func(s slot) bool { return !hidden[s.axis] })
-		face.Template = append(face.Template, replace(arg, secret, func(slot) string { return display.Masked }))
-	}
 	return face
+}
+
+// maskValues gives a run's values as they are shown. It adds those that are secret
+// as a whole to the face's secrets, and takes them out of its template.
+func (p *Plan) maskValues(face *Face, run int, name string) (shown []string) {
+	values, hidden := p.values(run), p.secretAxes(face.Template, name)
+	for i, axis := range p.Axes {
+		found := axis.secretsOf(values[i], hidden[i])
+		hidden[i] = slices.Contains(found, values[i]) || face.Secrets.Holds(values[i])
+		if hidden[i] {
+			face.Secrets = face.Secrets.With(values[i])
+		}
+	}
+	for i, index := range p.indices(run) {
+		shown = append(shown, face.Secrets.MaskText(values[i]))
+		if hidden[i] || shown[i] == display.Masked {
+			shown[i] = p.Axes[i].standIn(index)
+		}
+	}
+	face.Template = slices.Clone(face.Template)
+	for i, arg := range face.Template {
+		secret := slices.DeleteFunc(p.slots(arg), func(s slot) bool { return !hidden[s.axis] })
+		face.Template[i] = replace(arg, secret, func(slot) string { return display.Masked })
+	}
+	return shown
 }
 
 // Secrets has those of the sweep's values and lines, which its name, its directory or

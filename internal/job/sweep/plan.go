@@ -42,30 +42,35 @@ func (p *Plan) Args(run int, template []string, shell bool) []string {
 	if len(p.Axes) == 0 {
 		return []string{cmp.Or(p.Shell, "sh"), "-c", p.Lines[run-1]}
 	}
-	args := make([]string, len(template))
+	args, values := make([]string, len(template)), p.values(run)
 	for i, arg := range template {
 		if shell && i == 2 {
 			args[i] = p.fillScript(run, arg)
 		} else {
-			args[i] = p.Fill(run, arg)
+			args[i] = p.fill(arg, values)
 		}
 	}
 	return args
 }
 
 // Fill replaces each {NAME} in text by the run's value, as it is.
-func (p *Plan) Fill(run int, text string) string {
-	values := p.values(run)
+func (p *Plan) Fill(run int, text string) string { return p.fill(text, p.values(run)) }
+
+func (p *Plan) fill(text string, values []string) string {
 	return replace(text, p.slots(text), func(s slot) string { return values[s.axis] })
 }
 
 // Label names a run by its values, as in "lr=1e-3 seed=2". It is "" for a line.
 func (p *Plan) Label(run int) string {
-	pairs := p.values(run)
+	return display.Text(strings.Join(p.pairs(p.values(run)), " "))
+}
+
+func (p *Plan) pairs(values []string) []string {
+	pairs := make([]string, len(values))
 	for i, axis := range p.Axes {
-		pairs[i] = axis.Name + "=" + pairs[i]
+		pairs[i] = axis.Name + "=" + values[i]
 	}
-	return display.Text(strings.Join(pairs, " "))
+	return pairs
 }
 
 // Unused lists the axes that appear nowhere in template.

@@ -59,6 +59,7 @@ func (p *Plan) fillScript(run int, script string) string {
 		case around.setting == verbatim, inert(text, before, after):
 			return text
 		}
+		// The axis's name comes last, where display.Mask looks for words such as token.
 		variable := "gpurun" + strconv.Itoa(s.axis+1) + "_" + strings.NewReplacer(".", "_", "-", "_").Replace(p.Axes[s.axis].Name)
 		assignments[s.axis] = variable + "=" + display.Quote(text) + "; "
 		return around.setting.reference(variable)

@@ -97,7 +97,9 @@ func takesSecrets(flag string) bool {
 // cutLastWord splits at the last of "-_." or before the last capital of
 // camelCase. The word is in lower case.
 func cutLastWord(name string) (rest, word string) {
-	name = strings.TrimRight(name, "-_.")
+	for name != "" && !alphanumeric(name[len(name)-1]) {
+		name = name[:len(name)-1]
+	}
 	start := len(name)
 	for start > 0 && alphanumeric(name[start-1]) {
 		start--
