@@ -5,7 +5,19 @@ import (
 	"math"
 	"strings"
 	"time"
+
+	"gpurun/internal/test/confine"
 )
+
+// roomFor refuses a crowd that could take the machine down. A waiter was measured
+// at 7.6 threads and 2.7 MiB, the kernel's share included.
+func roomFor(waiters int) error {
+	const threads, mib = 10, 4
+	if err := confine.Room(int64(waiters)*threads, int64(waiters)*mib); err != nil {
+		return fmt.Errorf("no room for %d waiters: %w; use -quick or a smaller -crowd, or raise the limit", waiters, err)
+	}
+	return nil
+}
 
 // waiters charges the running job's wrapper, and any server, to those that wait.
 func (b *bench) waiters() error {

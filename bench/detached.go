@@ -14,6 +14,9 @@ func (b *bench) detachedWaiters() error {
 	const few = 100
 	var base float64
 	for _, waiting := range []int{b.scaled(few), b.scaled(b.crowd)} {
+		if err := roomFor(waiting); err != nil {
+			return err
+		}
 		t, err := b.newGpurun(fastDriver, 1)
 		if err != nil {
 			return err

@@ -14,6 +14,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"gpurun/internal/test/confine"
 )
 
 // A row is one experiment. It prints a line or a few.
@@ -62,10 +64,11 @@ func (b *bench) scaled(n int) int {
 }
 
 func main() {
+	confine.Enter(0.75) // 2,000 waiters take half of the pids that many machines have
 	quick := flag.Bool("quick", false, "a tenth of the rounds and of the large sizes; gives no verdicts")
 	names := flag.String("rows", "", "measure only these rows, separated by commas")
 	binary := flag.String("gpurun", "", "measure this `binary` instead of building one")
-	crowd := flag.Int("crowd", 2000, "how many detached jobs wait; each takes about 1.5 MiB")
+	crowd := flag.Int("crowd", 2000, "how many detached jobs wait; each takes about 3 MiB and 8 threads")
 	flag.Usage = usage
 	flag.Parse()
 	if flag.NArg() > 0 {

@@ -38,6 +38,9 @@ func (b *bench) newQueue(t *tool) (q *queue, err error) {
 func (b *bench) newQueues(waiting int, tools ...*tool) ([]*queue, error) {
 	var queues []*queue
 	for _, t := range tools {
+		if err := roomFor(waiting); err != nil {
+			return nil, err
+		}
 		q, err := b.newQueue(t)
 		if err != nil {
 			return nil, err

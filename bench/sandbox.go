@@ -99,7 +99,7 @@ func killDescendants() {
 		// Stopped first, or each death would start the next job in line.
 		for _, sig := range []unix.Signal{unix.SIGSTOP, unix.SIGKILL} {
 			for _, p := range all {
-				_ = unix.Kill(p.PID, sig) // it may be gone
+				_ = p.Signal(sig) // it may be gone
 			}
 		}
 		time.Sleep(10 * time.Millisecond)

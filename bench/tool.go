@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/proc"
 )
 
 // marker is the variable that tells one tool's processes from another's.
@@ -163,7 +164,7 @@ func (t *tool) spawn(args []string, stdio [3]*os.File, terminal bool) (pid int, 
 
 // finish waits for one of the tool's processes to succeed.
 func (t *tool) finish(pid int) error {
-	watchdog := time.AfterFunc(patience, func() { _ = unix.Kill(pid, unix.SIGKILL) })
+	watchdog := time.AfterFunc(patience, func() { _ = proc.Child(pid).Signal(unix.SIGKILL) })
 	defer watchdog.Stop()
 	var status unix.WaitStatus
 	if _, err := unix.Wait4(pid, &status, 0, &t.used); err != nil {

@@ -14,6 +14,8 @@ import (
 	"testing"
 	"time"
 
+	"gpurun/internal/sys/proc"
+	"gpurun/internal/test/confine"
 	"gpurun/lockfile"
 )
 
@@ -28,7 +30,7 @@ const (
 func TestMain(m *testing.M) {
 	dir := os.Getenv(holderVariable)
 	if dir == "" {
-		os.Exit(m.Run())
+		confine.Main(m)
 	}
 	f, err := lockfile.Open(dir, name)
 	if err == nil {
@@ -79,17 +81,18 @@ func expectBusy(t *testing.T, f *lockfile.File) *lockfile.BusyError {
 }
 
 // hold has another process take the lock. release lets it write and exit.
-func hold(t *testing.T, dir string) (holder *os.Process, release func() error) {
+func hold(t *testing.T, dir string) (holder proc.Process, release func() error) {
 	t.Helper()
 	cmd := exec.Command("/proc/self/exe")
 	cmd.Env = append(os.Environ(), holderVariable+"="+dir)
 	in, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
 	check(t, errors.Join(inErr, outErr, cmd.Start()))
-	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	child := proc.Child(cmd.Process.Pid)
+	t.Cleanup(func() { _, _ = child.Signal(syscall.SIGKILL), cmd.Wait() })
 	_, err := bufio.NewReader(out).ReadString('\n')
 	check(t, err)
-	return cmd.Process, func() error { return errors.Join(in.Close(), cmd.Wait()) }
+	return child, func() error { return errors.Join(in.Close(), cmd.Wait()) }
 }
 
 func TestWaitsForTheHolderAndThenGoesOn(t *testing.T) {
@@ -148,7 +151,7 @@ func TestKilledHolderLeavesTheOldContents(t *testing.T) {
 	f := open(t, dir)
 	check(t, f.Transform(patience, add("old")))
 	holder, _ := hold(t, dir)
-	check(t, holder.Kill())
+	check(t, holder.Signal(syscall.SIGKILL))
 	check(t, f.Transform(patience, add(" next")))
 	expect(t, dir, "old next")
 }
@@ -157,13 +160,13 @@ func TestBusyErrorNamesAStoppedHolder(t *testing.T) {
 	dir := t.TempDir()
 	holder, release := hold(t, dir)
 	f := open(t, dir)
-	if got, want := expectBusy(t, f).Error(), fmt.Sprintf("%s/lock is locked by pid %d", dir, holder.Pid); got != want {
+	if got, want := expectBusy(t, f).Error(), fmt.Sprintf("%s/lock is locked by pid %d", dir, holder.PID); got != want {
 		t.Errorf("got %q, want %q", got, want)
 	}
 	check(t, holder.Signal(syscall.SIGSTOP))
-	_, err := syscall.Wait4(holder.Pid, nil, syscall.WUNTRACED, nil)
+	_, err := syscall.Wait4(holder.PID, nil, syscall.WUNTRACED, nil)
 	check(t, err)
-	if got, want := expectBusy(t, f).Error(), fmt.Sprintf("is stopped; continue it with kill -CONT %d", holder.Pid); !strings.HasSuffix(got, want) {
+	if got, want := expectBusy(t, f).Error(), fmt.Sprintf("is stopped; continue it with kill -CONT %d", holder.PID); !strings.HasSuffix(got, want) {
 		t.Errorf("got %q, want it to end in %q", got, want)
 	}
 	check(t, errors.Join(holder.Signal(syscall.SIGCONT), release()))
@@ -188,7 +191,7 @@ func TestWaiterMovesOnToTheNewLock(t *testing.T) {
 	_ = expectBusy(t, f)
 	check(t, os.Remove(dir+"/lock"))
 	_, release := hold(t, dir)
-	check(t, old.Kill())
+	check(t, old.Signal(syscall.SIGKILL))
 	_ = expectBusy(t, f)
 	check(t, release())
 	check(t, f.Transform(patience, add(" waiter")))

@@ -8,6 +8,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"gpurun/internal/sys/proc"
+	"gpurun/internal/test/confine"
 )
 
 // Under the name "guard", the test binary is the example.
@@ -15,7 +18,7 @@ func TestMain(m *testing.M) {
 	if os.Args[0] == "guard" {
 		ExampleCommand_Run()
 	}
-	os.Exit(m.Run())
+	confine.Main(m)
 }
 
 func guard(args ...string) *exec.Cmd {
@@ -47,7 +50,7 @@ func TestSIGTERMStopsTheCommandAndWhatItDetached(t *testing.T) {
 	if line, _ := bufio.NewReader(out).ReadString('\n'); line != "ready\n" {
 		t.Fatalf("got %q", line)
 	}
-	if err := cmd.Process.Signal(syscall.SIGTERM); err != nil {
+	if err := proc.Child(cmd.Process.Pid).Signal(syscall.SIGTERM); err != nil {
 		t.Fatal(err)
 	}
 	_, _ = io.Copy(io.Discard, out) // ends when the detached process has gone too

@@ -1,6 +1,10 @@
 package gpu
 
-import "fmt"
+import (
+	"fmt"
+
+	"gpurun/internal/sys/proc"
+)
 
 // String leaves out what the probe keeps to itself.
 func (p Process) String() string { return fmt.Sprintf("{%d %d %v}", p.PID, p.MiB, p.Graphics) }
@@ -9,4 +13,7 @@ func (p Process) String() string { return fmt.Sprintf("{%d %d %v}", p.PID, p.MiB
 func SampleSMI() (Sample, error) { return new(smiDriver).sample(true) }
 
 // PID is that of the probe's child.
-func (p *Probe) PID() int { return p.child.Load().process.PID }
+func (p *Probe) PID() int { return p.Process().PID }
+
+// Process is the probe's child.
+func (p *Probe) Process() proc.Process { return p.child.Load().process }

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"syscall"
 	"testing"
 
 	"gpurun/internal/gpu"
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/test/testbed"
 )
 
@@ -16,13 +18,13 @@ func TestSamplesFollowTheDriverAfterOneInit(t *testing.T) {
 	add := machine(t, "cards 2 total=100 energy=5\nlink 0,1 board")
 	task := exec.Command("sleep", "1000")
 	must(t, task.Start())
-	defer func() { _ = task.Wait() }()
-	defer func() { _ = task.Process.Kill() }()
+	child := proc.Child(task.Process.Pid)
+	defer func() { _, _ = child.Signal(syscall.SIGKILL), task.Wait() }()
 	add(fmt.Sprintf("process 1 %d 60", task.Process.Pid))
 	p := newProbe(t)
 	wantCards(t, sample(t, p), "0:-1 0/100/100 0% []", fmt.Sprintf("1:-1 60/100/100 0%% [{%d 60 false}]", task.Process.Pid))
 
-	must(t, task.Process.Kill())
+	must(t, child.Signal(syscall.SIGKILL))
 	awaitGone(t, task.Process.Pid)
 	add("card 0 lost\ncard 1 energy=9")
 	s := sample(t, p)

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/test/testbed"
 )
 
@@ -79,7 +80,7 @@ func TestKilledChildIsNamed(t *testing.T) {
 	machine(t, "cards 1")
 	p := newProbe(t)
 	sample(t, p)
-	must(t, unix.Kill(p.PID(), unix.SIGKILL))
+	must(t, p.Process().Signal(unix.SIGKILL))
 	awaitGone(t, p.PID())
 	_, err := p.Sample(testbed.Patience)
 	wantError(t, err, "the NVIDIA driver crashed when asked (signal: killed)")
@@ -91,7 +92,7 @@ func TestHungChildEndsWithItsParent(t *testing.T) {
 	parent := exec.Command("/proc/self/exe", "sample-once")
 	must(t, parent.Start())
 	pid := awaitInit(t)
-	must(t, parent.Process.Kill())
+	must(t, proc.Child(parent.Process.Pid).Signal(unix.SIGKILL))
 	_ = parent.Wait()
 	awaitGone(t, pid)
 }
@@ -119,7 +120,7 @@ func TestChildIsNoPartOfTheJob(t *testing.T) {
 		t.Errorf("the child is in group %d, not %d", group, unix.Getpgrp())
 	}
 	for _, signal := range []unix.Signal{unix.SIGINT, unix.SIGTSTP, unix.SIGHUP, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2} {
-		must(t, unix.Kill(p.PID(), signal))
+		must(t, p.Process().Signal(signal))
 	}
 	sample(t, p)
 }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/test/testbed"
 )
 
@@ -125,7 +126,7 @@ func (c cluster) terminal(t *testing.T) {
 		s := onTerminal(t, bed.Command("sh", "-c", `install -D scancel bin/scancel && PATH=$PWD/bin:$PATH exec gpurun --slurm -c 'echo ready; gate hold'`))
 		s.await("ready")
 		testbed.Eventually(t, "scancel", func() bool {
-			must(t, s.cmd.Process.Signal(syscall.SIGUSR1))
+			must(t, proc.Child(s.cmd.Process.Pid).Signal(syscall.SIGUSR1))
 			_, err := os.Stat(bed.Path("called"))
 			return err == nil
 		})

@@ -9,6 +9,7 @@ import (
 	"syscall"
 	"testing"
 
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/test/testbed"
 )
 
@@ -114,9 +115,9 @@ func TestTraining(t *testing.T) {
 				testbed.Eventually(t, "the loop", func() bool { return made(fmt.Sprint("ready.", rank)) })
 			}
 			if way.foreground {
-				must(t, job.Process.Signal(syscall.SIGINT))
+				must(t, proc.Child(job.Process.Pid).Signal(syscall.SIGINT))
 				testbed.Eventually(t, "the warning", func() bool { return strings.Contains(read("output"), "Ctrl-C again") })
-				must(t, job.Process.Signal(syscall.SIGINT))
+				must(t, proc.Child(job.Process.Pid).Signal(syscall.SIGINT))
 			} else {
 				expect(t, gpurun("--cancel", "1"), 0, "")
 			}

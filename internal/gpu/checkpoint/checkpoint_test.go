@@ -6,8 +6,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
+
+	"gpurun/internal/sys/proc"
 )
 
 func must(t *testing.T, err error) {
@@ -43,7 +46,8 @@ func newCUDAJob(t *testing.T) cudaJob {
 	for i := range 3 {
 		cmd := exec.Command("sleep", "600")
 		must(t, cmd.Start())
-		t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+		child := proc.Child(cmd.Process.Pid)
+		t.Cleanup(func() { _, _ = child.Signal(syscall.SIGKILL), cmd.Wait() })
 		if j.pids = append(j.pids, cmd.Process.Pid); i > 0 {
 			j.set(t, i, running)
 		}

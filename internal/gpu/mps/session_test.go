@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/sys/proc"
+	"gpurun/internal/test/confine"
 )
 
 const patience = time.Minute
@@ -22,7 +23,7 @@ func TestMain(m *testing.M) {
 	if IsGuardian() {
 		os.Exit(ServeGuardian())
 	}
-	os.Exit(m.Run())
+	confine.Main(m)
 }
 
 // rig is a /tmp of the test's own, with the fake program on PATH.
@@ -91,7 +92,8 @@ func (r rig) task(files ...*os.File) (int, func()) {
 	cmd := exec.Command("sleep", "600")
 	cmd.ExtraFiles = files
 	r.must(cmd.Start())
-	end := func() { _, _ = cmd.Process.Kill(), cmd.Wait() }
+	child := proc.Child(cmd.Process.Pid)
+	end := func() { _, _ = child.Signal(unix.SIGKILL), cmd.Wait() }
 	r.Cleanup(end)
 	return cmd.Process.Pid, end
 }
@@ -218,7 +220,8 @@ func TestKilledKeeper(t *testing.T) {
 func TestKilledGuardianIsReplaced(t *testing.T) {
 	r := newRig(t)
 	s, d := r.start(false, "GPU-a")
-	guardian, _ := proc.Read(d.Session)
+	guardian, err := proc.Read(d.Session)
+	r.must(err)
 	r.must(kill([]proc.Process{guardian}))
 	r.await("another guardian", func() bool {
 		return slices.ContainsFunc(proc.All(), func(p proc.Process) bool {
@@ -237,9 +240,10 @@ func TestNextJobClearsAnOrphan(t *testing.T) {
 	s, d := r.start(false, "GPU-a")
 	_, endTask := r.task(s.Lease())
 	die(s)
-	guardian, _ := proc.Read(d.Session)
-	r.must(unix.Kill(guardian.PID, unix.SIGKILL))
-	r.await("the guardian to be reaped", func() bool { return unix.Kill(guardian.PID, 0) != nil })
+	guardian, err := proc.Read(d.Session)
+	r.must(err)
+	r.must(guardian.Signal(unix.SIGKILL))
+	r.await("the guardian to be reaped", func() bool { return !proc.Exists(guardian.PID) })
 	endTask()
 	r.start(false, "GPU-b")
 	r.await("the orphan to go", func() bool { return gone(s, d) })

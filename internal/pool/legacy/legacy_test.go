@@ -13,6 +13,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/sys/proc"
 )
 
 const twoFree = `{"avail": [true, true], "user": [null, null], "task": [null, null], "task_pid": [null, null],
@@ -65,7 +67,8 @@ func child(t *testing.T) *exec.Cmd {
 	t.Helper()
 	cmd := exec.Command("sleep", "600")
 	must(t, cmd.Start())
-	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	child := proc.Child(cmd.Process.Pid)
+	t.Cleanup(func() { _, _ = child.Signal(unix.SIGKILL), cmd.Wait() })
 	return cmd
 }
 
@@ -97,7 +100,7 @@ func TestEmptyFileHasNoGPUsAndStaysEmpty(t *testing.T) {
 
 func TestOnlyLiveClaimsCount(t *testing.T) {
 	live, zombie, dead, now := child(t), child(t), child(t), time.Now()
-	must(t, errors.Join(zombie.Process.Kill(), dead.Process.Kill()))
+	must(t, errors.Join(proc.Child(zombie.Process.Pid).Signal(unix.SIGKILL), proc.Child(dead.Process.Pid).Signal(unix.SIGKILL)))
 	must(t, unix.Waitid(unix.P_PID, zombie.Process.Pid, nil, unix.WEXITED|unix.WNOWAIT, nil))
 	_ = dead.Wait()
 	for name, test := range map[string]struct {

@@ -29,7 +29,8 @@ func startShell(t *testing.T, name string, env ...string) *exec.Cmd {
 	_, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
 	check(t, errors.Join(inErr, outErr, cmd.Start()))
-	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	child := Child(cmd.Process.Pid)
+	t.Cleanup(func() { _, _ = child.Signal(unix.SIGKILL), cmd.Wait() })
 	_, err := bufio.NewReader(out).ReadByte()
 	check(t, err)
 	return cmd
@@ -70,7 +71,7 @@ func TestAliveThroughALife(t *testing.T) {
 		t.Error("only its own pid and start time may count")
 	}
 	after := func(sig unix.Signal, event int) Process {
-		check(t, errors.Join(cmd.Process.Signal(sig), unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), event|unix.WNOWAIT, nil)))
+		check(t, errors.Join(Child(cmd.Process.Pid).Signal(sig), unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), event|unix.WNOWAIT, nil)))
 		p, err := Read(pid)
 		check(t, err)
 		return p

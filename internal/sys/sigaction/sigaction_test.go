@@ -10,6 +10,8 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/sys/proc"
 )
 
 // inChild runs the body in a copy of the test that has a process group of its
@@ -39,7 +41,7 @@ func inChild(t *testing.T, body func()) string {
 		}
 		if status.Stopped() {
 			fmt.Fprint(log, "[stopped]")
-			_ = child.Process.Signal(unix.SIGCONT)
+			_ = proc.Child(child.Process.Pid).Signal(unix.SIGCONT)
 			continue
 		}
 		if status.Signaled() {
@@ -75,7 +77,7 @@ func TestRaiseStopsAndPutsTheHandlerBack(t *testing.T) {
 	expect(t, "[stopped]caught", func() {
 		caught := catch(unix.SIGTSTP)
 		Raise(unix.SIGTSTP)
-		_ = unix.Kill(os.Getpid(), unix.SIGTSTP)
+		signalSelf(unix.SIGTSTP)
 		<-caught
 		fmt.Print("caught")
 	})
@@ -94,12 +96,18 @@ func TestSendToOthersSparesTheSender(t *testing.T) {
 func TestPutOffStopsOnlyAfterwards(t *testing.T) {
 	expect(t, "held[stopped]free[stopped]", func() {
 		allow, caught := PutOff(unix.SIGTSTP), catch(unix.SIGTSTP)
-		_ = unix.Kill(os.Getpid(), unix.SIGTSTP)
+		signalSelf(unix.SIGTSTP)
 		<-caught
 		fmt.Print("held")
 		allow()
 		fmt.Print("free")
 		runtime.LockOSThread()
+		//nolint:forbidigo // to our own thread, so that it stops before it can exit
 		_ = unix.Tgkill(os.Getpid(), unix.Gettid(), unix.SIGTSTP) // which has its default action again
 	})
+}
+
+func signalSelf(sig unix.Signal) {
+	self, _ := proc.Read(os.Getpid()) // without it nothing is sent, which the test shows
+	_ = self.Signal(sig)
 }

@@ -9,8 +9,11 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
+
+	"gpurun/internal/sys/proc"
 )
 
 const patience = time.Minute
@@ -71,7 +74,8 @@ while True:
 	out, err := cmd.StdoutPipe()
 	must(t, err)
 	must(t, cmd.Start())
-	t.Cleanup(func() { _, _ = cmd.Process.Kill(), cmd.Wait() })
+	child := proc.Child(cmd.Process.Pid)
+	t.Cleanup(func() { _, _ = child.Signal(syscall.SIGKILL), cmd.Wait() })
 	tr := trainer{cmd: cmd}
 	_, err = fmt.Fscanln(out, &tr.PID, &tr.Socket)
 	must(t, err)
@@ -177,7 +181,7 @@ func TestResumeAfterTheJobDied(t *testing.T) {
 	job := train(t, "True", "pass")
 	held, err := offload([]int{job.PID}, home, patience)
 	must(t, err)
-	must(t, job.cmd.Process.Kill())
+	must(t, proc.Child(job.cmd.Process.Pid).Signal(syscall.SIGKILL))
 	_ = job.cmd.Wait()
 	must(t, held.Resume())
 	wantStack(t)
@@ -200,7 +204,7 @@ func TestKilledPauserFreesEveryRank(t *testing.T) {
 	must(t, err)
 	must(t, pauser.Start())
 	line, _ := bufio.NewReader(out).ReadString('\n')
-	_, _ = pauser.Process.Kill(), pauser.Wait()
+	_, _ = proc.Child(pauser.Process.Pid).Signal(syscall.SIGKILL), pauser.Wait()
 	if line != "<nil>\n" {
 		t.Fatalf("the pauser said %q", line)
 	}

@@ -93,7 +93,9 @@ func TestAWorkerForkedAfterTheListingIsSpared(t *testing.T) {
 	request.Ask([]proc.Process{l.Process}, l.PID)
 
 	// Of two fatal signals, the first is the one that a process dies of.
-	_ = syscall.Kill(worker.PID, syscall.SIGKILL)
+	if err := worker.Signal(syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
 	l.await("it to die", func() bool {
 		now, err := proc.Read(worker.PID)
 		return err == nil && now.Dead()

@@ -97,7 +97,7 @@ func TestATaskThatStopsBeforeItsSignalWasStopped(t *testing.T) {
 		if err := os.WriteFile(filepath.Join(task.command.Dir, "stop"), []byte("now\n"), 0o600); err != nil {
 			t.Error(err)
 		}
-		eventually(t, "it to be gone", func() bool { return unix.Kill(task.pid, 0) != nil })
+		eventually(t, "it to be gone", func() bool { return !proc.Exists(task.pid) })
 	}
 	task.Ask(unix.SIGTERM)
 	expectResult(t, task, Result{Stopped: true})

@@ -113,7 +113,7 @@ func TestTeeDiesLongBeforeTheFrontSeesTheTerminalClose(t *testing.T) {
 	term.run(`exec bash -c 'trap : HUP; gpurun -q sh -ec "gate go; seq 50000" | tee /dev/null'`)
 	front := term.front("go")
 	term.awaitStandIn()
-	term.check(unix.Kill(front, unix.SIGSTOP))
+	term.signal(front, unix.SIGSTOP)
 	term.awaitStopped(front, true)
 	term.check(term.master.Close())
 	for _, tee := range proc.Children(term.shell) {
@@ -132,7 +132,7 @@ func TestTaskEndsBeforeTheFrontSeesTheTerminalClose(t *testing.T) {
 	term.run("setsid -w gpurun ./train") // where no shell will wake it
 	term.pid("epoch")
 	front := term.parent(term.parent(term.pid("train")))
-	term.check(unix.Kill(front, unix.SIGSTOP))
+	term.signal(front, unix.SIGSTOP)
 	term.awaitStopped(front, true)
 	term.hangUp()
 	term.Open("epoch")
@@ -187,7 +187,7 @@ func TestSuspendedJobOutlivesBashsLastSIGTERM(t *testing.T) {
 	front := term.front("train")
 	// Bash does this only when it loses a race, so the test plays its part.
 	// The stopped front gets the signal once the terminal has closed.
-	term.check(unix.Kill(front, unix.SIGTERM))
+	term.signal(front, unix.SIGTERM)
 	term.hangUp()
 	term.awaitJob("1", "running")
 	term.Open("epoch")

@@ -73,7 +73,7 @@ func TestCancelASuspendedJob(t *testing.T) {
 func TestSuspendedJobIsContinuedFromOutside(t *testing.T) {
 	for name, resume := range map[string]func(*terminal){
 		"--resume": func(term *terminal) { term.gpurun("--resume", "1") },
-		"SIGCONT":  func(term *terminal) { term.check(unix.Kill(term.pid("train"), unix.SIGCONT)) },
+		"SIGCONT":  func(term *terminal) { term.signal(term.pid("train"), unix.SIGCONT) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			term := open(t)

@@ -398,8 +398,10 @@ func (term *terminal) parent(pid int) int {
 
 func (term *terminal) kill(pid int) {
 	term.t.Helper()
-	if pid <= 1 {
-		term.t.Fatalf("%d is no process of this test", pid)
-	}
-	term.check(unix.Kill(pid, unix.SIGKILL))
+	term.signal(pid, unix.SIGKILL)
+}
+
+func (term *terminal) signal(pid int, sig unix.Signal) {
+	term.t.Helper()
+	term.check(term.Process(pid).Signal(sig))
 }

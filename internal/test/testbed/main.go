@@ -22,6 +22,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/test/confine"
 )
 
 // T is the part of testing.TB that this package needs.
@@ -43,8 +45,9 @@ var (
 )
 
 // Main runs the tests, removes all that they left, and exits. With -testwork it
-// keeps the files.
+// keeps the files. Under root it confines them first.
 func Main(m interface{ Run() int }) {
+	confine.Enter(confine.TestShare)
 	if err := prepare(); err != nil {
 		fmt.Fprintln(os.Stderr, "testbed:", err)
 		os.Exit(1)

@@ -6,6 +6,10 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/sys/proc"
 )
 
 const marker = "TESTBED="
@@ -46,26 +50,42 @@ func bedOf(pid int) string {
 	return ""
 }
 
+// marked lists the processes of the chosen Beds.
+func marked(chosen func(bed string) bool) (found []proc.Process) {
+	entries, _ := os.ReadDir("/proc")
+	for _, entry := range entries {
+		if pid, err := strconv.Atoi(entry.Name()); err == nil && chosen(bedOf(pid)) {
+			// Look again after the reading, in case the pid was reused.
+			if p, err := proc.Read(pid); err == nil && chosen(bedOf(pid)) {
+				found = append(found, p)
+			}
+		}
+	}
+	return found
+}
+
+// Process returns the live process with this pid, and fails the test unless it is the Bed's:
+// a stale pid file must not cost a stranger's process its life.
+func (b *Bed) Process(pid int) proc.Process {
+	b.t.Helper()
+	p, err := proc.Read(pid)
+	// A process in mid-exec shows no environment.
+	if err != nil || pid <= 1 || !poll(func() bool { return !Alive(pid) || bedOf(pid) == b.Dir }) || !Alive(pid) {
+		b.t.Fatalf("pid %d is not a live process of this test", pid)
+	}
+	return p
+}
+
 // killMarked kills the processes of the chosen Beds, and returns once they are gone.
 func killMarked(chosen func(bed string) bool) error {
-	var found []int
+	var found []proc.Process
 	// One empty pass proves little: a process in mid-exec shows no environment.
 	emptyPasses := 0
 	if poll(func() bool {
-		found = nil
-		entries, _ := os.ReadDir("/proc")
-		for _, entry := range entries {
-			if pid, err := strconv.Atoi(entry.Name()); err == nil && chosen(bedOf(pid)) {
-				found = append(found, pid)
-				// Look again once the handle is open, in case the pid was reused.
-				if process, err := os.FindProcess(pid); err == nil {
-					if chosen(bedOf(pid)) {
-						_ = process.Kill()
-						_ = os.Remove(fmt.Sprintf("/tmp/gpu_pause.%d.sock", pid)) // all that it can have outside the Bed
-					}
-					_ = process.Release()
-				}
-			}
+		found = marked(chosen)
+		for _, p := range found {
+			removePauseSocket(p.PID)
+			_ = p.Signal(unix.SIGKILL) // it may have just gone
 		}
 		if emptyPasses++; len(found) > 0 {
 			emptyPasses = 0
@@ -74,5 +94,22 @@ func killMarked(chosen func(bed string) bool) error {
 	}) {
 		return nil
 	}
-	return fmt.Errorf("processes %v outlived SIGKILL", found)
+	return fmt.Errorf("processes %v outlived SIGKILL", proc.PIDs(found))
+}
+
+// removePauseSocket removes all that a process can have outside its Bed. It must have
+// the socket open, since one in another pid namespace may have the same pid.
+func removePauseSocket(pid int) {
+	path := fmt.Sprintf("/tmp/gpu_pause.%d.sock", pid)
+	if _, err := os.Lstat(path); err != nil {
+		return
+	}
+	open := proc.OpenFiles(pid)
+	sockets, _ := proc.File(pid, "net/unix")
+	for line := range strings.Lines(string(sockets)) {
+		const inode, name = 6, 7
+		if f := strings.Fields(line); len(f) > name && f[name] == path && slices.Contains(open, "socket:["+f[inode]+"]") {
+			_ = os.Remove(path)
+		}
+	}
 }

@@ -10,6 +10,8 @@ import (
 	"syscall"
 
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/test/confine"
 )
 
 // A homeDisk is one user's home on a file system that a script can break. It is
@@ -124,6 +126,7 @@ func (d *homeDisk) hang() error {
 	// outside the Bed, and comes even if the test is killed.
 	guard := exec.Command("sh", "-c", `exec 3<"$0"; fsfreeze -f "$0" && echo frozen && cat; exec fsfreeze -u /proc/self/fd/3`, d.path)
 	guard.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
+	guard.ExtraFiles = []*os.File{nil, confine.Reprieve()}
 	hold, holdErr := guard.StdinPipe()
 	says, saysErr := guard.StdoutPipe()
 	if err := errors.Join(holdErr, saysErr, guard.Start()); err != nil {

@@ -3,25 +3,20 @@ package testbed
 import (
 	"os"
 	"path/filepath"
-	"strconv"
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/sys/proc"
 )
 
-func (b *Bed) processes() (pids []int) {
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		if pid, err := strconv.Atoi(entry.Name()); err == nil && bedOf(pid) == b.Dir {
-			pids = append(pids, pid)
-		}
-	}
-	return pids
+func (b *Bed) processes() []proc.Process {
+	return marked(func(bed string) bool { return bed == b.Dir })
 }
 
-func signalAll(pids []int, sig unix.Signal) {
-	for _, pid := range pids {
-		_ = unix.Kill(pid, sig) // it may have just gone
+func signalAll(processes []proc.Process, sig unix.Signal) {
+	for _, p := range processes {
+		_ = p.Signal(sig) // it may have just gone
 	}
 }
 
@@ -41,7 +36,7 @@ func (b *Bed) AwaitQuiet() {
 // reboot ends the Bed's processes as a power cut does, with SIGKILL, or as a
 // shutdown does, with SIGTERM, which may reach some early. Then it removes what would be in /tmp.
 // It returns the time from the first signal to the last.
-func (b *Bed) reboot(sig unix.Signal, early []int) time.Duration {
+func (b *Bed) reboot(sig unix.Signal, early []proc.Process) time.Duration {
 	b.t.Helper()
 	if sig == unix.SIGKILL {
 		signalAll(b.processes(), unix.SIGSTOP) // in a power cut, nobody sees another die
@@ -70,9 +65,9 @@ func (s *script) reboot(args []string) {
 	if args[0] != "KILL" && args[0] != "TERM" {
 		s.Fatalf("expected: KILL|TERM")
 	}
-	var early []int
+	var early []proc.Process
 	for _, target := range args[1:] {
-		early = append(early, s.pid(target))
+		early = append(early, s.bed.Process(s.pid(target)))
 	}
 	// That is how long the next job is kept back for a shutdown's signal to reach it.
 	s.skipIfOver(100*time.Millisecond, s.bed.reboot(unix.SignalNum("SIG"+args[0]), early))

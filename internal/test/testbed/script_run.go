@@ -14,6 +14,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"gpurun/internal/sys/proc"
 )
 
 // started is a command that a script has started. Its output goes to files,
@@ -69,13 +71,14 @@ func (s *script) launch(f runFlags, output string, argv []string) *started {
 	defer stderr.Close()
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	check(s, s.disk.inside(cmd.Start))
+	child := proc.Child(cmd.Process.Pid)
 
 	c := &started{script: s, cmd: cmd, output: output, done: make(chan struct{})}
 	go func() {
 		_ = cmd.Wait() // status reads the outcome
 		close(c.done)
 	}()
-	s.Cleanup(func() { _ = cmd.Process.Kill() }) // even if it has dropped its environment
+	s.Cleanup(func() { _ = child.Signal(unix.SIGKILL) }) // even if it has dropped its environment
 	return c
 }
 
@@ -198,20 +201,15 @@ func (s *script) signal(args []string) {
 	if number == 0 {
 		s.Fatalf("unknown signal %s", args[0])
 	}
-	pid := s.pid(args[1])
-	// A stale pid file must not cost a stranger's process its life.
-	if !poll(func() bool { return !Alive(pid) || bedOf(pid) == s.bed.Dir }) || !Alive(pid) {
-		s.Fatalf("pid %d is not a live process of this script", pid)
+	p := s.bed.Process(s.pid(args[1]))
+	switch {
+	case !group:
+		check(s, p.Signal(number))
+	case p.Group == unix.Getpgrp():
+		s.Fatalf("pid %d is in the test's own process group; use start, not exec", p.PID)
+	default:
+		check(s, p.SignalGroup(number))
 	}
-	if group {
-		leader, err := unix.Getpgid(pid)
-		check(s, err)
-		if leader == unix.Getpgrp() {
-			s.Fatalf("pid %d is in the test's own process group; use start, not exec", pid)
-		}
-		pid = -leader
-	}
-	check(s, unix.Kill(pid, number))
 }
 
 func (s *script) alive(negated bool, args []string) {

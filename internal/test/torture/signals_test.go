@@ -68,14 +68,9 @@ func (m *machine) live() (all []process) {
 	return all
 }
 
-// signal cannot meet another process that has been given the same pid.
+// signal reports whether the signal reached a live process.
 func (p process) signal(sig unix.Signal) bool {
-	handle, err := os.FindProcess(p.PID)
-	if err != nil {
-		return false
-	}
-	defer handle.Release() //nolint:errcheck // it cannot fail
-	return proc.Alive(p.PID, p.Start) && handle.Signal(sig) == nil
+	return proc.Alive(p.PID, p.Start) && p.Signal(sig) == nil
 }
 
 func (m *machine) signalJob(j *job, role string, sig unix.Signal) {

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"gpurun/internal/sys/proc"
 )
 
 var every = flag.Bool("every", false, "try every style in every way for every cause")
@@ -104,7 +106,7 @@ func TestAnExplicitSignalIsSentAsGiven(t *testing.T) {
 
 func TestTheWrapPackage(t *testing.T) {
 	term := cause{name: "term", stop: func(t trial, job *exec.Cmd, gone func()) {
-		t.must(job.Process.Signal(syscall.SIGTERM))
+		t.must(proc.Child(job.Process.Pid).Signal(syscall.SIGTERM))
 		t.finish(job, "exit status 0") // the loop's own
 		gone()
 	}}

@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"testing"
 
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/test/testbed"
 )
 
@@ -125,12 +126,12 @@ type cause struct {
 
 var (
 	ctrlC = cause{"ctrl-c", nil, func(t trial, job *exec.Cmd, gone func()) {
-		t.must(job.Process.Signal(syscall.SIGINT))
+		t.must(proc.Child(job.Process.Pid).Signal(syscall.SIGINT))
 		testbed.Eventually(t, "the warning", func() bool { return strings.Contains(t.read("output"), "Ctrl-C again") })
 		if t.has("saving.0") {
 			t.Error("the first Ctrl-C stopped it")
 		}
-		t.must(job.Process.Signal(syscall.SIGINT))
+		t.must(proc.Child(job.Process.Pid).Signal(syscall.SIGINT))
 		t.finish(job, "signal: interrupt")
 		gone()
 	}}

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/test/testbed"
 )
 
@@ -151,7 +152,7 @@ func TestWatchQuitsWhileTheDriverHangs(t *testing.T) {
 	for name, quit := range map[string]func(*session){
 		"q":       func(s *session) { s.press("q") },
 		"Ctrl-C":  func(s *session) { s.press(ctrlC) },
-		"SIGTERM": func(s *session) { must(s.t, s.cmd.Process.Signal(syscall.SIGTERM)) },
+		"SIGTERM": func(s *session) { must(s.t, proc.Child(s.cmd.Process.Pid).Signal(syscall.SIGTERM)) },
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := bed(t)

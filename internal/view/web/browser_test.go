@@ -11,6 +11,7 @@ import (
 	"testing"
 	"time"
 
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/test/testbed"
 )
 
@@ -50,10 +51,11 @@ func openBrowser(s *site, program string) *browser {
 	must(t, err)
 	cmd.ExtraFiles = []*os.File{theirInput, theirOutput}
 	must(t, cmd.Start())
+	chromium := proc.Child(cmd.Process.Pid)
 	theirInput.Close()
 	theirOutput.Close()
 	t.Cleanup(func() {
-		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL)
+		_ = chromium.SignalGroup(syscall.SIGKILL)
 		_ = cmd.Wait()
 		commands.Close()
 		answers.Close()
@@ -150,7 +152,7 @@ func TestPageInABrowser(t *testing.T) {
 		t.Errorf("the browser complained: %s", b.complaints)
 	}
 
-	must(t, s.server.Process.Signal(syscall.SIGINT))
+	must(t, proc.Child(s.server.Process.Pid).Signal(syscall.SIGINT))
 	b.awaitText("pulse", "Offline")
 	b.await("window.notReloaded")
 }

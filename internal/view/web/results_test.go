@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"gpurun/internal/pool/history"
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/shareddir"
 	"gpurun/internal/test/testbed"
 )
@@ -195,10 +196,10 @@ func TestQueueAndTroubleInABrowser(t *testing.T) {
 	}
 
 	b.evaluate("scrollTo(0, 2000)")
-	must(t, s.server.Process.Signal(syscall.SIGSTOP))
+	must(t, proc.Child(s.server.Process.Pid).Signal(syscall.SIGSTOP))
 	b.awaitText("trouble", "is not answering") // its words until the request times out
 	b.await(`scrollY > 1000 && byID("trouble").getBoundingClientRect().top >= 0`)
-	must(t, s.server.Process.Signal(syscall.SIGCONT))
+	must(t, proc.Child(s.server.Process.Pid).Signal(syscall.SIGCONT))
 	b.await(`byID("trouble").textContent === "" && byID("pulse").textContent === "Live"`)
 	b.hasNoComplaints()
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/test/testbed"
 	"gpurun/status"
 )
@@ -128,7 +129,7 @@ func TestRoutesMethodsAndHosts(t *testing.T) {
 	if !strings.Contains(string(taken), "address already in use; give another address") {
 		t.Errorf("a second server said %q", taken)
 	}
-	must(t, s.server.Process.Signal(syscall.SIGINT))
+	must(t, proc.Child(s.server.Process.Pid).Signal(syscall.SIGINT))
 	must(t, s.server.Wait())
 }
 
