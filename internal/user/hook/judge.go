@@ -9,6 +9,7 @@ import (
 
 	"mvdan.cc/sh/v3/syntax"
 
+	"gpurun/internal/sys/shell"
 	"gpurun/internal/view/display"
 )
 
@@ -23,27 +24,21 @@ const (
 	deepestShell    = 8
 )
 
-// An edit replaces part of the agent's command.
-type edit struct {
-	start, end int
-	with       string
-}
-
 // devices is what a command's CUDA_VISIBLE_DEVICES has been set to.
 type devices struct {
-	count  int    // of GPUs named
-	hidden bool   // it names none, so the command runs on the CPU
-	undo   []edit // takes the assignment out
+	count  int          // of GPUs named
+	hidden bool         // it names none, so the command runs on the CPU
+	undo   []shell.Edit // takes the assignment out
 }
 
-func parseDevices(list string, undo edit) devices {
+func parseDevices(list string, undo shell.Edit) devices {
 	switch {
 	case list == "" || list == "-1":
 		return devices{hidden: true}
 	case strings.Contains(list, "$"+devicesVariable) || strings.Contains(list, "${"+devicesVariable+"}"):
 		return devices{}
 	}
-	return devices{count: strings.Count(list, ",") + 1, undo: []edit{undo}}
+	return devices{count: strings.Count(list, ",") + 1, undo: []shell.Edit{undo}}
 }
 
 // An inspection goes through a command in the order in which it is written.
@@ -59,7 +54,7 @@ type inspection struct {
 	moved    bool // it sets GPURUN_DIR
 
 	cause string
-	edits []edit
+	edits []shell.Edit
 }
 
 // judge gives what makes a command GPU work outside gpurun, or "", and the command to
@@ -69,40 +64,27 @@ func judge(command string, patterns []string) (cause, instead string) {
 		return "", ""
 	}
 	in := &inspection{command: command, patterns: slices.Concat(patterns, usualPatterns())}
-	in.script(wholeCommand(command))
+	in.script(shell.Whole(command))
 	switch {
 	case in.releases:
 		return othersClaims, ""
 	case in.moved && in.queued:
 		return secondQueue, ""
 	case in.cause != "":
-		return in.cause, apply(command, append(in.edits, in.exported.undo...))
+		return in.cause, shell.Apply(command, append(in.edits, in.exported.undo...))
 	case in.exported.count == 0 || in.queued:
 		return "", ""
 	}
 	// Any of its commands may be the one that the variable was meant for.
 	instead = placeholder
-	if rest := strings.TrimSpace(apply(command, in.exported.undo)); rest != "true" {
+	if rest := strings.TrimSpace(shell.Apply(command, in.exported.undo)); rest != "true" {
 		instead = "bash -c " + display.Quote(rest)
 	}
 	return setByHand, fmt.Sprintf("gpurun -n %d %s", in.exported.count, instead)
 }
 
-func apply(command string, edits []edit) string {
-	slices.SortFunc(edits, func(a, b edit) int { return cmp.Or(a.start-b.start, a.end-b.end) })
-	var edited strings.Builder
-	done := 0
-	for _, e := range slices.Compact(edits) {
-		if e.start >= done && e.start <= e.end && e.end <= len(command) {
-			edited.WriteString(command[done:e.start] + e.with)
-			done = e.end
-		}
-	}
-	return edited.String() + command[done:]
-}
-
-func (in *inspection) script(source text) {
-	file, err := syntax.NewParser().Parse(strings.NewReader(source.value), "")
+func (in *inspection) script(source shell.Text) {
+	file, err := syntax.NewParser().Parse(strings.NewReader(source.Value), "")
 	if err != nil || in.depth == deepestShell {
 		return
 	}
@@ -127,74 +109,74 @@ func (in *inspection) script(source text) {
 }
 
 // cut takes out some words and the blanks after them.
-func (in *inspection) cut(start, end int) edit {
+func (in *inspection) cut(start, end int) shell.Edit {
 	end = min(end, len(in.command))
-	return edit{start: start, end: len(in.command) - len(strings.TrimLeft(in.command[end:], " \t"))}
+	return shell.Edit{Start: start, End: len(in.command) - len(strings.TrimLeft(in.command[end:], " \t"))}
 }
 
-func (in *inspection) assigned(source text, assignments []*syntax.Assign) (d devices, found bool) {
+func (in *inspection) assigned(source shell.Text, assignments []*syntax.Assign) (d devices, found bool) {
 	for _, a := range assignments {
 		if a.Name == nil || a.Naked {
 			continue
 		}
 		if in.moved = in.moved || a.Name.Value == queueVariable; a.Name.Value == devicesVariable {
-			d, found = parseDevices(source.word(a.Value).value, in.cut(source.span(a))), true
+			d, found = parseDevices(source.Word(a.Value).Value, in.cut(source.Span(a))), true
 		}
 	}
 	return d, found
 }
 
 // export notes an assignment that lasts beyond one command.
-func (in *inspection) export(source text, statement syntax.Node, assignments []*syntax.Assign) {
+func (in *inspection) export(source shell.Text, statement syntax.Node, assignments []*syntax.Assign) {
 	d, found := in.assigned(source, assignments)
 	if !found {
 		return
 	}
 	if d.count > 0 && len(assignments) == 1 {
-		start, end := source.span(statement)
-		whole := edit{start, end, "true"}
-		after := in.cut(start, end).end
+		start, end := source.Span(statement)
+		whole := shell.Edit{Start: start, End: end, With: "true"}
+		after := in.cut(start, end).End
 		for _, separator := range []string{"&&", ";", "\n"} {
 			if rest, follows := strings.CutPrefix(in.command[after:], separator); follows && start == 0 && strings.TrimSpace(rest) != "" {
 				whole = in.cut(0, after+len(separator))
 				break
 			}
 		}
-		d.undo = []edit{whole}
+		d.undo = []shell.Edit{whole}
 	}
 	d.undo = append(d.undo, in.exported.undo...)
 	in.exported = d
 }
 
 // call looks through the wrappers for the program that does the work.
-func (in *inspection) call(source text, call *syntax.CallExpr, redirects []*syntax.Redirect) {
-	words := make([]text, len(call.Args))
+func (in *inspection) call(source shell.Text, call *syntax.CallExpr, redirects []*syntax.Redirect) {
+	words := make([]shell.Text, len(call.Args))
 	for i, arg := range call.Args {
-		words[i] = source.word(arg)
+		words[i] = source.Word(arg)
 	}
 	own, _ := in.assigned(source, call.Assigns)
 	job := words // what gpurun is to run
-	for len(words) > 0 && match(in.patterns, values(words)) == "" {
-		w, wraps := wrapperNamed(words[0].program())
+	for len(words) > 0 && match(in.patterns, shell.Values(words)) == "" {
+		w, wraps := shell.WrapperNamed(words[0].Program())
 		if !wraps {
 			break
 		}
-		if words[0].value == "command" && len(words) > 1 && listed("-v -V", words[1].value) {
+		if words[0].Value == "command" && len(words) > 1 && shell.Listed("-v -V", words[1].Value) {
 			return
 		}
-		var assignments []text
-		assignments, words = w.unwrap(words[1:])
+		var assignments []shell.Text
+		assignments, words = w.Unwrap(words[1:])
 		for _, a := range assignments {
-			in.moved = in.moved || strings.HasPrefix(a.value, queueVariable+"=")
-			if list, is := strings.CutPrefix(a.value, devicesVariable+"="); is {
-				own = parseDevices(list, in.cut(a.start, a.end))
+			in.moved = in.moved || strings.HasPrefix(a.Value, queueVariable+"=")
+			if list, is := strings.CutPrefix(a.Value, devicesVariable+"="); is {
+				own = parseDevices(list, in.cut(a.Start, a.End))
 			}
 		}
-		if w.takesLine && len(words) == 1 {
+		if w.TakesLine && len(words) == 1 {
 			in.script(words[0])
 			return
 		}
-		if !w.inJob {
+		if !w.InJob {
 			job = words
 		}
 	}
@@ -207,38 +189,38 @@ func (in *inspection) call(source text, call *syntax.CallExpr, redirects []*synt
 }
 
 // examine gives what makes this program GPU work, or "".
-func (in *inspection) examine(source text, words []text, redirects []*syntax.Redirect, own devices) string {
-	program, args := words[0].program(), words[1:]
+func (in *inspection) examine(source shell.Text, words []shell.Text, redirects []*syntax.Redirect, own devices) string {
+	program, args := words[0].Program(), words[1:]
 	if program == "gpurun" {
-		leading := args[:len(args)-len(wrapper{}.skipOptions(args))] // what follows may be the task's
+		leading := args[:len(args)-len(shell.Wrapper{}.SkipOptions(args))] // what follows may be the task's
 		in.queued, in.reserved = true, in.reserved || has(args, "--reserve")
 		in.releases = in.releases || has(leading, "--release -r") && has(args, "--yes")
 		return ""
 	}
-	cause := match(in.patterns, values(words))
+	cause := match(in.patterns, shell.Values(words))
 	denials, queued := len(in.edits), in.queued
 	// A script within sees the variable as if it had been exported.
 	outer := in.exported.count
 	in.exported.count, in.queued = cmp.Or(own.count, outer), false
-	switch operands, isLine := shellOperands(args); {
+	switch operands, isLine := shell.Operands(args); {
 	case cause != "":
-	case isPython(program):
-		if cause = matchPython(in.patterns, values(args)); cause == "" && in.exported.count > 0 {
+	case shell.IsPython(program):
+		if cause = matchPython(in.patterns, shell.Values(args)); cause == "" && in.exported.count > 0 {
 			cause = setByHand
 		}
 	case program == "eval":
-		in.script(join(args))
-	case !isShell(program):
+		in.script(shell.Join(args))
+	case !shell.IsShell(program):
 	case isLine:
 		in.script(operands[0])
 	case len(operands) > 0:
-		cause = match(in.patterns, values(operands))
+		cause = match(in.patterns, shell.Values(operands))
 	default:
 		in.scriptOnStdin(source, redirects)
 	}
 	if device, _ := option(args, "--device device"); device == "cpu" && cause != setByHand {
 		cause = ""
-	} else if strings.HasPrefix(device, "cuda") && (isPython(program) || strings.HasSuffix(program, ".py")) && !has(args, "--help -h") {
+	} else if strings.HasPrefix(device, "cuda") && (shell.IsPython(program) || strings.HasSuffix(program, ".py")) && !has(args, "--help -h") {
 		cause = cmp.Or(cause, "--device "+device)
 	}
 	if own.count > 0 {
@@ -258,30 +240,29 @@ func (in *inspection) examine(source text, words []text, redirects []*syntax.Red
 	return cause
 }
 
-func (in *inspection) scriptOnStdin(source text, redirects []*syntax.Redirect) {
+func (in *inspection) scriptOnStdin(source shell.Text, redirects []*syntax.Redirect) {
 	for _, redirect := range redirects {
 		if redirect.Op == syntax.WordHdoc {
-			in.script(source.word(redirect.Word))
+			in.script(source.Word(redirect.Word))
 		} else if redirect.Hdoc != nil {
-			in.script(source.verbatim(redirect.Hdoc))
+			in.script(source.Verbatim(redirect.Hdoc))
 		}
 	}
 }
 
-func (in *inspection) deny(cause string, job []text, own devices) {
+func (in *inspection) deny(cause string, job []shell.Text, own devices) {
 	in.cause = cmp.Or(in.cause, display.Cut(cause, 100))
 	wanted, words := option(job, countOptions)
 	count, _ := strconv.Atoi(wanted) // 0 for auto
 	// Given a count, DeepSpeed's launcher takes the first GPUs whatever the variable says.
 	if strings.HasSuffix(cause, "deepspeed") && count > 0 {
-		in.edits = append(in.edits, in.cut(words[0].start, words[len(words)-1].end))
+		in.edits = append(in.edits, in.cut(words[0].Start, words[len(words)-1].End))
 	}
 	count = cmp.Or(own.count, in.exported.count, max(count, 1))
 	device, words := option(job, "--device device")
 	if index, is := strings.CutPrefix(device, "cuda:"); is && index != "" && count == 1 { // a job's only GPU is 0
-		origins := words[len(words)-1].origins
-		in.edits = append(in.edits, edit{origins[len(origins)-len(index)], origins[len(origins)-1] + 1, "0"})
+		in.edits = append(in.edits, words[len(words)-1].Tail(len(index)).Replace("0"))
 	}
-	in.edits = append(in.edits, edit{job[0].start, job[0].start, fmt.Sprintf("gpurun -n %d ", count)})
+	in.edits = append(in.edits, shell.Edit{Start: job[0].Start, End: job[0].Start, With: fmt.Sprintf("gpurun -n %d ", count)})
 	in.edits = append(in.edits, own.undo...)
 }

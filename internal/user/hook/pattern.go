@@ -5,6 +5,8 @@ import (
 	"path"
 	"slices"
 	"strings"
+
+	"gpurun/internal/sys/shell"
 )
 
 // usualPatterns are GPU work for everyone. Each word is a glob: the first for a
@@ -35,7 +37,7 @@ func match(patterns, command []string) string {
 		pattern, excepts := strings.CutPrefix(pattern, "!")
 		globs := strings.Fields(pattern)
 		if len(globs) > 0 && len(globs) <= len(command) && slices.EqualFunc(globs, command[:len(globs)], fits) {
-			if excepts || slices.Contains(command, "--help") || len(command) == 2 && listed("-h --version", command[1]) {
+			if excepts || slices.Contains(command, "--help") || len(command) == 2 && shell.Listed("-h --version", command[1]) {
 				break
 			}
 			return strings.Join(command[:len(globs)], " ")
@@ -55,7 +57,7 @@ func fits(glob, word string) bool {
 
 // matchPython takes python -m pkg.train for pkg/train.py as well.
 func matchPython(patterns, args []string) string {
-	target, isModule := pythonTarget(args)
+	target, isModule := shell.PythonTarget(args)
 	if found := match(patterns, target); found != "" || !isModule || len(target) == 0 {
 		return found
 	}
@@ -66,21 +68,21 @@ func matchPython(patterns, args []string) string {
 }
 
 // option gives the value of the first of the named options, and the words that hold it.
-func option(args []text, names string) (value string, words []text) {
+func option(args []shell.Text, names string) (value string, words []shell.Text) {
 	for i, arg := range args {
-		name, value, attached := strings.Cut(arg.value, "=")
-		if !listed(names, strings.ReplaceAll(name, "_", "-")) {
+		name, value, attached := strings.Cut(arg.Value, "=")
+		if !shell.Listed(names, strings.ReplaceAll(name, "_", "-")) {
 			continue
 		}
 		if attached || i+1 == len(args) {
 			return value, args[i : i+1]
 		}
-		return args[i+1].value, args[i : i+2]
+		return args[i+1].Value, args[i : i+2]
 	}
 	return "", nil
 }
 
-func has(args []text, names string) bool {
+func has(args []shell.Text, names string) bool {
 	_, words := option(args, names)
 	return words != nil
 }
