@@ -49,7 +49,10 @@ func (c *call) rerun(words []string) error {
 			continue
 		}
 		r.spec.After, r.spec.AfterAny = c.successors(r.stored.After, renamed), c.successors(r.stored.AfterAny, renamed)
-		id, err := c.submit(r.spec)
+		id, err := int64(0), c.checkStart(r.spec)
+		if err == nil {
+			id, err = c.submit(r.spec)
+		}
 		if renamed[r.key] = ""; err != nil {
 			c.fail(fmt.Errorf("job %s: %w", r.key, err))
 			continue

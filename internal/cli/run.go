@@ -1,7 +1,6 @@
 package cli
 
 import (
-	"bufio"
 	"errors"
 	"fmt"
 	"io"
@@ -125,6 +124,9 @@ func (c *call) run() (err error) {
 	if c.dryRun {
 		return c.printCommands(c.spec)
 	}
+	if err := c.checkStart(c.spec); err != nil {
+		return err
+	}
 	options := supervise.Options{TTY: c.spec.TTY, Prefix: job.Prefix, Quiet: c.spec.Quiet}
 	if c.sweeps() || c.spec.Reserve {
 		options.TTY = "never" // a sweep's runs write to logs
@@ -193,30 +195,6 @@ func (c *call) openCopies() (copies io.Writer, err error) {
 		return nil, nil
 	}
 	return io.MultiWriter(files...), nil
-}
-
-// printCommands is --dry-run.
-func (c *call) printCommands(spec *job.Spec) error {
-	plan, err := spec.Plan()
-	if err != nil {
-		return err
-	}
-	out := bufio.NewWriter(os.Stdout)
-	show := func(command *job.Spec) {
-		words := command.TaskArgs(max(spec.Num, len(spec.Force), 1))
-		for i, word := range words {
-			words[i] = display.Quote(word)
-		}
-		fmt.Fprintln(out, display.Text(strings.Join(words, " ")))
-	}
-	if c.reported = true; plan == nil {
-		show(spec)
-		return out.Flush()
-	}
-	for _, run := range spec.RunList(plan) {
-		show(spec.Run(plan, run))
-	}
-	return out.Flush()
 }
 
 // submit queues a detached job.

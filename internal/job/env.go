@@ -39,15 +39,35 @@ func variableName(entry string) string {
 	return name
 }
 
-// Unmarked leaves out the variables by which a task knows its job.
+// addedVariable lists the settings that gpurun has added under other programs' names.
+// It has their values too, so that one which the user has changed since counts as theirs.
+const addedVariable = "_GPURUN_ADDED"
+
+// Add is With for settings that a job started from this environment is not to inherit.
+// They hold no white space.
+func (e Env) Add(settings ...string) Env {
+	if len(settings) == 0 {
+		return e
+	}
+	return e.With(settings...).With(addedVariable + "=" + strings.Join(settings, " "))
+}
+
+func (e Env) withoutAdded() Env {
+	list, _ := e.Lookup(addedVariable)
+	added := strings.Fields(list)
+	return slices.DeleteFunc(e.Without(addedVariable), func(entry string) bool { return slices.Contains(added, entry) })
+}
+
+// Unmarked leaves out the variables by which a task knows its job, its port and its share.
 func (e Env) Unmarked() Env {
-	return e.Without("GPURUN_JOB_ID", "GPURUN_NUM", "GPURUN_UUIDS", "GPURUN_JOB_DIR", "GPURUN_STOP_FILE", "GPURUN_RESUME", state.TagVariable, state.ForVariable)
+	return e.withoutAdded().Without("GPURUN_JOB_ID", "GPURUN_NUM", "GPURUN_UUIDS", "GPURUN_MEMORY_MIB",
+		"GPURUN_JOB_DIR", "GPURUN_STOP_FILE", "GPURUN_RESUME", state.TagVariable, state.ForVariable)
 }
 
 // OutsideJob leaves out all that an enclosing job has put in.
 func (e Env) OutsideJob() Env {
 	if _, inside := e.Lookup(state.TagVariable); !inside {
-		return e
+		return e.withoutAdded() // by Slurm's launcher
 	}
 	return e.Unmarked().Without("CUDA_VISIBLE_DEVICES", "CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_LOG_DIRECTORY", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT")
 }

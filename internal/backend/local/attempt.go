@@ -13,6 +13,7 @@ import (
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
+	"gpurun/internal/task/framework"
 	"gpurun/internal/task/life"
 	"gpurun/internal/task/pause"
 	"gpurun/internal/task/supervise"
@@ -30,6 +31,8 @@ type attempt struct {
 	places
 	gpus     []*state.GPU
 	path     string
+	command  *framework.Command
+	ports    framework.Ports
 	stdin    *os.File
 	failure  error    // why it cannot start
 	logStart int64    // where its output begins
@@ -81,6 +84,7 @@ func (a *attempt) ended(result supervise.Result) {
 
 func (a *attempt) end(gone job.Gone) {
 	a.log.disconnect()
+	a.ports.Release()
 	if a.held != nil {
 		a.home.marks.try(homePatience/2, a.held.Resume) // there is nobody left to resume, but this takes us off the gpu_pause stack
 	}

@@ -1,12 +1,14 @@
 package local
 
 import (
-	"slices"
+	"fmt"
 	"strconv"
 	"strings"
 
 	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/task/framework"
+	"gpurun/internal/task/program"
 )
 
 // gpus lists the job's GPUs under the numbers that its task will know them by.
@@ -14,16 +16,61 @@ func (k *keeper) gpus() []*state.GPU {
 	return (&state.State{GPUs: k.queue.Local(k.member.State)}).Claimed(k.member.Job)
 }
 
-// devices are indices wherever they can be: many programs call int() on each. But
-// CUDA is reported to skip a bad card, which shifts those after it.
+// devices are indices wherever they can be: many programs call int() on each.
 func (k *keeper) devices() []string {
-	gpus := k.gpus()
-	if slices.ContainsFunc(gpus, func(g *state.GPU) bool {
-		return g.MIG() || slices.ContainsFunc(k.queue.Local(k.member.State), func(other *state.GPU) bool { return other.Fault != "" && other.Index < g.Index })
-	}) && len(uuids(gpus)) == len(gpus) {
-		return uuids(gpus)
+	if k.whyUUIDs() != "" {
+		return uuids(k.gpus())
 	}
-	return state.Names(gpus)
+	return state.Names(k.gpus())
+}
+
+// whyUUIDs says why indices will not do, or is "". CUDA is reported to skip a bad
+// card, which shifts those after it.
+func (k *keeper) whyUUIDs() string {
+	gpus := k.gpus()
+	if len(uuids(gpus)) < len(gpus) {
+		return ""
+	}
+	for _, g := range gpus {
+		if g.MIG() {
+			return "a MIG instance has no index"
+		}
+		for _, other := range k.queue.Local(k.member.State) {
+			if other.Fault != "" && other.Index < g.Index {
+				return "GPU " + other.Name() + " is faulty and may shift the indices"
+			}
+		}
+	}
+	return ""
+}
+
+// fit fits the command to the job's GPUs and share, and to a port that the attempt holds from now on.
+func (a *attempt) fit(devices []string) (*framework.Launch, error) {
+	grant := framework.Grant{Port: a.ports.Take()}
+	for i, g := range a.keeper.gpus() {
+		share := a.member.Job.PromisedMiB(g)
+		grant.GPUs = append(grant.GPUs, framework.GPU{Device: devices[i], UUID: g.UUID, ShareMiB: share, TotalMiB: max(g.TotalMiB, 0)})
+	}
+	launch, err := a.command.Fit(grant)
+	if err != nil {
+		return nil, &program.Error{Code: job.ExitRefused, Cause: err.Error()}
+	}
+	if why := a.whyUUIDs(); why != "" {
+		launch.Added = append(launch.Added, "CUDA_VISIBLE_DEVICES has UUIDs, since "+why)
+	}
+	for _, port := range launch.OwnPorts {
+		if a.ports.Clashes(port) {
+			a.Console.Say(fmt.Sprintf("warning: another job has port %d too, so their ranks may meet; "+
+				"name no port, and gpurun gives each job its own", port))
+		}
+	}
+	for _, warning := range launch.Warnings {
+		a.Console.Say("warning: " + warning)
+	}
+	if launch.Notice != "" {
+		a.Console.Say(launch.Notice)
+	}
+	return launch, nil
 }
 
 func uuids(gpus []*state.GPU) []string {

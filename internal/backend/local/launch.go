@@ -12,7 +12,7 @@ import (
 	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/task/container"
+	"gpurun/internal/task/framework"
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/program"
 	"gpurun/internal/task/supervise"
@@ -75,6 +75,7 @@ func (k *keeper) prepare() {
 }
 
 func (a *attempt) find(spec *job.Spec) {
+	a.command = framework.Read(spec, len(a.gpus))
 	if a.path, a.failure = program.Find(spec, spec.Args[0]); a.failure != nil || a.log == nil {
 		return
 	}
@@ -114,9 +115,9 @@ func (a *attempt) start() (err error) {
 	if len(devices) < a.member.Job.Num {
 		return &program.Error{Code: job.ExitRefused, Cause: "it was given a GPU that it cannot see; see gpurun --doctor, and submit it again"}
 	}
-	args, notice := container.Narrow(spec.TaskArgs(len(a.gpus)), devices)
-	if notice != "" {
-		a.Console.Say(notice)
+	launch, err := a.fit(devices)
+	if err != nil {
+		return err
 	}
 	for _, g := range a.gpus {
 		if g.Sampled == 0 && a.member.Job.View != "" {
@@ -124,7 +125,7 @@ func (a *attempt) start() (err error) {
 		}
 	}
 	command := supervise.Command{
-		Path: a.path, Args: args, Env: a.environment(), Inherit: []int{a.member.Lease()},
+		Path: a.path, Args: launch.Args, Env: launch.Env(a.environment()), Inherit: []int{a.member.Lease()},
 		StopSignal: spec.StopSignal, ExactSignal: spec.ExactSignal, Grace: spec.GraceFor(job.Exited), GraceOnly: spec.OldRules, Outlive: spec.Detached,
 		Independent: independent, OnGPU: onGPU(uuids(a.gpus)), BeforeStop: a.home.raiseStopFile,
 	}
@@ -140,9 +141,11 @@ func (a *attempt) start() (err error) {
 		command.Dir = spec.Dir
 	}
 	if a.log == nil {
-		command.Started = func(pid int) { a.note("job %s started on %s, pid %d", a.Key, describeGPUs(a.gpus), pid) }
+		command.Started = func(pid int) {
+			a.note("job %s started on %s, pid %d%s", a.Key, describeGPUs(a.gpus), pid, launch.Summary())
+		}
 	} else {
-		a.note("job %s started on %s", a.Key, describeGPUs(a.gpus))
+		a.note("job %s started on %s%s", a.Key, describeGPUs(a.gpus), launch.Summary())
 		output, err := a.log.connect()
 		if err != nil {
 			return err

@@ -99,7 +99,8 @@ func (f *foreground) start() error {
 		mode = spreadOptions
 	}
 	args := slices.Concat([]string{"srun", "--quiet", "--disable-status", "--comment=" + f.comment(0)}, mode, f.timeOptions(),
-		dependencyOptions(f.conditions), f.options, []string{shell, "-p", "-c", f.preamble() + `gr_main "$@"`, "gpurun"}, f.Spec.TaskArgs(f.Spec.Num))
+		dependencyOptions(f.conditions), f.options, []string{shell, "-p", "-c", f.preamble() + f.additions(0) + `gr_main "$@"`, "gpurun"},
+		f.launches[0].Args)
 	path, err := find("srun")
 	if err != nil {
 		return err

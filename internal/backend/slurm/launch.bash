@@ -260,6 +260,30 @@ gr_refuse() {
 	exit 125
 }
 
+# gr_port prints a port that is free on this node. It starts from the job's id, since
+# another job may have chosen a port that it has yet to open. The range is below
+# those of torchrun's default and of the kernel's own choice.
+gr_port() {
+	local number=$SLURM_JOB_ID port
+	while printf -v port %04X $((10000 + number % 19000)) && command -p grep -qsE "^ *[0-9]+: [0-9A-F]+:$port " /proc/net/tcp{,6}; do
+		((number += 997))
+	done
+	echo $((16#$port))
+}
+
+# gr_fill WORD... fills in the port and the GPUs, exports the settings, and leaves the command in gr_words.
+gr_fill() {
+	local gpus i
+	gr_words=("$gr_settings" "$gr_summary" "$@")
+	IFS=, read -ra gpus <<<"$CUDA_VISIBLE_DEVICES"
+	for i in "${!gpus[@]}"; do gr_words=("${gr_words[@]//<JOB_GPU_$i>/${gpus[i]}}"); done
+	i=$(gr_port) && gr_words=("${gr_words[@]//<JOB_PORT>/$i}")
+	gr_summary=${gr_words[1]}
+	# shellcheck disable=SC2086,SC2163 # it is a list
+	[[ ${gr_words[0]} ]] && export ${gr_words[0]} _GPURUN_ADDED="${gr_words[0]}"
+	gr_words=("${gr_words[@]:2}")
+}
+
 gr_main() {
 	gr_cause='' gr_heeded='' gr_hurried='' gr_slurm_id=$SLURM_JOB_ID gr_node=''
 	[[ $gr_nodes && ! $gr_conducts ]] && gr_node=$SLURM_PROCID
@@ -282,10 +306,11 @@ gr_main() {
 		exit 143
 	fi
 	[[ $gr_node ]] && gr_meet
+	[[ $gr_conducts ]] || { gr_fill "$@" && set -- "${gr_words[@]}"; }
 
 	# Slurm would run it in /tmp.
 	cd -- "$gr_dir" 2>/dev/null || gr_refuse "cannot enter $gr_dir on $SLURMD_NODENAME; work in a directory that the nodes share"
-	[[ $gr_quiet || $gr_conducts ]] || gr_say "job $GPURUN_JOB_ID started on $SLURMD_NODENAME, GPU ${CUDA_VISIBLE_DEVICES:-none}, as Slurm job $gr_slurm_id"
+	[[ $gr_quiet || $gr_conducts ]] || gr_say "job $GPURUN_JOB_ID started on $SLURMD_NODENAME, GPU ${CUDA_VISIBLE_DEVICES:-none}, as Slurm job $gr_slurm_id$gr_summary"
 	umask "$gr_umask"
 	if [[ $gr_terminal ]]; then
 		trap - TERM INT ALRM

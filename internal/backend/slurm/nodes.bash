@@ -33,16 +33,11 @@ gr_tell_others() {
 	gr_signal_nodes TERM
 }
 
-# gr_host prints an address of this node, and a port that is free there. It starts from
-# the job's id, since another job may have chosen a port that it has yet to open. The
-# range is below those of torchrun's default and of the kernel's own choice.
+# gr_host prints an address of this node, and a port that is free there.
 gr_host() {
-	local address=$HOSTNAME number=$SLURM_JOB_ID port
+	local address=$HOSTNAME
 	[[ $(scontrol show node "$SLURMD_NODENAME") =~ NodeAddr=([^[:space:]]+) ]] && address=${BASH_REMATCH[1]}
-	while printf -v port %04X $((10000 + number % 19000)) && command -p grep -qsE "^ *[0-9]+: [0-9A-F]+:$port " /proc/net/tcp{,6}; do
-		((number += 997))
-	done
-	echo "$address $((16#$port))"
+	echo "$address $(gr_port)"
 }
 
 # gr_meet learns from node 0 where the ranks are to find each other.
@@ -60,8 +55,9 @@ gr_meet() {
 	gr_overtaken && exit 0
 	[[ $gr_cause ]] && gr_record "$gr_cause" 0
 	[[ $gr_cause ]] && exit 143
-	export MASTER_ADDR MASTER_PORT NODE_RANK=$gr_node PET_MASTER_ADDR=$MASTER_ADDR PET_MASTER_PORT=$MASTER_PORT \
-		PET_NODE_RANK=$gr_node PET_NNODES=$gr_nodes PET_NPROC_PER_NODE=$((GPURUN_NUM > 0 ? GPURUN_NUM : 1))
+	gr_settings+=" MASTER_ADDR=$MASTER_ADDR MASTER_PORT=$MASTER_PORT NODE_RANK=$gr_node"
+	gr_settings+=" PET_MASTER_ADDR=$MASTER_ADDR PET_MASTER_PORT=$MASTER_PORT PET_NODE_RANK=$gr_node"
+	gr_settings+=" PET_NNODES=$gr_nodes PET_NPROC_PER_NODE=$((GPURUN_NUM > 0 ? GPURUN_NUM : 1))"
 }
 
 gr_conduct() {

@@ -12,6 +12,7 @@ import (
 
 	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/task/framework"
 	"gpurun/internal/task/program"
 	"gpurun/internal/user/pyhelper"
 )
@@ -69,11 +70,36 @@ func (j *submission) call(run int64) string {
 	if j.batch() && spec.Log != "" {
 		text += assign("copy", spec.LogFile(state.NewKey(j.id, run)))
 	}
-	text += "gr_main"
-	for _, arg := range spec.TaskArgs(spec.Num) {
+	text += j.additions(run) + "gr_main"
+	for _, arg := range j.launches[run].Args {
 		text += " " + quote(arg)
 	}
 	return text + j.redirection() + "\n"
+}
+
+// fit fits each run's command to GPUs and a port that only its node will know.
+func (j *submission) fit(say func(string)) error {
+	j.launches = map[int64]*framework.Launch{}
+	warned := map[string]bool{}
+	for _, run := range j.runs() {
+		launch, err := framework.Read(j.runSpec(run), j.spec.Num).Fit(framework.Pending(j.spec.Num))
+		if err != nil {
+			return err
+		}
+		j.launches[run] = launch
+		for _, warning := range launch.Warnings {
+			if !warned[warning] {
+				say("warning: " + warning)
+			}
+			warned[warning] = true
+		}
+	}
+	return nil
+}
+
+// additions are what the launcher is to set, and to say on the start line.
+func (j *submission) additions(run int64) string {
+	return assign("settings", strings.Join(j.launches[run].Settings, " ")) + assign("summary", j.launches[run].Summary())
 }
 
 // redirection gives a batch job the input that it was submitted with.

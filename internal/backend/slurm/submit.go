@@ -60,6 +60,9 @@ func (d *Desk) prepare(spec *job.Spec, say func(string)) (*request, error) {
 	if spec.Dir == "" {
 		return nil, errors.New("cannot tell the current directory; cd to one that exists")
 	}
+	if err := j.fit(say); err != nil {
+		return nil, err
+	}
 	// Afterwards, srun's failure to reach the controller would look like the task's own.
 	if _, err := j.client().rows(); err != nil {
 		return nil, err

@@ -17,6 +17,7 @@ import (
 	"gpurun/internal/job/sweep"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
+	"gpurun/internal/task/framework"
 	"gpurun/internal/user/private"
 )
 
@@ -75,7 +76,8 @@ type submission struct {
 	id       int64
 	spec     *job.Spec
 	plan     *sweep.Plan
-	terminal bool // the task gets a pty on its node
+	launches map[int64]*framework.Launch // by run, until it is handed over
+	terminal bool                        // the task gets a pty on its node
 }
 
 func (j *submission) batch() bool { return j.spec.Logged() }

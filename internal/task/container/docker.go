@@ -85,6 +85,27 @@ func Narrow(args []string, devices []string) (narrowed []string, notice string) 
 	return args, ""
 }
 
+// A List is where a command names GPUs for a container: in args[Arg][From:To].
+type List struct {
+	Prefix        string // what stands before it, for a person
+	Arg, From, To int
+}
+
+// Lists finds the options that may name certain GPUs.
+func Lists(args []string) (lists []List) {
+	engine, at := runOptionsStart(args)
+	for n := runOptions().width(args[at:]); engine != "" && n > 0; n = runOptions().width(args[at:]) {
+		name, value, _ := strings.Cut(strings.Join(args[at:at+n], "="), "=")
+		at += n
+		prefix := map[string]string{"--gpus": "device=", "--device": cdiPrefix, "-e": visiblePrefix, "--env": visiblePrefix}[name]
+		if list, named := strings.CutPrefix(strings.Trim(value, `"`), prefix); named && prefix != "" {
+			to := len(strings.TrimRight(args[at-1], `"`))
+			lists = append(lists, List{name + " " + prefix, at - 1, to - len(list), to})
+		}
+	}
+	return lists
+}
+
 // asksForGPUs judges a command that could not be read, such as a shell's string.
 func asksForGPUs(command string) bool {
 	asks, _ := regexp.MatchString(`(?s)\b(run|create)\b.*(--gpus|--runtime[= ]nvidia|nvidia\.com/gpu=)`, command)

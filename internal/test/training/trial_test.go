@@ -66,9 +66,14 @@ func (t trial) has(name string) bool {
 // start runs a command, whose output is added to the file "output".
 func (t trial) start(args ...string) *exec.Cmd {
 	t.Helper()
+	return t.startAs(user, args...)
+}
+
+func (t trial) startAs(uid int, args ...string) *exec.Cmd {
+	t.Helper()
 	cmd := t.bed.Command(args[0], args[1:]...)
 	if os.Geteuid() == 0 {
-		t.bed.As(user, cmd)
+		t.bed.As(uid, cmd)
 	}
 	output, err := os.OpenFile(t.bed.Path("output"), os.O_WRONLY|os.O_APPEND|os.O_CREATE, 0o666)
 	t.must(err)

@@ -258,6 +258,21 @@ func (in *inspection) deny(cause string, job []shell.Text, own devices) {
 	if strings.HasSuffix(cause, "deepspeed") && count > 0 {
 		in.edits = append(in.edits, in.cut(words[0].Start, words[len(words)-1].End))
 	}
+	// These count the machine's GPUs, of which the job may get any. A script's own options may be named alike.
+	launcher := job
+	if script := slices.IndexFunc(job, func(word shell.Text) bool { return strings.HasSuffix(word.Value, ".py") }); script >= 0 {
+		launcher = job[:script]
+	}
+	if list, words := option(launcher, "--gpu-ids"); strings.Contains(cause, "accelerate") && words != nil && list != "all" {
+		count = cmp.Or(count, strings.Count(list, ",")+1)
+		in.edits = append(in.edits, words[len(words)-1].Tail(len(list)).Replace("all"))
+	}
+	if list, words := option(launcher, "--include -i --exclude -e"); strings.HasSuffix(cause, "deepspeed") && strings.HasPrefix(list, "localhost:") {
+		if !has(words, "--exclude -e") {
+			count = strings.Count(list, ",") + 1
+		}
+		in.edits = append(in.edits, in.cut(words[0].Start, words[len(words)-1].End))
+	}
 	count = cmp.Or(own.count, in.exported.count, max(count, 1))
 	device, words := option(job, "--device device")
 	if index, is := strings.CutPrefix(device, "cuda:"); is && index != "" && count == 1 { // a job's only GPU is 0

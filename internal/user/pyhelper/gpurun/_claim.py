@@ -28,6 +28,8 @@ _TASK = r'env -0 && printf "\0" && read -r code && exit "$code"'
 _OPTIONS = {"num", "prefer", "force", "exclude", "model", "mem", "mps", "cpus", "ram", "name",
             "time", "priority", "max_wait", "no_wait", "after", "after_any", "notify", "quiet"}
 
+_ADDED = "_GPURUN_ADDED"  # lists what gpurun has set under other programs' names
+
 _held: Claim | None = None
 _acquiring = threading.Lock()
 
@@ -40,12 +42,16 @@ class Claim:
         self.gpus: list[int] = self.job.status()["gpus"]
         self._lifeline, self._pid = lifeline, os.getpid()
         self._lock, self._released = threading.RLock(), False
-        variables = {name: value for name, value in task_env.items()
-                     if name.startswith(("CUDA_", "GPURUN_"))}
+        variables: dict[str, str | None] = {name: value for name, value in task_env.items()
+                                            if name.startswith(("CUDA_", "GPURUN_"))}
+        # The port, ranks and share are this claim's, and no longer an enclosing job's.
+        added = f"{os.environ.get(_ADDED, '')} {task_env.get(_ADDED, '')}".split()
+        for name in [_ADDED, "SLURM_NTASKS", *(setting.partition("=")[0] for setting in added)]:
+            variables[name] = task_env.get(name)
         if "GPURUN_STOP_FILE" in os.environ:  # a job that we are part of can still stop us
             variables.pop("GPURUN_STOP_FILE", None)
         self._before = {name: os.environ.get(name) for name in variables}
-        os.environ.update(variables)
+        _set_variables(variables)
         forget_stop_file()
         _relay_unread(lifeline.process)
         self._watcher = threading.Thread(target=self._watch, name="gpurun-claim", daemon=True)
@@ -77,11 +83,7 @@ class Claim:
             self._released, _held = True, None
             self._lifeline.send("1" if failed else "0")
             self._lifeline.close()
-            for name, value in self._before.items():
-                if value is None:
-                    os.environ.pop(name, None)
-                else:
-                    os.environ[name] = value
+            _set_variables(self._before)
         self._watcher.join()
 
     def _watch(self) -> None:
@@ -128,6 +130,14 @@ def acquire(num: int | str | None = None, **options: object) -> Claim:
             lifeline.process.communicate()
             raise
         return _held
+
+
+def _set_variables(variables: dict[str, str | None]) -> None:
+    for name, value in variables.items():
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 def _own_name() -> str:

@@ -1,0 +1,127 @@
+package cli
+
+import (
+	"bufio"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+
+	"gpurun/internal/job"
+	"gpurun/internal/task/framework"
+	"gpurun/internal/view/display"
+)
+
+// eachRun visits the job, or each of a sweep's runs.
+func eachRun(spec *job.Spec, visit func(*job.Spec) error) error {
+	plan, err := spec.Plan()
+	if err != nil {
+		return err
+	}
+	if plan == nil {
+		return visit(spec)
+	}
+	for _, run := range spec.RunList(plan) {
+		if err := visit(spec.Run(plan, run)); err != nil {
+			return fmt.Errorf("run %d: %w", run, err)
+		}
+	}
+	return nil
+}
+
+// preview is a job's start as far as it can be told before the job has its GPUs.
+func preview(spec *job.Spec) (*framework.Launch, error) {
+	count := max(spec.Num, len(spec.Force), 1)
+	if spec.Num == 0 {
+		count = 0
+	}
+	grant := framework.Pending(count)
+	for i := range grant.GPUs {
+		if len(spec.Force) == count {
+			grant.GPUs[i].Device = spec.Force[i]
+		}
+	}
+	launch, err := framework.Read(spec, count).Fit(grant)
+	// Only the pool knows how many GPUs these will have.
+	if uncounted := spec.Num == job.AllGPUs || spec.Num == job.NumUnsaid && (spec.Borrow != "" || spec.Slurm); uncounted && err != nil {
+		return &framework.Launch{}, nil
+	}
+	return launch, err
+}
+
+// checkStart refuses now what would be refused after the wait, and warns of what would
+// otherwise show only in a log. Slurm's backend does the same once it has counted the GPUs.
+func (c *call) checkStart(spec *job.Spec) error {
+	if spec.Slurm || spec.Reserve {
+		return nil
+	}
+	var warned []string
+	return eachRun(spec, func(run *job.Spec) error {
+		launch, err := preview(run)
+		if err != nil || !spec.Logged() {
+			return err
+		}
+		for _, warning := range launch.Warnings {
+			if len(warned) < maxRemarks && !slices.Contains(warned, warning) {
+				warned = append(warned, warning)
+				c.caution(warning)
+			}
+		}
+		return nil
+	})
+}
+
+// maxRemarks is for a sweep, whose runs may each have their own.
+const maxRemarks = 20
+
+// printCommands is --dry-run. Standard output has the commands as they were
+// given, which a shell can run. What their start would add goes to standard error.
+func (c *call) printCommands(spec *job.Spec) error {
+	c.reported = true
+	out := bufio.NewWriter(os.Stdout)
+	var remarks []string
+	err := eachRun(spec, func(run *job.Spec) error {
+		launch, err := preview(run)
+		if err != nil {
+			return err
+		}
+		for _, remark := range describeLaunch(launch) {
+			if len(remarks) < maxRemarks && !slices.Contains(remarks, remark) {
+				remarks = append(remarks, remark)
+			}
+		}
+		words := run.TaskArgs(max(spec.Num, len(spec.Force), 1))
+		for i, word := range words {
+			words[i] = display.Quote(word)
+		}
+		fmt.Fprintln(out, display.Text(strings.Join(words, " ")))
+		return nil
+	})
+	if flushErr := out.Flush(); err != nil || flushErr != nil {
+		return errors.Join(err, flushErr)
+	}
+	for _, remark := range remarks {
+		c.tell("%s", remark)
+	}
+	return nil
+}
+
+func describeLaunch(launch *framework.Launch) (remarks []string) {
+	if launch.Settings != nil {
+		remarks = append(remarks, "at the start: set "+strings.Join(launch.Settings, " "))
+	}
+	if launch.Unset != nil {
+		remarks = append(remarks, "at the start: unset "+strings.Join(launch.Unset, " "))
+	}
+	for _, rewrite := range launch.Rewrites {
+		remarks = append(remarks, "at the start: "+rewrite)
+	}
+	if launch.Notice != "" {
+		remarks = append(remarks, "at the start: "+launch.Notice)
+	}
+	for _, warning := range launch.Warnings {
+		remarks = append(remarks, "warning: "+warning)
+	}
+	return remarks
+}
