@@ -44,6 +44,14 @@ class Tests(Case):
         with gpurun.acquire(force=0), gpurun.Executor() as pool:
             self.assertEqual(pool.submit(os.getenv, "CUDA_VISIBLE_DEVICES").result(), "1")
 
+    def test_it_has_a_port_and_a_share_that_its_calls_do_not_inherit(self):
+        with gpurun.acquire(mem="10G"), gpurun.Executor() as pool:
+            self.assertEqual(os.environ["GPURUN_MEMORY_MIB"], "10240")
+            self.assertIn("per_process_memory_fraction", os.environ["PYTORCH_ALLOC_CONF"])
+            self.assertIsNone(pool.submit(os.getenv, "PYTORCH_ALLOC_CONF").result())
+            port = pool.submit(os.getenv, "MASTER_PORT").result()
+            self.assertNotEqual(int(port), int(os.environ["MASTER_PORT"]))
+
     def test_it_waits_its_turn_and_says_why(self):
         other = hold(2)
         self.assertRaisesRegex(gpurun.Error, "gave up", gpurun.acquire, no_wait=True)
