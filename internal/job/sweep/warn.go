@@ -11,8 +11,6 @@ import (
 	"gpurun/internal/view/display"
 )
 
-const devices = "CUDA_VISIBLE_DEVICES"
-
 // A habit of shell scripts does harm in a job.
 type habit struct {
 	possible func(script string) bool // spares most lines the parser
@@ -23,8 +21,6 @@ type habit struct {
 var (
 	backgrounds = habit{mayBackground, func(file *syntax.File) bool { return endsInBackground(file.Stmts) },
 		"ends in &, so the job ends at once and what it started is stopped; leave out the &, or end with wait"}
-	choosesGPUs = habit{func(script string) bool { return strings.Contains(script, devices+"=") }, setsDevices,
-		"sets " + devices + ", so it will not use the GPUs that it is given; leave that out, and ask with -n or -f"}
 	onlyPrepares = habit{mayOnlyPrepare, func(file *syntax.File) bool { return preparations(file.Stmts...) },
 		"only prepares a shell, and each line has a shell of its own; do that before gpurun, or on each line, with &&"}
 )
@@ -40,7 +36,7 @@ func (p *Plan) Warnings() []string {
 		}
 	}
 	parser := syntax.NewParser()
-	for _, h := range []habit{backgrounds, onlyPrepares, choosesGPUs} {
+	for _, h := range []habit{backgrounds, onlyPrepares} {
 		if i := slices.IndexFunc(p.Lines, func(line string) bool { return h.in(parser, line) }); i >= 0 {
 			line := display.Cut(display.Text(display.Mask(p.Lines[i : i+1])[0]), 40)
 			warnings = append(warnings, fmt.Sprintf("run %d (%s) %s", i+1, line, h.advice))
@@ -51,13 +47,10 @@ func (p *Plan) Warnings() []string {
 
 // ScriptWarnings is Warnings for the string of -c.
 func ScriptWarnings(script string) []string {
-	var warnings []string
-	for _, h := range []habit{backgrounds, choosesGPUs} {
-		if h.in(syntax.NewParser(), script) {
-			warnings = append(warnings, "the command "+h.advice)
-		}
+	if backgrounds.in(syntax.NewParser(), script) {
+		return []string{"the command " + backgrounds.advice}
 	}
-	return warnings
+	return nil
 }
 
 func (h habit) in(parser *syntax.Parser, script string) bool {
@@ -118,32 +111,6 @@ func endsInBackground(list []*syntax.Stmt) bool {
 		inner = command.Do
 	}
 	return last.Background || endsInBackground(inner)
-}
-
-// setsDevices lets pass a value that is made from the job's own, or hides all GPUs.
-func setsDevices(file *syntax.File) bool {
-	for node := range syntax.Preorder(file) {
-		var words []syntax.Node
-		switch node := node.(type) {
-		case *syntax.Assign:
-			words = append(words, node)
-		case *syntax.CallExpr:
-			if len(node.Args) > 0 && node.Args[0].Lit() == "env" {
-				for _, arg := range node.Args {
-					words = append(words, arg)
-				}
-			}
-		}
-		for _, word := range words {
-			var text strings.Builder
-			_ = syntax.NewPrinter().Print(&text, word)
-			value, found := strings.CutPrefix(strings.TrimSpace(text.String()), devices+"=")
-			if value = strings.Trim(value, `"'`); found && value != "" && value != "-1" && !strings.Contains(value, devices) && !strings.Contains(value, "GPURUN_") {
-				return true
-			}
-		}
-	}
-	return false
 }
 
 // preparing reports whether a command that starts so changes only its own shell.

@@ -33,10 +33,6 @@ func TestHabitsOfShellScripts(t *testing.T) {
 		"cd x": prepares, "export A=1": prepares, "source venv/bin/activate": prepares, ". ./env.sh": prepares, "A=1 B='c d'": prepares,
 		"cd x && export A=1": prepares, "conda activate x": prepares, "set -e": prepares, "wait": prepares, "cd\tx # a && b": prepares,
 		"cd x && a": "", "cd x; a": "", "A=1 a": "", "a && cd x": "", "conda run a": "", "cdx": "",
-
-		devices + "=0 a": devices, "export " + devices + "=$i; a": devices, "env A=1 " + devices + "='0,1' a": devices, "cd x && " + devices + "=1 a": devices,
-		devices + "= a": "", devices + `="" a`: "", devices + "=-1 a": "", "echo " + devices + "=0": "", "MY_" + devices + "=0 a": "",
-		devices + "=${" + devices + "%%,*} a": "", "docker run -e " + devices + "=0 a": "",
 	} {
 		checkWarning(t, line, (&Plan{Lines: []string{line}}).Warnings(), want)
 		if want == prepares {

@@ -51,6 +51,9 @@ func (f *fitting) ownsAll(names []string) bool {
 }
 
 func (f *fitting) keepToGPUs() error {
+	if f.spec.MPS { // its daemon has only the job's GPUs, and numbers them from 0
+		return nil
+	}
 	if err := f.rename(f.namings()); err != nil {
 		return err
 	}
@@ -81,6 +84,8 @@ func (f *fitting) namings() (list []naming) {
 	for _, c := range f.choices {
 		switch names := gpuNames(c.list); {
 		case c.fixed != "" || c.exported && f.runs(renumberers):
+		case names != nil && len(f.GPUs) == 0: // it may borrow that GPU, or queue jobs for it
+			f.warn("%s=%s may name another job's GPU, and this job has none; to use one, leave out -n 0", devicesVariable, c.list.Value)
 		case names != nil:
 			list = append(list, naming{devicesVariable + "=", names})
 		case computed(c.list.Value) && !derived(c.source):
