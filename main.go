@@ -7,10 +7,6 @@
 // coding agents.
 package main
 
-import (
-	"os"
+import "gpurun/internal/cli"
 
-	"gpurun/internal/cli"
-)
-
-func main() { cli.Main(os.Args[1:]).Exit() }
+func main() { cli.Main().Exit() }

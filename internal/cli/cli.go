@@ -20,6 +20,7 @@ import (
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/sandbox"
 	"gpurun/internal/task/program"
 	"gpurun/internal/task/supervise"
@@ -27,8 +28,8 @@ import (
 	"gpurun/status"
 )
 
-// Main does what the arguments say.
-func Main(args []string) supervise.Result {
+// Main does what the process's arguments say.
+func Main() supervise.Result {
 	switch child := local.Child(); {
 	case gpu.IsProbe():
 		return supervise.Result{Code: gpu.ServeProbe()}
@@ -39,9 +40,9 @@ func Main(args []string) supervise.Result {
 		return supervise.Result{}
 	}
 	unhideGPUs()
-	c := &call{flags: allFlags(), spec: job.NewSpec()}
+	c := &call{flags: allFlags(), spec: job.NewSpec(), title: proc.TakeTitle()}
 	c.jobs = backend.New(func(warning string) { c.say("warning: " + warning) })
-	err := c.parse(args)
+	err := c.parse(os.Args[1:])
 	if err == nil {
 		err = c.perform()
 	}
@@ -60,6 +61,7 @@ type call struct {
 	flags  table
 	spec   *job.Spec
 	result supervise.Result
+	title  proc.Title
 
 	jobs     *backend.Jobs
 	console  *supervise.Console
@@ -70,6 +72,9 @@ func (c *call) perform() error {
 	if c.runs() {
 		if err := c.prepare(); err != nil {
 			return err
+		}
+		if c.each != nil || c.spec.HasSecrets() { // ps is to show no more than --status does
+			c.title.Set(c.spec.Info().Command)
 		}
 	}
 	if supervise.Fronted() {

@@ -19,6 +19,9 @@ func (s *Spec) secrets() display.Secrets {
 	return s.Secrets.With(slices.Concat(display.SecretsIn(s.Args...), display.SecretsInText(s.Name), display.SecretsInText(s.Dir))...)
 }
 
+// HasSecrets reports whether anything is masked in the job.
+func (s *Spec) HasSecrets() bool { return len(s.secrets()) > 0 }
+
 // Info is what others may see of the job.
 func (s *Spec) Info() state.Info {
 	secrets, command := s.secrets(), s.Shown
