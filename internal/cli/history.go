@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"gpurun/internal/pool/history"
+	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/view/display"
 	"gpurun/status"
@@ -24,6 +25,17 @@ func (c *call) readHistory(filter history.Filter) ([]history.Record, error) {
 		return nil, err
 	}
 	return q.History(filter)
+}
+
+// onlyEnded narrows a filter to the jobs that are not back in the queue.
+func (c *call) onlyEnded(filter history.Filter) history.Filter {
+	s, err := c.jobs.Queue.Peek()
+	if err != nil {
+		return filter // the history can be read without
+	}
+	keep := filter.Keep
+	filter.Keep = func(r history.Record) bool { return (keep == nil || keep(r)) && !queue.Requeued(s, r) }
+	return filter
 }
 
 // walkHistory holds one record at a time. Once it has been gone through, err says how that went.
@@ -58,7 +70,7 @@ func (c *call) history(words []string) error {
 	}
 	// This records the jobs that have died. The history can be read without.
 	_ = c.jobs.Refresh()
-	filter, last, cut := history.Filter{Since: c.since, Keep: keep}, c.howMany(), ""
+	filter, last, cut := c.onlyEnded(history.Filter{Since: c.since, Keep: keep}), c.howMany(), ""
 	var readErr error
 	records := c.walkHistory(filter, &readErr)
 	if last > 0 {

@@ -25,7 +25,7 @@ func (c *call) usage([]string) error {
 		period.From, period.To = c.until.Add(-defaultUsageWindow), c.until
 	}
 	period.From, period.Keep = cmp.Or(c.since, period.From), keep
-	period.Stream = c.walkHistory(history.Filter{Since: period.From}, &err)
+	period.Stream = c.walkHistory(history.Filter{Since: period.From, AllTime: true}, &err)
 	switch report, s := period.Report(), screen(); {
 	case err != nil:
 		return err
@@ -42,7 +42,7 @@ func (c *call) usage([]string) error {
 func (c *call) readPeriod(length time.Duration) (usage.Period, error) {
 	period, err := c.livePeriod(length)
 	if err == nil {
-		period.Ended, err = c.readHistory(history.Filter{Since: period.From})
+		period.Ended, err = c.readHistory(history.Filter{Since: period.From, AllTime: true})
 	}
 	return period, err
 }

@@ -21,7 +21,10 @@ func (c *call) web(words []string) error {
 		Period: c.readPeriod,
 		History: func(filter history.Filter) ([]history.Record, error) {
 			_, _ = c.snapshot() // records the jobs that have died; the history can be read without
-			return c.readHistory(filter)
+			if _, err := c.open(); err != nil {
+				return nil, err
+			}
+			return c.readHistory(c.onlyEnded(filter))
 		},
 		Unread: func() error {
 			dir, err := c.jobs.Queue.Lasting()

@@ -64,12 +64,3 @@ func ReadOutside(dir *shareddir.Dir, since time.Time) (all []Outside) {
 	}
 	return all
 }
-
-// Latest shows visit the newest records first, until it has had enough or a
-// file's worth has been read.
-func Latest(dir *shareddir.Dir, visit func(Record) (more bool)) error {
-	return scan(dir, fileBytes, func(line []byte) bool {
-		r, ok := decode(line)
-		return !ok || visit(r)
-	})
-}

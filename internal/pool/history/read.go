@@ -17,6 +17,8 @@ type Filter struct {
 	Key   func(id, run int64) bool
 	Name  func(string) bool
 	Keep  func(Record) bool
+
+	AllTime bool // for adding up running time: also the lines that are Superseded
 }
 
 func (f Filter) rulesOut(line []byte) bool {
@@ -37,6 +39,30 @@ func (f Filter) picks(r Record) bool {
 		(f.Keep == nil || f.Keep(r))
 }
 
+// A reading is one pass of a filter over the history.
+type reading struct {
+	*snapshot
+	filter Filter
+	judge  judge
+}
+
+func newReading(dir *shareddir.Dir, filter Filter) *reading {
+	files := newSnapshot(dir)
+	return &reading{snapshot: files, filter: filter, judge: judge{files: files, allTime: filter.AllTime}}
+}
+
+// pick is the only way from a line to a reader.
+func (g *reading) pick(line []byte) (r Record, picked bool) {
+	if g.filter.rulesOut(line) {
+		return r, false
+	}
+	r, ok := decode(line)
+	if !ok || !g.filter.picks(r) {
+		return r, false
+	}
+	return g.judge.admit(line, r)
+}
+
 // Read returns the records that the filter picks, oldest first.
 func Read(dir *shareddir.Dir, filter Filter) ([]Record, error) { return new(Cursor).Read(dir, filter) }
 
@@ -47,17 +73,16 @@ type Cursor struct{ newest string }
 func (c *Cursor) Read(dir *shareddir.Dir, filter Filter) ([]Record, error) {
 	var records []Record
 	seen, newest := c.newest, ""
-	err := scan(dir, allBytes, func(line []byte) bool {
+	reading := newReading(dir, filter)
+	defer reading.close()
+	err := reading.backward(allBytes, func(line []byte) bool {
 		if newest == "" {
 			newest = string(line)
 		}
 		if string(line) == seen {
 			return false
 		}
-		if filter.rulesOut(line) {
-			return true
-		}
-		if r, ok := decode(line); ok && filter.picks(r) {
+		if r, picked := reading.pick(line); picked {
 			records = append(records, r)
 		}
 		return filter.Last <= 0 || len(records) < filter.Last
@@ -72,17 +97,40 @@ func (c *Cursor) Read(dir *shareddir.Dir, filter Filter) ([]Record, error) {
 
 // Walk is Read for any number of records, since it holds one at a time. It ignores filter.Last.
 func Walk(dir *shareddir.Dir, filter Filter, visit func(Record) (more bool)) error {
-	err := scanForward(dir, func(line []byte) bool {
-		if filter.rulesOut(line) {
-			return true
-		}
-		r, ok := decode(line)
-		return !ok || !filter.picks(r) || visit(r)
+	reading := newReading(dir, filter)
+	defer reading.close()
+	err := reading.forward(func(line []byte) bool {
+		r, picked := reading.pick(line)
+		return !picked || visit(r)
 	})
 	if err != nil {
 		return fmt.Errorf("cannot read the history: %w", err)
 	}
 	return nil
+}
+
+// Latest shows visit the newest records first, until it has had enough or a
+// file's worth has been read. It is for adding up running time, as Filter.AllTime is.
+func Latest(dir *shareddir.Dir, visit func(Record) (more bool)) error {
+	reading := newReading(dir, Filter{AllTime: true})
+	defer reading.close()
+	return reading.backward(fileBytes, func(line []byte) bool {
+		r, picked := reading.pick(line)
+		return !picked || visit(r)
+	})
+}
+
+// Tail is the last so many lines as they were written, newest first. It is for writers, which must not repeat one.
+func Tail(dir *shareddir.Dir, count int) (records []Record) {
+	files := newSnapshot(dir)
+	defer files.close()
+	_ = files.backward(allBytes, func(line []byte) bool { // at worst a line is there twice
+		if r, ok := decode(line); ok {
+			records = append(records, r)
+		}
+		return len(records) < count
+	})
+	return records
 }
 
 // Find returns the newest record of a job, or of one of its runs.
@@ -97,7 +145,9 @@ func Find(dir *shareddir.Dir, id, run int64) (record Record, found bool) {
 // LastID returns the highest job id near the end of the history, or 0.
 func LastID(dir *shareddir.Dir) int64 {
 	var highest int64
-	_ = scan(dir, tailBytes, func(line []byte) bool {
+	files := newSnapshot(dir)
+	defer files.close()
+	_ = files.backward(tailBytes, func(line []byte) bool {
 		if h, ok := parseHead(line); ok {
 			highest = max(highest, h.id)
 		} else if r, ok := decode(line); ok {

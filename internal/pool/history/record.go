@@ -3,7 +3,8 @@
 // A job is one line of JSON, added to history.jsonl by a single O_APPEND write
 // with no lock and no fsync, so a stopped process holds up nobody. A crash or a
 // full disk can tear a line. Readers skip it, as they do lines of another
-// version, and they ignore fields that they do not know.
+// version, and they ignore fields that they do not know. They show one verdict
+// for each job, since a lost line is only provisional (verdict.go).
 //
 // At 32 MiB the file becomes the next archive, history.N.jsonl. The oldest
 // archives go once the newer ones hold 64 MiB. So the history takes about

@@ -19,81 +19,136 @@ const (
 	allBytes   = 2 * foreignBytes
 )
 
-// scanner walks the history from its newest line back.
-type scanner struct {
-	visit  func(line []byte) (more bool) // must not keep line
-	budget int64                         // bytes that may still be read
+// A snapshot is the history's files, each as long as it was when first opened. So every pass
+// over it meets the same lines. Archives are opened only when a pass gets that far.
+type snapshot struct {
+	dir      *shareddir.Dir
+	parts    []part // newest first
+	unopened []string
+	listed   bool // the archives have been
 }
 
-func scan(dir *shareddir.Dir, budget int64, visit func(line []byte) (more bool)) error {
-	s := scanner{visit: visit, budget: budget}
-	return eachFile(dir, func(file *os.File, size int64) (bool, error) {
-		defer file.Close()
-		err := s.lines(file, size)
-		return s.budget > 0, err
+type part struct {
+	file *os.File
+	info fs.FileInfo
+	size int64
+}
+
+func newSnapshot(dir *shareddir.Dir) *snapshot {
+	return &snapshot{dir: dir, unopened: []string{currentName}}
+}
+
+func (s *snapshot) close() {
+	for _, p := range s.parts {
+		p.file.Close()
+	}
+}
+
+// has opens files until there is a part with this index, or none is left.
+func (s *snapshot) has(index int) (bool, error) {
+	for index >= len(s.parts) {
+		if len(s.unopened) == 0 && !s.listed {
+			numbers, err := archives(s.dir)
+			if err != nil {
+				return false, err
+			}
+			s.listed = true
+			for _, number := range numbers[:min(len(numbers), maxArchives)] {
+				s.unopened = append(s.unopened, archiveName(number))
+			}
+		}
+		if len(s.unopened) == 0 {
+			return false, nil
+		}
+		if err := s.add(s.unopened[0]); err != nil {
+			return false, err
+		}
+		s.unopened = s.unopened[1:]
+	}
+	return true, nil
+}
+
+func (s *snapshot) add(name string) error {
+	file, size, err := open(s.dir, name, os.O_RDONLY)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, shareddir.ErrForeign) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	// The current file may have become an archive while we read it.
+	info, err := file.Stat()
+	if err != nil || slices.ContainsFunc(s.parts, func(p part) bool { return os.SameFile(p.info, info) }) {
+		file.Close()
+		return err
+	}
+	s.parts = append(s.parts, part{file, info, size})
+	return nil
+}
+
+// each shows visit the parts, newest first.
+func (s *snapshot) each(visit func(part) (more bool, err error)) error {
+	for i := 0; ; i++ {
+		found, err := s.has(i)
+		if !found {
+			return err
+		}
+		more, err := visit(s.parts[i])
+		if err != nil || !more {
+			return err
+		}
+	}
+}
+
+// within reports whether the whole history has no more than so many bytes.
+func (s *snapshot) within(budget int64) bool {
+	err := s.each(func(p part) (bool, error) {
+		budget -= p.size
+		return budget >= 0, nil
+	})
+	return err == nil && budget >= 0
+}
+
+// backward walks the history from its newest line back, for at most budget bytes.
+func (s *snapshot) backward(budget int64, visit func(line []byte) (more bool)) error {
+	scanner := scanner{visit: visit, budget: budget}
+	return s.each(func(p part) (bool, error) {
+		err := scanner.lines(p.file, p.size)
+		return scanner.budget > 0, err
 	})
 }
 
-// scanForward walks the history from its oldest line on.
-func scanForward(dir *shareddir.Dir, visit func(line []byte) (more bool)) error {
-	var files []*os.File
+// forward walks the history from its oldest line on.
+func (s *snapshot) forward(visit func(line []byte) (more bool)) error {
 	var texts []io.Reader
 	budget := int64(allBytes)
-	err := eachFile(dir, func(file *os.File, size int64) (bool, error) {
-		part := min(size, budget)
-		files, budget = append(files, file), budget-part
-		texts = slices.Insert[[]io.Reader, io.Reader](texts, 0, io.NewSectionReader(file, size-part, part), strings.NewReader("\n"))
+	err := s.each(func(p part) (bool, error) {
+		size := min(p.size, budget)
+		budget -= size
+		texts = append(texts, strings.NewReader("\n"), io.NewSectionReader(p.file, p.size-size, size))
 		return budget > 0, nil
 	})
-	for _, file := range files {
-		defer file.Close()
-	}
-	for lines := bufio.NewReaderSize(io.MultiReader(texts...), maxLineBytes); err == nil; {
+	slices.Reverse(texts)
+	lines := bufio.NewReaderSize(io.MultiReader(texts...), maxLineBytes)
+	for err == nil {
 		var line []byte
-		// The pieces of a longer line do not decode.
-		if line, _, err = lines.ReadLine(); errors.Is(err, io.EOF) || len(line) > 0 && !visit(dropTornStart(line)) {
+		line, _, err = lines.ReadLine() // the pieces of a longer line do not decode
+		if errors.Is(err, io.EOF) || len(line) > 0 && !visit(dropTornStart(line)) {
 			return nil
 		}
 	}
 	return err
 }
 
-// eachFile opens the history's files, newest first. visit must close them.
-func eachFile(dir *shareddir.Dir, visit func(file *os.File, size int64) (more bool, err error)) error {
-	var seen []fs.FileInfo
-	one := func(name string) (more bool, err error) {
-		file, size, err := open(dir, name, os.O_RDONLY)
-		if errors.Is(err, fs.ErrNotExist) || errors.Is(err, fs.ErrPermission) || errors.Is(err, shareddir.ErrForeign) {
-			return true, nil
-		}
-		if err != nil {
-			return false, err
-		}
-		// The current file may have become an archive while we read it.
-		info, err := file.Stat()
-		if err != nil || slices.ContainsFunc(seen, func(other fs.FileInfo) bool { return os.SameFile(other, info) }) {
-			file.Close()
-			return true, err
-		}
-		seen = append(seen, info)
-		return visit(file, size)
-	}
-	more, err := one(currentName)
-	if err != nil || !more {
-		return err
-	}
-	numbers, err := archives(dir)
-	for _, number := range numbers[:min(len(numbers), maxArchives)] {
-		if err != nil || !more {
-			break
-		}
-		more, err = one(archiveName(number))
-	}
-	return err
+// scanner walks a file from its last line back.
+type scanner struct {
+	visit  func(line []byte) (more bool) // must not keep line
+	budget int64                         // bytes that may still be read
 }
 
 func (s *scanner) lines(file io.ReaderAt, end int64) error {
 	var chunk, partial []byte // partial is the end of a line whose start is still unread
+	var lines [][]byte
 	for end > 0 && s.budget > 0 {
 		size := int(min(end, chunkBytes))
 		end -= int64(size)
@@ -104,12 +159,13 @@ func (s *scanner) lines(file io.ReaderAt, end int64) error {
 		} else if err != nil {
 			return err
 		}
-		lines := bytes.Split(chunk, []byte("\n"))
+		lines = slices.AppendSeq(lines[:0], bytes.SplitSeq(chunk, []byte("\n")))
+		whole := lines
 		if end > 0 {
 			partial = append(partial[:0], lines[0][:min(len(lines[0]), maxLineBytes)]...)
-			lines = lines[1:]
+			whole = lines[1:]
 		}
-		for _, line := range slices.Backward(lines) {
+		for _, line := range slices.Backward(whole) {
 			if len(line) > 0 && !s.visit(dropTornStart(line)) {
 				s.budget = 0
 				return nil

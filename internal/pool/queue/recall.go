@@ -27,7 +27,8 @@ func (q *Queue) recall() *state.State {
 	runs, sweeps, read := map[int][]state.Run{}, map[int64]state.Kind{}, 0
 	_ = history.Latest(dir, func(r history.Record) bool { // what cannot be read is forgiven
 		ago := wall.Sub(r.Ended)
-		switch read++; {
+		read++
+		switch {
 		case r.Runs > 0:
 			sweeps[r.ID] = state.KindOf(r.Dir, r.Command)
 		case r.Ran > 0 && r.SlurmID == "":
@@ -38,7 +39,7 @@ func (q *Queue) recall() *state.State {
 			if !r.Nested && !r.Preemptible {
 				user.Used += state.Faded(size, r.Ran, ago)
 			}
-			if !r.Reservation && len(runs[r.UID]) < each {
+			if !r.Reservation && r.State != history.Superseded && len(runs[r.UID]) < each {
 				kind, ofSweep := sweeps[r.ID]
 				if !ofSweep {
 					kind = state.KindOf(r.Dir, r.Command)

@@ -1,7 +1,9 @@
 package queue
 
 import (
+	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	"gpurun/internal/pool/history"
@@ -69,20 +71,34 @@ func (tx *Tx) recordOthers() {
 	}
 	var latest []history.Record
 	if dir, err := tx.q.Lasting(); err == nil {
-		latest, _ = history.Read(dir, history.Filter{Last: len(tx.records) + 100}) // at worst a line is there twice
+		latest = history.Tail(dir, len(tx.records)+100)
 	}
 	seen := map[state.Key]history.Record{}
-	for _, r := range latest {
+	for _, r := range slices.Backward(latest) {
 		seen[state.NewKey(r.ID, r.Run)] = r
 	}
 	for _, r := range tx.records {
-		if last := seen[state.NewKey(r.ID, r.Run)]; last.State == r.State && last.Submitted.Equal(r.Submitted) && last.PID == r.PID {
+		last := seen[state.NewKey(r.ID, r.Run)]
+		if last.SameJob(r) && last.State == r.State && last.PID == r.PID {
 			continue
 		}
 		if err := tx.q.Record(r); err != nil {
 			tx.warn(err.Error())
 		}
 	}
+}
+
+// Requeued reports whether a line calls a job lost that is now back in the queue.
+// A run is back as soon as its sweep is.
+func Requeued(s *state.State, r history.Record) bool {
+	if r.State != history.Lost {
+		return false
+	}
+	j := cmp.Or(s.Job(state.NewKey(r.ID, r.Run)), s.Job(state.NewKey(r.ID, 0)))
+	if j == nil || j.UID != r.UID || j.Describe().Submitted != r.Submitted.UnixMilli() {
+		return false
+	}
+	return r.Ended.Before(Wall(j.At))
 }
 
 // Ended finds a job in the history.

@@ -32,33 +32,60 @@ type Period struct {
 	Keep   func(history.Record) bool // if set, only these count
 }
 
-// jobs yields each job that counts, once.
+// jobs yields each job that counts, once, and the stretches of time that are history.Superseded.
 func (p Period) jobs() iter.Seq[history.Record] {
 	return func(yield func(history.Record) bool) {
-		type key struct{ id, run int64 }
-		over := map[key]bool{}
-		for _, r := range p.Live {
-			over[key{r.ID, r.Run}] = false
-		}
+		live := p.liveByKey()
 		ended := p.Stream
 		if ended == nil {
 			ended = slices.Values(p.Ended)
 		}
 		for r := range ended {
-			// A job that was lost earlier may have been restored under its id.
-			if _, live := over[key{r.ID, r.Run}]; live && (r.State != history.Lost || !r.Ended.Before(p.Live[0].Ended)) {
-				over[key{r.ID, r.Run}] = true
+			switch now, isLive := live[keyOf(r)]; {
+			case !isLive:
+			case !cutShort(r, now):
+				delete(live, keyOf(r)) // it has just ended
+			case r.Ran <= 0 || now.Includes(r):
+				continue
+			default:
+				r.State = history.Superseded
 			}
 			if p.counts(r) && !yield(r) {
 				return
 			}
 		}
 		for _, r := range p.Live {
-			if p.counts(r) && !over[key{r.ID, r.Run}] && !yield(r) {
+			if _, isLive := live[keyOf(r)]; isLive && p.counts(r) && !yield(r) {
 				return
 			}
 		}
 	}
+}
+
+// Verdicts is Ended, less the lines of jobs that have gone on since.
+func (p Period) Verdicts() []history.Record {
+	live := p.liveByKey()
+	return slices.DeleteFunc(slices.Clone(p.Ended), func(r history.Record) bool {
+		now, isLive := live[keyOf(r)]
+		return r.State == history.Superseded || isLive && cutShort(r, now)
+	})
+}
+
+type key struct{ id, run int64 }
+
+func keyOf(r history.Record) key { return key{r.ID, r.Run} }
+
+func (p Period) liveByKey() map[key]history.Record {
+	live := make(map[key]history.Record, len(p.Live))
+	for _, r := range p.Live {
+		live[keyOf(r)] = r
+	}
+	return live
+}
+
+// cutShort reports whether a line of a live job is from before it was restored.
+func cutShort(line, live history.Record) bool {
+	return line.State == history.Superseded || line.State == history.Lost && line.Ended.Before(live.Ended)
 }
 
 func (p Period) counts(r history.Record) bool {

@@ -67,7 +67,10 @@ func (p Period) Report() Report {
 }
 
 func (f *Figures) add(p Period, r history.Record) {
-	f.Jobs++
+	isJob := r.State != history.Superseded
+	if isJob {
+		f.Jobs++
+	}
 	switch r.State {
 	case Running:
 		f.Running++
@@ -75,7 +78,7 @@ func (f *Figures) add(p Period, r history.Record) {
 		f.Waiting++
 	}
 	start := began(r)
-	if !r.Submitted.IsZero() && !r.Reservation && !start.Before(p.From) {
+	if isJob && !r.Submitted.IsZero() && !r.Reservation && !start.Before(p.From) {
 		f.addWait(p.overlap(r.Submitted, start))
 	}
 	if r.Ran <= 0 || !r.Ended.After(start) {

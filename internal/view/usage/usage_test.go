@@ -55,7 +55,7 @@ func TestWhatCounts(t *testing.T) {
 		"on Slurm":         {records{job(1, 2, 6, func(r *history.Record) { r.SlurmID = "7" })}, nil, 0, 0},
 		"running":          {nil, records{job(1, 20, 24, in(Running))}, 1, 8},
 		"just ended":       {records{job(1, 20, 24)}, records{job(1, 20, 24, in(Running))}, 1, 8},
-		"restored":         {records{job(1, 2, 3, in(history.Lost))}, records{job(1, 20, 24, in(Running))}, 2, 10},
+		"restored":         {records{job(1, 2, 3, in(history.Lost))}, records{job(1, 20, 24, in(Running))}, 1, 10},
 	} {
 		if got := day(c.ended, c.live).Report().Total; got.Jobs != c.jobs || math.Abs(got.GPUHours-c.hours) > 1e-9 {
 			t.Errorf("%s: got %d jobs and %v hours, want %d and %v", name, got.Jobs, got.GPUHours, c.jobs, c.hours)

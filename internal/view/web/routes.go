@@ -166,7 +166,8 @@ func (h *handler) history(query url.Values) ([]byte, error) {
 		return nil, err
 	}
 	answer := historyAnswer{Version: status.Version, Jobs: []any{}}
-	for _, record := range period.Ended[max(len(period.Ended)-cmp.Or(last, len(period.Ended)), 0):] {
+	ended := period.Verdicts()
+	for _, record := range ended[max(len(ended)-cmp.Or(last, len(ended)), 0):] {
 		answer.Jobs = append(answer.Jobs, history.JSON(record))
 	}
 	if since > 0 {
