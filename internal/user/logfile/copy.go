@@ -4,7 +4,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -30,12 +29,12 @@ func readable(file *os.File) *os.File {
 	if info, err := file.Stat(); err != nil || !info.Mode().IsRegular() {
 		return file
 	}
-	fd, err := unix.Open("/proc/self/fd/"+strconv.Itoa(int(file.Fd())), unix.O_RDWR|unix.O_APPEND|unix.O_CLOEXEC, 0)
-	if err != nil {
+	both := reopen(file, unix.O_RDWR|unix.O_APPEND)
+	if both == nil {
 		return file
 	}
 	file.Close()
-	return os.NewFile(uintptr(fd), file.Name())
+	return both
 }
 
 // A Copy keeps the file of --log in step with a log. It reads the log, so a file

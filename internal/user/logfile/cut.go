@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -93,42 +96,75 @@ func (w *Writer) cut(head, tail int64, cause Cause) error {
 		old = parseIndex(readAll(list), w.file)
 	}
 
-	start := w.base + head
-	before := readAt(w.file, start-min(head, lineReach), min(head, lineReach))
-	if i := bytes.LastIndexByte(before, '\n'); i >= 0 {
-		start -= int64(len(before) - i - 1)
-	}
-	if old.gap.Bytes > 0 {
-		start = min(start, old.gap.start)
-	}
-	from := max(size-tail, old.gap.end)
-	if midLine(w.file, from) {
-		from += int64(bytes.IndexByte(readAt(w.file, from, min(tail/2, lineReach)), '\n') + 1)
-	}
+	start, from := w.middle(head, size-tail, old.gap)
 	removed := from - start - (old.gap.end - old.gap.start)
 	if removed <= 0 {
 		return nil
 	}
-
-	kept := readAt(w.file, from, size-from)
 	gap := Gap{Bytes: old.gap.Bytes + removed, Cause: cause}
 	mark := gap.line()
 	if midLine(w.file, start) {
 		mark = slices.Insert(mark, 0, '\n')
 	}
-	if err := w.file.Truncate(start); err != nil {
+	gap.span = span{start, start + int64(len(mark))}
+	gap.shift = old.gap.shift + from - gap.end
+	ending := append(mark, readAt(w.file, from, size-from)...)
+	if err := w.putEnding(ending, start); err != nil {
 		return err
 	}
-	// Somebody else may have taken the room at once.
-	marked, _ := w.file.Write(mark)
-	written, _ := w.file.Write(kept)
-	w.missing += size - from - int64(written)
-	gap.span = span{start, start + int64(marked)}
-	gap.shift = old.gap.shift + from - gap.end
 	w.gap = gap
-	if list != nil && list.Truncate(0) == nil {
-		_, _ = list.Write(old.afterCut(gap, from).encode()) // without it, the gap's line is still there to read
+
+	// Freeing a huge file takes long, and this process may not outlast it. So that comes last.
+	listed := old.afterCut(gap, from)
+	stored := listed.store(list)
+	err := w.file.Truncate(min(start+int64(len(ending)), sizeOf(w.file)))
+	if !stored {
+		listed.store(list) // there is room now. Without it, the gap's line is still there to read
 	}
 	w.warnOnce(fmt.Sprintf("the middle of %s was cut, %s", w.file.Name(), gap.why()))
+	return err
+}
+
+// middle gives the offsets between which a cut falls. They enclose the gap so far, and split no short line.
+func (w *Writer) middle(head, tailStart int64, old Gap) (start, end int64) {
+	start = w.base + head
+	before := readAt(w.file, start-min(head, lineReach), min(head, lineReach))
+	if i := bytes.LastIndexByte(before, '\n'); i >= 0 {
+		start -= int64(len(before) - i - 1)
+	}
+	if old.Bytes > 0 {
+		start = min(start, old.start)
+	}
+	end = max(tailStart, old.end)
+	if midLine(w.file, end) {
+		after := readAt(w.file, end, min((sizeOf(w.file)-end)/2, lineReach))
+		end += int64(bytes.IndexByte(after, '\n') + 1)
+	}
+	return start, end
+}
+
+// putEnding writes over what is at an offset, so that the latest output is on the disk at every moment.
+func (w *Writer) putEnding(ending []byte, offset int64) error {
+	if over := reopen(w.file, unix.O_WRONLY); over != nil { // Linux appends even a pwrite to a file that is open for that
+		defer over.Close()
+		if _, err := over.WriteAt(ending, offset); err == nil {
+			return nil
+		}
+	}
+	// Under copy-on-write that takes room, which must be made first.
+	if err := w.file.Truncate(offset); err != nil {
+		return err
+	}
+	n, _ := w.file.Write(ending) // somebody else may have taken it at once
+	w.missing += int64(len(ending) - n)
 	return nil
+}
+
+// reopen opens the same file in another way, whatever has become of its name, or returns nil.
+func reopen(file *os.File, flag int) *os.File {
+	fd, err := unix.Open("/proc/self/fd/"+strconv.Itoa(int(file.Fd())), flag|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil
+	}
+	return os.NewFile(uintptr(fd), file.Name())
 }

@@ -45,7 +45,12 @@ func parseIndex(text string, log *os.File) (x index) {
 	return x
 }
 
-func (x index) encode() (text []byte) {
+// store reports whether the index is written.
+func (x index) store(list *os.File) bool {
+	if list == nil || list.Truncate(0) != nil {
+		return false
+	}
+	var text []byte
 	for _, s := range x.spans {
 		if s == x.gap.span {
 			text = fmt.Appendln(text, s.start, s.end, x.gap.shift, x.gap.Bytes, x.gap.Cause)
@@ -53,7 +58,8 @@ func (x index) encode() (text []byte) {
 			text = fmt.Appendln(text, s.start, s.end)
 		}
 	}
-	return text
+	_, err := list.Write(text)
+	return err == nil
 }
 
 // afterCut is the index once the gap's line has taken the place of all from its start up to an offset.

@@ -67,6 +67,13 @@ func outOfRoom(err error) bool {
 	return errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT) || errors.Is(err, unix.EFBIG)
 }
 
+// KeepRoom holds a log that nobody writes to the same rule.
+func (w *Writer) KeepRoom() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.keepRoom(false)
+}
+
 // keepRoom cuts the log if it holds more than it may, and reports whether it has.
 func (w *Writer) keepRoom(refused bool) bool {
 	r, size := &w.room, sizeOf(w.file)

@@ -8,7 +8,7 @@
 // An index beside the log says where gpurun's own lines and the gap are (index.go).
 // Whoever adds such a line or cuts the log holds a flock on the index, and readers
 // share it. Output is appended without it. A writer that is killed in the middle of
-// a cut leaves the beginning alone.
+// a cut leaves both ends in the file.
 //
 // A position counts the bytes of a log as if it had never been cut, so it stays
 // good across cuts. An offset is a place in the file as it is now.

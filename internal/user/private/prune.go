@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -87,26 +88,48 @@ func cutLargest(logs []storedLog, limit int64, keep func(id int64) bool) {
 	for _, l := range logs {
 		total += l.size
 	}
-	slices.SortStableFunc(logs, func(a, b storedLog) int { return cmp.Compare(b.size, a.size) })
+	slices.SortStableFunc(logs, largestFirst)
 	for _, l := range logs {
 		if total <= limit || l.size <= 4*minEnd {
 			return
 		}
 		if !keep(l.id) { // it may have been restored meanwhile
-			total -= l.cut()
+			end := min(max(l.size/endShare, minEnd), maxEnd)
+			total -= l.shrink(func(log *logfile.Writer) { _ = log.Cut(end, end, logfile.ByPruning) }) // its size tells
 		}
 	}
 }
 
-// cut returns the bytes that it has freed.
-func (l storedLog) cut() int64 {
+// MakeRoom follows a run whose log was cut for lack of room. The logs of the runs
+// before it then give way too, or those to come would use up the reserve bit by bit.
+func (s *Store) MakeRoom(id, run int64, live func(run int64) bool) {
+	if s.LogGap(id, run).Cause != logfile.ForRoom {
+		return
+	}
+	logs := s.logs(id)
+	slices.SortStableFunc(logs, largestFirst)
+	for _, l := range logs {
+		other, err := strconv.ParseInt(strings.TrimSuffix(filepath.Base(l.path), ".log"), 10, 64)
+		if err != nil || live(other) {
+			continue
+		}
+		if l.shrink((*logfile.Writer).KeepRoom) == 0 {
+			return // the smaller ones may stay as well
+		}
+	}
+}
+
+func largestFirst(a, b storedLog) int { return cmp.Compare(b.size, a.size) }
+
+// shrink returns the bytes that the cut has freed.
+func (l storedLog) shrink(cut func(*logfile.Writer)) int64 {
 	dir, dirErr := os.Stat(filepath.Dir(l.path))
 	file, err := os.OpenFile(l.path, os.O_RDWR|os.O_APPEND|unix.O_NOFOLLOW, 0)
 	if err != nil {
 		return 0
 	}
-	log, end := logfile.New(file), min(max(l.size/endShare, minEnd), maxEnd)
-	_ = log.Cut(end, end, logfile.ByPruning) // its size tells
+	log := logfile.New(file)
+	cut(log)
 	freed := l.size - log.Size()
 	log.Close()
 
