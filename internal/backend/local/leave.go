@@ -111,6 +111,9 @@ func (k *keeper) tidy() {
 		if k.attempt != nil && k.attempt.leader.Session != 0 || k.Spec.Attempts > 1 {
 			h.records.do(func() { _ = h.Remove(h.id, h.name(traceName)) })
 		}
+		h.records.do(func() {
+			h.MakeRoom(h.id, h.run, func(run int64) bool { return k.queue.Alive(state.NewKey(h.id, run)) })
+		})
 		return
 	}
 	live := map[int64]bool{h.id: true}
