@@ -43,6 +43,7 @@ type Loop struct {
 	Stood  func() time.Duration // for how long the job's clock has been stopped from outside
 	Alarm  func(line string)    // hears that the job is about to be stopped
 	Queued func() bool          // whether the task is itself still waiting
+	Hear   func(syscall.Signal) // takes the signals, where they do not come from a user
 
 	inbox   chan func()
 	done    chan struct{}
@@ -89,6 +90,10 @@ func (l *Loop) Run(begin func()) {
 }
 
 func (l *Loop) signal(sig os.Signal) {
+	if l.Hear != nil {
+		l.Hear(sig.(syscall.Signal))
+		return
+	}
 	l.Send(job.Signal{Signal: sig.(syscall.Signal), Queued: sig == syscall.SIGINT && l.Queued != nil && l.Queued()})
 }
 
