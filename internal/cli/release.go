@@ -58,6 +58,10 @@ func (c *call) release(words []string) error {
 			done = append(done, "no longer waiting for job "+listKeys(tx.Missing)+" to say which GPUs it holds")
 			tx.Missing = nil
 		}
+		if tx.Quiet > tx.Now && c.yes {
+			done = append(done, "no longer waiting for running jobs to put themselves back")
+			tx.Quiet = 0
+		}
 		return err
 	})
 	if err != nil {

@@ -23,13 +23,14 @@ func (tx *Tx) keepCalendar() {
 	c, changed := tx.Calendar, false
 	c.Appointments = slices.DeleteFunc(c.Appointments, func(a *state.Appointment) bool {
 		// The time of day can be set, and a reboot starts the state's clock again.
-		if begin := tx.Now.Add(time.Until(time.UnixMilli(a.From))); begin.Sub(a.Begin).Abs() > time.Second || a.Begin == 0 {
+		if begin := tx.beginning(a); begin.Sub(a.Begin).Abs() > time.Second || a.Begin == 0 {
 			a.Begin = begin
 		}
 		over, amended := tx.attend(a)
 		changed = changed || over || amended
 		return over
 	})
+	tx.placeDrains()
 	if changed {
 		if err := tx.SaveCalendar(); err != nil {
 			tx.warn(err.Error())
@@ -37,17 +38,30 @@ func (tx *Tx) keepCalendar() {
 	}
 }
 
+// beginning is when an appointment falls due, by the state's clock.
+func (tx *Tx) beginning(a *state.Appointment) state.Time {
+	return tx.Now.Add(time.Until(time.UnixMilli(a.From)))
+}
+
+// plausible refuses a job in the calendar that the state could not be read with.
+func plausible(j *state.Job) bool { return j.Key.Valid() && j.Num >= 0 && j.Num <= state.MaxGPUs }
+
+func wellFormed(a *state.Appointment) bool {
+	if a.Booking != nil {
+		return plausible(a.Booking)
+	}
+	return a.Drain != nil && len(a.GPUs) > 0
+}
+
 func (tx *Tx) attend(a *state.Appointment) (over, amended bool) {
 	switch {
-	case a.Booking == nil && (a.Drain == nil || len(a.GPUs) == 0) || a.Booking != nil && (!a.Booking.Key.Valid() || a.Booking.Num < 0 || a.Booking.Num > state.MaxGPUs):
-		return true, false // no gpurun wrote that
+	case !wellFormed(a):
+		return true, false
 	case tx.Now < a.Begin || len(tx.GPUs) == 0:
 		return false, false
 	case a.Booking == nil:
 		for _, key := range a.GPUs {
-			if g := tx.GPU(key); g != nil && g.Drain == nil {
-				g.Drain = new(*a.Drain)
-			}
+			tx.awaitDrain(key, a.Drain)
 		}
 		return true, false
 	case !a.Opened && tx.Job(a.Booking.Key) == nil:
@@ -75,14 +89,16 @@ func (tx *Tx) loadCalendar() {
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) && dir != nil {
 		aside, _ := dir.SetAside(calendarName) // if it stays, it is written over
-		tx.warn(fmt.Sprintf("the calendar is damaged (%v) and is kept as %s; some bookings may be lost", err, aside))
+		tx.warn(fmt.Sprintf("the calendar is damaged (%v) and is kept as %s; bookings and drains may be lost", err, aside))
 	}
 	for _, a := range tx.Calendar.Appointments {
-		if a.Opened, a.Begin = false, 0; a.Booking != nil {
+		a.Opened, a.Begin = false, 0
+		if a.Booking != nil {
 			id, _ := a.Booking.Key.Split()
 			tx.KnowID(id)
 		}
 	}
+	tx.restoreStanding()
 }
 
 // SaveCalendar stores the calendar where a reboot leaves it, and has the watcher look at it.
@@ -109,7 +125,7 @@ func (tx *Tx) Arrange(a *state.Appointment) error {
 	if len(tx.Calendar.Appointments) >= most {
 		return fmt.Errorf("the calendar is full, with %d bookings and drains; cancel some", most)
 	}
-	a.Begin = tx.Now.Add(time.Until(time.UnixMilli(a.From)))
+	a.Begin = tx.beginning(a)
 	tx.Calendar.Appointments = append(tx.Calendar.Appointments, a)
 	return nil
 }

@@ -33,6 +33,8 @@ type duties struct {
 	mayDoze bool
 	doze    *doze
 
+	presence presence
+
 	planWake  state.Time
 	suspects  bool
 	failing   bool
@@ -279,6 +281,7 @@ func (m *Member) tendProbe() {
 
 func (m *Member) standDown() {
 	m.timer.Stop()
+	m.presence.hide()
 	for _, watch := range m.watches {
 		watch.Close()
 	}

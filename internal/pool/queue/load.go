@@ -34,7 +34,7 @@ func (tx *Tx) load(stored *state.Stored) error {
 		return errNoPast
 	case err != nil:
 		aside, _ := q.dir.SetAside(stateName) // if it stays, it is written over
-		tx.warn(fmt.Sprintf("the state was damaged (%v) and is kept as %s; jobs put themselves back, but reservations and drains are lost", err, aside))
+		tx.warn(fmt.Sprintf("the state was damaged (%v) and is kept as %s; jobs put themselves back", err, aside))
 		tx.begin()
 	case tx.State == nil || tx.fromEarlierBoot():
 		tx.begin()
@@ -54,7 +54,11 @@ func (tx *Tx) fromEarlierBoot() bool {
 
 // begin starts a new state, and calls in the jobs that it should have had.
 func (tx *Tx) begin() {
-	tx.State = &state.State{Version: state.Version, Boot: tx.q.boot, LastID: tx.q.lastID(), Declared: tx.q.declared(), Users: tx.q.past.Users}
+	q := tx.q
+	tx.begun = true
+	tx.State = &state.State{
+		Version: state.Version, Boot: q.boot, LastID: q.lastID(), Declared: q.declared(), Users: q.past.Users,
+	}
 	for _, key := range tx.sweepDirectory() {
 		id, _ := key.Split()
 		tx.KnowID(id)
@@ -64,7 +68,7 @@ func (tx *Tx) begin() {
 		tx.Ring(key)
 	}
 	if len(tx.Missing) > 0 && len(tx.warnings) == 0 {
-		tx.warn(tx.q.dir.Path(stateName) + " was lost; jobs put themselves back, but reservations and drains are gone")
+		tx.warn(tx.q.dir.Path(stateName) + " was lost; jobs put themselves back")
 	}
 }
 

@@ -22,6 +22,7 @@ type Tx struct {
 
 	q        *Queue
 	self     *Member
+	begun    bool // it has found no state, and has made a new one
 	plan     sched.Decisions
 	legacy   *legacy.File
 	rings    []state.Key // still to be rung
@@ -104,6 +105,7 @@ func (q *Queue) transact(u update) (*Tx, error) {
 			return err
 		}
 		tx.reap(u.thorough, u.gone)
+		tx.awaitUnlisted()
 		q.absorb(tx.State)
 		if q.sample != nil {
 			tx.ringStrays()
@@ -123,6 +125,8 @@ func (q *Queue) transact(u update) (*Tx, error) {
 			tx.checkHead()
 		}
 		tx.settle()
+		tx.self.showPresence()
+		tx.saveStanding()
 		tx.mirror()
 		tx.recordOthers()
 		tx.recordOutside()

@@ -6,17 +6,19 @@ import (
 	"gpurun/internal/sys/wire"
 )
 
-// Calendar is what has been arranged for a time to come. It is kept apart from
-// the jobs, where the first release would take a booking for a dead job, and has a
-// file of its own that outlives a reboot.
+// Calendar is what has been arranged and has no process to keep it. It also has a file
+// of its own, which outlives the state. A booking is not among the jobs until it begins:
+// until then it has no place in line, and the last release would drop it as a dead job.
 type Calendar struct {
 	Appointments []*Appointment
+	Standing     *Standing // nil until there has been something to copy
 	unknown      wire.Unknown
 }
 
 // Fields implements wire.Object.
 func (c *Calendar) Fields(codec *wire.Codec) *wire.Unknown {
 	wire.Objects(codec, "appointments", &c.Appointments)
+	wire.Nested(codec, "standing", &c.Standing)
 	return &c.unknown
 }
 

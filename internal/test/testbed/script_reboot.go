@@ -1,6 +1,7 @@
 package testbed
 
 import (
+	"bytes"
 	"os"
 	"path/filepath"
 	"time"
@@ -55,6 +56,11 @@ func (b *Bed) reboot(sig unix.Signal, early []proc.Process) time.Duration {
 		for _, path := range paths {
 			check(b.t, os.RemoveAll(path))
 		}
+	}
+	// The kernel's boot id stays the same here, so the one on record has to change.
+	if calendar, err := os.ReadFile(b.Path("pool/calendar.json")); err == nil {
+		calendar = bytes.ReplaceAll(calendar, []byte(`"boot":"`), []byte(`"boot":"before-`))
+		check(b.t, os.WriteFile(b.Path("pool/calendar.json"), calendar, 0o644))
 	}
 	return spread
 }

@@ -140,6 +140,8 @@ func (b builder) condition(g *state.GPU, holders []*state.Job) (condition, reaso
 		return "outside", ""
 	case len(b.state.Missing) > 0:
 		return "busy", "perhaps held by job " + string(b.state.Missing[0]) + ", whose claim was lost with the state"
+	case b.state.Quiet > b.now:
+		return "busy", "perhaps held by a job whose claim was lost with the state"
 	}
 	kept := b.outlook.Kept[g.Key()]
 	for _, offered := range b.state.Claimants(g) {
