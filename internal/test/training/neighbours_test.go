@@ -84,7 +84,7 @@ func TestALauncherStartsARankOnEachOfTheJobsGPUs(t *testing.T) {
 		"accelerate-saved": "env HF_HOME=hf gpurun -f 2,3 accelerate launch ranks.py job 1 launched",
 		"accelerate-flag":  "gpurun -f 2,3 accelerate launch --multi_gpu --num_processes 2 --gpu_ids 0,1 ranks.py job 1 launched",
 		"lightning-in-slurm": "env SLURM_JOB_ID=7 SLURM_JOB_NAME=job SLURM_NTASKS=1 SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0 " +
-			"SLURM_LOCALID=0 SLURM_NODEID=0 gpurun -f 2,3 python ranks.py job 1 lightning",
+			"SLURM_LOCALID=0 SLURM_NODEID=0 CUDA_VISIBLE_DEVICES=2,3 gpurun -f 2,3 python ranks.py job 1 lightning",
 	} {
 		t.Run(name, func(t *testing.T) {
 			trial := newTrial(t)
