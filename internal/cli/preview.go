@@ -59,11 +59,15 @@ func (c *call) checkStart(spec *job.Spec) error {
 	var warned []string
 	return eachRun(spec, func(run *job.Spec) error {
 		launch, err := preview(run)
-		if err != nil || !spec.Logged() {
+		if err != nil {
 			return err
 		}
-		for _, warning := range launch.Warnings {
-			if len(warned) < maxRemarks && !slices.Contains(warned, warning) {
+		warnings := []string{launch.Risk}
+		if spec.Logged() {
+			warnings = append(warnings, launch.Warnings...)
+		}
+		for _, warning := range warnings {
+			if warning != "" && len(warned) < maxRemarks && !slices.Contains(warned, warning) {
 				warned = append(warned, warning)
 				c.caution(warning)
 			}
@@ -120,8 +124,10 @@ func describeLaunch(launch *framework.Launch) (remarks []string) {
 	if launch.Notice != "" {
 		remarks = append(remarks, "at the start: "+launch.Notice)
 	}
-	for _, warning := range launch.Warnings {
-		remarks = append(remarks, "warning: "+warning)
+	for _, warning := range append(launch.Warnings, launch.Risk) {
+		if warning != "" {
+			remarks = append(remarks, "warning: "+warning)
+		}
 	}
 	return remarks
 }

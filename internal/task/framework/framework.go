@@ -55,6 +55,7 @@ type Launch struct {
 	Added    []string // what the settings do, in a few words each
 	Rewrites []string // what has changed in Args
 	Warnings []string
+	Risk     string // of a pending grant: why the real one may be refused
 	Notice   string // about a container
 }
 

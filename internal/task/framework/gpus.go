@@ -2,6 +2,7 @@ package framework
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -169,25 +170,36 @@ func (f *fitting) visibleTo(l *launcher) []string {
 	return f.devices
 }
 
-func (f *fitting) warnOfFlag(l *launcher, what, remedy string) {
+// cannotMend deals with a choice of GPUs that cannot be rewritten. One that is sure
+// to be reached, and to name a GPU that is not the job's, is refused.
+func (f *fitting) cannotMend(l *launcher, what string, stray bool, remedy string) error {
 	if l.fixed != "" {
 		what += " in " + l.fixed
 	}
-	f.warn("%s overrules %s, and may reach other jobs' GPUs; %s", what, devicesVariable, remedy)
+	several, _ := l.machines()
+	switch sure := stray && !l.perhaps && !several; {
+	case sure && !f.pending:
+		return errors.New(display.Text(what + " names GPUs that are not the job's; " + remedy))
+	case sure && !f.spec.Slurm:
+		f.Risk = display.Text(what + " chooses the GPUs, so the job will be refused if it is given others; " + remedy)
+	default:
+		f.warn("%s overrules %s, and may reach other jobs' GPUs; %s", what, devicesVariable, remedy)
+	}
+	return nil
 }
 
 // fitAccelerate deals with gpu_ids, which replaces CUDA_VISIBLE_DEVICES unless it is "all".
 func (f *fitting) fitAccelerate(l *launcher) error {
-	const remedy = "use --gpu_ids all"
+	const remedy = "give it --gpu_ids all"
 	ids, visible := cmp.Or(l.setting("gpu_ids"), "all"), f.visibleTo(l)
 	names := shell.Values(gpuNames(shell.Whole(ids)))
 	switch flagged := l.has("--gpu_ids"); {
 	case ids == "all" && (flagged || !l.unread || l.fixed != ""), len(names) > 0 && f.ownsAll(names):
 	case flagged && (computed(ids) && derived(l.source) || len(names) > 0 && l.fixed == ""): // renamed already
 	case flagged:
-		f.warnOfFlag(l, "accelerate's --gpu_ids "+ids, remedy)
+		return f.cannotMend(l, "accelerate's --gpu_ids "+ids, len(names) > 0, remedy)
 	case l.fixed != "":
-		f.warnOfFlag(l, "with gpu_ids: "+ids+" from "+l.savedFile+", accelerate", remedy)
+		return f.cannotMend(l, "accelerate's saved gpu_ids ("+ids+", from "+l.savedFile+")", len(names) > 0 && !l.hidden, remedy)
 	default:
 		several, _ := l.machines()
 		if wanted := min(len(names), number(l.setting("num_processes"))); wanted > max(len(f.devices), 1) && !several {
@@ -216,10 +228,11 @@ func (f *fitting) fitDeepSpeed(l *launcher) error {
 	case len(listed) > 0 && (l.fixed == "" || f.ownsAll(listed)), wanted > 0 && f.ownsFirst(wanted):
 		return nil
 	case several || l.fixed != "" || computed(o.value.Value) && !strings.HasPrefix(o.name, "--num"):
-		if !derived(l.source) {
-			f.warnOfFlag(l, "deepspeed's "+written, "leave it out, and deepspeed takes the job's GPUs")
+		stray := len(listed) > 0 || wanted > 0
+		if !stray && derived(l.source) {
+			return nil
 		}
-		return nil
+		return f.cannotMend(l, "deepspeed's "+written, stray, "leave it out, and deepspeed takes the job's GPUs")
 	case wanted > len(f.devices):
 		return f.tooFew("deepspeed's "+written, wanted, "leave that out")
 	}

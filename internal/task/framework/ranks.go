@@ -97,8 +97,12 @@ func (f *fitting) portFor(l *launcher) {
 		}
 	}
 	f.noteOwnPort(own)
-	if own == "" && word != "" && l.fixed == "" {
+	switch {
+	case own != "" || word == "":
+	case l.fixed == "":
 		f.rewrite("added "+word, l.add(word))
+	case l.kind == deepspeed && !l.hidden: // accelerate leaves a port that is busy
+		f.warn("deepspeed in %s meets on port 29500, as other jobs may; give it --master_port $MASTER_PORT", l.fixed)
 	}
 }
 

@@ -47,6 +47,7 @@ type scope struct {
 	source  string // the text that the point is in
 	fixed   string // names that text, if it cannot be rewritten
 	space   string // between its words
+	perhaps bool   // the point may never be reached
 	dir     string // "" if unknown
 	env     job.Env
 	visible []shell.Text // its CUDA_VISIBLE_DEVICES, if the command has set that
@@ -111,7 +112,12 @@ func (c *Command) script(s scope, source shell.Text) {
 	if !source.Unbroken() {
 		s.fixed = cmp.Or(s.fixed, "a string within the command")
 	}
+	perhaps, branchEnd := s.perhaps, uint(0)
 	for node := range syntax.Preorder(file) {
+		s.perhaps = perhaps || node.Pos().Offset() < branchEnd
+		if branches(node) {
+			branchEnd = max(branchEnd, node.End().Offset())
+		}
 		switch node := node.(type) {
 		case *syntax.Stmt:
 			c.background = c.background || node.Background
@@ -125,8 +131,24 @@ func (c *Command) script(s scope, source shell.Text) {
 				words[i] = source.Word(arg)
 			}
 			c.call(&s, assignments(source, node.Assigns), words)
+			perhaps = perhaps || endsWell(shell.Values(words))
 		}
 	}
+}
+
+func branches(node syntax.Node) bool {
+	switch node := node.(type) {
+	case *syntax.IfClause, *syntax.CaseClause, *syntax.WhileClause, *syntax.FuncDecl:
+		return true
+	case *syntax.BinaryCmd:
+		return node.Op == syntax.AndStmt || node.Op == syntax.OrStmt
+	}
+	return false
+}
+
+// endsWell reports whether a command ends its script, other than with an error.
+func endsWell(words []string) bool {
+	return len(words) > 0 && words[0] == "exit" && number(words[len(words)-1]) == 0 || len(words) > 1 && words[0] == "exec"
 }
 
 type assignment struct {
