@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -13,8 +14,12 @@ import (
 	"gpurun/internal/view/display"
 )
 
-// eachRun visits the job, or each of a sweep's runs.
-func eachRun(spec *job.Spec, visit func(*job.Spec) error) error {
+// A sweep may have 100,000 runs, each with a script to read and remarks of its own. Any that is
+// not previewed is still judged at its start.
+const maxPreviews, maxRemarks = 256, 20
+
+// eachRun visits the job, or a sweep's first runs.
+func eachRun(spec *job.Spec, limit int, visit func(*job.Spec) error) error {
 	plan, err := spec.Plan()
 	if err != nil {
 		return err
@@ -22,7 +27,8 @@ func eachRun(spec *job.Spec, visit func(*job.Spec) error) error {
 	if plan == nil {
 		return visit(spec)
 	}
-	for _, run := range spec.RunList(plan) {
+	runs := spec.RunList(plan)
+	for _, run := range runs[:min(limit, len(runs))] {
 		if err := visit(spec.Run(plan, run)); err != nil {
 			return fmt.Errorf("run %d: %w", run, err)
 		}
@@ -57,7 +63,7 @@ func (c *call) checkStart(spec *job.Spec) error {
 		return nil
 	}
 	var warned []string
-	return eachRun(spec, func(run *job.Spec) error {
+	return eachRun(spec, maxPreviews, func(run *job.Spec) error {
 		launch, err := preview(run)
 		if err != nil {
 			return err
@@ -76,16 +82,12 @@ func (c *call) checkStart(spec *job.Spec) error {
 	})
 }
 
-// maxRemarks is for a sweep, whose runs may each have their own.
-const maxRemarks = 20
-
 // printCommands is --dry-run. Standard output has the commands as they were
 // given, which a shell can run. What their start would add goes to standard error.
 func (c *call) printCommands(spec *job.Spec) error {
 	c.reported = true
-	out := bufio.NewWriter(os.Stdout)
 	var remarks []string
-	err := eachRun(spec, func(run *job.Spec) error {
+	err := eachRun(spec, maxPreviews, func(run *job.Spec) error {
 		launch, err := preview(run)
 		if err != nil {
 			return err
@@ -95,6 +97,13 @@ func (c *call) printCommands(spec *job.Spec) error {
 				remarks = append(remarks, remark)
 			}
 		}
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	out := bufio.NewWriter(os.Stdout)
+	err = eachRun(spec, math.MaxInt, func(run *job.Spec) error {
 		words := run.TaskArgs(max(spec.Num, len(spec.Force), 1))
 		for i, word := range words {
 			words[i] = display.Quote(word)
@@ -102,13 +111,11 @@ func (c *call) printCommands(spec *job.Spec) error {
 		fmt.Fprintln(out, display.Text(strings.Join(words, " ")))
 		return nil
 	})
-	if flushErr := out.Flush(); err != nil || flushErr != nil {
-		return errors.Join(err, flushErr)
-	}
+	err = errors.Join(err, out.Flush())
 	for _, remark := range remarks {
 		c.tell("%s", remark)
 	}
-	return nil
+	return err
 }
 
 func describeLaunch(launch *framework.Launch) (remarks []string) {
