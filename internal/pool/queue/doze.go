@@ -39,12 +39,7 @@ func (m *Member) AllowDoze() {
 	}
 }
 
-// plainWaiter leaves out a job that follows a run: if the first release ends that
-// run's sweep, the job has to see so for itself.
-func plainWaiter(j *state.Job) bool {
-	isRun := func(key state.Key) bool { return key.Sweep() != "" }
-	return j.Phase == state.Waiting && j.Sweep == nil && !slices.ContainsFunc(j.After, isRun) && !slices.ContainsFunc(j.AfterAny, isRun)
-}
+func plainWaiter(j *state.Job) bool { return j.Phase == state.Waiting && j.Sweep == nil }
 
 func (m *Member) drowsy() bool {
 	return m.mayDoze && m.doze == nil && len(m.State.Jobs) > crowd && plainWaiter(m.Job) &&

@@ -195,12 +195,18 @@ func (m *Member) outdated(j *state.Job) bool {
 		(j.Holds() != own.Holds() || j.Task != nil && own.Task != nil && j.Task.Started != own.Task.Started)
 }
 
-// standAside keeps a suspended job out of the plan, also of a release that knows no holds.
+// standAside keeps a suspended job out of the plan.
 func (m *Member) standAside() {
 	if !m.joined() {
 		return
 	}
-	if m.entry.Held = m.Held; m.Suspended && !m.entry.Holds() {
+	m.entry.Held = m.Held
+	switch {
+	case m.entry.Holds():
+	case m.Held:
+		m.entry.Retract()
+		m.entry.AnswerBy = 0
+	case m.Suspended:
 		m.entry.PassOver()
 	}
 }

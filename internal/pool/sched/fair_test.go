@@ -88,8 +88,6 @@ func TestAUsersOwnLimit(t *testing.T) {
 		{"root has none", machine(4, jobs{waits("1", root, 4)}, perUser(1)), "1 on 0,1,2,3"},
 		{"outside use counts", machine(4, jobs{waits("1", carol, 2)}, perUser(2), on("0", usedByCarol(2))), ""},
 		{"but only once under a reservation", machine(1, jobs{waits("1", carol, 1, reserves)}, perUser(1), on("0", usedByCarol(2))), "1 on 0"},
-		{"an older release's offer is taken back",
-			machine(4, jobs{runs("1", alice, "0,1", phase(state.Offered), since(0))}, terms(alice, 1, 0)), "withdraw 1"},
 	})
 }
 
@@ -110,7 +108,6 @@ func TestCPUsAndRAM(t *testing.T) {
 		{"they are kept for a job that has waited", on8(runs("1", alice, "0", cpus(4)), waits("2", bob, 0, cpus(8)), waits("3", carol, 1, cpus(1))), ""},
 		{"but not at first", on8(runs("1", alice, "0", cpus(4)), waits("2", bob, 0, cpus(8), fresh), waits("3", carol, 1, cpus(1), fresh)), "3 on 1"},
 		{"a pre-emptible job gives them up", on8(runs("1", alice, "0", noGPU, preemptible, cpus(8)), waits("2", bob, 1, cpus(1))), "evict 1 for 2"},
-		{"an older release's offer is taken back", on8(runs("1", bob, "1", phase(state.Offered), since(0), cpus(4)), runs("2", alice, "0", cpus(5))), "withdraw 1"},
 	})
 }
 

@@ -171,15 +171,10 @@ func (p *planner) seat(j *state.Job) {
 	}
 }
 
-// offerHolds also undoes what an older release grants, which knows neither a
-// user's own limit nor the host's.
 func (p *planner) offerHolds(j *state.Job) bool {
 	slots := p.slotsOf(j.GPUs)
-	if p.state.User(j.UID).MaxGPUs > 0 && p.pastLimit(j, 0) && slices.ContainsFunc(slots, func(s *slot) bool { return !p.hasUser(s, j.UID) }) {
-		return false
-	}
-	return len(slots) == j.Num && p.sampled(j, slots) && p.lacks(j, nil) == nil &&
-		!slices.ContainsFunc(slots, func(s *slot) bool { return p.barrier(j, s) != open })
+	barred := slices.ContainsFunc(slots, func(s *slot) bool { return p.barrier(j, s) != open })
+	return len(slots) == j.Num && p.sampled(j, slots) && !barred
 }
 
 func (p *planner) call(j *state.Job) {

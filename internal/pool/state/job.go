@@ -16,7 +16,7 @@ type Job struct {
 	Key  Key
 	UID  int
 	At   Time // when it joined. With Key, it tells this job from every other
-	Kind Kind // 0 if an older release has queued it
+	Kind Kind // 0 if not known
 	Need
 	Progress
 	Sweep *Sweep
