@@ -43,7 +43,8 @@ func (c *call) drainLater(words []string) error {
 	var short int
 	appointment := &state.Appointment{From: c.at.UnixMilli(), Drain: c.newDrain()}
 	_, err := c.update(true, func(tx *queue.Tx) (err error) {
-		if gpus, err = c.findGPUs(tx.State, "drain", words); err != nil {
+		gpus, err = c.findGPUs(tx.State, "drain", words)
+		if err != nil {
 			return err
 		}
 		for _, g := range gpus {
@@ -58,14 +59,17 @@ func (c *call) drainLater(words []string) error {
 	if err != nil {
 		return err
 	}
-	if c.tell("from %s nothing more starts on GPU %s; call it off with gpurun --release %[2]s", display.Clock(c.at, time.Now()), display.List(state.Names(gpus))); short > 0 {
+	c.tell("from %s nothing more starts on GPU %s; call it off with gpurun --release %[2]s",
+		display.Clock(c.at, time.Now()), display.List(state.Names(gpus)))
+	if short > 0 {
 		c.say("warning: that leaves bookings " + display.Count(short, "GPU") + " short; see gpurun --status")
 	}
 	return nil
 }
 
 func (c *call) newDrain() *state.Drain {
-	return &state.Drain{UID: os.Geteuid(), User: display.User(os.Geteuid()), Reason: display.Cut(display.Text(c.spec.Name), 200)}
+	uid := os.Geteuid()
+	return &state.Drain{UID: uid, User: display.User(uid), Reason: display.Cut(display.Text(c.spec.Name), 200)}
 }
 
 func (c *call) drain(words []string) error {

@@ -44,7 +44,9 @@ func (c *call) releasable(s *state.State, words []string) ([]*state.GPU, error) 
 }
 
 func comingDrains(s *state.State, g *state.GPU) []*state.Appointment {
-	return slices.DeleteFunc(slices.Clone(s.Appointments()), func(a *state.Appointment) bool { return a.Drain == nil || !slices.Contains(a.GPUs, g.Key()) })
+	return slices.DeleteFunc(slices.Clone(s.Appointments()), func(a *state.Appointment) bool {
+		return a.Drain == nil || !slices.Contains(a.GPUs, g.Key())
+	})
 }
 
 func (c *call) release(words []string) error {
@@ -81,7 +83,8 @@ func releaseGPU(tx *queue.Tx, g *state.GPU) (done []string) {
 		for _, a := range coming {
 			a.GPUs = slices.DeleteFunc(a.GPUs, func(key string) bool { return key == g.Key() })
 		}
-		if did("is no longer to be drained"); tx.SaveCalendar() != nil {
+		did("is no longer to be drained")
+		if err := tx.SaveCalendar(); err != nil {
 			did("but a reboot would bring that back")
 		}
 		return done
@@ -91,11 +94,13 @@ func releaseGPU(tx *queue.Tx, g *state.GPU) (done []string) {
 		if j.Phase == state.Reserved && len(j.GPUs) == 1 {
 			tx.End(j, queue.RecordOf(tx.State, j, history.Cancelled, "by "+who+", with --release"))
 		}
-		if j.ReleasedBy = who; j.Booked {
+		j.ReleasedBy = who
+		if j.Booked {
 			j.Num-- // or it would take another
 		}
 		j.GPUs, g.Freed = slices.DeleteFunc(j.GPUs, func(key string) bool { return key == g.Key() }), tx.Now
-		if tx.Ring(j.Key); j.Reserve {
+		tx.Ring(j.Key)
+		if j.Reserve {
 			did("dropped the reservation, " + whose)
 		} else {
 			did("dropped the claim of " + whose + ", which is not stopped")

@@ -54,7 +54,8 @@ func (c *call) book() error {
 }
 
 func (c *call) reserve([]string) error {
-	if c.spec.JSON, c.reported = c.json, true; c.books() {
+	c.spec.JSON, c.reported = c.json, true
+	if c.books() {
 		return c.book()
 	}
 	s, err := c.snapshot()
@@ -63,7 +64,8 @@ func (c *call) reserve([]string) error {
 	}
 	switch j := c.jobs.Queue.Enclosing(s, os.Getenv(state.TagVariable)); {
 	case j != nil && j.Reserve:
-		return fmt.Errorf("this shell has reservation %s already; extend it with gpurun --amend %[1]s -t TIME, or end it with gpurun --cancel %[1]s", j.Key)
+		return fmt.Errorf("this shell has reservation %s already; extend it with gpurun --amend %[1]s -t TIME, "+
+			"or end it with gpurun --cancel %[1]s", j.Key)
 	case j == nil && os.Getenv(state.TagVariable) != "":
 		// They are left from a reservation that has ended, and must not narrow this one.
 		if err := errors.Join(os.Unsetenv(state.TagVariable), os.Unsetenv("CUDA_VISIBLE_DEVICES")); err != nil {

@@ -36,7 +36,9 @@ func (b *Backend) Book(spec *job.Spec, uid int, from time.Time) (id int64, notic
 		if err != nil {
 			return err
 		}
-		booking := &state.Job{Key: state.NewKey(tx.LastID+1, 0), UID: uid, At: tx.Now, Need: *admitted.Need, Info: spec.Info().Pack()}
+		booking := &state.Job{
+			Key: state.NewKey(tx.LastID+1, 0), UID: uid, At: tx.Now, Need: *admitted.Need, Info: spec.Info().Pack(),
+		}
 		booking.SetByRoot = uid != os.Geteuid()
 		appointment := &state.Appointment{From: from.UnixMilli(), Booking: booking}
 		if err := checkOverlap(tx, appointment, policy.For(uid, from).MaxGPUsPerUser); err != nil {
@@ -52,10 +54,12 @@ func (b *Backend) Book(spec *job.Spec, uid int, from time.Time) (id int64, notic
 		return 0, nil, err
 	}
 	now := time.Now()
-	notices = append(notices, fmt.Sprintf("job %d books %s for %s from %s to %s; jobs use it with no eval. Call it off with gpurun --cancel %[1]d",
-		id, display.Count(num, "GPU"), display.User(uid), display.Clock(from, now), display.Clock(from.Add(spec.Limit), now)))
+	begins, ends := display.Clock(from, now), display.Clock(from.Add(spec.Limit), now)
+	notices = append(notices, fmt.Sprintf("job %d books %s for %s from %s to %s; jobs use it with no eval. "+
+		"Call it off with gpurun --cancel %[1]d", id, display.Count(num, "GPU"), display.User(uid), begins, ends))
 	if _, overrunning := sched.Pencilled(s, queue.Now(), state.NewKey(id, 0)); len(overrunning) > 0 {
-		notices = append(notices, fmt.Sprintf("warning: job %s may still be running then, and is not stopped; the booking takes the first GPUs that come free", overrunning[0]))
+		notices = append(notices, fmt.Sprintf("warning: job %s may still be running then, and is not stopped; "+
+			"the booking takes the first GPUs that come free", overrunning[0]))
 	}
 	return id, notices, nil
 }
@@ -69,7 +73,8 @@ func checkOverlap(tx *queue.Tx, a *state.Appointment, limit int) error {
 		}
 	}
 	if limit > 0 && total > limit && os.Geteuid() != 0 {
-		return fmt.Errorf("you would have booked %s at once, and the machine policy allows you %d; ask root to book for you", display.Count(total, "GPU"), limit)
+		return fmt.Errorf("you would have booked %s at once, and the machine policy allows you %d; "+
+			"ask root to book for you", display.Count(total, "GPU"), limit)
 	}
 	return nil
 }
@@ -81,7 +86,9 @@ func keepable(tx *queue.Tx, change func() error) error {
 		return err
 	}
 	if missing := sched.Shortfall(tx.State, tx.Now) - before; missing > 0 {
-		return fmt.Errorf("that cannot be kept beside the other bookings, reservations and drains, which leave it %s short; see gpurun --status, and choose another time or fewer GPUs", display.Count(missing, "GPU"))
+		return fmt.Errorf("that cannot be kept beside the other bookings, reservations and drains, "+
+			"which leave it %s short; see gpurun --status, and choose another time or fewer GPUs",
+			display.Count(missing, "GPU"))
 	}
 	return nil
 }
@@ -110,11 +117,13 @@ func (b *Backend) changeReservation(key state.Key, verb, argument string) error 
 		}
 		if verb == job.VerbCancel {
 			tx.End(j, queue.RecordOf(tx.State, j, history.Cancelled, reason))
-			tx.Calendar.Appointments = slices.DeleteFunc(tx.Appointments(), func(a *state.Appointment) bool { return a == coming })
+			calledOff := func(a *state.Appointment) bool { return a == coming }
+			tx.Calendar.Appointments = slices.DeleteFunc(tx.Appointments(), calledOff)
 		} else if err := lengthen(tx, j, limit, root); err != nil {
 			return err
 		}
-		if tx.Ring(tx.Watcher); coming == nil && !j.Booked {
+		tx.Ring(tx.Watcher)
+		if coming == nil && !j.Booked {
 			return nil
 		}
 		return tx.SaveCalendar()

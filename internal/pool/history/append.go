@@ -29,7 +29,8 @@ func appendWithin(dir *shareddir.Dir, r Record, limit limits) error {
 	if !endsTorn(file, size) {
 		line = line[1:]
 	}
-	if _, err = file.Write(line); err == nil && size+int64(len(line)) >= limit.fileBytes {
+	_, err = file.Write(line)
+	if err == nil && size+int64(len(line)) >= limit.fileBytes {
 		// The record is safe, and the next appender tries again.
 		_ = rotate(dir, file, limit)
 	}

@@ -29,8 +29,9 @@ func paramNames(records iter.Seq[Record]) (names []string) {
 // WriteCSV writes a row for each record, under the names that JSON has, and a
 // column for each --each name. It goes through the records twice.
 func WriteCSV(out io.Writer, records iter.Seq[Record], output func(Record) Output) error {
-	const fixed = "id run user name state exit_code cause reason last_output command dir commit changed num devices cpus ram_mib " +
-		"submitted started ended ran_seconds attempts peak_memory_mib peak_ram_mib mean_utilization energy_joules"
+	const fixed = "id run user name state exit_code cause reason last_output command dir commit changed " +
+		"num devices cpus ram_mib submitted started ended ran_seconds attempts " +
+		"peak_memory_mib peak_ram_mib mean_utilization energy_joules"
 	w, names, header := csv.NewWriter(out), paramNames(records), strings.Fields(fixed)
 	write := func(row []string) {
 		for i := range row {
@@ -48,10 +49,14 @@ func WriteCSV(out io.Writer, records iter.Seq[Record], output func(Record) Outpu
 	for r := range records {
 		said, values := output(r), Values(r.Params)
 		row := []string{
-			field(&r.ID), field(display.NullIfZero(r.Run)), r.Owner(), r.Name, r.State, field(r.ExitCode), r.Cause(said), r.Reason, said.Line,
-			display.Command(r.Command), r.Dir, r.Commit, display.Command(r.Changed), field(&r.Num), strings.Join(r.GPUs, " "),
-			field(display.NullIfZero(r.CPUs)), field(display.NullIfZero(r.RAMMiB)), moment(r.Submitted), moment(r.Started), moment(r.Ended),
-			strconv.FormatFloat(r.Ran.Seconds(), 'f', 3, 64), field(display.NullIfZero(r.Attempts)), field(r.PeakMiB), field(display.NullIfZero(r.PeakRAMMiB)),
+			field(&r.ID), field(display.NullIfZero(r.Run)), r.Owner(), r.Name, r.State,
+			field(r.ExitCode), r.Cause(said), r.Reason, said.Line,
+			display.Command(r.Command), r.Dir, r.Commit, display.Command(r.Changed),
+			field(&r.Num), strings.Join(r.GPUs, " "),
+			field(display.NullIfZero(r.CPUs)), field(display.NullIfZero(r.RAMMiB)),
+			moment(r.Submitted), moment(r.Started), moment(r.Ended),
+			strconv.FormatFloat(r.Ran.Seconds(), 'f', 3, 64), field(display.NullIfZero(r.Attempts)),
+			field(r.PeakMiB), field(display.NullIfZero(r.PeakRAMMiB)),
 			field(r.MeanUtilization), field(r.EnergyJoules),
 		}
 		for _, name := range names {

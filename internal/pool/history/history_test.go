@@ -379,7 +379,8 @@ func TestCursorReadsOnlyWhatIsNew(t *testing.T) {
 	for _, added := range [][]Record{{ordinary(1), ordinary(2)}, nil, {ordinary(3)}} {
 		add(t, dir, added...)
 		records, err := cursor.Read(dir, Filter{})
-		if must(t, err); !slices.EqualFunc(records, added, func(a, b Record) bool { return a.ID == b.ID }) {
+		must(t, err)
+		if !slices.EqualFunc(records, added, func(a, b Record) bool { return a.ID == b.ID }) {
 			t.Errorf("it read %v, want %v", records, added)
 		}
 	}

@@ -92,10 +92,12 @@ type head struct {
 // parseHead fails on a line that is not laid out as encode does it. Such a line
 // may still decode.
 func parseHead(line []byte) (h head, ok bool) {
-	if h.id, line, ok = cutNumber(line, linePrefix+`,"id":`); !ok {
+	h.id, line, ok = cutNumber(line, linePrefix+`,"id":`)
+	if !ok {
 		return h, false
 	}
-	if h.run, line, ok = cutNumber(line, `,"run":`); !ok {
+	h.run, line, ok = cutNumber(line, `,"run":`)
+	if !ok {
 		return h, false
 	}
 	h.uid, h.rest, ok = cutNumber(line, `,"uid":`)
@@ -103,7 +105,8 @@ func parseHead(line []byte) (h head, ok bool) {
 }
 
 func cutNumber(line []byte, prefix string) (number int64, rest []byte, ok bool) {
-	if line, ok = bytes.CutPrefix(line, []byte(prefix)); !ok {
+	line, ok = bytes.CutPrefix(line, []byte(prefix))
+	if !ok {
 		return 0, nil, false
 	}
 	for i, c := range line {

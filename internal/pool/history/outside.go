@@ -45,7 +45,8 @@ func AppendOutside(dir *shareddir.Dir, o Outside) error {
 	if endsTorn(file, size) {
 		line = append(line, '\n')
 	}
-	if _, err = file.Write(append(wire.Marshal(line, &o), '\n')); err == nil && size >= outsideBytes {
+	_, err = file.Write(append(wire.Marshal(line, &o), '\n'))
+	if err == nil && size >= outsideBytes {
 		err = dir.Rename(outsideName, olderOutsideName)
 	}
 	return errors.Join(err, file.Close())

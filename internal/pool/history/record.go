@@ -130,7 +130,8 @@ func clipList(words []string) []string {
 		if room <= 0 {
 			return append(kept, "…")
 		}
-		if kept = append(kept, clip(word, room)); len(word) > room {
+		kept = append(kept, clip(word, room))
+		if len(word) > room {
 			break
 		}
 		room -= len(word) + 1

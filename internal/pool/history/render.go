@@ -48,7 +48,8 @@ func (v View) Jobs(records []Record) string {
 	for i, r := range records {
 		out.WriteString(lines[i+1])
 		for _, note := range v.notes(r) {
-			if note = "    " + display.Text(note); v.Width > 0 {
+			note = "    " + display.Text(note)
+			if v.Width > 0 {
 				note = display.Cut(note, v.Width)
 			}
 			out.WriteString(display.Dim.Paint(note, v.Color) + "\n")
@@ -89,8 +90,8 @@ func (r Record) cells(now time.Time) []display.Cell {
 		return display.Cell{Text: display.Clock(at, now)}
 	}
 	return []display.Cell{
-		{Text: r.key()}, {Text: r.Owner()}, r.result(), {Text: r.exit()}, clock(r.Ended), {Text: r.took()}, {Text: cmp.Or(display.List(r.GPUs), "-")},
-		{Text: r.label()}, {Text: r.Dir}, clock(r.Started), clock(r.Submitted),
+		{Text: r.key()}, {Text: r.Owner()}, r.result(), {Text: r.exit()}, clock(r.Ended), {Text: r.took()},
+		{Text: cmp.Or(display.List(r.GPUs), "-")}, {Text: r.label()}, {Text: r.Dir}, clock(r.Started), clock(r.Submitted),
 	}
 }
 

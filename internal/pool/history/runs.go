@@ -49,7 +49,8 @@ func (v View) Runs(runs []Record) string {
 		if r.State == Cancelled || r.gpurunIntervened() && !said.Error && !said.OutOfGPUMemory {
 			said.Line = r.Reason
 		}
-		table.AddCells(append(cells, r.result(), display.Cell{Text: r.took()}, display.Cell{Text: r.exit()}, display.Cell{Text: peak}, display.Cell{Text: said.Line})...)
+		outcome := []display.Cell{r.result(), {Text: r.took()}, {Text: r.exit()}, {Text: peak}, {Text: said.Line}}
+		table.AddCells(append(cells, outcome...)...)
 	}
 	if cut > 0 {
 		return table.String() + table.LeftOut() + "Warning: " + CutLogs(cut) + ".\n"
@@ -90,7 +91,8 @@ func (v View) Summary(id int64, runs []Record, unlisted map[string]int) string {
 		counts[r.State]++
 	}
 	var parts []string
-	for _, state := range append([]string{Succeeded, Failed, Cancelled, Running, Waiting}, slices.Sorted(maps.Keys(counts))...) {
+	usual := []string{Succeeded, Failed, Cancelled, Running, Waiting}
+	for _, state := range append(usual, slices.Sorted(maps.Keys(counts))...) {
 		if count := counts[state]; count > 0 {
 			parts, total, counts[state] = append(parts, strconv.Itoa(count)+" "+state), total+count, 0
 		}

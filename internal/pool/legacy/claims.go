@@ -115,7 +115,8 @@ func (m Mirror) task() []string {
 	words := []string{markPrefix + m.Job + markSuffix}
 	room := maxCommandBytes
 	for _, word := range m.Command {
-		if room -= len(word) + 1; room < 0 {
+		room -= len(word) + 1
+		if room < 0 {
 			return append(words, "...")
 		}
 		words = append(words, word)

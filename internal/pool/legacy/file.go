@@ -79,10 +79,12 @@ func (f *File) load(fd int, wait time.Duration) error {
 	if err != nil {
 		return err
 	}
-	if f.length = len(data); f.length > maxFileBytes {
+	f.length = len(data)
+	if f.length > maxFileBytes {
 		return fmt.Errorf("the older scheduler's file %s is over %d MiB; remove it", path, maxFileBytes>>20)
 	}
-	if f.table, err = parse(data); err != nil {
+	f.table, err = parse(data)
+	if err != nil {
 		return fmt.Errorf("the older scheduler's file %s is garbled (%w); repair or remove it", path, err)
 	}
 	return nil

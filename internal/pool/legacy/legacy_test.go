@@ -89,7 +89,8 @@ func TestMissingFileIsNeverCreated(t *testing.T) {
 func TestEmptyFileHasNoGPUsAndStaysEmpty(t *testing.T) {
 	path := write(t, "")
 	hold(t, path, func(f *File) {
-		if f.Mirror([]Mirror{{}}); f.Size() != 0 {
+		f.Mirror([]Mirror{{}})
+		if f.Size() != 0 {
 			t.Errorf("size %d", f.Size())
 		}
 	})

@@ -46,8 +46,10 @@ func parse(data []byte) (table, error) {
 	}
 	for _, key := range []string{keyAvail, keyUser, keyTask, keyPID, keyStart, keyDevices} {
 		var column []json.RawMessage
-		if raw := t.others[key]; raw != nil && (json.Unmarshal(raw, &column) != nil || len(column) > maxGPUs) {
-			return t, fmt.Errorf("%q is not a list of at most %d", key, maxGPUs)
+		if raw := t.others[key]; raw != nil {
+			if err := json.Unmarshal(raw, &column); err != nil || len(column) > maxGPUs {
+				return t, fmt.Errorf("%q is not a list of at most %d", key, maxGPUs)
+			}
 		}
 		for len(column) < t.size() {
 			column = append(column, json.RawMessage("null"))
@@ -78,7 +80,8 @@ func (t *table) set(key string, index int, value any) {
 	raw, _ := json.Marshal(value) // plain values only
 	// The other tool spaces and escapes its JSON differently, so compare meanings.
 	var before, after any
-	if json.Unmarshal(t.columns[key][index], &before) == nil && json.Unmarshal(raw, &after) == nil && reflect.DeepEqual(before, after) {
+	err := errors.Join(json.Unmarshal(t.columns[key][index], &before), json.Unmarshal(raw, &after))
+	if err == nil && reflect.DeepEqual(before, after) {
 		return
 	}
 	t.columns[key][index], t.changed = raw, true

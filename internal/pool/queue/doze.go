@@ -34,7 +34,8 @@ type doze struct {
 
 // AllowDoze lets the member drop the other waiters from State.
 func (m *Member) AllowDoze() {
-	if m.mayDoze = true; m.drowsy() {
+	m.mayDoze = true
+	if m.drowsy() {
 		m.timer.Reset(dozeAfter)
 	}
 }
@@ -62,17 +63,14 @@ func (m *Member) fallAsleep() {
 	m.timer.Reset(d.backstop)
 }
 
-// sleepsOn takes a glance, and reports whether an update can wait. It cannot if the
+// maySleepOn takes a glance, and reports whether an update can wait. It cannot if the
 // job's files are gone, nobody keeps watch, or most of the queue has gone.
-func (m *Member) sleepsOn() bool {
+func (m *Member) maySleepOn() bool {
 	var dir unix.Stat_t
 	_ = unix.Fstat(m.q.dir.Fd(), &dir) // zero is long ago
 	unwatched := time.Since(time.Unix(dir.Mtim.Unix())).Abs() > staleSample
-	if m.doze.glances--; m.doze.glances <= 0 || unwatched || m.q.statState().Size < m.doze.stateSize/2 || m.filesGone() || m.q.dir.Gone() {
-		return false
-	}
-	m.timer.Reset(m.doze.backstop)
-	return true
+	halved := m.q.statState().Size < m.doze.stateSize/2
+	return m.doze.glances > 1 && !unwatched && !halved && !m.filesGone() && !m.q.dir.Gone()
 }
 
 func (m *Member) wakeUp() {

@@ -80,7 +80,7 @@ func TestDozingWaiterWakesAtASignOfTrouble(t *testing.T) {
 			dir := t.TempDir()
 			m, all := dozer(t, dir)
 			check(t, test.trouble(dir, all))
-			if wakes := !m.sleepsOn(); wakes != test.wakes {
+			if wakes := !m.maySleepOn(); wakes != test.wakes {
 				t.Errorf("it wakes: %v, want %v", wakes, test.wakes)
 			}
 		})

@@ -81,7 +81,9 @@ func (m *Member) Attend() {
 		m.fallAsleep()
 		return
 	}
-	if !rung && m.doze != nil && m.sleepsOn() {
+	if !rung && m.doze != nil && m.maySleepOn() {
+		m.doze.glances--
+		m.timer.Reset(m.doze.backstop)
 		return
 	}
 	thorough := m.watcher() && now.Sub(m.thorough) >= thoroughEvery
@@ -91,7 +93,8 @@ func (m *Member) Attend() {
 	if m.watcher() && !rung {
 		_, _ = m.q.ReadPolicy() // a bad policy is named to those who submit; the last good one stands
 	}
-	if m.sync(thorough); m.watcher() && !rung && !m.failing {
+	m.sync(thorough)
+	if m.watcher() && !rung && !m.failing {
 		m.showWatch()
 	}
 	if !rung && m.Job.View != "" && !m.failing {
@@ -112,7 +115,9 @@ func (m *Member) accept(sm *sample) {
 	if m.blind && m.Job.Holds() && !m.Job.Yielded {
 		return // it asked only for its own figures
 	}
-	if m.q.sample = sm; m.Job.View != m.State.View || m.blind == (m.State.DriverError != "") {
+	m.q.sample = sm
+	agreesWithState := m.blind == (m.State.DriverError != "")
+	if m.Job.View != m.State.View || agreesWithState {
 		return
 	}
 	m.changes = append(m.changes, func(tx *Tx, own *state.Job) {
@@ -132,8 +137,10 @@ func (m *Member) accept(sm *sample) {
 
 // needsCare reports whether a running job has cause to take the lock.
 func (m *Member) needsCare(now state.Time) bool {
-	return m.failing || m.filesGone() || m.q.statState().Size == 0 || m.q.dir.Gone() || m.legacyChanged() ||
-		m.Job.View != "" && len(m.Job.GPUs) > 0 && now >= m.usageDue
+	stateLost := m.filesGone() || m.q.statState().Size == 0 || m.q.dir.Gone()
+	usageDue := m.Job.View != "" && len(m.Job.GPUs) > 0 && now >= m.usageDue
+	legacyChanged := m.legacyChanged()
+	return m.failing || stateLost || legacyChanged || usageDue
 }
 
 func (q *Queue) statState() (info unix.Stat_t) {
@@ -163,7 +170,9 @@ func (m *Member) sampleDue(now state.Time) bool {
 		m.usageGap = min(max(now.Sub(m.Job.Since)/2, watcherTick), usageEvery)
 		m.usageDue = now.Add(m.usageGap)
 	}
-	return slices.ContainsFunc(gpus, func(g *state.GPU) bool { return g.Sampled != 0 && m.Job.Allows(g) && now.Sub(g.Sampled) > age })
+	return slices.ContainsFunc(gpus, func(g *state.GPU) bool {
+		return g.Sampled != 0 && m.Job.Allows(g) && now.Sub(g.Sampled) > age
+	})
 }
 
 // recheckDependencies looks up those that ended while the job was out of the state.
@@ -209,7 +218,8 @@ func (m *Member) nextWait(now state.Time) time.Duration {
 	}
 	// A job whose lease is dead may be in its last moments, and the driver may
 	// take a moment to free a job's memory.
-	if m.backoff = min(2*m.backoff+2*time.Millisecond, 5*quickTick); m.suspects {
+	if m.suspects {
+		m.backoff = min(2*m.backoff+2*time.Millisecond, 5*quickTick)
 		wait = min(wait, m.backoff)
 	} else {
 		m.backoff = 0
@@ -233,7 +243,8 @@ func (m *Member) watchLeases() {
 	wanted := map[string]state.Key{}
 	if watcher := m.watcher(); watcher || m.State.Deputy == m.Job.Key {
 		for _, j := range m.State.Jobs {
-			if j != m.Job && (j.Key == m.State.Watcher || watcher && (j.Phase != state.Waiting || len(j.Over) > 0)) {
+			inOthersWay := j.Phase != state.Waiting || len(j.Over) > 0
+			if j != m.Job && (j.Key == m.State.Watcher || watcher && inOthersWay) {
 				wanted[j.Tag()] = j.Key
 			}
 		}
@@ -264,10 +275,11 @@ func (m *Member) watchLeases() {
 func (m *Member) tendProbe() {
 	failed := m.State.DriverError != ""
 	m.blind = m.blind && failed
+	needsProbe := m.watcher() && m.q.driver.probe == nil && !failed
+	secondOpinion := failed && !m.blind && !m.failing && m.Job.View == m.State.View && mayWatch(m.Job)
 	switch {
 	case m.sampling || m.Job.View == "":
-	case m.sampleWanted, m.watcher() && m.q.driver.probe == nil && !failed,
-		failed && !m.blind && !m.failing && m.Job.View == m.State.View && mayWatch(m.Job):
+	case m.sampleWanted || needsProbe || secondOpinion:
 		m.sampling, m.sampleWanted = true, false
 		take := m.q.sampler(m.State, time.Minute)
 		go func() {

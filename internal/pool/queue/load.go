@@ -49,7 +49,8 @@ func (tx *Tx) load(stored *state.Stored) error {
 
 // fromEarlierBoot also asks the leases, since a container may have a boot id of its own.
 func (tx *Tx) fromEarlierBoot() bool {
-	return tx.Boot != tx.q.boot && !slices.ContainsFunc(tx.Jobs, func(j *state.Job) bool { return tx.q.inspect(j.Key).held })
+	alive := func(j *state.Job) bool { return tx.q.inspect(j.Key).held }
+	return tx.Boot != tx.q.boot && !slices.ContainsFunc(tx.Jobs, alive)
 }
 
 // begin starts a new state, and calls in the jobs that it should have had.
@@ -89,7 +90,8 @@ func (tx *Tx) sweepDirectory() (live []state.Key) {
 		if stem == name || !key.Valid() || known[key] {
 			continue
 		}
-		if known[key] = true; tx.q.inspect(key).dead() {
+		known[key] = true
+		if tx.q.inspect(key).dead() {
 			tx.q.removeFiles(key)
 		} else {
 			live = append(live, key)

@@ -48,7 +48,8 @@ func (q *Queue) absorbTerms(s *state.State) {
 	}
 	for uid, terms := range q.terms {
 		u := s.Enrol(uid, Now())
-		if u.MaxGPUs, u.Share = terms.MaxGPUsPerUser, terms.Share; u.MaxGPUs == s.MaxPerUser {
+		u.MaxGPUs, u.Share = terms.MaxGPUsPerUser, terms.Share
+		if u.MaxGPUs == s.MaxPerUser {
 			u.MaxGPUs = 0
 		}
 	}
@@ -126,6 +127,8 @@ func repool(s *state.State) {
 	}
 	slices.SortStableFunc(s.GPUs, func(a, b *state.GPU) int { return cmp.Or(a.Index-b.Index, a.Instance-b.Instance) })
 	for _, g := range s.GPUs {
-		g.Off = g.Index >= size && (size > 0 || g.Sampled == 0) || len(s.PolicyGPUs) > 0 && !slices.ContainsFunc(s.PolicyGPUs, g.Is)
+		undeclared := g.Index >= size && (size > 0 || g.Sampled == 0)
+		offByPolicy := len(s.PolicyGPUs) > 0 && !slices.ContainsFunc(s.PolicyGPUs, g.Is)
+		g.Off = undeclared || offByPolicy
 	}
 }

@@ -59,7 +59,10 @@ func machinePaths() Paths {
 	if absolute, err := filepath.Abs(dir); err == nil {
 		dir = absolute
 	}
-	return Paths{Live: dir, Lasting: dir, Legacy: dir + "/gpu_scheduler_info", Policy: []string{dir + "/config.toml"}, Custom: true}
+	return Paths{
+		Live: dir, Lasting: dir, Legacy: dir + "/gpu_scheduler_info",
+		Policy: []string{dir + "/config.toml"}, Custom: true,
+	}
 }
 
 // Queue is one process's hold on a pool. One goroutine may use it at a time.
@@ -92,7 +95,8 @@ type Queue struct {
 func Open(paths Paths, warn func(string)) (*Queue, error) {
 	q := &Queue{Paths: paths, warn: warn}
 	var err error
-	if q.dir, err = shareddir.Open(paths.Live); err == nil {
+	q.dir, err = shareddir.Open(paths.Live)
+	if err == nil {
 		q.file, err = lockfile.Open(paths.Live, stateName)
 	}
 	if err != nil {
@@ -117,12 +121,15 @@ func (q *Queue) Warn(message string) {
 func (q *Queue) Complain(err error) {
 	var busy *lockfile.BusyError
 	if errors.As(err, &busy) {
-		if file, err := os.Lstat(q.dir.Path(stateName)); busy.PID != q.holder || err == nil && time.Since(file.ModTime()).Abs() < LockWait {
+		file, statErr := os.Lstat(q.dir.Path(stateName))
+		stateChanges := statErr == nil && time.Since(file.ModTime()).Abs() < LockWait
+		if busy.PID != q.holder || stateChanges {
 			q.holder, q.heldFor = busy.PID, 0
 		}
 		const tries = 4
 		holder, _ := proc.Read(busy.PID) // one that cannot be seen is not stopped
-		if q.heldFor++; !holder.Stopped() && q.heldFor < tries {
+		q.heldFor++
+		if !holder.Stopped() && q.heldFor < tries {
 			return
 		}
 	}
@@ -191,9 +198,11 @@ func (q *Queue) explain(err error) error {
 	case errors.Is(err, unix.ENOSPC) || errors.Is(err, unix.EDQUOT):
 		return fmt.Errorf("%w; free some space there", err)
 	case errors.Is(err, os.ErrPermission) && MissingGroup(q.Paths.Live) != "":
-		return fmt.Errorf("%w; the queue is for the group %s, so ask an administrator to add you to it, then log in again", err, MissingGroup(q.Paths.Live))
+		return fmt.Errorf("%w; the queue is for the group %s, so ask an administrator to add you to it, then log in again",
+			err, MissingGroup(q.Paths.Live))
 	case errors.Is(err, os.ErrPermission) || errors.Is(err, unix.EROFS) || errors.Is(err, unix.ENOTDIR):
-		return fmt.Errorf("%w; %s must be a directory that all its users can write, and not sticky (chmod 777), or set GPURUN_DIR to one", err, q.Paths.Live)
+		return fmt.Errorf("%w; %s must be a directory that all its users can write, and not sticky (chmod 777), "+
+			"or set GPURUN_DIR to one", err, q.Paths.Live)
 	}
 	return err
 }

@@ -17,7 +17,8 @@ func RecordOf(s *state.State, j *state.Job, outcome, reason string) history.Reco
 	record := history.Record{
 		UID: j.UID, Name: info.Name, Command: info.Command, Dir: info.Dir, State: outcome, Reason: reason,
 		Params: info.Params, Commit: info.Commit, CPUs: j.CPUs, RAMMiB: j.RAMMiB,
-		Num: j.Num, Priority: j.Priority, Reservation: j.Reserve, Nested: j.Parent != "" || s.OnBooking(j), Preemptible: j.Preemptible,
+		Num: j.Num, Priority: j.Priority, Reservation: j.Reserve,
+		Nested: j.Parent != "" || s.OnBooking(j), Preemptible: j.Preemptible,
 		Submitted: time.UnixMilli(info.Submitted), Ended: time.Now(), Ran: j.Elapsed(Now()),
 	}
 	record.ID, record.Run = j.Key.Split()

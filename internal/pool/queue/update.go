@@ -77,7 +77,8 @@ func (q *Queue) apply(u update) (*Tx, error) {
 		return nil, err
 	}
 	// Looking through /proc can be slow, so it is done between two holds.
-	if u.gone = q.departed(tx.suspects); len(u.gone) > 0 {
+	u.gone = q.departed(tx.suspects)
+	if len(u.gone) > 0 {
 		u.change = nil
 		if again, err := q.transact(u); err == nil {
 			return again, nil
@@ -133,7 +134,8 @@ func (q *Queue) transact(u update) (*Tx, error) {
 		stored.State = tx.State
 		return nil
 	})
-	if q.past = nil; errors.Is(err, errNoPast) {
+	q.past = nil
+	if errors.Is(err, errNoPast) {
 		q.past = q.recall()
 		return q.transact(u)
 	}
@@ -237,8 +239,9 @@ func (tx *Tx) ringAll() (changed bool) {
 		if answer == absent && !j.Holds() && tx.q.inspect(key).dead() {
 			tx.lose(j)
 			changed = true
-		} else if !j.Away && (!j.Holds() || j.Yielded || j.EvictedFor != "") {
-			if j.PassOver(); !j.Yielded {
+		} else if awaited := !j.Holds() || j.Yielded || j.EvictedFor != ""; awaited && !j.Away {
+			j.PassOver()
+			if !j.Yielded {
 				j.EvictedFor = "" // another has to give way
 			}
 			changed = true

@@ -26,7 +26,8 @@ func (p *planner) expectedEnd(j *state.Job) state.Time {
 
 // overruns reports whether a job would be in the booking's way when it begins.
 func (p *planner) overruns(j *state.Job, a *state.Appointment) bool {
-	return !j.Preemptible && (j.UID != a.Booking.UID || j.Booked) && j.Key != a.Booking.Key && p.expectedEnd(j) > a.Begin
+	mayUseIt := j.UID == a.Booking.UID && !j.Booked || j.Key == a.Booking.Key
+	return !j.Preemptible && !mayUseIt && p.expectedEnd(j) > a.Begin
 }
 
 // pencilIn returns how many GPUs the bookings are short of.
@@ -37,7 +38,11 @@ func (p *planner) pencilIn() (missing int) {
 	})
 	// Among GPUs that are alike, the order of time finds room if there is any.
 	slices.SortStableFunc(bookings, func(a, b *state.Appointment) int {
-		return cmp.Or(trueFirst(a.Opened, b.Opened), trueFirst(choosy(a.Booking), choosy(b.Booking)), cmp.Compare(a.From, b.From))
+		return cmp.Or(
+			trueFirst(a.Opened, b.Opened),
+			trueFirst(choosy(a.Booking), choosy(b.Booking)),
+			cmp.Compare(a.From, b.From),
+		)
 	})
 	for _, a := range bookings {
 		fit := slices.DeleteFunc(slices.Clone(p.slots), func(s *slot) bool { return !p.bookable(a, s) })
@@ -83,8 +88,10 @@ func (p *planner) bookedAgainst(j *state.Job, s *slot) *state.Appointment {
 	if len(s.bookings) == 0 || j.Booked || j.Limit == 0 && bookedBy(j.UID, s) {
 		return nil
 	}
-	if i := slices.IndexFunc(s.bookings, func(a *state.Appointment) bool { return !a.Opened && p.overruns(j, a) }); i >= 0 {
-		return s.bookings[i]
+	for _, a := range s.bookings {
+		if !a.Opened && p.overruns(j, a) {
+			return a
+		}
 	}
 	return nil
 }
@@ -117,7 +124,8 @@ func (p *planner) honourBookings() {
 }
 
 func (p *planner) clearFor(booking *state.Job, s *slot) {
-	if s.promised = booking; !p.hasRoom(booking, s, func(j *state.Job) bool { return j.Preemptible && !j.Away }) {
+	s.promised = booking
+	if !p.hasRoom(booking, s, func(j *state.Job) bool { return j.Preemptible && !j.Away }) {
 		return
 	}
 	for _, j := range s.jobs {

@@ -41,12 +41,15 @@ func (p *planner) makeRoom(j *state.Job) {
 		return p.lacks(j, freesHost) == nil && p.enough(j, func(s *slot) bool { return p.available(j, s, gone) })
 	}
 	// Its own victims first, or it could take those of a job that has no other choice.
-	gone := without(slices.DeleteFunc(slices.Clone(leaving), func(other *state.Job) bool { return other.EvictedFor != j.Key }))
+	own := slices.DeleteFunc(slices.Clone(leaving), func(other *state.Job) bool { return other.EvictedFor != j.Key })
+	gone := without(own)
 	if !fits(gone) {
 		if !fits(without(leaving, candidates)) {
 			return
 		}
-		slices.SortStableFunc(candidates, func(a, b *state.Job) int { return cmp.Compare(a.Elapsed(p.now), b.Elapsed(p.now)) })
+		slices.SortStableFunc(candidates, func(a, b *state.Job) int {
+			return cmp.Compare(a.Elapsed(p.now), b.Elapsed(p.now))
+		})
 		victims := fewest(candidates, func(victims []*state.Job) bool { return fits(without(leaving, victims)) })
 		for _, victim := range victims {
 			p.Evictions = append(p.Evictions, Eviction{victim, j})
@@ -136,7 +139,9 @@ func fitsBack(j *state.Job, s *slot) bool {
 // Releasable lists the claims that releasing a GPU drops. Whoever calls off a drain
 // does not mean to give a running job's GPU away, so that takes a second release.
 func Releasable(s *state.State, g *state.GPU) []*state.Job {
-	return slices.DeleteFunc(s.Claimants(g), func(j *state.Job) bool { return !j.Holds() || g.Drain != nil && !j.Reserve })
+	return slices.DeleteFunc(s.Claimants(g), func(j *state.Job) bool {
+		return !j.Holds() || g.Drain != nil && !j.Reserve
+	})
 }
 
 // MayResume reports whether a paused job, for which no keeper asks, may go on.
@@ -152,8 +157,7 @@ func (p *planner) mayResume(j *state.Job) bool {
 	if p.blind() || p.lending(j) || j.Away {
 		return false
 	}
-	if cpus := &resources[0]; j.Preemptible && j.CPUs > 0 && (int64(j.CPUs) > p.free(cpus, j, nil) ||
-		slices.ContainsFunc(p.cleared, func(first *state.Job) bool { return first.CPUs > 0 })) {
+	if j.Preemptible && j.CPUs > 0 && p.cpusTakenFrom(j) {
 		return false
 	}
 	slots := p.slotsOf(j.GPUs)
@@ -162,8 +166,7 @@ func (p *planner) mayResume(j *state.Job) bool {
 			return false
 		}
 		// A frozen job never let go of its memory, so nobody can have moved in.
-		if j.Offloaded && (s.promised != nil || !p.hasRoom(j, s, func(other *state.Job) bool { return other == j }) ||
-			s.Legacy != nil || p.outsidersBar(j, s) && (j.Preemptible || j.Checkpoint && !fitsBack(j, s))) {
+		if j.Offloaded && p.takenFrom(j, s) {
 			return false
 		}
 	}
@@ -172,4 +175,20 @@ func (p *planner) mayResume(j *state.Job) bool {
 		return false
 	}
 	return true
+}
+
+// cpusTakenFrom reports whether others have a yielded job's CPUs, or are about to.
+func (p *planner) cpusTakenFrom(j *state.Job) bool {
+	cpus := &resources[0]
+	promised := slices.ContainsFunc(p.cleared, func(first *state.Job) bool { return first.CPUs > 0 })
+	return promised || int64(j.CPUs) > p.free(cpus, j, nil)
+}
+
+// takenFrom is the same for one of an offloaded job's GPUs.
+func (p *planner) takenFrom(j *state.Job, s *slot) bool {
+	itself := func(other *state.Job) bool { return other == j }
+	if s.promised != nil || s.Legacy != nil || !p.hasRoom(j, s, itself) {
+		return true
+	}
+	return p.outsidersBar(j, s) && (j.Preemptible || j.Checkpoint && !fitsBack(j, s))
 }

@@ -71,6 +71,7 @@ func explain(s *state.State, now state.Time, starts map[state.Key]state.Time) Ou
 	sortByStart(order, starts)
 
 	briefly := s.LegacyBusy != 0 && now.Sub(s.LegacyBusy) < 2*time.Second
+	place := func(j *state.Job) int { return outlook.Waits[j.Key].Place }
 	firstFor := map[*slot]*state.Job{} // of those that wait only for their turn
 	for i, j := range order {
 		wait := Wait{
@@ -84,7 +85,7 @@ func explain(s *state.State, now state.Time, starts map[state.Key]state.Time) Ou
 				case p.inside(j) || j.Num == 0 || p.barrier(j, s) != open:
 				case first == nil:
 					firstFor[s] = j
-				case ahead == nil || first != ahead && outlook.Waits[first.Key].Place < outlook.Waits[ahead.Key].Place:
+				case ahead == nil || first != ahead && place(first) < place(ahead):
 					ahead, wait.behind = first, first.Key
 				}
 			}
@@ -125,7 +126,8 @@ func Wanted(s *state.State, now state.Time, holder state.Key) bool {
 	s.Remove(j, now)
 	p := newPlanner(s, now)
 	return slices.ContainsFunc(p.waiting, func(other *state.Job) bool {
-		return other.Num > 0 && !other.Preemptible && !p.inside(other) && other.Key != holder.Sweep() && p.obstacle(other) == "" &&
+		competes := other.Num > 0 && !other.Preemptible && !p.inside(other) && other.Key != holder.Sweep()
+		return competes && p.obstacle(other) == "" &&
 			slices.ContainsFunc(p.slotsOf(gpus), func(s *slot) bool { return p.barrier(other, s) == open })
 	})
 }
@@ -180,9 +182,11 @@ func (p *planner) limitObstacle(j *state.Job) string {
 	words := fmt.Sprintf("its user holds %d of the %d GPUs that one may hold", a.held, a.limit)
 	switch {
 	case j.Num > a.limit:
-		return fmt.Sprintf("it can never start: it asks for %d GPUs, and the machine policy now allows its user %d", j.Num, a.limit)
+		return fmt.Sprintf("it can never start: it asks for %d GPUs, and the machine policy now allows its user %d",
+			j.Num, a.limit)
 	case !p.overLimit(j):
-		return fmt.Sprintf("behind %s, with which its user would hold more than the %d GPUs that one may", a.overdue.Key, a.limit)
+		return fmt.Sprintf("behind %s, with which its user would hold more than the %d GPUs that one may",
+			a.overdue.Key, a.limit)
 	case a.outside > 0:
 		words += fmt.Sprintf(", %d of them outside gpurun", a.outside)
 	}
@@ -206,8 +210,10 @@ func (p *planner) competition(j, ahead *state.Job) string {
 	if j.Shares() {
 		supply = fmt.Sprintf("%d of %d with enough free memory", min(free, j.Num), j.Num)
 	}
-	if i := slices.IndexFunc(p.slots, func(s *slot) bool { return s.Exclusive && len(s.jobs) > 0 && j.Allows(s.GPU) }); i >= 0 && j.Shares() {
-		supply = fmt.Sprintf("%d of %d free; GPU %s is in exclusive-process mode, so only one user's --mps jobs share it", min(free, j.Num), j.Num, p.slots[i].Name())
+	heldExclusively := func(s *slot) bool { return s.Exclusive && len(s.jobs) > 0 && j.Allows(s.GPU) }
+	if i := slices.IndexFunc(p.slots, heldExclusively); i >= 0 && j.Shares() {
+		supply = fmt.Sprintf("%d of %d free; GPU %s is in exclusive-process mode, so only one user's --mps jobs share it",
+			min(free, j.Num), j.Num, p.slots[i].Name())
 	}
 	if j.Shares() && slices.ContainsFunc(p.slots, func(s *slot) bool { return j.Allows(s.GPU) && keptApart(j, s) }) {
 		supply += "; a share that -m auto has chosen is never put beside another user's job"
@@ -272,7 +278,8 @@ func (p *planner) barriers(j *state.Job) string {
 func (p *planner) describe(j *state.Job, s *slot) string {
 	switch p.barrier(j, s) {
 	case booked:
-		return "is booked as job " + string(p.bookedAgainst(j, s).Booking.Key) + ", and this job would not end in time; a shorter -t or --preemptible would do"
+		return "is booked as job " + string(p.bookedAgainst(j, s).Booking.Key) +
+			", and this job would not end in time; a shorter -t or --preemptible would do"
 	case faulty:
 		return "is bad: " + s.Fault
 	case drained:

@@ -110,14 +110,16 @@ func (o Outlook) Why(key state.Key) string {
 	case ahead.job != nil && ahead.job.Priority > j.Priority:
 		return fmt.Sprintf("job %s has a higher priority", ahead.job.Key)
 	}
-	sentence := fmt.Sprintf("the fewest GPU-hours go first, and it counts %.1f: %.1f of its user's recent use, %d for the GPUs that they hold by its turn, and %.1f that it usually takes",
+	sentence := fmt.Sprintf("the fewest GPU-hours go first, and it counts %.1f: %.1f of its user's recent use, "+
+		"%d for the GPUs that they hold by its turn, and %.1f that it usually takes",
 		t.score(t.cost), t.recent, t.held, t.cost)
 	if t.share != 1 {
 		sentence += fmt.Sprintf(", over a share of %g", t.share)
 	}
 	if ahead.job != nil {
 		sentence += fmt.Sprintf("; job %s counts %.1f", ahead.job.Key, ahead.score(ahead.cost))
-		if order := cmp.Compare(ahead.score(ahead.cost), t.score(t.cost)); order > 0 || ahead.job.Priority < j.Priority {
+		order := cmp.Compare(ahead.score(ahead.cost), t.score(t.cost))
+		if order > 0 || ahead.job.Priority < j.Priority {
 			sentence += ", but is likely to start sooner"
 		} else if order == 0 {
 			sentence += " too, and came first"

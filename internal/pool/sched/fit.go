@@ -35,19 +35,37 @@ func (f *Fit) demands() []demand {
 	for _, g := range f.Known {
 		largest = max(largest, g.UsableMiB)
 	}
-	return []demand{
-		{func(g *state.GPU) bool { return !g.Off || n.Parent != "" || len(n.Over) > 0 }, "is not in the pool", ""},
-		{func(g *state.GPU) bool { return n.Only == nil || slices.Contains(n.Only, g.Key()) }, "is ruled out by " + f.Limiter, f.Remedy},
-		{func(g *state.GPU) bool { return !slices.Contains(n.Exclude, g.Key()) }, "is excluded", "use fewer, or exclude fewer"},
-		{func(g *state.GPU) bool { return (&state.Need{Model: n.Model}).Allows(g) },
-			fmt.Sprintf("does not match --model %q", n.Model), f.models()},
-		{func(g *state.GPU) bool { return !g.MIG() || n.Num == 1 }, "is a MIG instance, of which a job can use only one", "use -n 1"},
-		{func(g *state.GPU) bool { return n.MemoryMiB == 0 || g.TotalMiB > 0 || g.Fault != "" },
-			"does not tell its memory", "give -m as a percentage, such as 25%"},
-		{func(g *state.GPU) bool { return n.MemoryMiB <= g.UsableMiB || g.Fault != "" },
-			"has less than " + display.MiB(n.MemoryMiB) + " of usable memory", "use -m " + strconv.FormatInt(largest, 10) + "M or less"},
-		{func(g *state.GPU) bool { return g.Fault == "" || f.Patient }, "", "use fewer, and see gpurun --status"},
-	}
+	return []demand{{
+		met:  func(g *state.GPU) bool { return !g.Off || n.Parent != "" || len(n.Over) > 0 },
+		lack: "is not in the pool",
+	}, {
+		met:    func(g *state.GPU) bool { return n.Only == nil || slices.Contains(n.Only, g.Key()) },
+		lack:   "is ruled out by " + f.Limiter,
+		remedy: f.Remedy,
+	}, {
+		met:    func(g *state.GPU) bool { return !slices.Contains(n.Exclude, g.Key()) },
+		lack:   "is excluded",
+		remedy: "use fewer, or exclude fewer",
+	}, {
+		met:    (&state.Need{Model: n.Model}).Allows,
+		lack:   fmt.Sprintf("does not match --model %q", n.Model),
+		remedy: f.models(),
+	}, {
+		met:    func(g *state.GPU) bool { return !g.MIG() || n.Num == 1 },
+		lack:   "is a MIG instance, of which a job can use only one",
+		remedy: "use -n 1",
+	}, {
+		met:    func(g *state.GPU) bool { return n.MemoryMiB == 0 || g.TotalMiB > 0 || g.Fault != "" },
+		lack:   "does not tell its memory",
+		remedy: "give -m as a percentage, such as 25%",
+	}, {
+		met:    func(g *state.GPU) bool { return n.MemoryMiB <= g.UsableMiB || g.Fault != "" },
+		lack:   "has less than " + display.MiB(n.MemoryMiB) + " of usable memory",
+		remedy: "use -m " + strconv.FormatInt(largest, 10) + "M or less",
+	}, {
+		met:    func(g *state.GPU) bool { return g.Fault == "" || f.Patient },
+		remedy: "use fewer, and see gpurun --status",
+	}}
 }
 
 // unfit says why the job could never have the GPU, or "".
@@ -81,7 +99,8 @@ func (f *Fit) Settle(all bool) error {
 			n.Num = 1
 		}
 		fit := len(slices.DeleteFunc(slices.Clone(f.Known), func(g *state.GPU) bool { return f.unfit(g) != "" }))
-		if n.Num = max(fit, 1); f.capped() {
+		n.Num = max(fit, 1)
+		if f.capped() {
 			n.Num = f.State.MaxGPUs(f.UID)
 		}
 	}
@@ -94,7 +113,8 @@ func (f *Fit) Settle(all bool) error {
 			continue
 		}
 		before := slices.Clone(left)
-		if left = slices.DeleteFunc(left, func(g *state.GPU) bool { return !d.met(g) }); len(left) < n.Num {
+		left = slices.DeleteFunc(left, func(g *state.GPU) bool { return !d.met(g) })
+		if len(left) < n.Num {
 			return f.shortage(d, before, len(left))
 		}
 	}
@@ -103,7 +123,8 @@ func (f *Fit) Settle(all bool) error {
 		if limit != f.State.MaxPerUser {
 			whom = "you"
 		}
-		return fmt.Errorf("asked for %s, but the machine policy allows %s %d; use -n %d or fewer, or --preemptible", display.Count(n.Num, "GPU"), whom, limit, limit)
+		return fmt.Errorf("asked for %s, but the machine policy allows %s %d; use -n %d or fewer, or --preemptible",
+			display.Count(n.Num, "GPU"), whom, limit, limit)
 	}
 	return nil
 }
@@ -117,7 +138,8 @@ func (f *Fit) shortage(d demand, before []*state.GPU, left int) error {
 	asked := "asked for " + display.Count(f.Need.Num, "GPU")
 	if d.remedy == "" && left == 0 {
 		if listed := f.State.PolicyGPUs; listed != nil {
-			return fmt.Errorf("%s, but the pool is empty: this machine has none of the gpus in its policy (%s); see gpurun --doctor", asked, display.Text(strings.Join(listed, ",")))
+			return fmt.Errorf("%s, but the pool is empty: this machine has none of the gpus in its policy (%s); "+
+				"see gpurun --doctor", asked, display.Text(strings.Join(listed, ",")))
 		}
 		return fmt.Errorf("%s, but the pool is empty; see gpurun --doctor", asked)
 	}
@@ -125,7 +147,8 @@ func (f *Fit) shortage(d demand, before []*state.GPU, left int) error {
 		return fmt.Errorf("%s, but the pool has %d; use -n %d or fewer", asked, left, left)
 	}
 	short := slices.DeleteFunc(before, d.met)
-	return fmt.Errorf("%s, but %s will do: GPU %s %s; %s", asked, only(left), display.List(state.Names(short)), d.describe(short[0]), d.remedy)
+	return fmt.Errorf("%s, but %s will do: GPU %s %s; %s",
+		asked, only(left), display.List(state.Names(short)), d.describe(short[0]), d.remedy)
 }
 
 func (d demand) describe(g *state.GPU) string {

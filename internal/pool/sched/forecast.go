@@ -13,7 +13,10 @@ const forecastSteps = 50
 // job starts. A job lasts as long as it usually does, or else until its time limit.
 // One with neither never ends here, so no start that depends on it is foretold.
 func Forecast(s *state.State, now state.Time) map[state.Key]state.Time {
-	f := forecast{state: s.Clone(), now: now, guesses: guesses{state: s, now: now}, starts: map[state.Key]state.Time{}, ends: map[*state.Job]state.Time{}}
+	f := forecast{
+		state: s.Clone(), now: now, guesses: guesses{state: s, now: now},
+		starts: map[state.Key]state.Time{}, ends: map[*state.Job]state.Time{},
+	}
 	for _, g := range f.state.GPUs {
 		g.Sampled, g.Freed = now, 0
 	}
@@ -39,7 +42,10 @@ func Forecast(s *state.State, now state.Time) map[state.Key]state.Time {
 				f.ends[j] = f.now // it leaves within its grace period, which only its keeper knows
 			}
 		}
-		if len(plan.Offers) == 0 && !f.endNext() {
+		if len(plan.Offers) > 0 {
+			continue
+		}
+		if movedOn := f.endNext(); !movedOn {
 			break
 		}
 	}
@@ -71,7 +77,9 @@ func (f *forecast) start(j *state.Job) {
 func (f *forecast) foretellEnd(j *state.Job) {
 	elapsed := j.Elapsed(f.now)
 	// A job that has outrun its usual time could end at any moment, or never.
-	if length, known := f.guesses.usual(j); known && !j.Reserve && length > elapsed && (j.Limit == 0 || length < j.Limit) {
+	length, known := f.guesses.usual(j)
+	withinLimit := j.Limit == 0 || length < j.Limit
+	if known && !j.Reserve && length > elapsed && withinLimit {
 		f.ends[j] = f.now.Add(length - elapsed)
 	} else if j.Limit > 0 {
 		f.ends[j] = f.now.Add(max(j.Limit-elapsed, 0))

@@ -32,19 +32,28 @@ func (p *planner) chooseHead(l *line) {
 		if j.NextSince == 0 {
 			p.Next = append(p.Next, j)
 		}
-		if p.Head == nil || cmp.Or(cmp.Compare(p.Head.Priority, j.Priority),
-			cmp.Compare(p.nextSince(j), p.nextSince(p.Head)), cmp.Compare(j.At, p.Head.At)) < 0 {
+		if p.Head == nil || p.leadsBefore(j, p.Head) {
 			p.Head = j
 		}
 	}
-	if p.Head != nil && p.Head.Key == p.state.Head && (p.state.Keeping || p.now.Sub(p.state.HeadSince) >= p.patience()) {
+	stillHead := p.Head != nil && p.Head.Key == p.state.Head
+	if stillHead && (p.state.Keeping || p.now.Sub(p.state.HeadSince) >= p.patience()) {
 		p.Keeping, p.shadow, p.likely = true, p.earliestStart(p.Head, p.endOf), p.earliestStart(p.Head, p.likelyEnd)
 		p.findSpares()
 	}
 }
 
+func (p *planner) leadsBefore(a, b *state.Job) bool {
+	return cmp.Or(
+		cmp.Compare(b.Priority, a.Priority),
+		cmp.Compare(p.nextSince(a), p.nextSince(b)),
+		cmp.Compare(a.At, b.At),
+	) < 0
+}
+
 func (p *planner) trusting() bool {
-	return !p.state.Keeping || p.state.KeptSince == 0 || p.now.Sub(max(p.state.KeptSince, p.state.HeadSince)) < trustInGuesses
+	s := p.state
+	return !s.Keeping || s.KeptSince == 0 || p.now.Sub(max(s.KeptSince, s.HeadSince)) < trustInGuesses
 }
 
 // findSpares marks the GPUs that the head can do without when it is likely to
@@ -82,7 +91,8 @@ func everyJob(*state.Job) bool { return true }
 
 // fitsWithout reports whether the job could start if some others were gone.
 func (p *planner) fitsWithout(j *state.Job, gone func(*state.Job) bool) bool {
-	return p.lacks(j, gone) == nil && p.enough(j, func(s *slot) bool { return p.barrier(j, s) == open && p.hasRoom(j, s, gone) })
+	usable := func(s *slot) bool { return p.barrier(j, s) == open && p.hasRoom(j, s, gone) }
+	return p.lacks(j, gone) == nil && p.enough(j, usable)
 }
 
 func (p *planner) longestRecent() (longest time.Duration) {
@@ -132,7 +142,10 @@ func (p *planner) earliestStart(j *state.Job, endOf func(*state.Job) state.Time)
 
 // keptFrom reports whether the GPU is kept for the head, and so not for this job.
 func (p *planner) keptFrom(j *state.Job, s *slot) bool {
-	return p.Keeping && !s.spare && !j.Preemptible && !p.mayPass(j) && p.barrier(p.Head, s) == open && !p.holdsUpHead(j)
+	if !p.Keeping || s.spare || j.Preemptible || p.mayPass(j) {
+		return false
+	}
+	return p.barrier(p.Head, s) == open && !p.holdsUpHead(j)
 }
 
 // mayPass reports whether the job may have what is kept for the head: it ranks
@@ -151,7 +164,8 @@ func (p *planner) holdsUpHead(j *state.Job) bool {
 	}
 	// Jobs that each queue the next would pass for ever, so one that has itself
 	// passed the head is first given the time to end.
-	if p.state.KeptSince != 0 && origin.At > p.state.KeptSince && p.now.Sub(j.At) < patienceAfter(p.longestRecent()) {
+	hasPassed := p.state.KeptSince != 0 && origin.At > p.state.KeptSince
+	if hasPassed && p.now.Sub(j.At) < patienceAfter(p.longestRecent()) {
 		return false
 	}
 	return !p.fitsWithout(p.Head, func(holder *state.Job) bool { return !p.origins[holder.Key] })

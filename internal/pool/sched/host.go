@@ -18,12 +18,18 @@ type resource struct {
 	pinned bool // a paused job keeps it
 }
 
-var resources = [...]resource{
-	{flag: "--cpus", asked: func(n *state.Need) int64 { return int64(n.CPUs) }, total: func(s *state.State) int64 { return int64(s.CPUs) },
-		words: func(n int64) string { return display.Count(int(n), "CPU") }},
-	{flag: "--ram", asked: func(n *state.Need) int64 { return n.RAMMiB }, total: func(s *state.State) int64 { return s.RAMMiB },
-		words: func(mib int64) string { return display.MiB(mib) + " of RAM" }, pinned: true},
-}
+var resources = [...]resource{{
+	flag:  "--cpus",
+	asked: func(n *state.Need) int64 { return int64(n.CPUs) },
+	total: func(s *state.State) int64 { return int64(s.CPUs) },
+	words: func(n int64) string { return display.Count(int(n), "CPU") },
+}, {
+	flag:   "--ram",
+	asked:  func(n *state.Need) int64 { return n.RAMMiB },
+	total:  func(s *state.State) int64 { return s.RAMMiB },
+	words:  func(mib int64) string { return display.MiB(mib) + " of RAM" },
+	pinned: true,
+}}
 
 func asksOfHost(j *state.Job) bool { return j.CPUs > 0 || j.RAMMiB > 0 }
 
@@ -43,7 +49,8 @@ func (p *planner) free(r *resource, j *state.Job, gone func(*state.Job) bool) in
 	source, free := r.source(p.state, &j.Need)
 	for _, other := range p.tenants {
 		asked := r.asked(&other.Need)
-		if from, _ := r.source(p.state, &other.Need); asked <= 0 || from != source || slices.Contains(j.Over, other.Key) {
+		from, _ := r.source(p.state, &other.Need)
+		if asked <= 0 || from != source || slices.Contains(j.Over, other.Key) {
 			continue
 		}
 		switch {
@@ -60,7 +67,8 @@ func (p *planner) free(r *resource, j *state.Job, gone func(*state.Job) bool) in
 // lacks is the first resource of which the job cannot have what it asks, or nil.
 func (p *planner) lacks(j *state.Job, gone func(*state.Job) bool) *resource {
 	for i := range resources {
-		if r := &resources[i]; r.asked(&j.Need) > 0 && r.total(p.state) > 0 && r.asked(&j.Need) > p.free(r, j, gone) {
+		r := &resources[i]
+		if asked := r.asked(&j.Need); asked > 0 && r.total(p.state) > 0 && asked > p.free(r, j, gone) {
 			return r
 		}
 	}
@@ -71,12 +79,18 @@ func (p *planner) lacks(j *state.Job, gone func(*state.Job) bool) *resource {
 // pool, the one that has longest been waiting for CPUs or memory.
 func (p *planner) findHungry() {
 	for _, j := range p.waiting {
-		if asksOfHost(j) && (j.Num == 0 || p.nested(j)) && !j.Preemptible && p.ready(j) && p.granted[j] == 0 &&
-			(p.hungry == nil || before(j, p.hungry)) && p.now.Sub(age(j)) >= p.patience() && p.lacks(j, everyJob) == nil &&
-			(j.Num == 0 || p.enough(j, func(s *slot) bool { return p.available(j, s, nil) })) {
+		mayBeHungry := asksOfHost(j) && (j.Num == 0 || p.nested(j)) && !j.Preemptible
+		if mayBeHungry && (p.hungry == nil || before(j, p.hungry)) && p.longWaitsOnlyForHost(j) {
 			p.hungry = j
 		}
 	}
+}
+
+func (p *planner) longWaitsOnlyForHost(j *state.Job) bool {
+	if !p.ready(j) || p.granted[j] > 0 || p.now.Sub(age(j)) < p.patience() || p.lacks(j, everyJob) != nil {
+		return false
+	}
+	return j.Num == 0 || p.enough(j, func(s *slot) bool { return p.available(j, s, nil) })
 }
 
 func before(a, b *state.Job) bool {
@@ -98,12 +112,14 @@ func (p *planner) hostKeptFor(j *state.Job) *state.Job {
 	if p.hungry != nil && (j.Preemptible || !before(j, p.hungry)) && crowds(p.hungry, nil) {
 		return p.hungry
 	}
+	givingWay := func(other *state.Job) bool { return other.Preemptible && other.Holds() && p.leaving(other) }
 	for _, first := range p.cleared {
-		if crowds(first, func(other *state.Job) bool { return other.Preemptible && other.Holds() && p.leaving(other) }) {
+		if crowds(first, givingWay) {
 			return first
 		}
 	}
-	if p.Keeping && (j.Preemptible || !p.mayPass(j)) && (j != p.hungry || !before(j, p.Head)) && crowds(p.Head, p.goneInTime) && !p.holdsUpHead(j) {
+	behindHead := p.Keeping && (j.Preemptible || !p.mayPass(j)) && (j != p.hungry || !before(j, p.Head))
+	if behindHead && crowds(p.Head, p.goneInTime) && !p.holdsUpHead(j) {
 		return p.Head
 	}
 	return nil

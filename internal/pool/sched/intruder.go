@@ -14,10 +14,13 @@ func Intrusions(s *state.State, j *state.Job) (lines []string) {
 	}
 	for _, g := range s.Claimed(j) {
 		i := slices.IndexFunc(g.Processes, func(p *state.Process) bool {
-			return !p.Claimed && (!j.Shares() || p.Started > j.Task.Started) && (!j.Reserve || p.UID != j.UID && p.UID != state.Unknown)
+			wasThereFirst := j.Shares() && p.Started <= j.Task.Started
+			mayBeOwn := j.Reserve && (p.UID == j.UID || p.UID == state.Unknown)
+			return !p.Claimed && !wasThereFirst && !mayBeOwn
 		})
 		if i >= 0 && g.Sampled > j.Since {
-			lines = append(lines, "GPU "+g.Name()+", which job "+string(j.Key)+" holds, is also in use outside gpurun"+by(g.Processes[i]))
+			gpu := "GPU " + g.Name() + ", which job " + string(j.Key) + " holds,"
+			lines = append(lines, gpu+" is also in use outside gpurun"+by(g.Processes[i]))
 		}
 	}
 	return lines

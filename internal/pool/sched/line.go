@@ -42,11 +42,14 @@ func (l *line) sort(p *planner) {
 		slices.SortStableFunc(lane.jobs, bySeniority)
 		lane.account, lane.turns = p.account(lane.uid), make([]bid, len(lane.jobs))
 		for i, j := range lane.jobs {
-			if lane.turns[i].job = j; len(p.waiting) > 1 || p.order != nil { // a job that is alone needs no guess
+			lane.turns[i].job = j
+			if len(p.waiting) > 1 || p.order != nil { // a job that is alone needs no guess
 				lane.turns[i].cost = p.cost(j)
 			}
 		}
-		slices.SortStableFunc(lane.turns, func(a, b bid) int { return cmp.Or(byUrgency(a.job, b.job), cmp.Compare(a.cost, b.cost)) })
+		slices.SortStableFunc(lane.turns, func(a, b bid) int {
+			return cmp.Or(byUrgency(a.job, b.job), cmp.Compare(a.cost, b.cost))
+		})
 	}
 }
 
@@ -62,7 +65,11 @@ func (l *line) first() (best *lane) {
 
 func (l *lane) compare(other *lane) int {
 	a, b := l.turns[0], other.turns[0]
-	return cmp.Or(byUrgency(a.job, b.job), cmp.Compare(l.account.score(a.cost), other.account.score(b.cost)), cmp.Compare(age(a.job), age(b.job)))
+	return cmp.Or(
+		byUrgency(a.job, b.job),
+		cmp.Compare(l.account.score(a.cost), other.account.score(b.cost)),
+		cmp.Compare(age(a.job), age(b.job)),
+	)
 }
 
 // age is when the job joined. A sweep joins anew with each run, or its

@@ -13,7 +13,8 @@ func (p *planner) enough(j *state.Job, usable func(*slot) bool) bool {
 	free, forced := 0, 0
 	for _, s := range p.slots {
 		if usable(s) {
-			if free++; slices.Contains(j.Force, s.key) {
+			free++
+			if slices.Contains(j.Force, s.key) {
 				forced++
 			}
 		}
@@ -30,7 +31,8 @@ func (p *planner) choose(j *state.Job, usable func(*slot) bool) (chosen []*slot,
 			free = append(free, s)
 		}
 	}
-	if p.room = free; len(free) < j.Num {
+	p.room = free
+	if len(free) < j.Num {
 		return nil, false
 	}
 	take := func(key string) bool {
@@ -43,7 +45,7 @@ func (p *planner) choose(j *state.Job, usable func(*slot) bool) (chosen []*slot,
 	}
 	if len(j.Force) <= j.Num {
 		for _, key := range j.Force {
-			if !take(key) {
+			if taken := take(key); !taken {
 				return nil, false
 			}
 		}
@@ -131,7 +133,7 @@ func bestConnected(chosen, free []*slot, missing int) []*slot {
 		for len(set) < len(chosen)+missing {
 			next := 0
 			for i, c := range rest {
-				if c.sameModel && !rest[next].sameModel || c.sameModel == rest[next].sameModel && c.links > rest[next].links {
+				if cmp.Or(trueFirst(c.sameModel, rest[next].sameModel), cmp.Compare(rest[next].links, c.links)) < 0 {
 					next = i
 				}
 			}

@@ -80,7 +80,8 @@ func (d Decisions) Apply(s *state.State, now state.Time) {
 	} else if !s.Keeping || s.KeptSince == 0 {
 		s.KeptSince = now
 	}
-	if s.Keeping = d.Keeping; d.Head == nil {
+	s.Keeping = d.Keeping
+	if d.Head == nil {
 		s.Head, s.HeadSince = "", 0
 	} else if d.Head.Key != s.Head {
 		s.Head, s.HeadSince = d.Head.Key, now
@@ -204,7 +205,8 @@ func (p *planner) run() {
 		case j.Num == 0 && j.Sweep == nil && !asksOfHost(j) || p.inside(j):
 			// It competes with nobody in line.
 			for more := true; more; {
-				more = p.try(j) && p.ready(j)
+				granted := p.try(j)
+				more = granted && p.ready(j)
 			}
 		case j.Preemptible:
 			preemptible.add(j)
@@ -234,8 +236,9 @@ func (p *planner) serveOrdinary(l *line) {
 	if kept && p.order != nil {
 		p.order(turn{job: p.Head, kept: true})
 	}
-	if kept && p.try(p.Head) {
-		p.Keeping = false
+	if kept {
+		granted := p.try(p.Head)
+		p.Keeping = !granted
 	}
 	p.serve(l)
 	switch {
@@ -253,7 +256,11 @@ func (p *planner) serve(l *line) {
 		if p.order != nil {
 			p.order(turn{job: next.job, cost: next.cost, account: *lane.account})
 		}
-		if !p.ready(next.job) || !p.try(next.job) {
+		granted := false
+		if p.ready(next.job) {
+			granted = p.try(next.job)
+		}
+		if !granted {
 			lane.turns = lane.turns[1:]
 		}
 	}
@@ -261,7 +268,8 @@ func (p *planner) serve(l *line) {
 
 // ready reports whether the job would take GPUs if it were given them.
 func (p *planner) ready(j *state.Job) bool {
-	if j.Away || j.Held || j.DependencyFailed != "" || j.NotBefore > p.now || len(j.After)+len(j.AfterAny) > 0 || p.lending(j) {
+	dependent := len(j.After)+len(j.AfterAny) > 0 || j.DependencyFailed != ""
+	if j.Away || j.Held || dependent || j.NotBefore > p.now || p.lending(j) {
 		return false
 	}
 	if j.Sweep == nil {

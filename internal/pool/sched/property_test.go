@@ -49,7 +49,8 @@ func TestNoGPUIsBookedTwiceOrOverfilled(t *testing.T) {
 			for _, together := range siblings {
 				var promised int64
 				for _, j := range together {
-					if promised += j.PromisedMiB(g); !j.Shares() && len(together) > 1 {
+					promised += j.PromisedMiB(g)
+					if !j.Shares() && len(together) > 1 {
 						w.fail("job %s is not alone on GPU %s", j.Key, g.Name())
 					}
 				}
@@ -104,7 +105,8 @@ func TestNobodyExceedsThePerUserLimit(t *testing.T) {
 			for _, j := range w.where(func(j *state.Job) bool { return j.UID == user && !j.Preemptible }) {
 				held = append(held, j.GPUs...)
 			}
-			if slices.Sort(held); len(slices.Compact(held)) > w.MaxPerUser {
+			slices.Sort(held)
+			if len(slices.Compact(held)) > w.MaxPerUser {
 				w.fail("user %d holds too many", user)
 			}
 		}
@@ -115,7 +117,8 @@ func TestTheHostIsNeverOverPromised(t *testing.T) {
 	forEveryPlan(t, func(w *world, _ sched.Decisions) {
 		var cpus, ram int64
 		for _, j := range w.where(func(j *state.Job) bool { return j.Holds() && j.Parent == "" }) {
-			if ram += j.RAMMiB; !j.Yielded {
+			ram += j.RAMMiB
+			if !j.Yielded {
 				cpus += int64(j.CPUs)
 			}
 		}
@@ -279,7 +282,8 @@ func TestReplanningEvictsNoMore(t *testing.T) {
 func (w *world) fill(each func(*state.Job)) {
 	for rest := state.Names(w.GPUs); len(rest) > 0; {
 		num := w.draw("num", 1, min(2, len(rest)))
-		if w.LastID++; !w.oneIn(4, "free") {
+		w.LastID++
+		if !w.oneIn(4, "free") {
 			j := runs(state.NewKey(w.LastID, 0), carol, "", since(time.Duration(w.draw("age", 1, 9))*time.Minute))
 			j.Num, j.GPUs = num, rest[:num]
 			each(j)

@@ -10,7 +10,9 @@ import (
 // whole GPU, if that is not known, or is more than enough of the GPUs have.
 func AutoShare(s *state.State, need *state.Need, peakMiB int64) int64 {
 	share := (peakMiB*115 + 99) / 100
-	roomy := slices.DeleteFunc(s.Pool(), func(g *state.GPU) bool { return g.UsableMiB < share || g.Fault != "" || !need.Allows(g) })
+	roomy := slices.DeleteFunc(s.Pool(), func(g *state.GPU) bool {
+		return g.UsableMiB < share || g.Fault != "" || !need.Allows(g)
+	})
 	if len(roomy) < max(need.Num, 1) {
 		return 0
 	}

@@ -57,7 +57,8 @@ func (p *planner) occupy(j *state.Job, slots []*slot) {
 }
 
 func (p *planner) hasUser(s *slot, uid int) bool {
-	return slices.Contains(s.strangers, uid) || slices.ContainsFunc(s.jobs, func(j *state.Job) bool { return j.UID == uid && p.counts(j) })
+	return slices.Contains(s.strangers, uid) ||
+		slices.ContainsFunc(s.jobs, func(j *state.Job) bool { return j.UID == uid && p.counts(j) })
 }
 
 // A barrier keeps a job off a GPU whatever the other jobs do.
@@ -159,15 +160,16 @@ func (p *planner) hasRoom(j *state.Job, s *slot, gone func(*state.Job) bool) boo
 	alone := true
 	parts := []*slot{s}
 	if s.Memory != 0 { // MIG instances may share one memory, which can be promised only once
-		parts = slices.DeleteFunc(slices.Clone(p.slots), func(t *slot) bool { return t.Index != s.Index || t.Memory != s.Memory })
+		parts = slices.DeleteFunc(slices.Clone(p.slots), func(t *slot) bool {
+			return t.Index != s.Index || t.Memory != s.Memory
+		})
 	}
 	for _, part := range parts {
 		for _, other := range part.jobs {
 			if gone != nil && gone(other) || !p.inTheWay(other, j) {
 				continue
 			}
-			if j.Shares() != other.Shares() || guessEndangers(j, other) || part == s && (!j.Shares() || !shareable(s)) ||
-				s.Exclusive && part == s && (!j.MPS || !other.MPS || j.UID != other.UID) {
+			if j.Shares() != other.Shares() || guessEndangers(j, other) || part == s && !mayShare(j, other, s) {
 				return false
 			}
 			alone = false
@@ -179,6 +181,12 @@ func (p *planner) hasRoom(j *state.Job, s *slot, gone func(*state.Job) bool) boo
 		alone = alone && (part == s || part.OutsideMiB == 0)
 	}
 	return alone || !j.Shares() || taken+promise(j, s) <= capacity(s)
+}
+
+// mayShare reports whether the GPU can take the job beside the other, if there is memory for both.
+func mayShare(j, other *state.Job, s *slot) bool {
+	oneServer := j.MPS && other.MPS && j.UID == other.UID
+	return j.Shares() && shareable(s) && (!s.Exclusive || oneServer)
 }
 
 // inTheWay reports whether another job's claim counts against this one.
@@ -200,7 +208,7 @@ func (p *planner) inTheWay(other, j *state.Job) bool {
 
 // covered is false for a nested job that has outlived its parent's claim.
 func (p *planner) covered(j *state.Job) bool {
-	return !slices.ContainsFunc(j.GPUs, func(key string) bool { return !slices.Contains(p.state.Job(j.Parent).GPUs, key) })
+	return p.state.Job(j.Parent).Covers(j)
 }
 
 func shareable(s *slot) bool { return !s.MIG() }

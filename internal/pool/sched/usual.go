@@ -94,7 +94,8 @@ func (g *guesses) usual(j *state.Job) (length time.Duration, known bool) {
 	if h.runs == 0 {
 		h.mean = firstGuess
 	}
-	if length = max(h.mean, twins); j.Limit > 0 {
+	length = max(h.mean, twins)
+	if j.Limit > 0 {
 		length = min(length, j.Limit)
 	}
 	return length, h.runs > 0

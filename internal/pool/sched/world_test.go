@@ -118,7 +118,8 @@ func (w *world) mayEnd(j *state.Job) bool {
 func (w *world) submit() {
 	w.LastID++
 	j := &state.Job{Key: state.NewKey(w.LastID, 0), UID: w.draw("user", alice, carol), At: w.now}
-	if j.Num = 1; w.oneIn(3, "wide") {
+	j.Num = 1
+	if w.oneIn(3, "wide") {
 		j.Num = w.draw("num", 1, len(w.GPUs))
 	}
 	parents := w.where(func(p *state.Job) bool { return p.Phase == state.Running && !p.Preemptible && !p.Shares() })
@@ -170,7 +171,8 @@ func (w *world) giveWay() {
 func (w *world) evictAll() {
 	leaving := func(j *state.Job) bool { return j.EvictedFor != "" && !j.Yielded }
 	for range 100 {
-		if w.settle(); len(w.where(leaving)) == 0 {
+		w.settle()
+		if len(w.where(leaving)) == 0 {
 			return
 		}
 		w.giveWay()
@@ -242,7 +244,8 @@ func (w *world) start(j *state.Job) {
 	if parent := j; parent.Sweep != nil {
 		id, _ := j.Key.Split()
 		j = &state.Job{Key: state.NewKey(id, parent.Sweep.Left), UID: j.UID, At: w.now, Need: j.Need}
-		if w.StartRun(parent, j, w.now); parent.Sweep.Left == 0 {
+		w.StartRun(parent, j, w.now)
+		if parent.Sweep.Left == 0 {
 			w.Remove(parent, w.now)
 		}
 	}

@@ -65,9 +65,10 @@ func (s *State) Appointments() []*Appointment {
 
 // Coming finds a booking that has not begun, or returns nil.
 func (s *State) Coming(key Key) *Appointment {
-	all := s.Appointments()
-	if i := slices.IndexFunc(all, func(a *Appointment) bool { return a.Booking != nil && a.Booking.Key == key && !a.Opened }); i >= 0 {
-		return all[i]
+	for _, a := range s.Appointments() {
+		if a.Booking != nil && a.Booking.Key == key && !a.Opened {
+			return a
+		}
 	}
 	return nil
 }
@@ -83,6 +84,6 @@ func (s *State) Open(a *Appointment) {
 // OnBooking reports whether the job runs on GPUs that its user has booked.
 func (s *State) OnBooking(j *Job) bool {
 	return !j.Booked && len(j.GPUs) > 0 && slices.ContainsFunc(s.Jobs, func(b *Job) bool {
-		return b.Booked && b.UID == j.UID && !slices.ContainsFunc(j.GPUs, func(key string) bool { return !slices.Contains(b.GPUs, key) })
+		return b.Booked && b.UID == j.UID && b.Covers(j)
 	})
 }

@@ -44,7 +44,8 @@ func use(t *testing.T, data []byte) {
 	}
 	hang := time.AfterFunc(time.Minute, func() { panic("the scheduler hangs on " + string(data)) })
 	defer func() {
-		if hang.Stop(); t.Failed() {
+		hang.Stop()
+		if t.Failed() {
 			return
 		}
 		if failure := recover(); failure != nil {

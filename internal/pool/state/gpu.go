@@ -130,8 +130,9 @@ func (n *Need) Allows(g *GPU) bool {
 	}
 	if len(n.Only)+len(n.Exclude)+len(n.Force) > 0 {
 		key := g.Key()
-		if len(n.Only) > 0 && !slices.Contains(n.Only, key) || slices.Contains(n.Exclude, key) ||
-			len(n.Force) >= n.Num && !slices.Contains(n.Force, key) {
+		unseen := len(n.Only) > 0 && !slices.Contains(n.Only, key)
+		othersForced := len(n.Force) >= n.Num && !slices.Contains(n.Force, key)
+		if unseen || othersForced || slices.Contains(n.Exclude, key) {
 			return false
 		}
 	}

@@ -1,6 +1,7 @@
 package state
 
 import (
+	"slices"
 	"strconv"
 	"time"
 
@@ -149,6 +150,11 @@ func (j *Job) Holds() bool { return j.Phase != Waiting && j.Phase != Offered }
 
 // Waits reports whether the job's keeper is waiting for GPUs, to start or to go on.
 func (j *Job) Waits() bool { return j.Phase == Waiting || j.Yielded }
+
+// Covers reports whether the job's claim takes in all of the other's.
+func (j *Job) Covers(other *Job) bool {
+	return !slices.ContainsFunc(other.GPUs, func(key string) bool { return !slices.Contains(j.GPUs, key) })
+}
 
 // Shares reports whether the job asks for a part of each GPU.
 func (n *Need) Shares() bool { return n.MemoryMiB > 0 || n.Fraction > 0 }

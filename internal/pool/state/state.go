@@ -159,7 +159,8 @@ func (s *State) check() error {
 	if s.Version != Version {
 		return errors.New("it has no version")
 	}
-	if min(s.Declared, s.LegacySize) < 0 || max(s.Declared, s.LegacySize) > MaxGPUs || len(s.GPUs) > 8*MaxGPUs || s.LastID < 0 || s.LastID > MaxID+MaxID/2 {
+	wildSize := min(s.Declared, s.LegacySize) < 0 || max(s.Declared, s.LegacySize) > MaxGPUs
+	if wildSize || len(s.GPUs) > 8*MaxGPUs || s.LastID < 0 || s.LastID > MaxID+MaxID/2 {
 		return errors.New("a count is out of range")
 	}
 	for _, j := range s.Jobs {
@@ -240,8 +241,8 @@ func (s *State) Remove(j *Job, now Time) {
 }
 
 // Resolve tells the jobs that depend on one that it has ended. failure says how
-// it did not succeed, if so. It returns the jobs that this dooms.
-func (s *State) Resolve(key Key, failure string) (doomed []*Job) {
+// it did not succeed, if so. It returns the jobs whose dependency has thereby failed.
+func (s *State) Resolve(key Key, failure string) (failed []*Job) {
 	// A run that a sweep has not started by its end never will be.
 	unstarted := func(k Key) bool { return k.Sweep() == key && s.Job(k) == nil }
 	for _, j := range s.Jobs {
@@ -250,16 +251,16 @@ func (s *State) Resolve(key Key, failure string) (doomed []*Job) {
 		}
 		if failure != "" && slices.Contains(j.After, key) {
 			j.DependencyFailed = DependencyFailure(key, failure)
-			doomed = append(doomed, j)
+			failed = append(failed, j)
 		}
 		if i := slices.IndexFunc(j.After, unstarted); i >= 0 {
 			j.DependencyFailed = DependencyFailure(j.After[i], "never started")
-			doomed = append(doomed, j)
+			failed = append(failed, j)
 		}
 		over := func(k Key) bool { return k == key || unstarted(k) }
 		j.After, j.AfterAny = slices.DeleteFunc(j.After, over), slices.DeleteFunc(j.AfterAny, over)
 	}
-	return doomed
+	return failed
 }
 
 // DependencyFailure is the reason for cancelling a job whose dependency did not succeed.

@@ -60,7 +60,8 @@ func (s *State) User(uid int) *User {
 func (s *State) Enrol(uid int, now Time) *User {
 	const remembered = 30 * 24 * time.Hour
 	u := s.User(uid)
-	if u.Used, u.At = u.Recent(now), now; !slices.Contains(s.Users, u) {
+	u.Used, u.At = u.Recent(now), now
+	if !slices.Contains(s.Users, u) {
 		s.Users = append(slices.DeleteFunc(s.Users, func(u *User) bool { return now.Sub(u.At) > remembered }), u)
 	}
 	return u
@@ -152,15 +153,19 @@ func (u *User) Remember(latest ...Run) {
 			if r.Kind == run.Kind && r.Num == run.Num {
 				alike++
 			}
-			if sizes[r.Num]++; sizes[r.Num] > sizes[commonest] {
+			sizes[r.Num]++
+			if sizes[r.Num] > sizes[commonest] {
 				commonest = r.Num
 			}
 		}
-		if alike > UsualRuns || len(runs) > most {
-			i := slices.IndexFunc(runs, func(r Run) bool {
-				return alike > UsualRuns && r.Kind == run.Kind && r.Num == run.Num || alike <= UsualRuns && r.Num == commonest
-			})
-			runs = slices.Delete(runs, i, i+1)
+		oldest := -1
+		if alike > UsualRuns {
+			oldest = slices.IndexFunc(runs, func(r Run) bool { return r.Kind == run.Kind && r.Num == run.Num })
+		} else if len(runs) > most {
+			oldest = slices.IndexFunc(runs, func(r Run) bool { return r.Num == commonest })
+		}
+		if oldest >= 0 {
+			runs = slices.Delete(runs, oldest, oldest+1)
 		}
 	}
 	var text []byte
