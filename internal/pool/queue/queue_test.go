@@ -258,7 +258,7 @@ func TestJobGivesBackOnlyItsOwnClaim(t *testing.T) {
 	namesake := join(t, dir)
 	defer namesake.Close()
 	old.Withdraw("")
-	expect(t, dir, "1[0]")
+	expect(t, dir, "1[]") // it has been waiting for the other
 }
 
 func TestRequestsSayWhoAsks(t *testing.T) {
