@@ -15,6 +15,7 @@ import (
 
 	"gpurun/internal/backend"
 	"gpurun/internal/backend/local"
+	"gpurun/internal/backend/slurm"
 	"gpurun/internal/gpu"
 	"gpurun/internal/gpu/mps"
 	"gpurun/internal/job"
@@ -30,6 +31,9 @@ import (
 
 // Main does what the process's arguments say.
 func Main() supervise.Result {
+	if helper := slurm.Helper(); helper != nil {
+		return supervise.Result{Code: helper()}
+	}
 	switch child := local.Child(); {
 	case gpu.IsProbe():
 		return supervise.Result{Code: gpu.ServeProbe()}

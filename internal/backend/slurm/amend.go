@@ -10,6 +10,7 @@ import (
 	"strings"
 	"time"
 
+	"gpurun/internal/backend/slurm/node"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/user/private"
 	"gpurun/internal/view/display"
@@ -96,28 +97,28 @@ func (j *submission) throttle(rows map[int64]*row, parallel int) error {
 	return err
 }
 
-// retime never lowers Slurm's limit for what runs. The launcher keeps the time, with
+// retime never lowers Slurm's limit for what runs. The node keeps the time, with
 // the job's own grace, and only an administrator could raise that limit again.
 func (j *submission) retime(rows map[int64]*row, run int64, limit time.Duration) error {
-	needed := minutes(limit, j.spec.Grace)
-	setting := "TimeLimit=" + strconv.FormatInt(needed, 10)
+	needed := leastTime(limit, j.spec)
+	setting := "TimeLimit=" + inMinutes(j.slurmTime(limit))
 	if limit == 0 {
 		setting = "TimeLimit=UNLIMITED"
 	}
 	if err := j.update(listOf(rows, func(r *row) bool {
-		return r.phase() != "waiting" && !r.end.IsZero() && (limit == 0 || r.end.Sub(r.start) < time.Duration(needed)*time.Minute)
+		return r.phase() != "waiting" && !r.end.IsZero() && (limit == 0 || r.end.Sub(r.start) < needed)
 	}), setting); err != nil {
 		return fmt.Errorf("%w; to give a running job more time than Slurm has granted it, ask the cluster's administrator", err)
 	}
 	if err := j.update(listOf(rows, func(r *row) bool { return r.phase() == "waiting" }), setting); err != nil {
 		return err
 	}
-	err := j.writeTime(limitName, run, limit)
+	err := j.writeTime(node.LimitName, run, limit)
 	if run == 0 && err == nil {
 		j.spec.Limit = limit
 		for k := range rows {
 			if k > 0 {
-				err = cmp.Or(err, j.Store.Remove(j.id, private.RunFile(limitName, k)))
+				err = cmp.Or(err, j.Store.Remove(j.id, private.RunFile(node.LimitName, k)))
 			}
 		}
 	}

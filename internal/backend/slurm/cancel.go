@@ -8,13 +8,14 @@ import (
 	"syscall"
 	"time"
 
+	"gpurun/internal/backend/slurm/node"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/user/private"
 )
 
-// stop takes what waits out of the queue, and signals the launchers of what
+// stop takes what waits out of the queue, and signals the nodes of what
 // runs. A plain scancel would cut the grace period to the cluster's own. A
 // grace other than job.Unset may shorten the job's.
 func (d *Desk) stop(key state.Key, signal string, grace time.Duration) error {
@@ -29,14 +30,14 @@ func (d *Desk) stop(key state.Key, signal string, grace time.Duration) error {
 		return err
 	}
 	// A task that starts from now on finds this, and exits.
-	if err := d.Store.Write(id, private.RunFile(cancelledName, run), nil, false); err != nil {
+	if err := d.Store.Write(id, private.RunFile(node.CancelledName, run), nil, false); err != nil {
 		return err
 	}
 	hurried := grace != job.Unset && grace < j.spec.GraceFor(job.Cancelled)
-	switch earlier, found := j.readTime(graceName, run); {
+	switch earlier, found := j.files(run).Time(node.GraceName); {
 	case !hurried || found && earlier < grace:
 	case j.Listens:
-		err = j.writeTime(graceName, run, max(grace, 1))
+		err = j.writeTime(node.GraceName, run, max(grace, 1))
 	case grace == 0:
 		signal = "KILL"
 	default:
@@ -44,7 +45,10 @@ func (d *Desk) stop(key state.Key, signal string, grace time.Duration) error {
 	}
 	if keeper {
 		stopped := proc.Process{PID: j.Owner.PID, Start: j.Owner.Start}.Signal(syscall.SIGTERM)
-		// Its keeper would give the launchers no deadline.
+		if errors.Is(stopped, syscall.ESRCH) { // it has died while Slurm was asked
+			return cmp.Or(j.signal(rows, run, signal), err)
+		}
+		// Its keeper would give the nodes no deadline.
 		if r := j.pick(rows)[0]; hurried && err == nil && r != nil && r.state == "RUNNING" {
 			err = j.scancel([]string{r.id}, "--signal="+signal)
 		}

@@ -12,12 +12,12 @@ import (
 	"strings"
 	"time"
 
+	"gpurun/internal/backend/slurm/node"
 	"gpurun/internal/task/supervise"
 	"gpurun/internal/view/display"
 )
 
-// patience is longer than Slurm's programs take to give up on a controller.
-const patience = time.Minute
+const patience = node.Patience
 
 // A client runs Slurm's programs against one cluster.
 type client struct {

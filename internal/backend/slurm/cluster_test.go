@@ -20,7 +20,8 @@ const sandbox = "../../../testdata/slurm-sandbox"
 const settings = `MaxArraySize=5
 PreemptType=preempt/partition_prio
 PreemptMode=REQUEUE
-PartitionName=spare Nodes=ALL PriorityTier=0`
+PartitionName=spare Nodes=ALL PriorityTier=0
+PartitionName=short Nodes=ALL MaxTime=60`
 
 // mine is squeue for the jobs of one test, since all share the cluster.
 const mine = `#!/bin/sh
@@ -86,6 +87,7 @@ func TestCluster(t *testing.T) {
 	t.Run("script", c.scripts)
 	t.Run("preemption", c.preemption)
 	t.Run("terminal", c.terminal)
+	t.Run("release", c.release)
 	t.Run("outage", c.outage) // last, since it takes the cluster down
 }
 

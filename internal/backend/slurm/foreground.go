@@ -9,8 +9,10 @@ import (
 	"syscall"
 	"time"
 
+	"gpurun/internal/backend/slurm/node"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/life"
 	"gpurun/internal/task/supervise"
@@ -42,7 +44,7 @@ func (d *Desk) Run(spec *job.Spec, console *supervise.Console) (supervise.Result
 // foreground is a job whose task is srun, once for each attempt.
 //
 // srun has a session or a group of its own, so it hears only from us. It passes
-// SIGINT on to the launcher, or gives up waiting. At SIGTERM it kills the job.
+// SIGINT on to the node, or gives up waiting. At SIGTERM it kills the job.
 type foreground struct {
 	*request
 	*life.Loop
@@ -66,7 +68,7 @@ func (f *foreground) obey(order job.Order) {
 	case job.Rejoin:
 		// The next attempt is a new job to Slurm.
 		f.Token, f.Parts, f.conditions = f.Token[:min(len(f.Token), 12)]+"."+strconv.Itoa(f.Spec.Attempts), []part{{}}, nil
-		_ = errors.Join(f.save(), f.Store.Remove(f.id, resultName)) // a failure was reported when the job was stored
+		_ = errors.Join(f.save(), f.Store.Remove(f.id, node.ResultName)) // a failure was reported when the job was stored
 		f.After(f.Delay.Length, func() { f.Send(job.Offered{}) })
 	case job.Leave:
 		f.leave()
@@ -74,7 +76,7 @@ func (f *foreground) obey(order job.Order) {
 }
 
 func (f *foreground) leave() {
-	o := outcome{f.Outcome, f.times}
+	o := outcome{f.Outcome, f.times, f.Remarks}
 	if o.ended = cmp.Or(o.ended, time.Now()); o.Cause == job.Shutdown && f.cancelled(0) {
 		o.Reason = byCancel
 	}
@@ -96,11 +98,10 @@ func (f *foreground) start() error {
 	if f.terminal {
 		mode = []string{"--pty"}
 	} else if f.Spec.Nodes > 0 {
-		mode = spreadOptions
+		mode = node.SpreadOptions()
 	}
 	args := slices.Concat([]string{"srun", "--quiet", "--disable-status", "--comment=" + f.comment(0)}, mode, f.timeOptions(),
-		dependencyOptions(f.conditions), f.options, []string{shell, "-p", "-c", f.preamble() + f.additions(0) + `gr_main "$@"`, "gpurun"},
-		f.launches[0].Args)
+		dependencyOptions(f.conditions), f.options, f.order().Command(f.call(0)))
 	path, err := find("srun")
 	if err != nil {
 		return err
@@ -110,16 +111,21 @@ func (f *foreground) start() error {
 		return err
 	}
 	f.given.Rewind()
+	gone := make(chan struct{})
 	f.began, f.row, f.explained = time.Now(), nil, false
 	command := supervise.Command{Path: path, Args: args, Env: f.environment(), StopSignal: syscall.SIGINT, Grace: time.Second, GraceOnly: true, Outlive: true}
+	command.Started = func(pid int) { deadman.arm(proc.Child(pid)) }
 	if f.srun, err = f.Start(command, func(result supervise.Result) {
-		deadman.disarm() // the pid is no longer srun's
+		deadman.disarm()
+		close(gone)
 		f.conclude(result.Code)
 	}); err != nil {
 		deadman.disarm()
 		return err
 	}
-	deadman.arm(f.srun.PID())
+	if f.sends() {
+		go sender{f.client(), f.files(0), f.comment(0), f.Console.Say}.standBy(gone)
+	}
 	if f.After(time.Second, f.explain); f.Spec.MaxWait != job.Unset && f.Spec.Attempts == 1 {
 		f.After(max(f.Spec.MaxWait, 2*time.Second), func() { // Slurm needs a moment even for a free GPU
 			if f.Phase == job.Running && f.waits() {
@@ -166,7 +172,7 @@ func (f *foreground) waits() bool {
 		return false
 	}
 	if f.row == nil {
-		return !f.Store.Has(f.id, resultName) && time.Since(f.began) < patience
+		return !f.Store.Has(f.id, node.ResultName) && time.Since(f.began) < patience
 	}
 	return f.row.phase() == "waiting"
 }
@@ -174,8 +180,8 @@ func (f *foreground) waits() bool {
 // Ask implements life.Task, as do the four after it.
 func (f *foreground) Ask(sig syscall.Signal) {
 	f.srun.Thaw()
-	if f.terminal && !f.waits() && f.row != nil { // the task has taken the launcher's place
-		_ = f.Store.Write(f.id, "stop", nil, false) // the signal follows anyway
+	if f.terminal && !f.waits() && f.row != nil { // the task has taken gpurun's place there
+		_ = f.Store.Write(f.id, node.StopName, nil, false) // the signal follows anyway
 		f.Signal(sig)
 	} else {
 		f.srun.Signal(syscall.SIGINT)
@@ -226,8 +232,8 @@ func (f *foreground) conclude(code int) {
 			e.row.state = "COMPLETED"
 		}
 	}
-	if f.Spec.Nodes > 0 && e.result != nil && e.result.cause == "exit" {
-		code = e.result.code // not that of a launcher which was stopped as it started
+	if f.Spec.Nodes > 0 && e.result != nil && e.result.Cause == node.Exited {
+		code = e.result.Code // not that of a node which was stopped as it started
 	}
 	if e.row.state == "FAILED" {
 		e.row.code = code
@@ -243,6 +249,9 @@ func (f *foreground) conclude(code int) {
 		o.Cause = job.Preempted
 	case o.started.IsZero() && o.Cause == job.Exited && o.Code != 0:
 		o.Cause = job.Refused
+	}
+	for _, remark := range o.remarks {
+		f.Send(job.Remark{Words: remark})
 	}
 	o.Spent = f.given.Spent()
 	f.Send(job.Gone{Outcome: o.Outcome, Stopped: stopped})

@@ -5,6 +5,8 @@ import (
 	"encoding/json"
 	"os"
 	"testing"
+
+	"gpurun/internal/backend/slurm/node"
 )
 
 func TestStoredFilesOpenWhole(t *testing.T) {
@@ -19,9 +21,9 @@ func TestStoredFilesOpenWhole(t *testing.T) {
 		t.Errorf("the ticket is %+v", got)
 	}
 
-	data, err = os.ReadFile(samples + resultName)
+	data, err = os.ReadFile(samples + node.ResultName)
 	must(t, err)
-	if r := parseResult(string(data)); r == nil || r.cause != "exit" || r.code != 1 {
+	if r := node.ParseResult(string(data)); r == nil || r.Cause != node.Exited || r.Code != 1 || r.Reason != "" {
 		t.Errorf("the result is %+v", r)
 	}
 }

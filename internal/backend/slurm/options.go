@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"gpurun/internal/job"
 	"gpurun/internal/view/display"
@@ -74,18 +73,6 @@ func (j *submission) options() ([]string, error) {
 	return append(options, own...), nil
 }
 
-// timeOptions come before the others. They are apart, since --amend may change them between attempts.
-func (j *submission) timeOptions() []string {
-	if limit := j.limit(0); limit > 0 {
-		return []string{"--time=" + strconv.FormatInt(minutes(limit, j.spec.Grace), 10)}
-	}
-	return nil
-}
-
-// spreadOptions have srun label each line with its node's rank, and leave it to the
-// launchers to end the job. It would kill those that are still saving.
-var spreadOptions = []string{"--ntasks-per-node=1", "--label", "--kill-on-bad-exit=0", "--wait=0"}
-
 // lastValue finds an option as --name=VALUE, --name VALUE or -nVALUE.
 func lastValue(args []string, names ...string) (value string, found bool) {
 	for i, arg := range args {
@@ -124,12 +111,6 @@ func namedGPUs(spec *job.Spec) (num int, named bool) {
 		num, named = count(total)/max(spec.Nodes, 1), true
 	}
 	return num, named
-}
-
-// minutes is Slurm's limit. The launcher keeps the exact one. Slurm's own grace
-// is 30 s on most clusters, so only one that was asked for is added.
-func minutes(limit, grace time.Duration) int64 {
-	return int64((limit + max(grace, 0) + time.Minute - 1) / time.Minute)
 }
 
 // gpuTypes reads lines such as "gpu:a100:4(S:0-1),gpu:v100:2".

@@ -114,7 +114,7 @@ func (j *submission) record(run int64, o outcome) history.Record {
 	info := spec.Info()
 	record := history.Record{
 		ID: j.id, Run: run, UID: os.Geteuid(), Name: info.Name, Command: info.Command, Dir: info.Dir, Num: j.spec.Num,
-		State: o.State(), Reason: o.Reason, Attempts: o.attempts, SlurmID: j.slurmID(run),
+		State: o.State(), Reason: o.reason(), Attempts: o.attempts, SlurmID: j.slurmID(run),
 		Params: info.Params, Commit: info.Commit, CPUs: j.spec.CPUs, RAMMiB: j.spec.RAMMiB,
 		Submitted: time.UnixMilli(j.spec.Submitted), Started: o.started, Ended: o.ended,
 	}
@@ -145,7 +145,7 @@ func (j *submission) tally() (t status.Sweep) {
 
 func (j *submission) sweepRecord() history.Record {
 	t := j.tally()
-	o := outcome{job.Tallied(t.Total, t.Succeeded), times{started: j.Started, ended: j.Ended}}
+	o := outcome{Outcome: job.Tallied(t.Total, t.Succeeded), times: times{started: j.Started, ended: j.Ended}}
 	if t.Succeeded < t.Total && j.cancelled(0) {
 		o.Outcome = job.Cancel(byCancel)
 	}

@@ -2,8 +2,9 @@
 //
 // A job gets a gpurun id, and a ticket in its owner's private directory, before
 // Slurm hears of it. Slurm knows it by a token in its comment, so an id that
-// Slurm has used again is never taken for ours. On the node, launch.bash runs
-// the task and writes down how it ended, because Slurm soon forgets that.
+// Slurm has used again is never taken for ours. On the node, package node runs
+// the task and writes down how it ended, because Slurm soon forgets that. A job from
+// a release has a launcher in bash there, which heeds and writes the same files.
 //
 // Whoever next asks about the job settles it: they compare squeue with what the
 // node wrote, and add its line to the history under the user's lock. A job is
@@ -12,8 +13,10 @@
 package slurm
 
 import (
+	"os"
 	"time"
 
+	"gpurun/internal/backend/slurm/node"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/user/private"
 	"gpurun/status"
@@ -27,4 +30,16 @@ type Desk struct {
 	live     []status.Job // as Slurm last told
 	asked    time.Time
 	terminal bool // the job that it has accepted gets a pty on its node
+}
+
+// Helper returns this process's work, which gives an exit code, if it has been
+// started for a job in Slurm.
+func Helper() func() int {
+	switch {
+	case node.Called():
+		return node.Serve
+	case os.Args[0] == deadmanName:
+		return serveDeadman
+	}
+	return nil
 }

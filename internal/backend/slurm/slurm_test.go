@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"gpurun/internal/backend/slurm/node"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
 )
@@ -32,7 +33,7 @@ func TestParseRows(t *testing.T) {
 			t.Fatalf("%s: got %+v, want %+v", version, rows, want)
 		}
 		for _, r := range rows[:2] {
-			if got := (evidence{row: &r, result: &result{cause: "running"}}).verdict(); got.Code != r.code || got.State() != history.Failed {
+			if got := (evidence{row: &r, result: &node.Result{Cause: "running"}}).verdict(); got.Code != r.code || got.State() != history.Failed {
 				t.Errorf("%s: job %s ends as %+v", version, r.id, got)
 			}
 		}
@@ -72,12 +73,12 @@ func TestVerdict(t *testing.T) {
 		"pre-empted for good":       {evidence{row: ran("PREEMPTED", 0)}, history.Cancelled, 143},
 		"out of memory":             {evidence{row: ran("OUT_OF_MEMORY", 0)}, history.Failed, 137},
 		"a failed node":             {evidence{row: ran("NODE_FAIL", 0)}, history.Lost, 1},
-		"the result is not yet in":  {evidence{row: ran("FAILED", 3), result: &result{cause: "running"}}, history.Failed, 3},
+		"the result is not yet in":  {evidence{row: ran("FAILED", 3), result: &node.Result{Cause: "running"}}, history.Failed, 3},
 		"our limit, with no result": {evidence{row: ran("FAILED", 124), limit: time.Minute}, history.TimedOut, 124},
 		"its own 124":               {evidence{row: ran("FAILED", 124), limit: time.Hour}, history.Failed, 124},
-		"forgotten, with a result":  {evidence{result: &result{cause: "exit", code: 3}}, history.Failed, 3},
-		"forgotten, once stopped":   {evidence{result: &result{cause: "stop"}}, history.Cancelled, 143},
-		"forgotten, while running":  {evidence{result: &result{cause: "running"}}, history.Lost, 1},
+		"forgotten, with a result":  {evidence{result: &node.Result{Cause: "exit", Code: 3}}, history.Failed, 3},
+		"forgotten, once stopped":   {evidence{result: &node.Result{Cause: "stop"}}, history.Cancelled, 143},
+		"forgotten, while running":  {evidence{result: &node.Result{Cause: "running"}}, history.Lost, 1},
 		"forgotten, never started":  {evidence{}, history.Cancelled, 143},
 	} {
 		if got := test.verdict(); got.State() != test.state || got.Code != test.code {
@@ -95,13 +96,28 @@ func TestChooseType(t *testing.T) {
 	}
 }
 
-func TestMinutes(t *testing.T) {
-	for _, test := range []struct {
+func TestSlurmTime(t *testing.T) {
+	const minute, hour = time.Minute, time.Hour
+	for name, test := range map[string]struct {
 		limit, grace time.Duration
-		want         int64
-	}{{time.Second, job.Unset, 1}, {time.Hour, job.Unset, 60}, {61 * time.Second, job.Unset, 2}, {time.Hour, 5 * time.Minute, 65}} {
-		if got := minutes(test.limit, test.grace); got != test.want {
-			t.Errorf("%+v: got %d", test, got)
+		old          bool
+		ceilings     string
+		want         string
+	}{
+		"room for the usual grace":  {time.Second, job.Unset, false, "infinite", "6"},
+		"a grace that was named":    {61 * time.Second, 0, false, "infinite", "2"},
+		"even past a limit":         {hour, 5 * minute, false, "1:00:00", "65"},
+		"as a release stored it":    {hour, job.Unset, true, "infinite", "60"},
+		"at a limit":                {48 * hour, job.Unset, false, "2-00:00:00", "2880"},
+		"just under one":            {28 * minute, job.Unset, false, "30:00 1:00:00", "30"},
+		"one that it passes anyway": {2 * hour, job.Unset, false, "01:00:00 1-00:00:00", "125"},
+	} {
+		j := &submission{spec: &job.Spec{Request: job.Request{Grace: test.grace}, OldRules: test.old}}
+		for text := range strings.FieldsSeq(test.ceilings) {
+			j.ceilings = append(j.ceilings, parseTime(text))
+		}
+		if got := inMinutes(j.slurmTime(test.limit)); got != test.want {
+			t.Errorf("%s: got %s, want %s", name, got, test.want)
 		}
 	}
 }
@@ -119,7 +135,7 @@ func FuzzParsers(f *testing.F) {
 		if id := parseSubmission(text); strings.Trim(id, "0123456789") != "" {
 			t.Errorf("id %q", id)
 		}
-		if o := (evidence{result: parseResult(text)}).outcome(); o.State() == "" {
+		if o := (evidence{result: node.ParseResult(text)}).outcome(); o.State() == "" {
 			t.Errorf("no state for %q", text)
 		}
 		if slices.Contains(gpuTypes(text), "") {
@@ -134,9 +150,9 @@ func FuzzQuote(f *testing.F) {
 		if strings.Contains(word, "\x00") {
 			t.Skip("no argument has a NUL")
 		}
-		cmd := exec.Command(shell, "-p")
-		cmd.Stdin = strings.NewReader("printf %s " + quote(word))
-		if out, err := cmd.Output(); err != nil || string(out) != word || strings.Contains(quote(word), "\r\n") {
+		cmd := exec.Command(node.Shell, "-p")
+		cmd.Stdin = strings.NewReader("printf %s " + node.Quote(word))
+		if out, err := cmd.Output(); err != nil || string(out) != word || strings.Contains(node.Quote(word), "\r\n") {
 			t.Errorf("%q came back as %q, %v", word, out, err)
 		}
 	})

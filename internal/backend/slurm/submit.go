@@ -23,6 +23,7 @@ type request struct {
 	*submission
 	program    string
 	options    []string
+	programs   []string // for its nodes to try
 	conditions []string
 	doom       string
 }
@@ -60,7 +61,7 @@ func (d *Desk) prepare(spec *job.Spec, say func(string)) (*request, error) {
 	if spec.Dir == "" {
 		return nil, errors.New("cannot tell the current directory; cd to one that exists")
 	}
-	if err := j.fit(say); err != nil {
+	if err := j.tryFit(say); err != nil {
 		return nil, err
 	}
 	// Afterwards, srun's failure to reach the controller would look like the task's own.
@@ -90,11 +91,18 @@ func (d *Desk) prepare(spec *job.Spec, say func(string)) (*request, error) {
 	if j.Parts = []part{{}}; plan != nil {
 		j.Parts = nil
 	}
-	if err := j.open(); err != nil && (j.batch() || spec.Nodes > 0) {
+	switch err := j.open(); {
+	case err == nil:
+		r.programs = j.keepBuild()
+	case j.batch() || spec.Nodes > 0:
 		return nil, fmt.Errorf("cannot store the job: %w", err)
-	} else if err != nil {
+	default:
 		say("warning: --status, --cancel and --rerun will not know this job: " + err.Error())
 	}
+	if own, err := os.Executable(); err == nil {
+		r.programs = append(r.programs, own)
+	}
+	r.askAboutTime(say)
 	d.Store.Prune(func(id int64) bool { return d.Store.Pending(id) || d.Queue.Alive(state.NewKey(id, 0)) })
 	return r, nil
 }
@@ -108,7 +116,7 @@ func dependencyOptions(conditions []string) []string {
 
 // abandon records a job that is never handed over, since what it waits for has failed.
 func (r *request) abandon(say func(string)) error {
-	record := r.record(0, outcome{job.Cancel(r.doom), times{ended: time.Now()}})
+	record := r.record(0, outcome{Outcome: job.Cancel(r.doom), times: times{ended: time.Now()}})
 	say(job.ClosingLine(record))
 	return errors.Join(r.Queue.Record(record), r.close())
 }
@@ -129,7 +137,7 @@ func (d *Desk) Submit(spec *job.Spec, say func(string)) (id int64, err error) {
 	case r.doom != "":
 		return r.id, r.abandon(say)
 	case r.plan == nil:
-		err = r.sbatch(0, r.call(0), dependencyOptions(r.conditions), say)
+		err = r.sbatch(0, r.line(0), dependencyOptions(r.conditions), say)
 	default:
 		r.tell(sweepLine(r.id))
 		err = r.submitArrays(say)
@@ -158,7 +166,7 @@ func (r *request) sbatch(part int, body string, extra []string, say func(string)
 		"--parsable", "--ignore-pbs", "--kill-on-invalid-dep=yes", "--open-mode=append", requeue, "--comment=" + r.comment(part),
 		"--output=" + strings.ReplaceAll(r.Store.LogPath(r.id, 0), "%", "%%"),
 	}, r.timeOptions(), extra, r.options)
-	out, remarks, err := r.client().run(r.environment(), r.preamble()+body, "sbatch", args...)
+	out, remarks, err := r.client().run(r.environment(), r.order().Script()+body, "sbatch", args...)
 	if err != nil {
 		return err
 	}
@@ -197,7 +205,7 @@ func (r *request) submitArrays(say func(string)) error {
 		var indices []string
 		for ; len(runs) > 0 && runs[0]-base < size && body.Len() < maxScriptBytes; runs = runs[1:] {
 			indices = append(indices, strconv.FormatInt(runs[0]-base, 10))
-			fmt.Fprintf(&body, "%d)\n%s;;\n", runs[0]-base, r.call(runs[0]))
+			fmt.Fprintf(&body, "%d)\n%s;;\n", runs[0]-base, r.line(runs[0]))
 		}
 		array, conditions := "--array="+display.List(indices), r.conditions
 		if r.spec.MaxParallel > 0 {

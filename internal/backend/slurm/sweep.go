@@ -74,7 +74,7 @@ func (a *arrays) follow() {
 	}
 }
 
-// signal has the launchers signalled.
+// signal has the nodes signalled.
 func (a *arrays) signal(name string) {
 	if a.since = time.Now(); a.stop(a.Key, name, job.Unset) != nil {
 		a.err = fmt.Errorf("job %s could not be stopped, and goes on in Slurm; try gpurun --cancel %[1]s", a.Key)

@@ -13,23 +13,19 @@ import (
 	"strings"
 	"time"
 
+	"gpurun/internal/backend/slurm/node"
 	"gpurun/internal/job"
 	"gpurun/internal/job/sweep"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/task/framework"
 	"gpurun/internal/user/private"
 )
 
-// The files in a job's private directory. Those of a run have ".K" after the name.
+// The files in a job's private directory, besides those that package node names.
 const (
-	ticketName    = "slurm.json"
-	resultName    = "result"    // from the launcher
-	cancelledName = "cancelled" // from gpurun --cancel
-	limitName     = "limit"     // from --amend, for the launcher, in milliseconds
-	graceName     = "grace"     // from --cancel --grace, likewise
-	inputName     = "input"
-	holdName      = "hold" // dated ahead, so that a job which waits for weeks is not pruned
+	ticketName = "slurm.json"
+	inputName  = "input"
+	holdName   = "hold" // dated ahead, so that a job which waits for weeks is not pruned
 )
 
 // A ticket ties a gpurun id to Slurm's jobs.
@@ -40,7 +36,7 @@ type ticket struct {
 
 	Owner      owner `json:"owner,omitzero"`
 	Foreground bool  `json:"foreground,omitempty"`
-	Listens    bool  `json:"listens,omitempty"` // it has a launcher that reads limitName and graceName
+	Listens    bool  `json:"listens,omitempty"` // its node heeds --amend and --cancel --grace
 
 	Settled map[int64]string `json:"settled,omitempty"` // how each run that is in the history ended
 	Started time.Time        `json:"started,omitzero"`  // the first of those
@@ -76,8 +72,8 @@ type submission struct {
 	id       int64
 	spec     *job.Spec
 	plan     *sweep.Plan
-	launches map[int64]*framework.Launch // by run, until it is handed over
-	terminal bool                        // the task gets a pty on its node
+	ceilings []time.Duration // the cluster's limits on its time, once they are known
+	terminal bool            // the task gets a pty on its node
 }
 
 func (j *submission) batch() bool { return j.spec.Logged() }
@@ -92,30 +88,21 @@ func (j *submission) runs() []int64 {
 	return j.spec.RunList(j.plan)
 }
 
-func (j *submission) cancelled(run int64) bool {
-	return j.Store.Has(j.id, cancelledName) || run > 0 && j.Store.Has(j.id, private.RunFile(cancelledName, run))
-}
+func (j *submission) files(run int64) node.Files { return node.Files{Dir: j.Store.Dir(j.id), Run: run} }
+
+func (j *submission) cancelled(run int64) bool { return j.files(run).Cancelled() }
 
 // limit is the time limit of a run, or with 0 of the job.
 func (j *submission) limit(run int64) time.Duration {
-	if amended, found := j.readTime(limitName, run); found {
+	if amended, found := j.files(run).Time(node.LimitName); found {
 		return amended
 	}
 	return j.spec.Limit
 }
 
-// readTime reads what writeTime wrote for a run, or else for the whole job.
-func (j *submission) readTime(name string, run int64) (d time.Duration, found bool) {
-	data, err := j.Store.Read(j.id, private.RunFile(name, run))
-	if err != nil && run > 0 {
-		return j.readTime(name, 0)
-	}
-	ms, err := strconv.ParseInt(strings.TrimSpace(string(data)), 10, 64)
-	return time.Duration(ms) * time.Millisecond, err == nil
-}
-
+// writeTime rounds up to milliseconds, since to the node 0 is for ever.
 func (j *submission) writeTime(name string, run int64, d time.Duration) error {
-	return j.Store.Write(j.id, private.RunFile(name, run), []byte(milliseconds(d)+"\n"), false)
+	return j.Store.Write(j.id, private.RunFile(name, run), fmt.Appendln(nil, (d+time.Millisecond-1).Milliseconds()), false)
 }
 
 const commentPrefix = "gpurun:"
@@ -139,7 +126,7 @@ func (j *submission) pick(rows []row) map[int64]*row {
 		for k := range rows {
 			r := &rows[k]
 			id, task, inArray := strings.Cut(r.id, "_")
-			if r.comment != comment && (id != p.ID || r.name != name || strings.HasPrefix(r.comment, commentPrefix)) {
+			if strings.TrimSuffix(r.comment, node.PleaSuffix) != comment && (id != p.ID || r.name != name || strings.HasPrefix(r.comment, commentPrefix)) {
 				continue
 			}
 			j.Parts[i].ID = id
@@ -171,7 +158,7 @@ func (j *submission) slurmID(run int64) string {
 }
 
 // The marks of the jobs that are not yet in the history share a directory, so
-// that a user who has none pays one failed open.
+// that a user who has none pays one failed open. A mark names the build that its job needs.
 func markPath(store *private.Store, id int64) string {
 	return filepath.Join(filepath.Dir(store.Dir(id)), "slurm", strconv.FormatInt(id, 10))
 }

@@ -36,7 +36,7 @@ type GPU struct {
 	TotalMiB int64 // 0 if unknown
 }
 
-// Pending stands for a grant that is yet to be made. Slurm's launcher fills in these words.
+// Pending stands for a grant that is yet to be made. Its words show only in what is said.
 func Pending(gpus int) Grant {
 	grant := Grant{Port: "<JOB_PORT>", pending: true}
 	for i := range gpus {

@@ -1,0 +1,94 @@
+package node
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/job"
+	"gpurun/internal/user/logfile"
+	"gpurun/internal/view/display"
+)
+
+// A taskLog takes a batch job's output and gpurun's own lines to its log, in order.
+// The task writes to a pipe, since with the file itself its `> /dev/stderr` would empty the log.
+type taskLog struct {
+	input  *os.File // the task's end of the pipe
+	output *os.File
+	lines  chan []byte // nil is the last
+	closed chan struct{}
+	writer *logfile.Writer
+	copy   *logfile.Copy
+}
+
+func openLog(path, copyTo string) (*taskLog, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|os.O_APPEND|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
+	if err != nil {
+		return nil, fmt.Errorf("%w; check that the nodes share your home directory, and that it has room", err)
+	}
+	l := &taskLog{lines: make(chan []byte, 64), closed: make(chan struct{}), writer: logfile.New(file)}
+	if l.output, l.input, err = os.Pipe(); err != nil {
+		return nil, err
+	}
+	if copyTo != "" {
+		l.copy = logfile.StartCopy(path, copyTo, func(trouble string) {
+			l.writer.Say(fmt.Appendf(nil, "%swarning: --log: %s\n", job.Prefix, display.Text(trouble)))
+		})
+	}
+	go l.relay()
+	return l, nil
+}
+
+// Write takes one of gpurun's lines. It does not wait for the disk.
+func (l *taskLog) Write(line []byte) (int, error) {
+	l.send(slices.Clone(line))
+	return len(line), nil
+}
+
+func (l *taskLog) send(line []byte) {
+	l.lines <- line
+	_ = l.output.SetReadDeadline(time.Now()) // to wake relay; a pipe always takes one
+}
+
+func (l *taskLog) relay() {
+	defer close(l.closed)
+	for {
+		l.writer.Drain(l.output)
+		_ = l.output.SetReadDeadline(time.Time{})
+		// All that the task wrote before these lines is in the pipe by now.
+		due := len(l.lines)
+		l.catchUp()
+		for range due {
+			line := <-l.lines
+			if line == nil {
+				return
+			}
+			l.writer.Say(line)
+		}
+	}
+}
+
+// catchUp reads past a deadline that a further line may have set meanwhile.
+func (l *taskLog) catchUp() {
+	raw, _ := l.output.SyscallConn() // fails only for a nil file
+	_ = raw.Control(func(fd uintptr) {
+		waiting, _ := unix.IoctlGetInt(int(fd), unix.TIOCINQ)
+		data := make([]byte, waiting)
+		n, _ := unix.Read(int(fd), data)
+		_, _ = l.writer.Write(data[:max(n, 0)]) // it never fails
+	})
+}
+
+// close does not wait for the end of the pipe, which a server that was spared may hold.
+func (l *taskLog) close() {
+	if l == nil {
+		return
+	}
+	l.send(nil)
+	<-l.closed
+	l.copy.Finish()
+	l.writer.Close()
+}
