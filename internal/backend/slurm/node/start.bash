@@ -6,7 +6,9 @@
 gr_runs() {
 	gr_found=$1
 	gr_said=$("$1" "$gr_flag" 2>&1 </dev/null) && [[ $gr_said == *"$gr_flag works"* ]] && return
-	gr_tried+="gpurun: tried $1: ${gr_said%%$'\n'*}"$'\n'
+	gr_said=${gr_said:-it gave no answer}
+	gr_said=${gr_said%%$'\n'*}
+	gr_tried+="gpurun: tried $1: ${gr_said##*"$1: "}"$'\n'
 	false
 }
 
