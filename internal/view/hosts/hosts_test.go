@@ -135,7 +135,7 @@ func TestASlowHostIsWaitedForOnceAndComesBack(t *testing.T) {
 }
 
 func TestTheCommand(t *testing.T) {
-	released := testbed.Released(t)
+	released := testbed.FirstReleased(t)
 	lab := testbed.NewLab(t)
 	busy, old := machine(t, "cards 2"), machine(t, "cards 3")
 	must(t, busy.Command("gpurun", "-d", "--name", "training", "gate", "hold").Run())
