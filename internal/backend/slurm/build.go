@@ -1,6 +1,8 @@
 package slurm
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"hash/crc32"
 	"io/fs"
@@ -31,13 +33,24 @@ func (j *submission) keepBuild() []string {
 	_ = os.WriteFile(markPath(j.Store, j.id), []byte(name), 0o600) // or it is kept only for a day
 	pruneBuilds(stores, name)
 
-	if info, err := os.Stat(path); err == nil && info.Size() == int64(len(program)) {
-		return []string{path}
-	}
-	if os.MkdirAll(filepath.Dir(path), 0o700) != nil || atomicfile.Write(path, program, 0o700, true) != nil {
+	if _, err := os.Stat(path); err != nil && install(path, program, j.Token) != nil {
 		return nil // the nodes have other places to look
 	}
 	return []string{path}
+}
+
+// install does not replace a copy that another has made meanwhile, since over NFS
+// that would kill whatever runs it.
+func install(path string, program []byte, unique string) error {
+	draft := path + "." + unique
+	defer os.Remove(draft)
+	if err := cmp.Or(os.MkdirAll(filepath.Dir(path), 0o700), atomicfile.Write(draft, program, 0o700, true)); err != nil {
+		return err
+	}
+	if err := os.Link(draft, path); err == nil || errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	return os.Rename(draft, path) // some file systems have no links
 }
 
 // pruneBuilds removes the copies that no open job names, on any host that shares the home.

@@ -27,7 +27,7 @@ type taskLog struct {
 func openLog(path, copyTo string) (*taskLog, error) {
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_APPEND|os.O_CREATE|unix.O_NOFOLLOW, 0o600)
 	if err != nil {
-		return nil, fmt.Errorf("%w; check that the nodes share your home directory, and that it has room", err)
+		return nil, err
 	}
 	l := &taskLog{lines: make(chan []byte, 64), closed: make(chan struct{}), writer: logfile.New(file)}
 	if l.output, l.input, err = os.Pipe(); err != nil {

@@ -99,13 +99,17 @@ func name() string { return os.Getenv("SLURMD_NODENAME") }
 func (a *attempt) open() (err error) {
 	unix.Umask(a.Spec.Umask)
 	options := supervise.Options{Prefix: job.Prefix, Quiet: a.Spec.Quiet}
+	var unlogged error
 	if a.Batch {
-		if a.log, err = openLog(a.Log, a.Copy); err != nil {
-			return err
-		}
+		a.log, unlogged = openLog(a.Log, a.Copy)
+	}
+	if a.log != nil {
 		options.Words = a.log
 	}
 	a.console, err = supervise.OpenConsole(options)
+	if unlogged != nil { // a full disk must not stop the task
+		a.console.Say(fmt.Sprintf("warning: the output of job %s comes here: %s", a.key, display.Text(unlogged.Error())))
+	}
 	return err
 }
 
