@@ -34,7 +34,7 @@ import (
 // option runs nothing.
 const flag = "--slurm-node=1"
 
-// Shell, with -p, reads no start-up file and takes no options from the environment.
+// Shell is run with -p, so it reads no start-up file and takes no options from the environment.
 // Unlike dash, it hands exported functions down.
 const Shell = "/bin/bash"
 
