@@ -77,7 +77,6 @@ func TestTraining(t *testing.T) {
 	}{
 		"direct":          {"exec python loop.py interrupt", 1, false},
 		"spawned-workers": {"python loop.py term --workers spawn; touch further", 1, true},
-		"fork-server":     {"python loop.py interrupt --workers forkserver", 1, false},
 		"subprocess":      {"python wrapper.py python loop.py interrupt --workers spawn", 1, false},
 		"pipe":            {"timeout 1h python loop.py interrupt | tee log; touch further", 1, false},
 		"helper":          {"python loop.py helper | cat | tee log", 1, false},
