@@ -39,8 +39,8 @@ type Backend interface {
 	// Await reports whether a listed job has ended by the deadline. A zero one is none.
 	Await(key state.Key, deadline time.Time) (ended bool)
 
-	// Ask has one of the job.Verb requests carried out for a listed job.
-	Ask(key state.Key, verb, argument string) (words string, err error)
+	// Ask has an action carried out for a listed job.
+	Ask(state.Key, job.Action) (words string, err error)
 }
 
 // Jobs is one user's dealings with both back ends, under the ids of one pool.
@@ -79,7 +79,8 @@ func (j *Jobs) Open() (err error) {
 	if j.Queue != nil {
 		return nil
 	}
-	if j.Queue, err = queue.Open(queue.Locate(), j.Warn); err == nil {
+	j.Queue, err = local.OpenQueue(j.Warn)
+	if err == nil {
 		j.Queue.PutOffCtrlZ, j.Local.Queue, j.slurm.Queue = true, j.Queue, j.Queue
 	}
 	return err
@@ -209,8 +210,8 @@ func (j *Jobs) Await(key state.Key, deadline time.Time) (ended bool) {
 }
 
 // Ask is Backend.Ask for a job that Live has found.
-func (j *Jobs) Ask(key state.Key, verb, argument string) (string, error) {
-	return j.live[key].by.Ask(key, verb, argument)
+func (j *Jobs) Ask(key state.Key, action job.Action) (string, error) {
+	return j.live[key].by.Ask(key, action)
 }
 
 // InSlurm reports whether a live job is there.

@@ -186,6 +186,12 @@ func (j *Jobs) Ended(keys []state.Key) map[state.Key]history.Record {
 		for _, r := range records {
 			found[state.NewKey(r.ID, r.Run)] = r
 		}
+		for _, key := range keys {
+			line, ended := found[key]
+			if line, ended := j.Queue.Correct(key, line, ended); ended {
+				found[key] = line
+			}
+		}
 	}
 	return found
 }

@@ -24,16 +24,16 @@ func (c *call) amend(words []string) error {
 	if err != nil {
 		return err
 	}
-	var argument, outcome string
+	action, outcome := job.Action{Verb: job.VerbAmend}, ""
 	if c.gave("priority") {
-		argument, outcome = fmt.Sprintf("priority=%d ", c.spec.Priority), fmt.Sprintf(", priority %d", c.spec.Priority)
+		action.Priority, outcome = &c.spec.Priority, fmt.Sprintf(", priority %d", c.spec.Priority)
 	}
 	if c.gave("max-parallel") {
-		argument += fmt.Sprintf("max_parallel=%d ", c.spec.MaxParallel)
+		action.MaxParallel = &c.spec.MaxParallel
 		outcome += ", at most " + display.Count(c.spec.MaxParallel, "run") + " at once"
 	}
 	if c.gave("time") {
-		argument += fmt.Sprintf("limit=%d", int64(c.spec.Limit))
+		action.Limit = &c.spec.Limit
 		if c.spec.Limit == 0 {
 			outcome += ", no time limit"
 		} else {
@@ -41,7 +41,7 @@ func (c *call) amend(words []string) error {
 		}
 	}
 	for _, key := range keys {
-		if _, err := c.jobs.Ask(key, job.VerbAmend, argument); err != nil {
+		if _, err := c.jobs.Ask(key, action); err != nil {
 			c.fail(fmt.Errorf("job %s: %w", key, err))
 		} else {
 			c.tell("job %s now has%s", key, outcome[1:])

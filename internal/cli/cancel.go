@@ -26,15 +26,15 @@ func (c *call) cancel(words []string) error {
 	if err != nil {
 		return err
 	}
-	var argument string
+	action := job.Action{Verb: job.VerbCancel}
 	if c.gave("grace") {
-		argument = fmt.Sprint("grace=", int64(c.spec.Grace))
+		action.Grace = &c.spec.Grace
 	}
 	jobs, err := c.cancellable(keysOf(matches))
 	if err != nil {
 		return err
 	}
-	replies := c.askToEnd(jobs, argument)
+	replies := c.askToEnd(jobs, action)
 	// Most go at once, and a script can then count on that.
 	deadline := time.Now().Add(2 * time.Second)
 	for _, j := range jobs {
@@ -49,7 +49,7 @@ func (c *call) cancel(words []string) error {
 }
 
 // askToEnd takes waiters first, and the last of them first, or each would start as the one before it went.
-func (c *call) askToEnd(jobs []job.Listing, argument string) (replies map[state.Key]string) {
+func (c *call) askToEnd(jobs []job.Listing, action job.Action) (replies map[state.Key]string) {
 	replies, toCome := map[state.Key]string{}, map[state.Key][]state.Key{}
 	for _, j := range slices.Backward(jobs) {
 		if j.ToCome && !c.jobs.InSlurm(j.Key) {
@@ -60,10 +60,10 @@ func (c *call) askToEnd(jobs []job.Listing, argument string) (replies map[state.
 		for _, j := range slices.Backward(jobs) {
 			c.skipRuns(toCome[j.Key.Sweep()], replies)
 			delete(toCome, j.Key.Sweep())
-			if _, skipped := replies[j.Key]; skipped || j.Holds != holders {
+			if j.ToCome && !c.jobs.InSlurm(j.Key) || j.Holds != holders {
 				continue
 			}
-			if reply, err := c.jobs.Ask(j.Key, job.VerbCancel, argument); err != nil {
+			if reply, err := c.jobs.Ask(j.Key, action); err != nil {
 				c.fail(fmt.Errorf("job %s: %w", j.Key, err))
 			} else {
 				replies[j.Key] = reply
@@ -73,18 +73,19 @@ func (c *call) askToEnd(jobs []job.Listing, argument string) (replies map[state.
 	return replies
 }
 
-// skipRuns cancels a sweep's waiting runs many at a time, until its keeper refuses, as an older one does.
+// skipRuns cancels a sweep's waiting runs many at a time.
 func (c *call) skipRuns(runs []state.Key, replies map[state.Key]string) {
 	const batch = 200 // whose numbers fit one request
 	for keys := range slices.Chunk(runs, batch) {
-		var numbers []byte
+		action := job.Action{Verb: job.VerbSkip}
 		for _, key := range keys {
 			_, run := key.Split()
-			numbers = fmt.Append(numbers, run, " ")
+			action.Runs = append(action.Runs, run)
 		}
-		trouble, refusal := c.jobs.Ask(keys[0].Sweep(), job.VerbSkip, string(numbers))
+		trouble, refusal := c.jobs.Ask(keys[0].Sweep(), action)
 		if refusal != nil {
-			return
+			c.fail(fmt.Errorf("job %s: %w", listKeys(keys), refusal))
+			continue
 		}
 		if trouble != "" {
 			c.fail(errors.New(trouble))

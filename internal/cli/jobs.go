@@ -149,7 +149,7 @@ func (c *call) outcome(key state.Key, ended map[state.Key]history.Record) (histo
 	if found {
 		return record, nil
 	}
-	if id, run := key.Split(); run == 0 && c.jobs.Store.Pending(id) {
+	if id, run := key.Split(); run == 0 && c.jobs.Store.Unfinished(id) {
 		return record, cutOff(key)
 	}
 	if sweep, _ := c.jobs.Queue.Ended(key.Sweep()); sweep.Runs > 0 {

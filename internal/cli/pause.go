@@ -10,13 +10,13 @@ import (
 func (c *call) pause(words []string) error  { return c.pauseOrResume(job.VerbPause, words) }
 func (c *call) resume(words []string) error { return c.pauseOrResume(job.VerbResume, words) }
 
-func (c *call) pauseOrResume(verb string, words []string) error {
+func (c *call) pauseOrResume(verb job.Verb, words []string) error {
 	if len(words) == 0 {
-		return c.askStack(verb)
+		return c.askStack(string(verb))
 	}
 	keys, err := c.findStarted(words)
 	for _, key := range keys {
-		if reply, err := c.jobs.Ask(key, verb, ""); err != nil {
+		if reply, err := c.jobs.Ask(key, job.Action{Verb: verb}); err != nil {
 			c.fail(err)
 		} else {
 			c.tell("%s", reply)

@@ -27,7 +27,7 @@ func eachRun(spec *job.Spec, limit int, visit func(*job.Spec) error) error {
 	if plan == nil {
 		return visit(spec)
 	}
-	runs := spec.RunList(plan)
+	runs := spec.RunList(int64(plan.Len()))
 	for _, run := range runs[:min(limit, len(runs))] {
 		if err := visit(spec.Run(plan, run)); err != nil {
 			return fmt.Errorf("run %d: %w", run, err)

@@ -243,7 +243,7 @@ func (c *call) noteRerun(r repeat, id int64) {
 	earlier, _ := store.Read(r.spec.Origin, rerunsName) // there is none before the first
 	err := store.Write(r.spec.Origin, rerunsName, fmt.Appendln(earlier, id), false)
 	if r.record.Run == 0 {
-		err = errors.Join(err, store.SetPending(r.record.ID, false)) // or a restore would run it a second time
+		err = errors.Join(err, c.jobs.Local.Supersede(r.record.ID))
 	}
 	if err != nil {
 		c.say("warning: " + err.Error())
@@ -260,7 +260,7 @@ func (c *call) chooseWork(r repeat) error {
 	}
 	runs := []int64{r.record.Run}
 	if plan != nil && r.record.Run == 0 {
-		runs = r.spec.RunList(plan)
+		runs = r.spec.RunList(int64(plan.Len()))
 	} else if r.record.State == history.Succeeded {
 		if plan != nil {
 			r.spec.Runs = runs
@@ -269,10 +269,10 @@ func (c *call) chooseWork(r repeat) error {
 	}
 	by, example := state.NewKey(r.record.ID, 0), state.NewKey(r.record.ID, runs[0])
 	for _, id := range append(c.repeatsOf(r.record.ID), r.record.ID) {
-		ended := c.jobs.Queue.EndedRuns(id)
+		ended, succeeded := c.jobs.Queue.EndedRuns(id), c.jobs.Local.Succeeded(id)
 		runs = slices.DeleteFunc(runs, func(run int64) bool {
 			j, live := c.jobs.Live(state.NewKey(id, run))
-			done := id >= r.record.ID && (live && !j.Stranded || ended[run].State == history.Succeeded)
+			done := id >= r.record.ID && (live && !j.Stranded || succeeded[run] || ended[run].State == history.Succeeded)
 			if done && id != r.record.ID {
 				by = state.NewKey(id, 0)
 			}

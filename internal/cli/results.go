@@ -164,7 +164,7 @@ func (c *call) addUnstarted(id int64, rows map[int64]row) {
 	if plan == nil {
 		return
 	}
-	for _, run := range spec.RunList(plan) {
+	for _, run := range spec.RunList(int64(plan.Len())) {
 		r, known := rows[run]
 		listing, _ := c.jobs.Live(state.NewKey(id, run))
 		waits := own.live != nil && r.live == nil && listing.ToCome

@@ -125,7 +125,7 @@ func (c *call) markReported(key state.Key, uid int) {
 
 // nextStep says what to do about a job that has not succeeded.
 func (c *call) nextStep(key state.Key, record history.Record) string {
-	if record.State == history.Lost && record.UID == os.Geteuid() && c.jobs.Store.Pending(record.ID) {
+	if record.State == history.Lost && record.UID == os.Geteuid() && c.jobs.Store.Unfinished(record.ID) {
 		return "see gpurun --restore"
 	}
 	return "see gpurun --history " + string(key)

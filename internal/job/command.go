@@ -84,12 +84,12 @@ func (c *Command) Plan() (*sweep.Plan, error) {
 	return plan, nil
 }
 
-// RunList lists the numbers of the sweep's runs.
-func (c *Command) RunList(plan *sweep.Plan) []int64 {
+// RunList lists the numbers of the runs of a sweep whose plan has so many.
+func (c *Command) RunList(planned int64) []int64 {
 	if c.Runs != nil {
 		return slices.Clone(c.Runs)
 	}
-	runs := make([]int64, plan.Len())
+	runs := make([]int64, planned)
 	for i := range runs {
 		runs[i] = int64(i + 1)
 	}

@@ -87,3 +87,8 @@ func (e Env) ForPython(helperDir string, logged bool) Env {
 		return e.With("PYTHONPATH=" + path + ":" + helperDir)
 	}
 }
+
+// Only keeps these variables.
+func (e Env) Only(names ...string) Env {
+	return slices.DeleteFunc(slices.Clone(e), func(entry string) bool { return !slices.Contains(names, variableName(entry)) })
+}

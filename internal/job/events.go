@@ -110,7 +110,7 @@ const (
 	Continue              // it
 	Publish               // Machine.Public has changed
 	Save                  // Machine.Spec has
-	Seal                  // see to it that the job is never restored
+	Record                // Machine.Standing has
 	Release               // the GPUs, ahead of the verdict
 	Rejoin                // the queue
 	Leave                 // the queue, as Ended or Stranded

@@ -67,6 +67,8 @@ type Machine struct {
 // attempt is what is forgotten when a job waits again.
 type attempt struct {
 	offered, prepared bool
+	launched          bool
+	adopted           bool // its task was gone when this keeper came
 	gone              *Gone
 	expired           bool // its time is up, whatever cause has since come on top
 	bounded           bool
@@ -102,11 +104,15 @@ func (m Machine) Step(now time.Time, e Event) (Machine, []Effect) {
 	s.askers = slices.Clone(s.askers)
 	s.take(e)
 	s.keepTime()
-	for s.moveMemory(); s.advance(); {
+	s.moveMemory()
+	for s.advance() {
 		s.moveMemory()
 	}
 	s.stand()
 	s.answer()
+	if s.facts() != m.facts() {
+		s.effects = append([]Effect{Record}, s.effects...) // the record is written before the act
+	}
 	switch {
 	case m.Phase >= Ended:
 	case s.Phase >= Ended:
@@ -166,10 +172,11 @@ func (s *step) conclude() {
 	if s.Kind == Sweep {
 		spec.Retry = 0
 	}
-	if s.expired && o.Cause == Shutdown && Next(timedOut, &spec) == Finish {
+	if s.expired && (o.Cause == Shutdown || o.Cause == Lost) && Next(timedOut, &spec) == Finish {
 		o, s.Outcome = timedOut, timedOut // a restore must not give it new time
 	}
-	if o.Spent = false; s.gone != nil && s.gone.Spent && Next(o, &spec) != Finish {
+	o.Spent = false
+	if s.gone != nil && s.gone.Spent && Next(o, &spec) != Finish {
 		o.Spent = true
 		s.warn("job %s is not run again, since it may have read its input from a pipe, which cannot be read twice; give it a file, or </dev/null", s.Key)
 	}
@@ -186,7 +193,7 @@ func (s *step) conclude() {
 		if o.Cramped {
 			s.warn("job %s ran out of GPU memory in its share of %s, and runs again on a whole GPU", s.Key, display.MiB(s.Spec.MemoryMiB))
 			s.Spec.MemoryMiB, s.counted = 0, 0
-		} else {
+		} else if o.Cause == Preempted {
 			s.note("job %s has given way, and waits to run again", s.Key)
 		}
 		s.rejoin(true, Delay{})
@@ -196,6 +203,10 @@ func (s *step) conclude() {
 			when = ", in " + display.Duration(delay.Length)
 		}
 		s.Spec.Retried++
+		if o.Cause == Lost && !s.expired {
+			s.rejoin(true, delay) // with what was left of its time
+			return
+		}
 		s.counted = 0
 		s.note("job %s failed with exit code %d; retry %d of %d%s", s.Key, o.Code, s.Spec.Retried, s.Spec.Retry, when)
 		s.rejoin(false, delay)
@@ -234,7 +245,8 @@ func (s *step) rejoin(front bool, delay Delay) {
 
 func (s *step) launch() {
 	s.Spec.Attempts++
-	if s.since, s.ladder.started = s.now, s.now; s.Started.IsZero() {
+	s.launched, s.since, s.ladder.started = true, s.now, s.now
+	if s.Started.IsZero() {
 		s.Started = s.now
 	}
 	s.do(Launch)
@@ -242,6 +254,8 @@ func (s *step) launch() {
 
 func (s *step) take(event Event) {
 	switch e := event.(type) {
+	case KeeperLost:
+		s.adopt(e)
 	case Offered:
 		s.offered = s.offered || s.Phase == Waiting
 	case Prepared:

@@ -23,7 +23,8 @@ type world struct {
 	alive, frozen, moving, asked, killed bool
 	memory                               Memory
 	preparing                            []int
-	cancelled, succeeded, sealed         bool
+	cancelled, succeeded                 bool
+	recorded                             Standing
 	paused, lent                         bool // as those who asked were last told
 	launches, requeues, leaves           int
 	requests                             []*request
@@ -54,6 +55,7 @@ func (w *world) expect(ok bool, promise string) {
 const (
 	neverAgain = "a cancelled job never starts again"
 	onceOnly   = "a job runs no more often than it may"
+	onRecord   = "a start is on record before it happens"
 	oneStop    = "one stop an attempt"
 	heldStill  = "no task moves while it is held"
 	oneAnswer  = "every request gets one answer"
@@ -82,7 +84,7 @@ func (w *world) send(event Event) {
 		w.expect(still, heldStill)
 	}
 	if w.cancelled && w.Phase < Ended {
-		w.expect(w.sealed, neverAgain)
+		w.expect(w.recorded.Outcome.Cause.Final(), neverAgain)
 	}
 }
 
@@ -97,6 +99,7 @@ func (w *world) carryOut(effect Effect) {
 		w.expect(!w.cancelled, neverAgain)
 		w.expect(!w.alive && !w.succeeded && w.launches <= w.Spec.Retry+w.requeues, onceOnly)
 		w.expect(!w.paused, heldStill)
+		w.expect(w.recorded.Stage == Started && w.recorded.Attempts == w.Spec.Attempts, onRecord)
 		w.alive, w.frozen, w.moving, w.asked, w.killed, w.memory = true, false, false, false, false, OnGPU
 		w.launches++
 	case Ask:
@@ -109,8 +112,8 @@ func (w *world) carryOut(effect Effect) {
 	case Offload, Reload:
 		w.expect(effect == Offload || !w.lent, heldStill)
 		w.moving = true
-	case Seal:
-		w.sealed = true
+	case Record:
+		w.recorded = w.Standing(w.now)
 	case Leave:
 		w.leaves++
 		w.expect(w.leaves == 1 && !w.alive, onceOnly)
@@ -258,6 +261,7 @@ func TestEachPromiseCanFail(t *testing.T) {
 		},
 		heldStill:  without(Freeze),
 		endsInTime: without(Kill),
+		onRecord:   without(Record),
 		oneAnswer: func(w *world, _ Event, effects []Effect) []Effect {
 			w.askers = nil // those who have to wait are forgotten
 			return effects

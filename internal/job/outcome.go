@@ -45,6 +45,7 @@ type Outcome struct {
 	HungUp    bool // the task is to hear it as SIGHUP
 	Resumable bool // starting it again repeats no work
 	Cramped   bool // it ran out of memory in a share that -m auto had chosen
+	Unseen    bool // for all that anybody knows, it has done its work
 	Unstarted bool // the machine had no room for its process just then
 	Spent     bool // it has used up an input that it cannot be given again
 }
@@ -111,7 +112,7 @@ func Next(o Outcome, s *Spec) Verdict {
 	switch {
 	case o.Cause == Shutdown && s.Detached:
 		return Strand
-	case o.Cause >= Shutdown || o.Succeeded() || o.Spent:
+	case o.Cause >= Shutdown || o.Succeeded() || o.Spent || o.Unseen:
 		return Finish
 	case o.Cause == Preempted || o.Cramped || o.Unstarted || o.Cause == Lost && o.Resumable:
 		return Requeue

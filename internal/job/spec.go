@@ -17,6 +17,7 @@ import (
 
 // A spec's version says by which rules it runs, so an older gpurun must refuse a newer one.
 const (
+	firstVersion    = 1
 	oldRulesVersion = 2
 	specVersion     = 3
 )
@@ -158,8 +159,9 @@ func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
 
 // Encode is the spec as one line of JSON.
 func (s Spec) Encode() []byte {
-	s.version = specVersion
-	if s.OldRules {
+	if !s.OldRules {
+		s.version = specVersion
+	} else if s.version != firstVersion {
 		s.version = oldRulesVersion
 	}
 	return append(wire.Marshal(nil, &s), '\n')
@@ -175,7 +177,10 @@ func DecodeSpec(data []byte) (*Spec, error) {
 	if err != nil {
 		return nil, fmt.Errorf("its spec is damaged: %w", err)
 	}
-	s.OldRules, s.version = s.version <= oldRulesVersion, 0
+	s.OldRules = s.version <= oldRulesVersion
+	if s.version != firstVersion {
+		s.version = 0 // OldRules tells the others apart
+	}
 	return s, nil
 }
 

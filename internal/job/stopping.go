@@ -32,10 +32,8 @@ func (s *step) raise(o Outcome) {
 	if o.Cause <= s.Outcome.Cause || s.Phase >= Ended {
 		return
 	}
-	if o.Cause.Final() && !s.Outcome.Cause.Final() {
-		s.do(Seal)
-	}
-	if s.Outcome = o; s.Phase == Stopping && s.Kind == Sweep {
+	s.Outcome = o
+	if s.Phase == Stopping && s.Kind == Sweep {
 		s.do(Ask) // its runs must learn the new cause
 	}
 }
@@ -44,7 +42,8 @@ func (s *step) raise(o Outcome) {
 func (m *Machine) Bounded() bool { return m.bounded }
 
 func (s *step) killBy(deadline time.Time) {
-	if s.bounded = true; s.killAt.IsZero() || deadline.Before(s.killAt) {
+	s.bounded = true
+	if s.killAt.IsZero() || deadline.Before(s.killAt) {
 		s.killAt = deadline
 	}
 }
@@ -53,7 +52,8 @@ func (s *step) killBy(deadline time.Time) {
 // checkpoint handler. It thaws the task, which could not otherwise hear.
 func (s *step) ask() {
 	s.Holds &^= ByCtrlZ
-	if s.asked, s.frozen = s.now, false; s.since.IsZero() {
+	s.asked, s.frozen = s.now, false
+	if s.since.IsZero() {
 		s.since = s.now
 	}
 	s.do(Ask)
@@ -76,7 +76,8 @@ func (s *step) signal(e Signal) {
 		s.do(Pass{sig})
 	case sig == syscall.SIGINT:
 		rung, words := s.ladder.climb(s.now)
-		if s.warn("%s", words); rung != warn {
+		s.warn("%s", words)
+		if rung != warn {
 			s.stop(Stop{Outcome: o, Now: rung == kill})
 		}
 	default:
@@ -87,7 +88,7 @@ func (s *step) signal(e Signal) {
 // stopCameLate reports whether the stop touched only what the command had left behind.
 func (s *step) stopCameLate() bool {
 	switch gone := s.gone; {
-	case gone.Stopped || s.Outcome.Cause.Final():
+	case gone.Stopped || gone.Unseen || s.Outcome.Cause.Final():
 		return false
 	case s.Outcome.Cause != Shutdown || s.Kind == Sweep:
 		return true
@@ -102,12 +103,14 @@ func (s *step) settle() {
 	if s.gone.Left != "" {
 		s.remark("gpurun stopped what the command left running: " + s.gone.Left)
 	}
-	if s.stopCameLate() || s.gone.Cause > s.Outcome.Cause || s.Outcome.Cause == Exited {
-		s.Outcome, s.expired = s.gone.Outcome, false
+	stopDecides := s.Outcome.Cause != Exited && !s.stopCameLate() && (s.gone.Unseen || s.gone.Cause <= s.Outcome.Cause)
+	if !stopDecides {
+		s.expired = s.expired && s.gone.Cause == Lost
+		s.Outcome = s.gone.Outcome
 	}
 	// A shutdown signals a task and its keeper one after the other. The next job
 	// is kept back only for the instant in which it would be cut off as it starts.
-	if s.Outcome.Cause == Exited && s.Outcome.Code == ExitCancelled && s.Spec.Detached && s.Kind != Sweep {
+	if s.Outcome.Cause == Exited && s.Outcome.Code == ExitCancelled && s.Spec.Detached && s.Kind != Sweep && !s.adopted {
 		s.verdictAt, s.releaseAt = s.now.Add(time.Second), s.now
 		if s.gone.Signal != 0 {
 			s.releaseAt = s.now.Add(100 * time.Millisecond)

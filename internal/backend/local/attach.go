@@ -19,7 +19,7 @@ const (
 
 // Attach comes back to one of the user's own jobs. The connection is nil if the task has no terminal.
 func (b *Backend) Attach(key state.Key) (*os.File, error) {
-	connection, words, err := b.Queue.Call(key, job.VerbAttach, askPatience)
+	connection, words, err := b.Queue.Call(key, job.VerbAttach, askTimeout)
 	if err != nil || words != withTerminal {
 		connection.Close()
 		return nil, err
@@ -29,7 +29,7 @@ func (b *Backend) Attach(key state.Key) (*os.File, error) {
 
 // Interrupt is a Ctrl-C. The words are for the user, who will not find them in the job's output.
 func (b *Backend) Interrupt(key state.Key) (words string, err error) {
-	return b.Queue.Ask(key, job.VerbInterrupt, "", askPatience, true)
+	return b.Queue.Ask(key, job.Action{Verb: job.VerbInterrupt}, askTimeout)
 }
 
 // host serves job.VerbAttach and job.VerbInterrupt.

@@ -3,110 +3,246 @@ package local
 import (
 	"errors"
 	"os"
-	"slices"
+	"syscall"
 	"time"
 
-	"gpurun/internal/gpu"
 	"gpurun/internal/gpu/checkpoint"
-	"gpurun/internal/gpu/mps"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/record"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/framework"
 	"gpurun/internal/task/life"
 	"gpurun/internal/task/pause"
-	"gpurun/internal/task/supervise"
-	"gpurun/internal/user/notify"
 )
 
-// settleTime is how long a task runs before its pid is written down, and its log
-// gets a copier. The shortest tasks are spared both, and no hand-off is slowed.
-const settleTime = 10 * time.Millisecond
+// announceAfter is how long a task runs before the queue is told its pid. The
+// shortest tasks are spared that, and no hand-off is slowed.
+const announceAfter = 10 * time.Millisecond
+
+// A task is what runs an attempt's command: a supervision in this process, or a link to one in another.
+type task interface {
+	life.Task
+	PIDs() []int
+}
 
 // An attempt is one run of a job's task.
 type attempt struct {
 	*keeper
-	*supervise.Task
 	places
 	gpus     []*state.GPU
-	path     string
 	command  *framework.Command
 	ports    framework.Ports
+	path     string
 	stdin    *os.File
 	failure  error    // why it cannot start
 	logStart int64    // where its output begins
 	changed  []string // files, while the job waited
-	host     hostUse
 
-	settling *time.Timer
-	leader   proc.Process
-	mps      *mps.Session
-	held     pause.Held // its GPU memory
-	told     state.Time // of the idleness that began then
-	began    time.Time
-	strays   strays
+	task        task
+	assignment  *assignment
+	supervisor  *link    // runs the task, or stands by
+	output      *os.File // the end of its pipe that the supervisor reads
+	pid         int
+	askedBefore bool    // to stop, by a process that has since been killed
+	report      *report // once it has ended
+	heldBack    *job.Gone
+
+	began  time.Time
+	host   hostUse
+	held   pause.Held // its GPU memory
+	told   state.Time // of the idleness that began then
+	strays strays
 }
 
-// settle writes down the task's pid, and has the watcher look out for this job too.
-func (a *attempt) settle() {
-	if !a.Phase.HasTask() {
+func (k *keeper) newAttempt() *attempt {
+	return &attempt{keeper: k, gpus: k.gpus(), host: hostUse{oomKills: -1, latest: -1, looked: time.Now()}}
+}
+
+// underWay reports whether the attempt is the job's present one, and still has its task.
+func (a *attempt) underWay() bool { return a.attempt == a && a.Phase.HasTask() && a.report == nil }
+
+// supervise follows a task that is under this process.
+func (a *attempt) supervise(s *supervision) {
+	a.task = s
+	go func() {
+		result := <-s.ended
+		a.Post(func() { a.end(&report{Result: result}) })
+	}()
+}
+
+// hear takes a supervisor's news.
+func (a *attempt) hear(m message) {
+	switch m.Kind {
+	case newsStarted:
+		a.started(m.PIDs[0])
+	case newsSignal:
+		a.Send(job.Signal{Signal: syscall.Signal(m.Number)})
+	case newsEnded:
+		if m.Report.Logged {
+			a.log.supervisor.Store(nil)
+		}
+		a.end(m.Report)
+	default:
+		a.replaceSupervisor()
+	}
+}
+
+func (a *attempt) started(pid int) {
+	a.pid = pid
+	a.After(announceAfter, a.announce)
+}
+
+// announce tells the queue of the task's pid, has the watcher look out for this job too, and begins to watch it.
+func (a *attempt) announce() {
+	if !a.underWay() {
 		return
 	}
-	a.log.startCopier()
-	p, err := proc.Read(a.PID())
+	leader, err := proc.Read(a.pid)
 	if err != nil {
-		p.PID, p.Session = a.PID(), a.PID() // it has exited, and left something running
+		leader.PID, leader.Session = a.pid, a.pid // it has exited, and left something running
 	}
-	a.leader = p
-	a.saveTrace(a.restorable())
 	a.member.Change(func(tx *queue.Tx, entry *state.Job) {
-		if entry.Task != nil {
-			entry.Task.PID, entry.Task.PIDStart, entry.Task.Session = p.PID, p.Start, p.Session
+		if entry.Task != nil && leader.PID != 0 {
+			entry.Task.PID, entry.Task.PIDStart, entry.Task.Session = leader.PID, leader.Start, leader.Session
 		}
 		tx.Ring(tx.Watcher)
 	})
 	if a.Spec.Detached {
-		a.keepTrace(time.Second)
+		a.noteTime(time.Second)
 	}
 	if a.Spec.AutoMemory {
 		a.measure(100 * time.Millisecond)
 	}
 	a.watchIdleness()
-	a.After(100*time.Millisecond, func() { a.watchHost(200 * time.Millisecond) })
+	a.After(100*time.Millisecond, func() {
+		a.watchHost(200 * time.Millisecond)
+		a.callStandby()
+	})
 }
 
-func (a *attempt) ended(result supervise.Result) {
-	a.settling.Stop()
-	a.leader.PID = a.PID()
-	a.end(life.Gone(result))
+// callStandby gives a task in the foreground somebody to stop it properly, should its gpurun be killed.
+func (a *attempt) callStandby() {
+	own, inProcess := a.task.(*supervision)
+	if !a.underWay() || !inProcess || a.log != nil || a.record == nil || a.assignment == nil || !proc.RoomFor(threadsForARun) {
+		return
+	}
+	standby, err := startSupervisor(true)
+	if err != nil {
+		return // the task then gets the plain stop signal
+	}
+	a.supervisor = standby
+	orders := &assignment{ID: a.home.id, Entry: a.member.Job}
+	if standby.hand(message{Kind: doStandBy, Assignment: orders}, a.record.Fd(), a.member.Lease()) != nil {
+		return
+	}
+	go func() {
+		if _, ready := standby.ask(askPIDs, time.Minute); ready {
+			own.Outlive()
+		}
+	}()
 }
 
-func (a *attempt) end(gone job.Gone) {
-	a.log.disconnect()
+func (a *attempt) replant(r *record.Record) {
+	if own, inProcess := a.task.(*supervision); inProcess {
+		own.replant(r)
+	}
+	if a.supervisor != nil {
+		_ = a.supervisor.hand(message{Kind: doReplant}, r.Fd()) // or it goes on in the old one
+	}
+}
+
+// dismiss lets go of what the attempt has, once the record says what comes next.
+func (a *attempt) dismiss() {
+	a.stdin.Close()
+	a.output.Close()
+	switch supervisor := a.supervisor; {
+	case supervisor == nil:
+	case a.log == nil:
+		supervisor.send(message{Kind: doForget})
+		supervisor.close()
+		supervisor.outbox.finish(time.Second)
+	default:
+		a.log.supervisor.Store(nil)
+		a.supervisors.giveBack(supervisor)
+	}
+	a.supervisor = nil
+}
+
+func (a *attempt) end(r *report) {
+	if !a.underWay() {
+		return
+	}
+	a.report = r
 	a.ports.Release()
 	if a.held != nil {
-		a.home.marks.try(homePatience/2, a.held.Resume) // there is nobody left to resume, but this takes us off the gpu_pause stack
+		a.home.urgent.try(homeTimeout/2, a.held.Resume) // there is nobody left to resume, but this takes us off the gpu_pause stack
 	}
-	if a.mps != nil {
-		if err := a.mps.Close(); err != nil {
-			a.queue.Warn(err.Error())
+	r.Stopped = r.Stopped || a.askedBefore
+	gone := life.Gone(r.Result)
+	gone.Spent = a.given.Spent()
+	switch {
+	case r.Refusal != "":
+		if a.Spec.Quiet && r.Code != job.ExitRefused { // which is said at the end in any case
+			a.Console.Say(r.Refusal)
 		}
-	}
-	if gone.Spent, gone.Cramped = a.given.Spent(), a.cramped(gone); a.oomKilled(gone) {
+		// Whoever runs a job in the foreground is there to be told, and to try again.
+		gone.Reason, gone.Unstarted = r.Refusal, r.Unstarted && a.log != nil
+	case a.oomKilled(gone):
 		gone.Reason = "killed by SIGKILL just as the kernel's OOM killer struck: the host ran out of memory"
+	}
+	if gone.Unstarted && a.crowded != nil {
+		a.crowded(r.Refusal)
+	}
+	if a.mayBeCramped(gone) {
+		a.lookForCramp(gone)
+		return
 	}
 	a.Send(gone)
 }
 
+// Ask implements life.Task, as do the four after it.
+func (a *attempt) Ask(sig syscall.Signal) {
+	switch {
+	case !a.underWay():
+	case a.askedBefore:
+		a.task.Thaw() // a second signal would re-enter its checkpoint handler
+	default:
+		a.task.Ask(sig)
+	}
+}
+
+func (a *attempt) Kill() {
+	if a.underWay() {
+		a.task.Kill()
+	}
+}
+
+func (a *attempt) Signal(sig syscall.Signal) {
+	if a.underWay() {
+		a.task.Signal(sig)
+	}
+}
+
+func (a *attempt) Thaw() {
+	if a.underWay() {
+		a.task.Thaw()
+	}
+}
+
 // Freeze holds the lock if it can, so that no gpurun inside the task is caught with it.
 func (a *attempt) Freeze() {
-	a.PIDs() // may ask the driver about a server, which must not be done under the lock
-	if _, err := a.queue.Update(queue.LockWait, func(*queue.Tx) error {
-		a.Task.Freeze()
+	if !a.underWay() {
+		return
+	}
+	a.task.PIDs() // may ask the driver about a server, which must not be done under the lock
+	_, err := a.queue.Update(queue.LockWait, func(*queue.Tx) error {
+		a.task.Freeze()
 		return nil
-	}); err != nil {
-		a.Task.Freeze()
+	})
+	if err != nil {
+		a.task.Freeze()
 	}
 }
 
@@ -115,11 +251,11 @@ func (a *attempt) move(work func() (pause.Held, job.Moved)) {
 	go func() {
 		held, moved := work()
 		a.Post(func() {
-			if a.attempt == a && a.Phase.HasTask() {
+			if a.underWay() {
 				a.held = held
 				a.Send(moved)
 			} else if held != nil {
-				a.home.marks.try(homePatience/2, held.Resume) // as at the end
+				a.home.urgent.try(homeTimeout/2, held.Resume) // as at the end
 			}
 		})
 	}()
@@ -127,13 +263,16 @@ func (a *attempt) move(work func() (pause.Held, job.Moved)) {
 
 // offload tries the two ways that free GPU memory and keep the task alive.
 func (a *attempt) offload() {
-	mayCheckpoint := a.Spec.Checkpoint
+	if !a.underWay() {
+		return
+	}
+	mayCheckpoint, task := a.Spec.Checkpoint, a.task
 	a.move(func() (pause.Held, job.Moved) {
 		var held pause.Held
 		err := pause.ErrNotOffered
 		// The gpu_pause stack is in the home too.
-		if stack := new(errands); stack.await(stack.do(func() { _, _ = pause.Stack() }), 3*homePatience) {
-			held, err = pause.Offload(a.PIDs())
+		if stack := new(errands); stack.await(stack.do(func() { _, _ = pause.Stack() }), 3*homeTimeout) {
+			held, err = pause.Offload(task.PIDs())
 		}
 		if err == nil {
 			return held, job.Moved{Memory: job.Offloaded}
@@ -144,7 +283,8 @@ func (a *attempt) offload() {
 		if !mayCheckpoint {
 			return nil, job.Moved{}
 		}
-		if held, err = checkpoint.Suspend(a.PIDs()); err != nil {
+		held, err = checkpoint.Suspend(task.PIDs())
+		if err != nil {
 			a.Console.Say("warning: " + err.Error())
 			return nil, job.Moved{Err: err}
 		}
@@ -155,55 +295,17 @@ func (a *attempt) offload() {
 func (a *attempt) reload() {
 	held, memory := a.held, a.Memory
 	a.held = nil
+	if held == nil && memory == job.Checkpointed {
+		a.Console.Say("warning: the gpurun process that checkpointed the job was killed; " +
+			"if cuda-checkpoint has its GPU memory, give that back with cuda-checkpoint --toggle --pid PID")
+	}
 	a.move(func() (pause.Held, job.Moved) {
+		if held == nil {
+			return nil, job.Moved{} // a task whose pauser has gone reloads by itself
+		}
 		if err := held.Resume(); err != nil {
 			return held, job.Moved{Memory: memory, Err: err}
 		}
 		return nil, job.Moved{}
 	})
-}
-
-// independent picks the keeper of a job that was queued from inside this one,
-// and an MPS daemon, which may serve other jobs. Both lead their own sessions.
-// Nor is what delivers a notification any part of the task.
-func independent(pid int) bool {
-	p, err := proc.Read(pid)
-	if err != nil || notify.Delivers(pid) {
-		return err == nil
-	}
-	leader := proc.Args(p.Session)
-	return len(leader) > 0 && p.Session != os.Getpid() && (leader[0] == detachedName || leader[0] == mps.GuardianName)
-}
-
-// cards asks the driver about these GPUs, with the keeper's own eyes. Without an answer there are none.
-func cards(uuids []string) []gpu.Card {
-	if len(uuids) == 0 {
-		return nil
-	}
-	return slices.DeleteFunc(allCards(), func(card gpu.Card) bool { return !slices.Contains(uuids, card.UUID) })
-}
-
-func allCards() []gpu.Card {
-	var probe gpu.Probe
-	defer probe.Close()
-	sample, _ := probe.Sample(queue.DriverLimit())
-	return sample.Cards
-}
-
-// onGPU tells what the driver shows of some processes on these GPUs. With no
-// answer they are spared, and the GPU is not handed out either.
-func onGPU(uuids []string) func(pids []int) supervise.GPUUse {
-	return func(pids []int) supervise.GPUUse {
-		use := supervise.Absent
-		for _, card := range cards(uuids) {
-			switch {
-			case !slices.ContainsFunc(card.Processes, func(p gpu.Process) bool { return slices.Contains(pids, p.PID) }):
-			case card.Utilization > 0:
-				return supervise.Computing
-			default:
-				use = supervise.Present
-			}
-		}
-		return use
-	}
 }

@@ -1,13 +1,13 @@
 package local
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -16,6 +16,7 @@ import (
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
+	"gpurun/internal/sys/wire"
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/supervise"
 	"gpurun/internal/user/private"
@@ -23,8 +24,8 @@ import (
 
 // How long a keeper has to answer what takes it no time, and what may take any way of pausing.
 const (
-	askPatience   = 10 * time.Second
-	pausePatience = 15 * time.Minute
+	askTimeout   = 10 * time.Second
+	pauseTimeout = 15 * time.Minute
 )
 
 // Backend is this machine's queue, as one who is no keeper deals with it.
@@ -35,7 +36,7 @@ type Backend struct {
 	state    *state.State // as of the last List
 	latest   *state.State // that, or what Await has seen since
 	ends     map[int64]*queue.Ends
-	stranded []int64
+	unlisted unlisted
 }
 
 // Accept implements backend.Backend.
@@ -60,60 +61,48 @@ func jupyter(spec *job.Spec) int {
 
 // Run implements backend.Backend.
 func (*Backend) Run(spec *job.Spec, console *supervise.Console) (supervise.Result, error) {
-	return keep(spec, console, func(k *keeper) {
-		if k.sweep == nil && (spec.Retry > 0 || spec.Preemptible || spec.AutoMemory) {
-			k.given = input.Watch(spec.Args)
-		}
-		if server, err := proc.Read(jupyter(spec)); err == nil {
-			k.Kind = job.Kernel
-			go func() {
-				proc.AwaitDeath(server) // which the kernel, not being its child, would never notice
-				k.Tell(job.Signal{Signal: syscall.SIGTERM})
-			}()
-		}
-		k.joined = func() error {
-			console.KeepLog(func() supervise.Log { return k.home.KeepTerminal(k.home.id) })
-			return nil
-		}
-	})
+	k, err := newJobKeeper(spec, console)
+	if err != nil {
+		return supervise.Result{}, err
+	}
+	if k.sweep == nil && (spec.Retry > 0 || spec.Preemptible || spec.AutoMemory) {
+		k.given = input.Watch(spec.Args)
+	}
+	if server, err := proc.Read(jupyter(spec)); err == nil {
+		k.Kind = job.Kernel
+		go func() {
+			proc.AwaitDeath(server) // which the kernel, not being its child, would never notice
+			k.Tell(job.Signal{Signal: syscall.SIGTERM})
+		}()
+	}
+	k.joined = func(entry *state.Job) error {
+		console.KeepLog(func() supervise.Log { return k.home.KeepTerminal(k.home.id) })
+		return k.createForeground(entry)
+	}
+	k.Run(k.submit)
+	return k.Result(), k.refusal
 }
 
 // Submit implements backend.Backend.
 func (*Backend) Submit(spec *job.Spec, say func(string)) (int64, error) {
+	if err := checkSandbox(spec.Num != 0, say); err != nil {
+		return 0, err
+	}
 	origin, _, _ := strings.Cut(os.Getenv(state.TagVariable), "@")
 	if state.Key(origin).Valid() {
 		spec.From = state.Key(origin)
 	}
-	return detach(spec, say)
-}
-
-func (b *Backend) look() (err error) {
-	if b.state, err = b.Queue.Snapshot(); err == nil {
-		b.latest, b.ends, b.stranded = b.state, map[int64]*queue.Ends{}, Stranded(b.Store, b.Queue, b.state)
-	}
-	return err
-}
-
-// returning reports whether a job has a keeper and is not in the state, as when --restore is bringing it back.
-func (b *Backend) returning() bool {
-	kept := sync.OnceValue(keptDirectories)
-	return slices.ContainsFunc(unlisted(b.Store, b.state), func(id int64) bool {
-		key := state.NewKey(id, 0)
-		return kept()[realDir(b.Store, id)] || b.Queue.Alive(key) && b.Queue.Kept(key) // its lease comes before its log
-	})
+	id, _, err := startKeeper(commission{Spec: wire.Raw(bytes.TrimSpace(spec.Encode()))}, nil, say)
+	return id, err
 }
 
 // List implements backend.Backend.
 func (b *Backend) List() (jobs []job.Listing, err error) {
-	if err = b.look(); err == nil && b.returning() {
-		if unlock, err := b.Store.Lock(restoreLock); err == nil { // or nothing can be restored
-			defer unlock()
-		}
-		err = b.look()
-	}
+	b.state, err = b.Queue.Snapshot()
 	if err != nil {
 		return nil, err
 	}
+	b.latest, b.ends, b.unlisted = b.state, map[int64]*queue.Ends{}, findUnlisted(b.Store, b.Queue, b.state, true)
 	entries := slices.Clone(b.state.Jobs)
 	for _, a := range b.state.Appointments() {
 		if a.Booking != nil && !a.Opened {
@@ -121,13 +110,19 @@ func (b *Backend) List() (jobs []job.Listing, err error) {
 		}
 	}
 	for _, j := range entries {
-		info := j.Describe()
-		jobs = append(jobs, job.Listing{
-			Key: j.Key, UID: j.UID, Name: info.Name, Submitted: time.UnixMilli(info.Submitted), Holds: j.Holds(), Sweep: j.Sweep != nil, Reserve: j.Reserve,
-			Booking: b.state.Coming(j.Key) != nil,
-		})
+		listing := listingOf(j)
+		listing.Booking = b.state.Coming(j.Key) != nil
+		jobs = append(jobs, listing)
 	}
-	for _, id := range b.stranded {
+	for _, f := range b.unlisted.returning {
+		jobs = append(jobs, listingOf(f.record.Entry))
+	}
+	for _, f := range b.unlisted.stranded {
+		listing := listingOf(f.record.Entry)
+		listing.Stranded = true
+		jobs = append(jobs, listing)
+	}
+	for _, id := range b.unlisted.unrecorded {
 		listing := job.Listing{Key: state.NewKey(id, 0), UID: os.Geteuid(), Stranded: true}
 		if spec, err := b.Store.Spec(id); err == nil {
 			listing.Name, listing.Submitted = spec.Name, time.UnixMilli(spec.Submitted)
@@ -135,6 +130,14 @@ func (b *Backend) List() (jobs []job.Listing, err error) {
 		jobs = append(jobs, listing)
 	}
 	return jobs, nil
+}
+
+func listingOf(j *state.Job) job.Listing {
+	info := j.Describe()
+	return job.Listing{
+		Key: j.Key, UID: j.UID, Name: info.Name, Submitted: time.UnixMilli(info.Submitted),
+		Holds: j.Holds(), Sweep: j.Sweep != nil, Reserve: j.Reserve,
+	}
 }
 
 // Await implements backend.Backend.
@@ -146,24 +149,26 @@ func (b *Backend) Await(key state.Key, deadline time.Time) (ended bool) {
 				return true
 			}
 			if s, err := b.Queue.Unsettled(); err == nil {
-				if b.latest = s; b.over(key) {
+				b.latest = s
+				if b.over(key) {
 					return true
 				}
 			}
 		}
-		patience := time.Minute
+		timeout := time.Minute
 		if !deadline.IsZero() {
-			if patience = time.Until(deadline); patience <= 0 {
+			timeout = time.Until(deadline)
+			if timeout <= 0 {
 				return false
 			}
 		}
-		b.Queue.AwaitEnd(key, patience)
+		b.Queue.AwaitEnd(key, timeout)
 	}
 }
 
 func (b *Backend) over(key state.Key) bool {
 	s := b.latest
-	if s.Job(key) != nil || s.Coming(key) != nil || b.Queue.Alive(key) {
+	if s.Job(key) != nil || s.Coming(key) != nil || b.Queue.Alive(key) || b.returns(key) {
 		return false
 	}
 	sweep := s.Job(key.Sweep())
@@ -182,32 +187,38 @@ func (b *Backend) endedRuns(id int64) map[int64]history.Record {
 	return b.ends[id].Read(b.Queue, id)
 }
 
+// returns reports whether a job that was not in the state still has the keeper that is to put it back.
+func (b *Backend) returns(key state.Key) bool {
+	if !slices.ContainsFunc(b.unlisted.returning, func(f finding) bool { return f.key() == key }) {
+		return false
+	}
+	id, _ := key.Split()
+	r, err := openRecord(b.Queue, os.Geteuid(), id)
+	if err != nil {
+		return false
+	}
+	defer r.Close()
+	return r.Kept(0) && examine(r, 0).Stage != job.Over
+}
+
 // Ask implements backend.Backend.
-func (b *Backend) Ask(key state.Key, verb, argument string) (string, error) {
-	j, grace := b.state.Job(key), job.Unset
-	if text, given := strings.CutPrefix(argument, "grace="); given {
-		nanoseconds, _ := strconv.ParseInt(text, 10, 64) // it is from this program
-		grace, argument = time.Duration(nanoseconds), ""
+func (b *Backend) Ask(key state.Key, action job.Action) (string, error) {
+	j, uid := b.state.Job(key), os.Geteuid()
+	if j != nil {
+		uid = j.UID
 	}
-	switch id, run := key.Split(); {
-	case b.state.Coming(key) != nil:
-		return "", b.changeReservation(key, verb, argument)
-	case j == nil && run == 0 && slices.Contains(b.stranded, id):
-		return b.cancelStranded(key, grace)
-	case j == nil:
-		return b.Queue.Ask(key.Sweep(), verb, strconv.FormatInt(run, 10), askPatience, true)
-	case j.Phase == state.Reserved:
-		return "", b.changeReservation(key, verb, argument)
-	case verb == job.VerbCancel:
-		return b.cancel(j, grace)
-	case verb == job.VerbAmend || verb == job.VerbSkip:
-		return b.Queue.Ask(key, verb, argument, askPatience, verb == job.VerbSkip)
-	}
-	reply, err := b.Queue.Ask(key, verb, argument, pausePatience, true)
 	switch {
-	case errors.Is(err, queue.ErrNoKeeper) && verb == job.VerbResume:
-		return b.thawOrphan(j)
-	case errors.Is(err, queue.ErrNoKeeper) || errors.Is(err, queue.ErrNoAnswer):
+	case b.state.Coming(key) != nil, j != nil && j.Phase == state.Reserved:
+		return "", b.changeReservation(key, action)
+	case action.Verb == job.VerbCancel:
+		return b.cancel(key, uid, action)
+	case action.Verb == job.VerbSkip:
+		return b.Queue.Ask(key, action, askTimeout)
+	case action.Verb == job.VerbAmend:
+		return b.reach(key, uid, action, askTimeout)
+	}
+	reply, err := b.reach(key, uid, action, pauseTimeout)
+	if errors.Is(err, queue.ErrNoAnswer) {
 		return "", fmt.Errorf("job %s: %w; see gpurun --status %[1]s", key, err)
 	}
 	return reply, err
@@ -215,5 +226,5 @@ func (b *Backend) Ask(key state.Key, verb, argument string) (string, error) {
 
 // Vacate asks a job to give way until its GPUs are released. Several may be asked at once.
 func (b *Backend) Vacate(key state.Key) (string, error) {
-	return b.Queue.Ask(key, job.VerbVacate, "", pausePatience, true)
+	return b.Queue.Ask(key, job.Action{Verb: job.VerbVacate}, pauseTimeout)
 }

@@ -93,8 +93,8 @@ func keepable(tx *queue.Tx, change func() error) error {
 	return nil
 }
 
-func (b *Backend) changeReservation(key state.Key, verb, argument string) error {
-	amend, err := parseAmend(argument)
+func (b *Backend) changeReservation(key state.Key, amend job.Action) error {
+	verb := amend.Verb
 	policy, _ := b.Queue.ReadPolicy() // as much of it as is good
 	policy = policy.For(os.Geteuid(), time.Now())
 	limit, reason, root := *cmp.Or(amend.Limit, new(time.Duration)), "by "+display.User(os.Geteuid()), os.Geteuid() == 0
@@ -102,12 +102,12 @@ func (b *Backend) changeReservation(key state.Key, verb, argument string) error 
 	case verb == job.VerbCancel:
 	case verb != job.VerbAmend:
 		return fmt.Errorf("job %s is a reservation, and has nothing to %s", key, verb)
-	case err != nil || limit == 0 || amend.Priority != nil || amend.MaxParallel != nil:
+	case limit == 0 || amend.Priority != nil || amend.MaxParallel != nil:
 		return errors.New("a reservation has only its length to change; give -t TIME, counted from its start")
 	case policy.Trusted && policy.MaxTime > 0 && limit > policy.MaxTime && !root:
 		return fmt.Errorf("the machine policy's max_time is %s; ask for no more", display.Duration(policy.MaxTime))
 	}
-	_, err = b.Queue.Insist(func(tx *queue.Tx) error {
+	_, err := b.Queue.Insist(func(tx *queue.Tx) error {
 		j, coming := tx.Job(key), tx.Coming(key)
 		switch {
 		case coming != nil:

@@ -3,80 +3,118 @@ package local
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
-	"slices"
-	"strconv"
+	"syscall"
 	"time"
 
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/record"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/sys/proc"
 	"gpurun/internal/view/display"
 )
 
-var errTryAgain = fmt.Errorf("%w; try again", queue.ErrNoAnswer)
+var (
+	errTryAgain  = fmt.Errorf("%w; try again", queue.ErrNoAnswer)
+	errJustEnded = errors.New("it has just ended; see gpurun --history")
+)
 
-func (b *Backend) cancel(j *state.Job, grace time.Duration) (string, error) {
-	reply, err := b.askToEnd(j.Key, grace)
-	if errors.Is(err, queue.ErrNoKeeper) {
-		return b.cancelOrphan(j, grace)
+// reach puts a request to a job's keeper, and finds the job one if it has none.
+// A job that is cancelled may need none, and then there is no reply.
+func (b *Backend) reach(key state.Key, uid int, action job.Action, timeout time.Duration) (string, error) {
+	order := commission{Adopt: key, Intent: toTend}
+	if action.Verb == job.VerbCancel {
+		order.Intent, order.Reason = toCancel, "by "+display.User(os.Geteuid())
 	}
-	return reply, err
-}
-
-func (b *Backend) askToEnd(key state.Key, grace time.Duration) (string, error) {
-	reply, err := b.Queue.Ask(key, job.VerbCancel, "", askPatience, true)
-	// Apart, since a keeper of the first release can do only the first.
-	if err == nil && grace != job.Unset {
-		if reply, err = b.Queue.Ask(key, job.VerbHurry, strconv.FormatInt(int64(grace), 10), askPatience, true); errors.Is(err, queue.ErrNoKeeper) {
-			err = nil // it has ended
-		} else if err != nil {
-			err = fmt.Errorf("it is cancelled, but keeps its grace period: %w", err)
+	adopted := false
+	// A keeper that has no doorbell is taking over, is leaving, or has lost its files and will be back.
+	for deadline := time.Now().Add(askTimeout); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
+		reply, err := b.Queue.Ask(key, action, timeout)
+		switch {
+		case !errors.Is(err, queue.ErrNoKeeper):
+			return reply, err
+		case adopted && order.Intent == toCancel:
+			return "", nil
+		case adopted:
+			return "", errJustEnded
 		}
-	}
-	return reply, err
-}
-
-// askAnyKeeper keeps --restore from giving the job a new keeper until unlock is called.
-// The error is ErrNoKeeper only if none lives. One that has no doorbell is either
-// leaving the job for --restore, or has lost its files and will be back.
-func (b *Backend) askAnyKeeper(key state.Key, grace time.Duration) (unlock func(), reply string, err error) {
-	if unlock, err = b.Store.Lock(restoreLock); err != nil {
-		unlock = func() {} // then nothing can be restored either
-	}
-	id, run := key.Split()
-	for deadline := time.Now().Add(askPatience); time.Now().Before(deadline); time.Sleep(50 * time.Millisecond) {
-		kept := run == 0 && b.Store.Pending(id) && keptDirectories()[realDir(b.Store, id)] ||
-			!slices.Contains(b.stranded, id) && b.Queue.Kept(key) // which is too slow for all that a reboot leaves
-		if reply, err = b.askToEnd(key, grace); !kept || !errors.Is(err, queue.ErrNoKeeper) {
-			return unlock, reply, err
+		err = b.adopt(order, uid)
+		if err != nil && !errors.Is(err, record.ErrKept) {
+			return "", err
 		}
+		adopted = err == nil
 	}
-	return unlock, "", errTryAgain
+	return "", errTryAgain
 }
 
-func (b *Backend) cancelStranded(key state.Key, grace time.Duration) (string, error) {
-	unlock, reply, err := b.askAnyKeeper(key, grace)
-	defer unlock()
-	if !errors.Is(err, queue.ErrNoKeeper) {
-		return reply, err
+// adopt starts a keeper for a job that has none. For root, that is one of the job's own user.
+func (b *Backend) adopt(order commission, uid int) error {
+	id, run := order.Adopt.Split()
+	if uid == os.Geteuid() {
+		importJob(b.Store, b.Queue, id)
 	}
-	if id, _ := key.Split(); !b.Store.Pending(id) {
-		return "", errors.New("it has just ended; see gpurun --history")
+	r, err := openRecord(b.Queue, uid, id)
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, record.ErrDamaged) {
+		return b.adoptUnrecorded(order, uid)
 	}
-	return "", b.abandon(key, job.Cancel(afterCrash))
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	if r.Kept(run) {
+		return record.ErrKept
+	}
+	var as *syscall.Credential
+	if info, err := r.File().Stat(); err == nil && uid != os.Geteuid() {
+		as = &syscall.Credential{Uid: uint32(uid), Gid: info.Sys().(*syscall.Stat_t).Gid}
+	}
+	_, _, err = startKeeper(order, as, func(string) {})
+	return err
 }
 
-// cancelOrphan stops a job whose keeper is gone, and returns when its processes are.
-func (b *Backend) cancelOrphan(j *state.Job, grace time.Duration) (string, error) {
-	unlock, reply, err := b.askAnyKeeper(j.Key, grace)
-	defer unlock()
-	if !errors.Is(err, queue.ErrNoKeeper) {
+// adoptUnrecorded can only cancel the job. It leaves a record that says so, should a keeper come back.
+func (b *Backend) adoptUnrecorded(order commission, uid int) error {
+	id, run := order.Adopt.Split()
+	if line, found := b.Queue.Ended(order.Adopt); found && final(line) {
+		return errJustEnded
+	}
+	spec, err := b.Store.Spec(id)
+	dir, dirErr := b.Queue.Lasting()
+	if order.Intent != toCancel || uid != os.Geteuid() || run > 0 || dirErr != nil || !b.Store.Unfinished(id) {
+		return errors.New("its gpurun process is gone, and so is its record; signal its task by hand, or use --release")
+	}
+	if err != nil {
+		return b.Store.SetUnfinished(id, false)
+	}
+	root, _ := b.Store.Root() // it has the spec
+	header := headerOf(entryOf(order.Adopt, spec), *spec, root)
+	header.Tombstone = proc.BootID()
+	life := record.Life{Standing: job.Standing{Stage: job.Over, Outcome: job.Cancel(order.Reason)}, Written: time.Now()}
+	dropDamaged(b.Queue, id, time.Second)
+	r, err := record.Draft{Header: header, Life: life}.Create(dir)
+	if errors.Is(err, fs.ErrExist) {
+		return record.ErrKept // its keeper has just put it back
+	}
+	if err != nil {
+		return err
+	}
+	defer r.Close()
+	return examine(r, 0).close(b.Queue, b.Store)
+}
+
+// cancel also cancels the runs of a sweep whose keeper is gone, which have keepers of their own.
+func (b *Backend) cancel(key state.Key, uid int, action job.Action) (string, error) {
+	reply, err := b.reach(key, uid, action, askTimeout)
+	if errors.Is(err, errJustEnded) && b.state.Job(key) != nil {
+		return "", nil
+	}
+	if j := b.state.Job(key); err != nil || reply != "" || j == nil || j.Sweep == nil || b.Queue.Alive(key) {
 		return reply, err
 	}
 	s, err := b.Queue.Insist(func(tx *queue.Tx) error {
-		if entry := tx.Job(j.Key); entry != nil {
+		if entry := tx.Job(key); entry != nil && entry.Sweep != nil {
 			entry.Cancelled = "by " + display.LocalUser(os.Geteuid())
 		}
 		return nil
@@ -84,58 +122,13 @@ func (b *Backend) cancelOrphan(j *state.Job, grace time.Duration) (string, error
 	if err != nil {
 		return "", err
 	}
-	id, _ := j.Key.Split()
-	spec, err := b.Store.Spec(id)
-	if err != nil || j.UID != os.Geteuid() {
-		spec = job.NewSpec()
-	}
-	if grace != job.Unset {
-		spec.Grace = min(grace, spec.GraceFor(job.Cancelled))
-	}
-	listed := s.Job(j.Key) != nil
-	if err := b.barRestore(j, spec, listed); err != nil {
-		return "", err
-	}
-	unlock()
-	if j.Sweep != nil {
-		if !listed {
-			s = b.state
-		}
-		if err := b.cancelRuns(j.Key, s, grace); listed || err != nil {
-			return "", err
-		}
-	} else if _, left, _ := ownOrphans(b.Store, j); listed || len(left) > 0 {
-		return "a server that it started, such as tmux, may hold on to its GPUs until gpurun --release", stopOrphan(b.Store, j, spec)
-	}
-	if _, ended := b.Queue.Ended(j.Key); !ended {
-		return "", errTryAgain // it has lost its files, and may be in a container that we cannot see into
-	}
-	return "", nil
-}
-
-// barRestore sees to it that --restore does not bring back a job that has no keeper.
-// One that is listed in the state gets its line in the history from there.
-func (b *Backend) barRestore(j *state.Job, spec *job.Spec, listed bool) error {
-	switch id, run := j.Key.Split(); {
-	case !listed && j.UID != os.Geteuid():
-		if record, ended := b.Queue.Ended(j.Key); !ended || record.State == history.Lost {
-			return errors.New("it has just been cut off, and only its owner can keep --restore from bringing it back")
-		}
-	case !spec.Detached:
-	case !listed && run == 0 && b.Store.Pending(id) && !hasEnded(b.Store, b.Queue, id):
-		return b.abandon(j.Key, job.Cancel(afterCrash))
-	case markEnded(b.Store, id, run) != nil:
-		return b.Queue.Witness(witnessName(j.Key, spec.Submitted, endedName))
-	}
-	return nil
-}
-
-func (b *Backend) cancelRuns(sweep state.Key, s *state.State, grace time.Duration) (err error) {
 	for _, run := range s.Jobs {
-		if run.Key.Sweep() == sweep {
-			_, runErr := b.cancel(run, grace)
+		if run.Key.Sweep() != key {
+			continue
+		}
+		if _, runErr := b.reach(run.Key, uid, action, askTimeout); !errors.Is(runErr, errJustEnded) {
 			err = errors.Join(err, runErr)
 		}
 	}
-	return err
+	return "", err
 }

@@ -1,13 +1,14 @@
 package local
 
 import (
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
 )
 
-// errands does work on the home directory in order, and apart from the loop,
-// since a file server may take any time to answer.
+// errands does work in order, and apart from the loop, since a file server or
+// another process may take any time to answer.
 type errands struct {
 	mu    sync.Mutex
 	last  chan struct{}
@@ -34,17 +35,17 @@ func (e *errands) do(work func()) <-chan struct{} {
 
 // await reports whether the work is done in time. The time that an errand has
 // already been stuck counts, so a home that hangs is waited for only once.
-func (e *errands) await(done <-chan struct{}, patience time.Duration) bool {
+func (e *errands) await(done <-chan struct{}, timeout time.Duration) bool {
 	if began := e.began.Load(); began != nil {
-		patience -= time.Since(*began)
+		timeout -= time.Since(*began)
 	}
 	select {
 	case <-done:
 		return true
-	case <-time.After(patience):
+	case <-time.After(timeout):
 	}
 	select {
-	case <-done: // with no patience left both were ready, and select picks at random
+	case <-done: // with no timeout left both were ready, and select picks at random
 		return true
 	default:
 		return false
@@ -52,25 +53,31 @@ func (e *errands) await(done <-chan struct{}, patience time.Duration) bool {
 }
 
 // try reports whether the work succeeds in time.
-func (e *errands) try(patience time.Duration, work func() error) bool {
-	var err error
-	return e.await(e.do(func() { err = work() }), patience) && err == nil
+func (e *errands) try(timeout time.Duration, work func() error) bool {
+	return e.run(timeout, work) == nil
 }
 
 // finish reports whether all so far is done in time.
-func (e *errands) finish(patience time.Duration) bool {
+func (e *errands) finish(timeout time.Duration) bool {
 	e.mu.Lock()
 	last := e.last
 	e.mu.Unlock()
-	return last == nil || e.await(last, patience)
+	return last == nil || e.await(last, timeout)
 }
 
-// later starts the work if it is needed, and returns what reports whether all is well in time.
-func (e *errands) later(needed bool, work func() error) (ok func() bool) {
-	if !needed {
-		return func() bool { return true }
-	}
+var errNoAnswer = errors.New("your home directory does not answer")
+
+// start begins the work, and returns what waits for its result.
+func (e *errands) start(work func() error) (result func(timeout time.Duration) error) {
 	var err error
 	done := e.do(func() { err = work() })
-	return func() bool { return e.await(done, homePatience) && err == nil }
+	return func(timeout time.Duration) error {
+		if !e.await(done, timeout) {
+			return errNoAnswer
+		}
+		return err
+	}
 }
+
+// run is start, and the wait for the result.
+func (e *errands) run(timeout time.Duration, work func() error) error { return e.start(work)(timeout) }

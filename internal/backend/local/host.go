@@ -21,22 +21,26 @@ type hostUse struct {
 // watchHost keeps the count of the OOM killer's victims recent, so that a rise in it
 // can be put down to this task, and measures a job that has made a promise.
 func (a *attempt) watchHost(interval time.Duration) {
-	promised := a.Spec.CPUs > 0 || a.Spec.RAMMiB > 0
+	if !a.underWay() {
+		return
+	}
+	promised, task := a.Spec.CPUs > 0 || a.Spec.RAMMiB > 0, a.task
 	go func() {
 		kills, now := proc.OOMKills(), time.Now()
 		var mib int64
 		var cpu time.Duration
 		if promised {
-			mib, cpu = proc.Use(a.PIDs())
+			mib, cpu = proc.Use(task.PIDs())
 		}
 		a.Post(func() {
-			if a.attempt != a || !a.Phase.HasTask() {
+			if !a.underWay() {
 				return
 			}
-			if a.host.oomKills = a.host.latest; a.host.oomKills < 0 {
+			a.host.oomKills, a.host.latest = a.host.latest, kills
+			if a.host.oomKills < 0 {
 				a.host.oomKills = kills
 			}
-			if a.host.latest = kills; promised {
+			if promised {
 				a.publishUse(mib, cpu, now)
 			} else {
 				interval = time.Minute

@@ -32,7 +32,7 @@ func (a *attempt) watchIdleness() {
 	read = func() {
 		idle := slices.DeleteFunc(cards(uuids), func(c gpu.Card) bool { return c.Utilization != 0 || c.Fault != "" })
 		a.Post(func() {
-			if a.attempt == a && a.Phase.HasTask() {
+			if a.underWay() {
 				a.judgeIdleness(standing, len(idle) == len(uuids) && a.Phase == job.Running)
 				next()
 			}

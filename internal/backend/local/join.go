@@ -129,8 +129,9 @@ func (s *submission) join() {
 	case errors.Is(err, errUnsurveyed):
 		s.survey()
 	case errors.As(err, &gone):
-		record, found := s.queue.Ended(gone.key) // too slow to do under the lock
-		if s.ended[gone.key] = record; found {
+		line, found := s.queue.Ended(gone.key) // too slow to do under the lock
+		if found {
+			s.ended[gone.key] = line
 			s.join()
 		} else {
 			s.refuse(err)
@@ -147,10 +148,10 @@ func (s *submission) join() {
 }
 
 func (s *submission) enter(member *queue.Member) {
-	if id, _ := member.Job.Key.Split(); s.Spec.Detached && s.Spec.ID == 0 && s.home.Has(id, private.SpecName) {
+	if id, _ := member.Job.Key.Split(); s.Spec.Detached && s.Spec.ID == 0 && s.taken(id) {
 		// The pool has forgotten its ids, and this one names an older job's files.
 		member.Withdraw("was withdrawn")
-		ids, _ := s.home.IDs() // it has that one at least
+		ids, _ := s.home.IDs() // with no home there are none
 		s.floor = slices.Max(append(ids, id))
 		s.join()
 		return
@@ -164,6 +165,11 @@ func (s *submission) enter(member *queue.Member) {
 		}
 	}
 	s.settleIn(member)
+}
+
+// taken reports whether an id still names an older job of the user's.
+func (s *submission) taken(id int64) bool {
+	return hasRecord(s.queue, id) || s.home.Has(id, private.SpecName)
 }
 
 // warnOfSurprises tells one who is about to walk away what they would find too late.
@@ -180,15 +186,21 @@ func (s *submission) warnOfSurprises(member *queue.Member) {
 // settleIn makes the member the keeper's own.
 func (k *keeper) settleIn(member *queue.Member) {
 	k.Key = member.Job.Key
-	k.home.id, k.home.run = k.Key.Split()
+	if k.Kind != job.Run {
+		k.home.id, _ = k.Key.Split()
+	}
+	restored := k.record != nil && k.Kind != job.Run
 	if k.joined != nil {
-		if err := k.joined(); err != nil {
+		if err := k.joined(member.Job); err != nil {
 			member.Withdraw("could not be stored")
 			k.refuse(err)
 			return
 		}
 	}
 	k.member, k.Wake, k.Attend = member, member.Wake(), member.Attend
+	if restored {
+		k.writeRecord()
+	}
 	if member.Job.Parent != "" {
 		k.Stood = k.stood
 	}
@@ -215,13 +227,13 @@ func (s *submission) entry(tx *queue.Tx) (*state.Job, error) {
 	if s.Spec.AutoMemory {
 		s.shareNotice = s.chooseShare(tx.State)
 	}
-	admitted, err := admit(s.queue, tx.State, &s.Spec, s.driverErr)
+	need, err := s.need(tx)
 	if err != nil {
 		return nil, err
 	}
-	s.limiter = admitted.Limiter
-	entry := &state.Job{UID: os.Geteuid(), At: tx.Now, Need: *admitted.Need}
-	if entry.Held = s.Spec.Held; s.Spec.ID+s.Spec.Preset != 0 {
+	entry := &state.Job{UID: os.Geteuid(), At: tx.Now, Need: need}
+	entry.Held, entry.Ran = s.Spec.Held, s.Standing(s.Now()).Counted
+	if s.Spec.ID+s.Spec.Preset != 0 {
 		entry.Key = state.NewKey(s.Spec.ID+s.Spec.Preset, 0)
 		tx.KnowID(s.Spec.ID + s.Spec.Preset)
 		if tx.Job(entry.Key) != nil {
@@ -246,6 +258,23 @@ func (s *submission) entry(tx *queue.Tx) (*state.Job, error) {
 		}
 	}
 	return entry, nil
+}
+
+// need is what the job asks of the pool. One that is restored before the driver
+// is up asks for the same GPUs as before, since none can be looked up yet.
+func (s *submission) need(tx *queue.Tx) (state.Need, error) {
+	admitted, err := admit(s.queue, tx.State, &s.Spec, s.driverErr)
+	if err == nil {
+		s.limiter = admitted.Limiter
+		return *admitted.Need, nil
+	}
+	if s.driverErr == nil || s.record == nil || s.record.Entry.View == "" {
+		return state.Need{}, err
+	}
+	need := s.record.Entry.Need
+	need.View, need.Priority, need.Limit = s.queue.View(), s.Spec.Priority, s.Spec.Limit
+	need.From, need.Over, need.After, need.AfterAny = "", nil, nil, nil
+	return need, nil
 }
 
 var errUnsurveyed = errors.New("the state was lost after the driver had been asked")

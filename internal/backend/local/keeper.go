@@ -13,6 +13,7 @@ import (
 	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/record"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/life"
@@ -23,53 +24,98 @@ import (
 
 type keeper struct {
 	*life.Loop
-	queue  *queue.Queue
-	member *queue.Member // nil until it has joined
-	home   *home
-	log    *taskLog     // nil if the task has the caller's streams
-	given  *input.Given // those, if it may need them twice
-	sweep  *sweeper
+	queue       *queue.Queue
+	member      *queue.Member // nil until it has joined
+	home        *home
+	log         *taskLog     // nil if the task has the caller's streams
+	given       *input.Given // those, if it may need them twice
+	supervisors *supervisors
+	sweep       *sweeper
 
-	joined   func() error // if set, is called once it is in the queue, and may refuse
-	refusal  error        // why it never was
-	limiter  string       // what narrows its choice of GPUs
-	stuck    bool         // its directory does not answer, so it passes up offers
-	warned   time.Time    // a visitor, that Ctrl-C would take it out of the queue
-	waited   bool         // it did not start at once
-	peak     int64        // of GPU memory, in MiB, as far as -m auto knows
-	sweepAt  state.Time   // of a run: when the sweeper that gave it had joined
+	record    *record.Record // with the lock of its slot
+	syncer    *syncer
+	unwritten error // why the record is behind
+	inHistory bool
+
+	joined   func(*state.Job) error // if set, is called once it is in the queue, and may refuse
+	crowded  func(cause string)     // if set, hears that there was no room for its task
+	refusal  error                  // why it never was in the queue
+	partial  bool                   // its spec is only the part that the record has
+	limiter  string                 // what narrows its choice of GPUs
+	stuck    bool                   // its directory does not answer, so it passes up offers
+	warned   time.Time              // a visitor, that Ctrl-C would take it out of the queue
+	waited   bool                   // it did not start at once
+	peak     int64                  // of GPU memory, in MiB, as far as -m auto knows
 	wait     wait
 	attempt  *attempt        // the latest
 	released *history.Record // as it stood when its GPUs were given back
 }
 
-func openQueue(console *supervise.Console) (*queue.Queue, error) {
-	return queue.Open(queue.Locate(), func(warning string) { console.Say("warning: " + warning) })
+// OpenQueue opens the pool, with the user's records behind its history.
+func OpenQueue(warn func(string)) (*queue.Queue, error) {
+	q, err := queue.Open(queue.Locate(), warn)
+	if err == nil {
+		q.Verdict = Verdict
+	}
+	return q, err
 }
 
-func newKeeper(q *queue.Queue, spec *job.Spec, kind job.Kind, console *supervise.Console) *keeper {
-	k := &keeper{Loop: life.New(job.NewMachine("", kind, spec), console), queue: q, home: &home{Store: private.Open(q.Paths.Live)}}
+func openQueue(console *supervise.Console) (*queue.Queue, error) {
+	return OpenQueue(func(warning string) { console.Say("warning: " + warning) })
+}
+
+func newKeeper(q *queue.Queue, m job.Machine, console *supervise.Console, store *private.Store) *keeper {
+	k := &keeper{
+		Loop: life.New(m, console), queue: q, home: &home{Store: store},
+		supervisors: &supervisors{apart: m.Spec.Detached}, syncer: new(syncer),
+	}
 	k.Do, k.Follow, k.Alarm = k.obey, k.follow, k.notifyWarning
 	return k
 }
 
-// keep is a job's whole life. An error means that it was never queued.
-func keep(spec *job.Spec, console *supervise.Console, prepare func(*keeper)) (supervise.Result, error) {
+// newJobKeeper is for a job that has yet to be queued.
+func newJobKeeper(spec *job.Spec, console *supervise.Console) (*keeper, error) {
 	q, err := openQueue(console)
 	if err != nil {
-		return supervise.Result{}, err
+		return nil, err
 	}
 	plan, err := spec.Plan()
 	if err != nil {
-		return supervise.Result{}, err
+		return nil, err
 	}
-	k := newKeeper(q, spec, job.Plain, console)
+	k := newKeeper(q, job.NewMachine("", job.Plain, spec), console, private.Open(q.Paths.Live))
 	if plan != nil {
-		k.Kind, k.sweep, spec.Sweep = job.Sweep, newSweeper(k, plan), "" // the keeper's copy is the only one
+		k.Kind, spec.Sweep = job.Sweep, "" // the keeper's copy is the only one
+		k.sweep = newSweeper(k, plan)
 	}
-	prepare(k)
-	k.Run(k.submit)
-	return k.Result(), k.refusal
+	return k, nil
+}
+
+// storedSpec is the spec as it is stored, or nil for one that is not.
+func (k *keeper) storedSpec() []byte {
+	spec := k.Spec
+	if k.Kind == job.Run || k.partial {
+		return nil
+	}
+	if k.sweep != nil && spec.Sweep == "" && spec.SetPlan(k.sweep.plan) != nil {
+		return nil
+	}
+	return spec.Encode()
+}
+
+// saveSpec stores the spec, for --rerun and --restore.
+func (k *keeper) saveSpec() {
+	spec, h, detached := k.storedSpec(), k.home, k.Spec.Detached
+	if spec == nil {
+		return
+	}
+	h.stored.do(func() {
+		// An id comes round again only when the pool's files were lost. The older
+		// job may still be waiting to be restored.
+		if detached || !h.Unfinished(h.id) {
+			_ = h.Write(h.id, private.SpecName, spec, detached) // the job runs all the same
+		}
+	})
 }
 
 // note says what -q leaves out.
@@ -99,12 +145,12 @@ func (k *keeper) obey(order job.Order) {
 		k.publish()
 	case job.Save:
 		k.saveSpec()
-		k.home.records.finish(homePatience) // before the answer, after which --rerun may read it
+		k.home.stored.finish(homeTimeout) // before the answer, after which --rerun may read it
 		if k.sweep != nil {
 			k.member.Sync()
 		}
-	case job.Seal:
-		k.seal()
+	case job.Record:
+		k.writeRecord()
 	case job.Release:
 		k.release()
 	case job.Rejoin:
@@ -124,6 +170,7 @@ func (k *keeper) follow() {
 		k.Key = key
 		k.home.alias(key)
 	}
+	k.replantRecord()
 	switch {
 	case k.Phase == job.Waiting:
 		k.followQueue()
@@ -147,7 +194,10 @@ func (k *keeper) followHolder() {
 	if k.Public().Yielded && !k.member.Job.Yielded && !k.member.Behind() {
 		k.Send(job.Vacant{})
 	}
-	if k.Phase.HasTask() {
+	if k.Phase == job.Stopping {
+		k.attempt.letGo(false) // nobody waits for a home to say what no longer matters
+	}
+	if k.Phase.HasTask() && k.attempt.underWay() {
 		k.attempt.warnOfIdleness()
 		k.attempt.followStrays()
 	}
@@ -159,8 +209,10 @@ func (k *keeper) publish() {
 	if k.sweep != nil || entry.Phase == state.Reserved {
 		p.Phase, p.Note = "", "" // neither ever runs
 	}
-	if !k.standAside() && !k.member.Behind() && (p.Phase == "" || p.Phase == entry.Phase) && p.Note == entry.Note && p.Cancelled == entry.Cancelled &&
-		p.Yielded == entry.Yielded && p.Offloaded == entry.Offloaded && p.Priority == entry.Priority && p.Limit == entry.Limit {
+	changed := k.standAside()
+	upToDate := (p.Phase == "" || p.Phase == entry.Phase) && p.Note == entry.Note && p.Cancelled == entry.Cancelled &&
+		p.Yielded == entry.Yielded && p.Offloaded == entry.Offloaded && p.Priority == entry.Priority && p.Limit == entry.Limit
+	if upToDate && !changed && !k.member.Behind() {
 		return // as at the start, which taking up the offer has written
 	}
 	k.member.Change(func(tx *queue.Tx, entry *state.Job) {
@@ -187,12 +239,14 @@ func (k *keeper) standAside() (changed bool) {
 
 func (k *keeper) rejoin() {
 	k.released = nil
+	if k.attempt != nil {
+		k.attempt.dismiss()
+	}
 	k.standAside()
 	if k.sweep == nil {
 		k.member.Requeue(k.AtFront, k.Spec.MemoryMiB, k.Delay)
 	}
 	k.home.lowerStopFile()
-	k.markWaiting()
 	k.beginWait()
 }
 

@@ -1,7 +1,7 @@
 package local
 
 import (
-	"cmp"
+	"bytes"
 	"errors"
 	"fmt"
 	"os"
@@ -9,9 +9,13 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"gpurun/internal/gpu/mps"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
+	"gpurun/internal/sys/wire"
 	"gpurun/internal/task/framework"
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/program"
@@ -22,66 +26,81 @@ import (
 )
 
 // stuckAfter is how long a job may hold GPUs while it looks for its program.
-const stuckAfter = 3*homePatience + time.Second
+const stuckAfter = 3*homeTimeout + time.Second
 
 // prepare does apart whatever a start needs of the file system.
 func (k *keeper) prepare() {
-	try, spec, h := k.Try, k.Spec, k.home
+	try, spec := k.Try, k.Spec
 	if k.sweep != nil || spec.Reserve {
 		k.Send(job.Prepared{Try: try})
 		return
 	}
-	a, marks := &attempt{keeper: k, gpus: k.gpus(), host: hostUse{oomKills: -1, latest: -1, looked: time.Now()}}, k.restorable()
-	waited := spec.Attempts == 0 && (k.waited || k.Kind == job.Run)
+	a, waited := k.newAttempt(), spec.Attempts == 0 && (k.waited || k.Kind == job.Run)
 	if k.attempt != nil {
 		a.changed = k.attempt.changed
 	}
 	watchdog := k.After(stuckAfter, func() {
-		if k.stuck = k.Phase == job.Starting; k.stuck {
+		k.stuck = k.Phase == job.Starting
+		if k.stuck {
 			k.Console.Say("warning: the job's directory or PATH does not answer, so it lets others go first")
 			k.Send(job.Yield{})
 		}
 	})
-	marked := h.records.later(marks, h.markStarted)
 	go func() {
-		if h.marks.finish(homePatience) {
-			a.places = *cmp.Or(h.places.Load(), &places{})
-		}
-		unmarked := !marked()
-		if a.find(&spec); waited {
-			a.changed = changedFiles(&spec)
-		}
-		if spec.AutoMemory {
-			a.logStart = logfile.End(h.LogPath(h.id, h.run))
-		}
+		a.gather(&spec, waited)
 		watchdog.Stop()
-		k.Post(func() {
-			if entry := k.member.Job; k.Try == try && k.Phase == job.Starting && len(entry.GPUs) < entry.Num {
-				k.Console.Say("warning: the job has lost a GPU before its start, and waits again")
-				k.Send(job.Yield{})
-			}
-			if k.Try != try || k.Phase != job.Starting {
-				k.stuck = false
-				a.stdin.Close()
-				k.publish()
-				return
-			}
-			if k.attempt = a; unmarked {
-				k.witness(startedName)
-			}
-			k.Send(job.Prepared{Try: try})
-		})
+		if !k.Post(func() { k.prepared(a, try) }) {
+			a.dismiss()
+		}
 	}()
 }
 
-func (a *attempt) find(spec *job.Spec) {
+// gather runs apart from the loop.
+func (a *attempt) gather(spec *job.Spec, waited bool) {
+	if a.log != nil {
+		a.supervisor, a.failure = a.supervisors.take() // which starts up meanwhile
+		a.log.finish(homeTimeout)                      // what has been said so far comes first
+	}
+	a.places = a.home.awaitPlaces()
 	a.command = framework.Read(spec, len(a.gpus))
-	if a.path, a.failure = program.Find(spec, spec.Args[0]); a.failure != nil || a.log == nil {
+	if a.failure == nil {
+		a.failure = a.find(spec)
+	}
+	if waited {
+		a.changed = changedFiles(spec)
+	}
+	if spec.AutoMemory {
+		a.logStart = logfile.End(a.home.LogPath(a.home.id, a.home.run))
+	}
+}
+
+func (a *attempt) find(spec *job.Spec) (err error) {
+	a.path, err = program.Find(spec, spec.Args[0])
+	if err != nil || a.log == nil {
+		return err
+	}
+	a.stdin, err = input.Open(spec.Input)
+	if err != nil && !proc.Exhausted(err) {
+		return &program.Error{Code: job.ExitRefused, Cause: "cannot give it its standard input: " + err.Error()}
+	}
+	return err
+}
+
+func (k *keeper) prepared(a *attempt, try int) {
+	due := func() bool { return k.Try == try && k.Phase == job.Starting }
+	if entry := k.member.Job; due() && len(entry.GPUs) < entry.Num {
+		k.Console.Say("warning: the job has lost a GPU before its start, and waits again")
+		k.Send(job.Yield{})
+	}
+	k.replantRecord() // which may show that the job has been cancelled
+	if !due() {
+		k.stuck = false
+		a.dismiss()
+		k.publish()
 		return
 	}
-	if a.stdin, a.failure = input.Open(spec.Input); a.failure != nil {
-		a.failure = &program.Error{Code: job.ExitRefused, Cause: "cannot give it its standard input: " + a.failure.Error()}
-	}
+	k.attempt = a
+	k.Send(job.Prepared{Try: try})
 }
 
 func (k *keeper) launch() {
@@ -91,23 +110,25 @@ func (k *keeper) launch() {
 	case k.Spec.Reserve:
 		k.printReservation()
 		k.Send(job.Gone{})
+	case k.unwritten != nil && k.Spec.Detached:
+		k.Task = a
+		a.end(&report{Refusal: "cannot write its record: " + k.unwritten.Error(), Unstarted: true, Result: supervise.Result{Code: job.ExitRefused}})
 	default:
 		k.Task, a.began = a, time.Now()
 		if err := a.start(); err != nil {
-			failure := program.Explain(&k.Spec, err)
-			if k.Spec.Quiet && failure.Code != job.ExitRefused { // which is said at the end in any case
-				k.Console.Say(failure.Error())
-			}
-			// Whoever runs a job in the foreground is there to be told, and to try again.
-			unstarted := proc.Exhausted(err) && (k.Spec.Detached || k.Kind == job.Run)
-			a.end(job.Gone{Outcome: job.Outcome{Code: failure.Code, Reason: failure.Error(), Unstarted: unstarted}})
+			a.end(refusal(k.Spec.Args[0], a.taskDir(), err))
 		}
 	}
 }
 
-func (a *attempt) start() (err error) {
-	defer a.stdin.Close()
-	spec := &a.Spec
+func (a *attempt) taskDir() string {
+	if a.Spec.Detached {
+		return a.Spec.Dir
+	}
+	return ""
+}
+
+func (a *attempt) start() error {
 	if a.failure != nil {
 		return a.failure
 	}
@@ -121,42 +142,85 @@ func (a *attempt) start() (err error) {
 	}
 	for _, g := range a.gpus {
 		if g.Sampled == 0 && a.member.Job.View != "" {
-			a.Console.Say("warning: the driver shows no GPU " + g.Name() + ", so the task may run on the CPU; gpurun --init auto goes back to the real ones")
+			a.Console.Say("warning: the driver shows no GPU " + g.Name() +
+				", so the task may run on the CPU; gpurun --init auto goes back to the real ones")
 		}
 	}
-	command := supervise.Command{
-		Path: a.path, Args: launch.Args, Env: launch.Env(a.environment()), Inherit: []int{a.member.Lease()},
-		StopSignal: spec.StopSignal, ExactSignal: spec.ExactSignal, Grace: spec.GraceFor(job.Exited), GraceOnly: spec.OldRules, Outlive: spec.Detached,
-		Independent: independent, OnGPU: onGPU(uuids(a.gpus)), BeforeStop: a.home.raiseStopFile,
-	}
-	if spec.MPS {
-		if err := a.startMPS(&command); err != nil {
-			return &program.Error{Code: job.ExitRefused, Cause: err.Error()}
-		}
-	}
-	if a.given.Rewind(); spec.Attempts == 1 {
+	a.given.Rewind()
+	if a.Spec.Attempts == 1 {
 		a.tellOfChanges()
 	}
-	if spec.Detached {
-		command.Dir = spec.Dir
+	a.assignment = a.terms()
+	a.assignment.Path, a.assignment.Args, a.assignment.Env = a.path, launch.Args, launch.Env(a.environment())
+	if a.Spec.MPS {
+		a.assignment.MPS = a.mpsRequest()
 	}
+	where := fmt.Sprintf("job %s started on %s", a.Key, describeGPUs(a.gpus))
 	if a.log == nil {
-		command.Started = func(pid int) {
-			a.note("job %s started on %s, pid %d%s", a.Key, describeGPUs(a.gpus), pid, launch.Summary())
-		}
-	} else {
-		a.note("job %s started on %s%s", a.Key, describeGPUs(a.gpus), launch.Summary())
-		output, err := a.log.connect()
-		if err != nil {
-			return err
-		}
-		defer output.Close()
-		command.Streams = []uintptr{a.stdin.Fd(), output.Fd(), output.Fd()}
+		return a.startHere(func(pid int) { a.note("%s, pid %d%s", where, pid, launch.Summary()) })
 	}
-	if a.Task, err = a.Start(command, a.ended); err == nil {
-		a.settling = a.After(settleTime, a.settle)
+	return a.startApart(func() { a.note("%s%s", where, launch.Summary()) })
+}
+
+// terms is the part of an assignment that an adopted task has too.
+func (a *attempt) terms() *assignment {
+	spec := &a.Spec
+	return &assignment{
+		ID: a.home.id, Run: a.home.run, Attempt: spec.Attempts, Dir: a.taskDir(), UUIDs: uuids(a.gpus),
+		StopSignal: spec.StopSignal, ExactSignal: spec.ExactSignal, Grace: spec.GraceFor(job.Exited), GraceOnly: spec.OldRules,
 	}
-	return err
+}
+
+func (a *attempt) mpsRequest() *mpsRequest {
+	request := mps.Request{Pool: a.queue.Paths.Live, Job: string(a.Key), Shared: a.member.Job.Shares()}
+	if named := uuids(a.gpus); len(named) == len(a.gpus) {
+		request.UUIDs = named
+	}
+	for _, g := range a.gpus {
+		request.Indices = append(request.Indices, g.Index)
+		request.LimitMiB = append(request.LimitMiB, a.member.Job.PromisedMiB(g))
+	}
+	return &mpsRequest{Request: request}
+}
+
+// startHere is for a task that has the caller's own streams and terminal.
+func (a *attempt) startHere(tell func(pid int)) error {
+	s := newSupervision(a.assignment, a.Console, a.home, a.record)
+	command := s.command()
+	command.Inherit, command.Started, command.Suspended = []int{a.member.Lease()}, tell, a.Suspended
+	if err := s.start(command); err != nil {
+		return err
+	}
+	a.supervise(s)
+	a.started(s.PID())
+	return nil
+}
+
+// startApart hands the task to the attempt's supervisor.
+func (a *attempt) startApart(tell func()) error {
+	defer a.stdin.Close()
+	var pipe [2]int
+	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
+		return os.NewSyscallError("pipe", err)
+	}
+	defer unix.Close(pipe[1])
+	a.output = os.NewFile(uintptr(pipe[0]), "output") // kept, so that the task can go on printing if the supervisor is killed
+	if err := supervise.InheritOrphans(); err != nil {
+		return err
+	}
+	if !a.supervisor.listen(func(m message) { a.Post(func() { a.hear(m) }) }) {
+		return errSupervisorDied
+	}
+	a.log.supervisor.Store(a.supervisor)
+	tell()
+	a.assignment.Entry = a.member.Job
+	if a.Spec.Detached {
+		a.assignment.Spec = wire.Raw(bytes.TrimSpace(a.Spec.Encode()))
+	}
+	a.task = a.supervisor
+	defer a.supervisor.wake()
+	return a.supervisor.hand(message{Kind: doStart, Assignment: a.assignment},
+		a.record.Fd(), a.member.Lease(), int(a.stdin.Fd()), pipe[0], pipe[1])
 }
 
 // printReservation gives the line for eval.

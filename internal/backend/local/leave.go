@@ -14,33 +14,39 @@ import (
 // release gives the GPUs back, before the job has ended.
 func (k *keeper) release() {
 	if k.released == nil {
-		k.released = new(k.record())
+		k.released = new(k.line())
 		k.member.Change(func(tx *queue.Tx, entry *state.Job) { tx.Unclaim(entry, tx.Now) })
 	}
 }
 
-func (k *keeper) record() history.Record {
+// line is the job's line for the history, were it to end now.
+func (k *keeper) line() history.Record {
 	own, o := k.member.Job, k.Outcome
 	// Others add to the job's usage as they sample the driver.
-	if own.View != "" && k.Spec.Ran > settleTime {
+	if own.View != "" && k.Spec.Ran > announceAfter {
 		if s, err := k.queue.Peek(); err == nil && s.Job(own.Key) != nil {
 			own.Usage = s.Job(own.Key).Usage
 		}
 	}
-	record := queue.RecordOf(k.member.State, own, o.State(), k.Reason())
+	line := queue.RecordOf(k.member.State, own, o.State(), k.Reason())
 	if own.ReleasedBy != "" {
-		record.Reason = strings.TrimPrefix(record.Reason+"; its GPUs were released by "+display.Text(own.ReleasedBy), "; ")
+		line.Reason = strings.TrimPrefix(line.Reason+"; its GPUs were released by "+display.Text(own.ReleasedBy), "; ")
 	}
-	if record.ExitCode, record.Started = &o.Code, k.Started; k.sweep != nil {
-		return record
+	line.Started = k.Started
+	if o.Cause != job.Lost {
+		line.ExitCode = &o.Code
 	}
-	if record.Attempts, record.Ran = k.Spec.Attempts, k.Spec.Ran; k.attempt != nil {
-		record.PID, record.Changed = k.attempt.leader.PID, k.attempt.changed
+	if k.sweep != nil {
+		return line
+	}
+	line.Attempts, line.Ran = k.Spec.Attempts, k.Spec.Ran
+	if k.attempt != nil {
+		line.PID, line.Changed = k.attempt.pid, k.attempt.changed
 	}
 	if k.released != nil {
-		record.GPUs, record.Share, record.Ended = k.released.GPUs, k.released.Share, k.released.Ended
+		line.GPUs, line.Share, line.Ended = k.released.GPUs, k.released.Share, k.released.Ended
 	}
-	return record
+	return line
 }
 
 func (k *keeper) leave() {
@@ -56,20 +62,21 @@ func (k *keeper) leave() {
 	default:
 		k.finish()
 	}
+	if k.Kind != job.Run || k.crowded == nil { // a sweep's are for its next runs
+		k.supervisors.dismiss()
+	}
 	k.log.close()
 }
 
 func (k *keeper) finish() {
-	record, closing, ensureEnded := k.Spec.Public(k.record()), "", func() {}
-	if k.restorable() {
-		ensureEnded = k.markEnded()
-	}
-	if o := k.Outcome; o.Code == job.ExitRefused && o.Reason != "" || o.Code == job.ExitGaveUp && k.Started.IsZero() {
+	line, closing := k.Spec.Public(k.line()), ""
+	switch o := k.Outcome; {
+	case o.Code == job.ExitRefused && o.Reason != "", o.Code == job.ExitGaveUp && k.Started.IsZero():
 		k.Console.Say(o.Reason)
-	} else if k.log != nil {
-		k.note("%s", job.ClosingLine(record))
-	} else {
-		closing = job.ClosingLine(record) // later, since a terminal may be slow
+	case k.log == nil:
+		closing = job.ClosingLine(line) // later, since a terminal may be slow
+	case !k.Spec.Quiet:
+		k.Console.Say(job.ClosingLine(line))
 	}
 	// Those who wait for the job are to find all its output, but a slow file does not hold up the GPUs.
 	if !k.log.flush(20*time.Millisecond) || !k.Console.FlushLog(20*time.Millisecond) {
@@ -77,16 +84,22 @@ func (k *keeper) finish() {
 		k.log.flush(5 * time.Second)
 		k.Console.FlushLog(time.Second)
 	}
-	if !k.member.Leave(record) && k.Spec.Detached && k.Kind == job.Run {
-		ensureEnded = k.markEnded()
+	if k.inHistory {
+		k.member.Withdraw(job.Failure(line))
+	} else {
+		k.inHistory = k.member.Leave(line)
 	}
-	if ensureEnded(); closing != "" {
+	if closing != "" {
 		k.note("%s", closing)
 	}
-	if record.PeakMiB != nil {
-		k.peak = *record.PeakMiB
+	k.closeRecord()
+	if k.attempt != nil {
+		k.attempt.dismiss()
 	}
-	k.notifyEnd(record)
+	if line.PeakMiB != nil {
+		k.peak = *line.PeakMiB
+	}
+	k.notifyEnd(line)
 	k.tidy()
 }
 
@@ -95,34 +108,33 @@ func (k *keeper) finish() {
 // started or cancelled on its account.
 func (k *keeper) strand() {
 	k.note("job %s was cut off by a signal; gpurun --restore brings it back", k.Key)
-	if k.sweep == nil && (k.Kind == job.Run || !k.Started.IsZero()) {
-		k.saveTrace(true)
-	}
 	time.Sleep(500 * time.Millisecond)
-	k.log.flush(homePatience)
+	k.log.flush(homeTimeout)
 	k.member.Withdraw("was cut off by a signal")
-	k.home.records.finish(5 * time.Second)
+	k.record.Unlock(k.home.run)
+	if k.attempt != nil {
+		k.attempt.dismiss()
+	}
+	k.home.stored.finish(5 * time.Second)
 }
 
 // tidy runs after the GPUs have been given back.
 func (k *keeper) tidy() {
-	h := k.home
 	if k.Kind == job.Run {
-		if k.attempt != nil && k.attempt.leader.Session != 0 || k.Spec.Attempts > 1 {
-			h.records.do(func() { _ = h.Remove(h.id, h.name(traceName)) })
-		}
-		h.records.do(func() {
+		h := k.home
+		h.stored.try(homeTimeout, func() error {
 			h.MakeRoom(h.id, h.run, func(run int64) bool { return k.queue.Alive(state.NewKey(h.id, run)) })
+			return nil
 		})
 		return
 	}
-	live := map[int64]bool{h.id: true}
+	h, live := k.home, map[int64]bool{k.home.id: true}
 	for _, other := range k.member.State.Jobs {
 		id, _ := other.Key.Split()
 		live[id] = true
 	}
-	h.records.do(func() {
-		h.Prune(func(id int64) bool { return live[id] || h.Pending(id) || k.queue.Alive(state.NewKey(id, 0)) })
+	h.stored.do(func() {
+		h.Prune(func(id int64) bool { return live[id] || h.Unfinished(id) || k.queue.Alive(state.NewKey(id, 0)) })
 	})
-	h.records.finish(5 * time.Second)
+	h.stored.finish(5 * time.Second)
 }

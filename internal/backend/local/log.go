@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -14,36 +16,58 @@ import (
 	"gpurun/internal/view/display"
 )
 
-// taskLog takes a task's output and its keeper's words to the log, in order.
+// taskLog takes a task's output and gpurun's words to the log, in order.
 //
 // The task writes to a pipe, since with the file itself its "> /dev/stderr" would
-// empty the log. A copier reads the pipe, so that the task does not depend on
-// its keeper. All methods do nothing on a nil log.
+// empty the log. While it has a supervisor, that reads the pipe and the keeper's
+// words go through it. All methods do nothing on a nil log.
 type taskLog struct {
 	errands
-	file   *os.File // the errands' own, as is the rest. Nil without a home: the output is then dropped
-	writer *logfile.Writer
-	copy   *logfile.Copy
-	copied chan struct{} // closed when the copier of pipe has done; nil if it has none
-	pipe   *os.File      // the present attempt's
+	supervisor atomic.Pointer[link]
+
+	// The rest is the errands' own.
+	file    *os.File // nil without a home: the output is then dropped
+	writer  *logfile.Writer
+	copy    *logfile.Copy
+	pipe    *os.File
+	drained chan struct{}
 }
 
-// open has the log written from now on, and --log's file too.
+// drains counts the pipes that this process is reading.
+var drains sync.WaitGroup
+
+// open has the log written from now on, and --log's file too. It is for an errand.
 func (l *taskLog) open(h *home, copyTo string) (err error) {
-	if l.file, err = h.OpenLog(h.id, h.run); err != nil {
+	l.file, err = h.OpenLog(h.id, h.run)
+	if err != nil {
 		return err
 	}
 	l.writer = logfile.New(l.file)
-	if copyTo != "" {
-		l.copy = logfile.StartCopy(l.file.Name(), copyTo, func(trouble string) {
+	l.copyTo(copyTo)
+	return nil
+}
+
+func (l *taskLog) copyTo(path string) {
+	if path != "" && l.file != nil {
+		l.copy = logfile.StartCopy(l.file.Name(), path, func(trouble string) {
 			fmt.Fprintf(l, "%swarning: --log: %s\n", job.Prefix, display.Text(trouble))
 		})
 	}
-	return nil
+}
+
+// startCopy goes on with --log's file, in the place of a keeper that was killed.
+func (l *taskLog) startCopy(path string) {
+	if l != nil {
+		l.do(func() { l.copyTo(path) })
+	}
 }
 
 // Write takes one of gpurun's lines.
 func (l *taskLog) Write(line []byte) (int, error) {
+	if supervisor := l.supervisor.Load(); supervisor != nil {
+		supervisor.send(message{Kind: doSay, Text: string(line)})
+		return len(line), nil
+	}
 	line = slices.Clone(line)
 	l.do(func() {
 		l.catchUp()
@@ -52,30 +76,19 @@ func (l *taskLog) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-// connect returns the standard output for an attempt.
-func (l *taskLog) connect() (*os.File, error) {
-	var ends [2]int
-	if err := unix.Pipe2(ends[:], unix.O_CLOEXEC); err != nil {
-		return nil, os.NewSyscallError("pipe", err)
-	}
-	l.do(func() { l.pipe, l.copied = os.NewFile(uintptr(ends[0]), "output"), nil })
-	return os.NewFile(uintptr(ends[1]), "output"), nil
-}
-
-func (l *taskLog) startCopier() {
-	if l != nil {
-		l.do(l.catchUp)
-	}
-}
-
-// disconnect ends an attempt's output. A server that the task has left keeps the copier.
-func (l *taskLog) disconnect() {
-	if l != nil {
-		l.do(func() {
-			l.catchUp()
-			l.pipe = nil
-		})
-	}
+// drain takes over a pipe, and writes what comes through it until nobody can add more.
+func (l *taskLog) drain(pipe *os.File) {
+	drains.Add(1)
+	l.do(func() {
+		writer, drained := l.writer, make(chan struct{})
+		l.pipe, l.drained = pipe, drained
+		go func() {
+			defer drains.Done()
+			defer close(drained)
+			defer pipe.Close()
+			writer.Drain(pipe)
+		}()
+	})
 }
 
 // catchUp gets what the task has written so far into the log.
@@ -85,26 +98,15 @@ func (l *taskLog) catchUp() {
 	}
 	raw, _ := l.pipe.SyscallConn() // fails only for a nil file
 	poll := func() (events int16) {
-		fds := []unix.PollFd{{Events: unix.POLLIN, Revents: unix.POLLHUP}} // as it is once the copier has closed it
+		fds := []unix.PollFd{{Events: unix.POLLIN, Revents: unix.POLLHUP}} // as it is once it has been drained and closed
 		_ = raw.Control(func(fd uintptr) {
 			fds[0].Fd = int32(fd)
 			_, _ = unix.Poll(fds, 0)
 		})
 		return fds[0].Revents
 	}
-	events := poll()
-	if events == unix.POLLHUP && l.copied == nil { // it has ended, and written nothing
-		l.pipe.Close()
-		l.pipe = nil
-		return
-	}
-	over := events&unix.POLLHUP != 0
-	if l.copied == nil {
-		l.copied = make(chan struct{})
-		go runCopier(l.pipe, l.file, l.writer, !over, l.copied)
-	}
-	if over {
-		<-l.copied
+	if poll()&unix.POLLHUP != 0 {
+		<-l.drained
 		return
 	}
 	for limit := time.Now().Add(200 * time.Millisecond); poll()&unix.POLLIN != 0 && time.Now().Before(limit); {
@@ -113,12 +115,22 @@ func (l *taskLog) catchUp() {
 }
 
 // flush reports whether all so far is written in time.
-func (l *taskLog) flush(patience time.Duration) bool {
+func (l *taskLog) flush(timeout time.Duration) bool {
+	if l == nil {
+		return true
+	}
+	if supervisor := l.supervisor.Load(); supervisor != nil {
+		if _, answered := supervisor.ask(askFlush, timeout); !answered {
+			return false
+		}
+	}
 	var copier *logfile.Copy
-	return l == nil || l.try(patience, func() error {
+	written := l.try(timeout, func() error {
+		l.catchUp()
 		copier = l.copy
 		return nil
-	}) && copier.CatchUp(patience)
+	})
+	return written && copier.CatchUp(timeout)
 }
 
 // close waits for the file of --log, which may be slow, but not for a home that hangs.
@@ -127,20 +139,37 @@ func (l *taskLog) close() {
 		return
 	}
 	var copier *logfile.Copy
-	if l.try(homePatience, func() error {
+	answered := l.try(homeTimeout, func() error {
 		copier, l.copy = l.copy, nil
-		l.writer.Close()
-		l.file, l.writer = nil, nil
 		return nil
-	}) {
+	})
+	if answered {
 		copier.Finish()
 	}
+	l.closeLater()
+}
+
+// closeLater lets a server that the task has left go on writing.
+func (l *taskLog) closeLater() {
+	if l == nil {
+		return
+	}
+	l.do(func() {
+		writer, drained := l.writer, l.drained
+		l.file, l.writer = nil, nil
+		go func() {
+			if drained != nil {
+				<-drained
+			}
+			writer.Close()
+		}()
+	})
 }
 
 // cutNote is for the end of a job's notice, if its logs are not whole.
 func (k *keeper) cutNote() string {
 	h, isSweep, note := k.home, k.sweep != nil, ""
-	answered := h.marks.try(homePatience, func() error {
+	answered := h.urgent.try(homeTimeout, func() error {
 		if gap := h.LogGap(h.id, h.run); gap.Bytes > 0 {
 			note = "; " + gap.String()
 		}

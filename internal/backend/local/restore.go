@@ -1,106 +1,139 @@
 package local
 
 import (
+	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/record"
 	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
-	"gpurun/internal/sys/proc"
 	"gpurun/internal/user/private"
 )
 
-// unlisted lists the user's detached jobs that have not ended and are not in the state.
-func unlisted(store *private.Store, s *state.State) []int64 {
-	live := make(map[int64]bool, len(s.Jobs))
+// unlisted is the user's jobs that have not ended and are not in the state.
+type unlisted struct {
+	stranded   []finding // as a crash or a reboot leaves them. Their records are closed
+	returning  []finding // they have keepers, which are putting them back, or tasks that live on
+	unrecorded []int64   // the home says that they have not ended, and they have no record
+	ended      []int64   // they have verdicts, but the caller is to close them
+}
+
+// findUnlisted goes through the user's records. With closing, it also has the
+// verdicts entered that no keeper is left to enter.
+func findUnlisted(store *private.Store, q *queue.Queue, s *state.State, closing bool) (u unlisted) {
+	seen := make(map[int64]bool, len(s.Jobs))
 	for _, j := range s.Jobs {
 		if id, _ := j.Key.Split(); j.UID == os.Geteuid() {
-			live[id] = true
+			seen[id] = true
 		}
 	}
-	return slices.DeleteFunc(store.PendingIDs(), func(id int64) bool { return live[id] })
-}
-
-// Stranded lists those of them that have no process, as a crash or a reboot leaves them.
-func Stranded(store *private.Store, q *queue.Queue, s *state.State) []int64 {
-	ids := slices.DeleteFunc(unlisted(store, s), func(id int64) bool { return q.Alive(state.NewKey(id, 0)) })
-	if len(ids) == 0 {
-		return nil
-	}
-	// In this order, since a keeper marks the end before it exits.
-	kept := keptDirectories()
-	return slices.DeleteFunc(ids, func(id int64) bool {
-		return kept[realDir(store, id)] || slices.ContainsFunc(traces(store, id), func(t *trace) bool { return len(orphans(t)) > 0 }) ||
-			!store.Pending(id) || hasEnded(store, q, id)
-	})
-}
-
-func realDir(store *private.Store, id int64) string {
-	dir, _ := filepath.EvalSymlinks(store.Dir(id)) // no keeper has a log in one that is gone
-	return dir
-}
-
-// keptDirectories finds the live keepers by their logs, which holds even when all the queue's files are lost.
-func keptDirectories() map[string]bool {
-	kept := map[string]bool{}
-	for _, p := range proc.All() {
-		if p.Name == detachedName {
-			if log := proc.Link(p.PID, "fd/2"); log != "" {
-				kept[filepath.Dir(log)] = true
-			}
-		}
-	}
-	return kept
-}
-
-// traces lists those of a job and of its runs.
-func traces(store *private.Store, id int64) (all []*trace) {
-	for name := range names(store.Dir(id)) {
-		if suffix, isTrace := strings.CutPrefix(name, traceName); isTrace {
-			if t := loadTrace(store, state.Key(strconv.FormatInt(id, 10)+suffix)); t != nil {
-				all = append(all, t)
-			}
-		}
-	}
-	return all
-}
-
-// lastRecord is the job's latest line in the history, and not that of another with its id.
-func lastRecord(q *queue.Queue, key state.Key, spec *job.Spec) (history.Record, bool) {
-	id, run := key.Split()
-	records, _ := q.History(history.Filter{ID: id, UID: new(os.Geteuid()), Last: 1, Keep: func(r history.Record) bool {
-		return r.Run == run && r.Submitted.UnixMilli() == spec.Submitted
-	}})
-	if len(records) == 0 {
-		return history.Record{}, false
-	}
-	return records[0], true
-}
-
-// hasEnded looks for the end of a job whose home did not take the mark, and tries that again.
-func hasEnded(store *private.Store, q *queue.Queue, id int64) bool {
-	spec, err := store.Spec(id)
+	importReleased(store, q, seen)
+	// In this order, since a job gets its record first and loses it last.
+	unfinished := store.UnfinishedIDs()
+	dir, err := q.Lasting()
 	if err != nil {
-		return false // restoring it will say what is wrong
+		return u
 	}
-	key := state.NewKey(id, 0)
-	witness := witnessName(key, spec.Submitted, endedName)
-	if record, found := lastRecord(q, key, spec); (!found || record.State == history.Lost) && !q.Witnessed(witness) {
+	for _, id := range record.IDs(dir, os.Geteuid()) {
+		if !seen[id] {
+			seen[id] = u.sort(store, q, s, id, closing)
+		}
+	}
+	u.unrecorded = slices.DeleteFunc(unfinished, func(id int64) bool {
+		return seen[id] || q.Alive(state.NewKey(id, 0)) || !store.Unfinished(id) || hasRecord(q, id)
+	})
+	return u
+}
+
+func hasRecord(q *queue.Queue, id int64) bool {
+	r, err := openRecord(q, os.Geteuid(), id)
+	if err == nil {
+		r.Close()
+	}
+	return err == nil
+}
+
+// sort reports whether the job has a record that can be read.
+func (u *unlisted) sort(store *private.Store, q *queue.Queue, s *state.State, id int64, closing bool) bool {
+	r, err := openRecord(q, os.Geteuid(), id)
+	if errors.Is(err, record.ErrDamaged) {
+		dropDamaged(q, id, time.Hour)
+	}
+	if err != nil {
 		return false
 	}
-	if store.SetPending(id, false) == nil {
-		q.Dismiss(witness)
+	defer r.Close()
+	// One that another home has, as in a container, is not ours to judge.
+	if root, _ := store.Root(); r.Home != "" && r.Home != root {
+		return false
+	}
+	f := examine(r, 0)
+	if r.AnyKept() {
+		renumbered := slices.ContainsFunc(s.Jobs, func(j *state.Job) bool { return j.At == f.At && j.UID == os.Geteuid() })
+		if f.Stage != job.Over && r.Kept(0) && !renumbered {
+			u.returning = append(u.returning, f)
+		}
+		return true
+	}
+	_, known := f.verdict()
+	switch {
+	case known && !closing:
+		u.ended = append(u.ended, id)
+	case known:
+		closeUnkept(store, q, r)
+	case anySurvive(r):
+		u.returning = append(u.returning, f)
+	case r.Spec.Detached && !q.Alive(f.key()):
+		u.stranded = append(u.stranded, f)
 	}
 	return true
 }
+
+func anySurvive(r *record.Record) bool {
+	for run, slot := range r.Runs() {
+		if len((finding{slot, r, run}).survivors()) > 0 {
+			return true
+		}
+	}
+	return len(examine(r, 0).survivors()) > 0
+}
+
+// closeUnkept looks again once it has the lock. What fails is left for the next to find it.
+func closeUnkept(store *private.Store, q *queue.Queue, r *record.Record) {
+	if r.Lock(0) != nil || r.Removed() || anySurvive(r) {
+		return
+	}
+	if ended, known := examine(r, 0).verdict(); known {
+		_ = ended.close(q, store)
+	}
+}
+
+// dropDamaged removes a record that cannot be read, unless it is so new that it may still be being written.
+func dropDamaged(q *queue.Queue, id int64, age time.Duration) {
+	if hasRecord(q, id) {
+		return
+	}
+	dir, _ := q.Lasting() // it has just been opened
+	name := record.Name(os.Geteuid(), id)
+	if info, err := os.Lstat(dir.PinnedPath(name)); err == nil && time.Since(info.ModTime()) > age {
+		_ = dir.Remove(name) // or the next to find it does
+	}
+}
+
+// Stranded counts the user's detached jobs that a crash or a reboot has cut off.
+func Stranded(store *private.Store, q *queue.Queue, s *state.State) int {
+	u := findUnlisted(store, q, s, true)
+	return len(u.stranded) + len(u.unrecorded)
+}
+
+// restoreLock keeps two --restores from putting a job before one that it is to follow.
+const restoreLock = "restoring"
 
 // Restore queues each stranded job again, or records it as lost, and tells which.
 func (b *Backend) Restore(tell func(words string, err error), say func(string)) error {
@@ -113,138 +146,85 @@ func (b *Backend) Restore(tell func(words string, err error), say func(string)) 
 	if err != nil {
 		return err
 	}
-	kept := keptDirectories()
-	for _, id := range b.Store.SealedIDs() {
-		if key := state.NewKey(id, 0); s.Job(key) == nil && !kept[realDir(b.Store, id)] {
-			tell(fmt.Sprintf("job %d had been cancelled", id), b.abandon(key, job.Cancel("before a crash or a reboot")))
-		}
+	u := findUnlisted(b.Store, b.Queue, s, false)
+	if len(u.stranded)+len(u.unrecorded)+len(u.ended) == 0 {
+		tell("there is nothing to restore", nil)
+	}
+	for _, id := range u.unrecorded {
+		tell(b.giveUpUnrecorded(id))
+	}
+	for _, id := range u.ended {
+		b.restore(state.NewKey(id, 0), tell, say)
 	}
 	var entries []*state.Job
-	for _, id := range Stranded(b.Store, b.Queue, s) {
-		entry := &state.Job{Key: state.NewKey(id, 0), Progress: state.Progress{AtFront: b.Store.Has(id, startedName)}}
-		if spec, err := b.Store.Spec(id); err == nil {
-			entry.Need = spec.Need
+	for _, f := range u.stranded {
+		entry := &state.Job{Key: f.key(), Need: f.record.Spec.Need}
+		entry.AtFront = f.Stage != job.Queued && f.kind() != job.Sweep
+		if spec, err := b.Store.Spec(f.record.ID()); err == nil {
+			entry.Need = spec.Need // as amended
+		}
+		if err := checkSandbox(entry.Num != 0, say); err != nil {
+			tell("", fmt.Errorf("job %s is not restored: %w", entry.Key, err))
+			continue
 		}
 		entries = append(entries, entry)
 	}
-	if len(entries) == 0 {
-		tell("there is nothing to restore", nil)
-	}
 	for _, entry := range sched.Reorder(entries) {
-		words, err := b.restore(entry.Key, say)
-		if err != nil {
-			err = fmt.Errorf("job %s is not restored: %w; try again, or drop it with gpurun --cancel %[1]s", entry.Key, err)
-		}
-		tell(words, err)
+		b.restore(entry.Key, tell, say)
 	}
 	return nil
 }
 
-func (b *Backend) restore(key state.Key, say func(string)) (string, error) {
-	id, _ := key.Split()
-	spec, err := b.Store.Spec(id)
-	if err != nil {
-		return "", err
+func (b *Backend) restore(key state.Key, tell func(words string, err error), say func(string)) {
+	_, words, err := startKeeper(commission{Adopt: key, Intent: toRestore}, nil, say)
+	switch {
+	case errors.Is(err, record.ErrKept): // somebody else has seen to it
+	case err != nil:
+		tell("", fmt.Errorf("job %s is not restored: %w; try again, or drop it with gpurun --cancel %[1]s", key, err))
+	case words != "":
+		tell(words, nil)
 	}
-	plan, err := spec.Plan()
-	if err != nil {
-		return "", err
-	}
-	spec.ID, spec.From, spec.Borrow, spec.MaxWait = id, "", "", job.Unset
-	words, witness := fmt.Sprintf("job %d is queued again", id), witnessName(key, spec.Submitted, startedName)
-	started := b.Store.Has(id, startedName) || b.Store.Begun(id) || b.Queue.Witnessed(witness)
-	lost := job.Outcome{Cause: job.Lost, Reason: afterCrash, Resumable: !started || spec.Preemptible || b.Store.Has(id, stopName+resumableSuffix)}
-	switch verdict := job.Next(lost, spec); {
-	case plan != nil:
-		b.recordCutRuns(spec)
-		runs, _, tally := unfinished(b.Queue, b.Store, spec, plan)
-		if len(runs) == 0 {
-			o := job.Tallied(tally.Total, tally.Succeeded)
-			record := b.strandedRecord(key, spec, o)
-			record.Runs, record.RunsFailed, record.ExitCode = tally.Total, tally.Failed-tally.Cancelled, &o.Code
-			return fmt.Sprintf("job %d had no runs left", id), b.settle(record)
-		}
-		words += fmt.Sprintf(", with the %d runs that had not finished", len(runs))
-	case verdict == job.Finish:
-		b.Queue.Dismiss(witness)
-		return fmt.Sprintf("job %d was running, and is lost; start it over with gpurun --rerun %[1]d", id), b.abandon(key, lost)
-	case verdict == job.Retry:
-		spec.Retried++
-		words += fmt.Sprintf(", for retry %d of %d", spec.Retried, spec.Retry)
-	case started:
-		words += ", to resume"
-	}
-	if started {
-		spec.Attempts++
-	}
-	if plan == nil {
-		spec.Ran = b.strandedRecord(key, spec, lost).Ran
-	}
-	if _, err = detach(spec, say); err == nil {
-		b.Queue.Dismiss(witness)
-	}
-	return words, err
 }
 
-const afterCrash = "after a crash or a reboot"
-
-// restoreLock is held by whoever decides whether a job without a keeper runs again.
-const restoreLock = "restore"
-
-// recordCutRuns keeps the GPU time of the runs that were under way.
-func (b *Backend) recordCutRuns(spec *job.Spec) {
-	plan, _ := spec.Plan() // it has been read before
-	for _, t := range traces(b.Store, spec.ID) {
-		if _, run := t.Job.Key.Split(); plan != nil && run > 0 && int(run) <= plan.Len() {
-			key := state.NewKey(spec.ID, run)
-			if record := b.strandedRecord(key, spec.Run(plan, run), job.Outcome{Cause: job.Lost, Reason: afterCrash}); record.Ran > 0 {
-				_ = b.Queue.Record(record) // it is run again all the same
+// giveUpUnrecorded never starts the job, since nothing tells whether it has run.
+func (b *Backend) giveUpUnrecorded(id int64) (words string, err error) {
+	key := state.NewKey(id, 0)
+	words = fmt.Sprintf("job %d has no record in %s, so gpurun cannot tell whether it ran; start it over with gpurun --rerun %[1]d", id, b.Queue.Paths.Lasting)
+	if spec, err := b.Store.Spec(id); err == nil {
+		last := lastLine(b.Queue, key, spec)
+		if final(last) {
+			words = fmt.Sprintf("job %d had ended, and is not run again; see gpurun --history %[1]d", id)
+		}
+		if last.State == "" {
+			line := queue.RecordOf(new(state.State), entryOf(key, spec), history.Lost, "its record is gone")
+			if err := b.Queue.Record(spec.Public(line)); err != nil {
+				return "", err
 			}
 		}
 	}
+	return words, b.Store.SetUnfinished(id, false)
 }
 
-// abandon ends a stranded job with a line in the history, unless it has that line already.
-func (b *Backend) abandon(key state.Key, o job.Outcome) error {
-	id, _ := key.Split()
-	spec, err := b.Store.Spec(id)
-	if err != nil {
-		return b.Store.SetPending(id, false)
-	}
-	if last, found := lastRecord(b.Queue, key, spec); found && last.State == o.State() {
-		return b.Store.SetPending(id, false)
-	}
-	spec.ID = id
-	b.recordCutRuns(spec)
-	return b.settle(b.strandedRecord(key, spec, o))
-}
-
-// strandedRecord has the running time that the history does not have yet.
-func (b *Backend) strandedRecord(key state.Key, spec *job.Spec, o job.Outcome) history.Record {
+// entryOf stands for the entry of a job of which only the spec is left.
+func entryOf(key state.Key, spec *job.Spec) *state.Job {
 	entry := &state.Job{Key: key, UID: os.Geteuid(), Need: spec.Need, Info: spec.Info().Pack()}
 	if entry.Num < 0 {
 		entry.Num = max(len(spec.Force), 1)
 	}
-	record := queue.RecordOf(new(state.State), entry, o.State(), o.Reason)
-	t := loadTrace(b.Store, key)
-	if t == nil || t.Job.Task.PID == 0 {
-		return record
-	}
-	record.Started, record.PID = time.UnixMilli(t.Job.Task.Started), t.Job.Task.PID
-	if last, found := lastRecord(b.Queue, key, spec); !found || last.Ended.Before(record.Started) {
-		record.Ran, record.GPUs, record.Num = max(t.Job.Ran, spec.Ran), t.Job.GPUs, max(t.Job.Num, record.Num)
-		if _, run := key.Split(); record.Ran > 0 {
-			if info, err := os.Stat(b.Store.Dir(spec.ID) + "/" + private.RunFile(traceName, run)); err == nil {
-				record.Ended = info.ModTime()
-			}
-		}
-	}
-	return record
+	return entry
 }
 
-func (b *Backend) settle(record history.Record) error {
-	if err := b.Queue.Record(record); err != nil {
-		return err
+// Supersede sees to it that --restore does not run a job for which a rerun has been queued.
+func (b *Backend) Supersede(id int64) error {
+	if !b.Store.Unfinished(id) {
+		return nil
 	}
-	return b.Store.SetPending(record.ID, false)
+	var err error
+	if hasRecord(b.Queue, id) {
+		_, _, err = startKeeper(commission{Adopt: state.NewKey(id, 0), Intent: toSupersede}, nil, func(string) {})
+	}
+	if errors.Is(err, record.ErrKept) {
+		return nil // it has ended, and its keeper is closing the record
+	}
+	return errors.Join(err, b.Store.SetUnfinished(id, false))
 }

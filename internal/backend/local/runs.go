@@ -1,7 +1,6 @@
 package local
 
 import (
-	"fmt"
 	"os"
 	"time"
 
@@ -10,48 +9,7 @@ import (
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/state"
-	"gpurun/internal/user/private"
 )
-
-// names is the set of the files in a directory.
-func names(dir string) map[string]bool {
-	entries, _ := os.ReadDir(dir) // one that is missing has none
-	set := make(map[string]bool, len(entries))
-	for _, entry := range entries {
-		set[entry.Name()] = true
-	}
-	return set
-}
-
-// unfinished lists the runs of a sweep that are still to be run, and counts them
-// all. After a crash, those are the runs that have left no log, or have left a
-// trace and no end. Any other has ended, even if the history has lost its line.
-func unfinished(q *queue.Queue, store *private.Store, spec *job.Spec, plan *sweep.Plan) (runs, resumed []int64, tally state.Sweep) {
-	if spec.ID == 0 {
-		runs = spec.RunList(plan)
-		return runs, nil, state.Sweep{Total: int64(len(runs)), Left: int64(len(runs))}
-	}
-	ended, files, logs := q.EndedRuns(spec.ID), names(store.Dir(spec.ID)), names(store.Dir(spec.ID)+"/runs")
-	for _, run := range spec.RunList(plan) {
-		began, outcome := logs[fmt.Sprint(run, ".log")], ended[run].State
-		switch tally.Total++; {
-		case outcome == history.Succeeded:
-			tally.Succeeded++
-		case outcome != "" && outcome != history.Lost, files[private.RunFile(endedName, run)],
-			began && outcome == "" && !files[private.RunFile(traceName, run)],
-			began && q.Witnessed(witnessName(state.NewKey(spec.ID, run), spec.Submitted, endedName)):
-			if tally.Failed++; outcome == history.Cancelled {
-				tally.Cancelled++
-			}
-		default:
-			if runs = append(runs, run); began && (spec.Preemptible || files[private.RunFile(stopName, run)+resumableSuffix]) {
-				resumed = append(resumed, run)
-			}
-			tally.Left++
-		}
-	}
-	return runs, resumed, tally
-}
 
 // cutShort reports whether a run's line is from before its sweep was restored, which runs it again.
 func cutShort(run history.Record, sweep *state.Job) bool {

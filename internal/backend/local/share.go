@@ -31,7 +31,8 @@ func (k *keeper) recentPeak() (peak int64) {
 
 // chooseShare sets the job's share as it joins, and says what it has done.
 func (s *submission) chooseShare(pool *state.State) (notice string) {
-	switch s.Spec.MemoryMiB = sched.AutoShare(pool, &state.Need{Num: max(s.Spec.Num, 1), Model: s.Spec.Model}, s.peak); {
+	s.Spec.MemoryMiB = sched.AutoShare(pool, &state.Need{Num: max(s.Spec.Num, 1), Model: s.Spec.Model}, s.peak)
+	switch {
 	case !slices.ContainsFunc(pool.Pool(), func(g *state.GPU) bool { return g.TotalMiB > 0 }):
 		return noFigures
 	case s.Spec.MemoryMiB > 0:
@@ -54,21 +55,33 @@ func (a *attempt) measure(interval time.Duration) {
 	})
 }
 
-// cramped reports whether the task has failed for want of memory in a share that gpurun chose.
-func (a *attempt) cramped(gone job.Gone) bool {
-	if !a.Spec.AutoMemory || a.Spec.MemoryMiB == 0 || gone.Code == 0 || gone.Stopped {
-		return false
-	}
+// mayBeCramped picks a task that has failed in a share that gpurun chose.
+func (a *attempt) mayBeCramped(gone job.Gone) bool {
+	return a.Spec.AutoMemory && a.Spec.MemoryMiB > 0 && gone.Code != 0 && !gone.Stopped && a.report.Refusal == "" && a.Phase != job.Stopping
+}
+
+// lookForCramp holds the verdict back until the log has shown whether the task
+// ran out of GPU memory. However long the home takes, the GPUs are not kept for it.
+func (a *attempt) lookForCramp(gone job.Gone) {
+	const forever = 1000 * time.Hour
+	a.heldBack = &gone
+	slow := a.After(homeTimeout, a.release)
 	a.Console.Flush()
-	a.Console.FlushLog(homePatience)
-	a.log.flush(homePatience)
 	h, from := a.home, a.logStart
-	return h.marks.try(homePatience, func() error {
-		if !h.OutOfGPUMemory(h.id, h.run, from) {
-			return os.ErrNotExist
-		}
-		return nil
-	})
+	go func() {
+		a.Console.FlushLog(forever)
+		a.log.flush(forever)
+		cramped := h.OutOfGPUMemory(h.id, h.run, from)
+		slow.Stop()
+		a.Post(func() { a.letGo(cramped) })
+	}()
+}
+
+func (a *attempt) letGo(cramped bool) {
+	if gone := a.heldBack; gone != nil {
+		a.heldBack, gone.Cramped = nil, cramped
+		a.Send(*gone)
+	}
 }
 
 // learn packs the sweep's further runs by the most that one has needed.
@@ -82,12 +95,12 @@ func (s *sweeper) learn(peak int64) {
 	}
 	s.peak = peak
 	share := sched.AutoShare(s.member.State, &s.member.Job.Need, peak)
-	if s.Spec.MemoryMiB = share; share > 0 {
+	s.Spec.MemoryMiB = share
+	if share > 0 {
 		s.note("a run has needed %s, so -m auto gives those to come %s", display.MiB(peak), display.MiB(share))
 	}
 	s.member.Change(func(_ *queue.Tx, entry *state.Job) {
-		if entry.MemoryMiB = share; s.given == 0 {
-			entry.Retract() // the offer was for another size
-		}
+		entry.MemoryMiB = share
+		entry.Retract() // an offer would be for another size
 	})
 }

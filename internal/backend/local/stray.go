@@ -75,11 +75,11 @@ func (a *attempt) dealWithStray(g *state.GPU) {
 	s.checked[key] = g.Sampled
 	stop := job.Stop{Outcome: job.Refuse(fmt.Errorf("it was stopped for using GPU %s, which job %s (%s) holds; %s",
 		g.Name(), claimants[victim].Key, display.User(claimants[victim].UID), advice))}
-	uuid := g.UUID
+	uuid, task := g.UUID, a.task
 	go func() {
-		if confirmStray(uuid, a.PIDs()) {
+		if confirmStray(uuid, task.PIDs()) {
 			a.Post(func() {
-				if a.attempt == a && a.Phase.HasTask() {
+				if a.underWay() {
 					a.Send(stop)
 				}
 			})

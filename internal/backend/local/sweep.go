@@ -2,7 +2,9 @@ package local
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
+	"os"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -14,37 +16,53 @@ import (
 	"gpurun/internal/job/sweep"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/sched"
 	"gpurun/internal/pool/state"
+	"gpurun/internal/task/supervise"
 	"gpurun/internal/view/display"
 )
 
-// A sweeper is the task of a sweep, which has one place in line. It hands each
-// offer to a runner, a process that keeps one run at a time, so that no run's
-// orphans are ever taken for another's.
+// A sweeper is the task of a sweep, which has one place in line. It turns each
+// offer into a run, which has a keeper of its own in this process. Each run has a
+// supervisor to itself, so that no run's orphans are ever taken for another's.
 type sweeper struct {
 	*keeper
 	plan     *sweep.Plan
-	todo     []int64 // the runs that it has not handed out
-	resumed  []int64 // those of them that a crash has cut short, and that can go on
+	todo     []int64 // the runs that it has not started
 	tally    state.Sweep
 	failures []history.Record
 
-	given   int64 // the run for which the present offer is
-	givenAt time.Time
-	runners []*runner
-	ticking bool
+	runs      map[int64]*run
+	queues    []*queue.Queue // that runs have done with
+	spent     *state.Job     // its entry, as it was when the offer in it was taken up
+	unentered bool           // the history lacks a run's verdict
+	ticking   bool
 	crowding
 
 	unmeasured bool // it has said that -m auto has no figure
 }
 
+// A run is a sweeper's hold on the keeper of one.
+type run struct {
+	keeper *keeper
+	outbox errands
+}
+
+// tell does not wait for the run's loop, which may be busy.
+func (r *run) tell(event job.Event) { r.outbox.do(func() { r.keeper.Tell(event) }) }
+
 func newSweeper(k *keeper, plan *sweep.Plan) *sweeper {
-	s := &sweeper{keeper: k, plan: plan}
-	s.todo, s.resumed, s.tally = unfinished(k.queue, k.home.Store, &k.Spec, plan)
+	s := &sweeper{keeper: k, plan: plan, runs: map[int64]*run{}}
+	if k.record != nil {
+		s.todo, s.tally = runsOf(k.record)
+	} else {
+		s.todo = k.Spec.RunList(int64(plan.Len()))
+		s.tally.Total, s.tally.Left = int64(len(s.todo)), int64(len(s.todo))
+	}
 	s.tally.MaxParallel = s.maxParallel()
 	return s
 }
+
+func (s *sweeper) lastRun() int64 { return slices.Max(s.todo) }
 
 func (s *sweeper) maxParallel() int {
 	limit := s.Spec.MaxParallel
@@ -59,110 +77,169 @@ func (s *sweeper) maxParallel() int {
 
 func (s *sweeper) begin() {
 	const largePlan = 1 << 20 // bytes
-	if s.member.Correct = s.correct; len(s.Spec.Sweep) > largePlan {
+	s.member.Correct = s.correct
+	if len(s.Spec.Sweep) > largePlan {
 		// It may wait for days, so one copy is enough.
 		s.Spec.Sweep = ""
-		s.home.records.do(debug.FreeOSMemory)
+		s.home.stored.do(debug.FreeOSMemory)
 	}
 	s.note("job %s is a sweep of %d runs; see the output of run K with gpurun --logs %[1]s.K", s.Key, s.tally.Total)
 }
 
-// dispatch gives the next run to a runner if there is an offer for it.
+// dispatch starts the next run if there is an offer for it.
 func (s *sweeper) dispatch() {
-	if s.Phase == job.Running && s.member.Job.Phase == state.Offered && len(s.todo) > 0 && s.given == 0 && !s.member.Behind() {
-		if r, err := s.idleRunner(); err != nil {
-			s.makeDo(err)
-		} else {
-			s.given, s.givenAt, s.todo = s.todo[0], time.Now(), s.todo[1:]
-			r.give(s.given, s.member.Job.At, s.runSpec(s.given))
-		}
+	entry := s.member.Job
+	if s.Phase == job.Running && entry.Phase == state.Offered && entry != s.spent && len(s.todo) > 0 && !s.member.Behind() {
+		s.spent = entry
+		s.takeUpOffers()
 	}
-	if len(s.todo) == 0 && len(s.working()) == 0 {
+	if len(s.todo) == 0 && len(s.runs) == 0 {
 		o := job.Tallied(s.tally.Total, s.tally.Succeeded)
 		s.Send(job.Gone{Outcome: o, Stopped: s.Phase == job.Stopping && !o.Succeeded()})
-	} else if !s.ticking && (len(s.runners) > 0 || s.stuck || s.ceiling > 0 || s.Console.OnTerminal()) {
+	} else if !s.ticking && (s.ceiling > 0 || s.Console.OnTerminal()) {
 		s.ticking = true
 		s.After(250*time.Millisecond, s.tick)
 	}
 }
 
+func (s *sweeper) takeUpOffers() {
+	switch err := s.startRun(s.todo[0]); {
+	case err == nil:
+	case errors.Is(err, errNoOffer) || queue.Busy(err):
+		s.member.Sync()
+		s.After(0, func() {}) // which has the new entry looked at
+	default:
+		s.makeDo(err)
+	}
+}
+
 func (s *sweeper) tick() {
 	s.ticking = false
-	s.retireIdle(2 * time.Second)
 	s.showProgress()
-	// The sweep answers for its runner, so it must itself let others pass one that is stuck.
-	r := s.runnerOf(s.given)
-	s.stuck = r != nil && time.Since(s.givenAt) > sched.AnswerTime
-	if changed := s.standAside(); changed || r != nil && r.stopped() || s.mayTryMore() {
+	if s.mayTryMore() {
 		s.member.Sync()
 	}
 }
 
 func (s *sweeper) runSpec(run int64) *job.Spec {
 	spec := s.Spec.Run(s.plan, run)
-	spec.MaxWait, spec.Quiet, spec.Notify = job.Unset, true, false
-	spec.Progress = job.Progress{Submitted: spec.Submitted}
-	if spec.ID, _ = s.Key.Split(); slices.Contains(s.resumed, run) {
-		spec.Attempts = 1
-	}
+	spec.MaxWait, spec.Quiet, spec.Notify, spec.Held = job.Unset, true, false, false
+	spec.Progress = job.Progress{ID: s.home.id, Submitted: spec.Submitted}
 	return spec
 }
 
-// hear takes a runner's word that it has done with its run.
-func (s *sweeper) hear(r *runner, outcome string, code int, peak int64) {
-	run := r.run
-	if r.run, r.idleSince = 0, time.Now(); run == 0 {
-		return
+var errNoOffer = errors.New("the sweep is not in the queue as it was")
+
+// startRun moves the sweep's offer to an entry for the run, and sets its keeper going.
+func (s *sweeper) startRun(number int64) error {
+	k, err := s.newRunKeeper(number)
+	if err != nil {
+		return err
 	}
-	if run == s.given {
-		s.given = 0 // it may never have taken the offer up
-		s.member.Sync()
+	info, own := k.Spec.Info().Pack(), s.member.Job
+	member, err := k.queue.Join(0, k.serve, func(tx *queue.Tx) (*state.Job, error) {
+		sweep := tx.Job(own.Key)
+		if sweep == nil || sweep.Sweep == nil || sweep.At != own.At {
+			return nil, errNoOffer
+		}
+		entry := &state.Job{Key: k.Key, UID: os.Geteuid(), At: sweep.At, Need: sweep.Need, Info: info}
+		tx.StartRun(sweep, entry, tx.Now)
+		return entry, nil
+	})
+	if err != nil {
+		s.putBack(k)
+		return err
 	}
+	s.todo, s.runs[number] = s.todo[1:], &run{keeper: k}
+	copyTo := k.Spec.LogFile(k.Key)
+	go func() {
+		k.Run(func() {
+			k.settleIn(member)
+			k.log.do(func() { _ = k.log.open(k.home, copyTo) }) // with no home the run goes on all the same
+		})
+		s.Post(func() { s.hear(number, k) })
+	}()
+	return nil
+}
+
+func (s *sweeper) newRunKeeper(number int64) (*keeper, error) {
+	log, spec := new(taskLog), s.runSpec(number)
+	console := supervise.Silent(supervise.Options{Prefix: job.Prefix, Words: log})
+	r, err := s.record.Reopen()
+	if err != nil {
+		return nil, err
+	}
+	var q *queue.Queue
+	if err = r.Lock(number); err == nil {
+		q, err = s.takeQueue()
+	}
+	if err != nil {
+		r.Close()
+		return nil, err
+	}
+	q.Redirect(func(warning string) { console.Say("warning: " + warning) })
+	id, _ := s.Key.Split()
+	m := job.NewMachine(state.NewKey(id, number), job.Run, spec)
+	if earlier := examine(r, number); earlier.Attempts > 0 {
+		m = earlier.conclusion(spec, true) // it waits, or it would not be among those to do
+	}
+	k := newKeeper(q, m, console, s.home.Store)
+	k.log, k.record, k.supervisors, k.syncer = log, r, s.supervisors, s.syncer
+	k.crowded = func(cause string) { go s.Post(func() { s.lowerCeiling(cause) }) }
+	k.home.id, k.home.run = s.home.id, number
+	k.home.places.Store(s.home.places.Load())
+	return k, nil
+}
+
+// takeQueue gives a run a hold on the pool of its own, since one goroutine may use each at a time.
+func (s *sweeper) takeQueue() (*queue.Queue, error) {
+	if last := len(s.queues) - 1; last >= 0 {
+		q := s.queues[last]
+		s.queues = s.queues[:last]
+		return q, nil
+	}
+	return OpenQueue(nil)
+}
+
+func (s *sweeper) putBack(k *keeper) {
+	k.record.Close()
+	s.queues = append(s.queues, k.queue)
+}
+
+// hear takes note of a run that has ended.
+func (s *sweeper) hear(number int64, k *keeper) {
+	delete(s.runs, number)
+	s.putBack(k)
 	s.failedStarts = 0
-	if outcome == history.Succeeded {
-		if s.tally.Succeeded++; s.Spec.AutoMemory {
-			s.learn(peak)
+	s.unentered = s.unentered || k.Phase == job.Ended && !k.inHistory
+	if k.Outcome.Succeeded() {
+		s.tally.Succeeded++
+		if s.Spec.AutoMemory {
+			s.learn(k.peak)
 		}
 		return
 	}
-	s.countFailure(history.Record{Run: run, State: outcome, ExitCode: &code})
-	if outcome == history.Cancelled {
+	s.countFailure(history.Record{Run: number, State: k.Outcome.State(), ExitCode: new(k.Outcome.Code)})
+	if k.Outcome.State() == history.Cancelled {
 		s.member.Sync()
 	}
 }
 
 func (s *sweeper) countFailure(r history.Record) {
-	if s.tally.Failed++; r.State == history.Cancelled {
-		s.tally.Cancelled++
-	}
+	s.tally.Count(false, r.State == history.Cancelled)
 	s.failures = append(s.failures, r)
 }
 
-// correct sets the entry's count of the runs that are left. One that has been
-// given to a runner counts until the runner has taken up the offer.
-func (s *sweeper) correct(tx *queue.Tx, entry *state.Job) {
+// correct sets what the sweep's entry says of its runs.
+func (s *sweeper) correct(_ *queue.Tx, entry *state.Job) {
 	if entry.Sweep == nil {
 		entry.Sweep = new(s.tally)
 	}
-	entry.Sweep.Cancelled, entry.Sweep.MaxParallel = s.tally.Cancelled, s.maxParallel()
+	entry.Sweep.Left, entry.Sweep.Cancelled, entry.Sweep.MaxParallel = int64(len(s.todo)), s.tally.Cancelled, s.maxParallel()
 	if !s.Started.IsZero() {
 		entry.DependencyFailed = "" // its dependencies are behind it
 	}
-	if id, _ := s.Key.Split(); entry.Sweep.Taken == s.given || tx.Job(state.NewKey(id, s.given)) != nil {
-		s.given = 0
-	}
-	// Under the lock it is certain that a stopped runner has not started its run, and never will.
-	if r := s.runnerOf(s.given); r != nil && r.stopped() && r.process.Signal(syscall.SIGKILL) == nil {
-		if s.Phase != job.Stopping {
-			s.todo = slices.Insert(s.todo, 0, s.given)
-		}
-		r.run, s.given = 0, 0
-		s.drop(r)
-	}
-	if entry.Sweep.Left = int64(len(s.todo)); s.given != 0 {
-		entry.Sweep.Left++
-	}
-	if entry.Sweep.Left == 0 {
+	if len(s.todo) == 0 {
 		entry.Retract()
 	}
 }
@@ -174,32 +251,27 @@ func (s *sweeper) Ask(syscall.Signal) {
 	if o.Cause != job.Shutdown && o.Cause != job.Interrupted {
 		o = job.Cancel("with its sweep")
 	}
-	for _, r := range s.working() {
-		r.stop(o, false)
-	}
+	s.tellRuns(job.Stop{Outcome: o})
 }
 
-func (s *sweeper) Kill() {
-	for _, r := range s.working() {
-		r.stop(s.Outcome, true)
-	}
-}
+func (s *sweeper) Kill()                     { s.tellRuns(job.Stop{Outcome: s.Outcome, Now: true}) }
+func (s *sweeper) Signal(sig syscall.Signal) { s.tellRuns(job.Signal{Signal: sig}) }
+func (s *sweeper) Thaw()                     { s.Signal(syscall.SIGCONT) }
 
-func (s *sweeper) Signal(sig syscall.Signal) {
-	for _, r := range s.working() {
-		r.send(fmt.Sprintf("signal %d\n", sig))
-	}
-}
-
-// Freeze sees its orders off, since this process may be stopped next.
+// Freeze waits until the runs are frozen, since this process may be stopped next.
 func (s *sweeper) Freeze() {
 	s.Signal(syscall.SIGTSTP)
-	for _, r := range s.working() {
-		r.outbox.finish(time.Second)
+	s.tellRuns(job.Tick{}) // which a loop takes only once it has done with the signal
+	for _, r := range s.runs {
+		r.outbox.finish(3 * time.Second)
 	}
 }
 
-func (s *sweeper) Thaw() { s.Signal(syscall.SIGCONT) }
+func (s *sweeper) tellRuns(event job.Event) {
+	for _, r := range s.runs {
+		r.tell(event)
+	}
+}
 
 func (s *sweeper) showProgress() {
 	if s.Spec.Quiet || !s.Console.OnTerminal() {
@@ -209,9 +281,9 @@ func (s *sweeper) showProgress() {
 	done := s.tally.Succeeded + s.tally.Failed
 	filled := int(done * width / max(s.tally.Total, 1))
 	line := fmt.Sprintf("[%s%s] %d/%d done, %d failed, %d running", strings.Repeat("#", filled), strings.Repeat(".", width-filled),
-		done, s.tally.Total, s.tally.Failed-s.tally.Cancelled, len(s.working()))
+		done, s.tally.Total, s.tally.Failed-s.tally.Cancelled, len(s.runs))
 	switch {
-	case len(s.working()) == 0:
+	case len(s.runs) == 0:
 		line += "; waiting: " + s.standing(s.member.State).Reason
 	case done > 0:
 		left := time.Since(s.Started) / time.Duration(done) * time.Duration(s.tally.Total-done)
@@ -221,7 +293,6 @@ func (s *sweeper) showProgress() {
 }
 
 func (s *sweeper) conclude() {
-	s.retireIdle(0)
 	s.member.Job.Sweep = &s.tally
 	slices.SortFunc(s.failures, func(a, b history.Record) int { return int(a.Run - b.Run) })
 	for _, line := range job.FailedRuns(s.Key, len(s.failures), func(i int) history.Record {

@@ -35,7 +35,8 @@ func (k *keeper) beginWait() {
 		k.After(k.Spec.MaxWait, k.giveUp)
 	}
 	if !k.waited && !k.member.Job.Holds() && k.Kind != job.Run && !k.Spec.Reserve {
-		if k.waited = true; k.Spec.Commit == "" {
+		k.waited = true
+		if k.Spec.Commit == "" {
 			k.noteCommit()
 		}
 	}
@@ -55,6 +56,11 @@ func (k *keeper) followQueue() {
 		return
 	// The shared state's word is taken only for a job that has no work to lose.
 	case entry.DependencyFailed != "" && len(k.Spec.After) > 0 && k.Started.IsZero():
+		if k.dependenciesSucceeded() {
+			k.member.Change(func(_ *queue.Tx, entry *state.Job) { entry.DependencyFailed = "" })
+			k.followQueue()
+			return
+		}
 		k.Send(job.Stop{Outcome: job.Cancel(display.Text(entry.DependencyFailed))})
 		return
 	}
@@ -63,40 +69,47 @@ func (k *keeper) followQueue() {
 	}
 }
 
-// followRuns looks up the runs that the job is to follow, if nobody will tell of
-// them: they had ended before it joined, or the first release has ended their sweep.
+// dependenciesSucceeded goes by their records. Whoever has found one's processes
+// gone may not have been able to read how it had ended.
+func (k *keeper) dependenciesSucceeded() bool {
+	return !slices.ContainsFunc(k.Spec.After, func(key state.Key) bool {
+		if slices.Contains(k.member.Job.After, key) {
+			return false
+		}
+		line, found := k.queue.Ended(key)
+		return !found || job.Failure(line) != ""
+	})
+}
+
+// followRuns looks up the runs that the job is to follow, which may have ended before it joined.
 func (k *keeper) followRuns() {
-	for _, key := range slices.Concat(k.member.Job.After, k.member.Job.AfterAny) {
-		s, sweep := k.member.State, key.Sweep()
-		over := sweep != "" && s.Job(sweep) == nil && !k.queue.Alive(sweep)
-		if sweep == "" || s.Job(key) != nil || k.wait.rechecked && !over {
-			continue
-		}
-		record, found := k.queue.Ended(key)
-		failure := job.Failure(record)
-		if !found && over {
-			_, found = k.queue.Ended(sweep)
-			failure = "never started"
-		}
-		if found {
-			k.member.Change(func(tx *queue.Tx, _ *state.Job) { tx.Resolve(key, failure) })
-		}
+	if k.wait.rechecked {
+		return
 	}
 	k.wait.rechecked = true
+	for _, key := range slices.Concat(k.member.Job.After, k.member.Job.AfterAny) {
+		if key.Sweep() == "" || k.member.State.Job(key) != nil {
+			continue
+		}
+		if line, found := k.queue.Ended(key); found {
+			k.member.Change(func(tx *queue.Tx, _ *state.Job) { tx.Resolve(key, job.Failure(line)) })
+		}
+	}
 }
 
 func (k *keeper) askLender(paths queue.Paths, lender state.Key) {
 	var words string
 	q, err := queue.Open(paths, func(string) {})
 	if err == nil {
-		words, err = q.Ask(lender, job.VerbLend, "", pausePatience, true)
+		words, err = q.Ask(lender, job.Action{Verb: job.VerbLend}, pauseTimeout)
 	}
 	if err == nil {
 		k.Post(func() { k.note("%s", words) })
 		return
 	}
 	k.Post(func() {
-		if k.Phase == job.Waiting && k.member.State.Job(lender) != nil {
+		k.member.Sync() // a lender that has just ended leaves its GPUs free
+		if k.Phase == job.Waiting && k.member.State.Job(lender) != nil && k.queue.Alive(lender) {
 			k.Send(job.Stop{Outcome: job.Refuse(fmt.Errorf("job %s cannot lend its GPUs: %w", lender, err))})
 		}
 	})
@@ -121,7 +134,8 @@ func (k *keeper) tellWait() {
 	// Nobody wakes a job only because the line has moved.
 	refresh := onTerminal && time.Since(w.looked) >= time.Second*time.Duration(1+w.Place/10)
 	if fresh := s != w.seen; fresh || refresh {
-		if w.seen, w.looked = s, time.Now(); !fresh {
+		w.seen, w.looked = s, time.Now()
+		if !fresh {
 			if peeked, err := k.queue.Peek(); err == nil {
 				s = peeked
 			}
@@ -133,7 +147,8 @@ func (k *keeper) tellWait() {
 		if !onTerminal && wait.Reason != w.Reason {
 			k.note("job %s is waiting for %s: %s", k.Key, display.Count(k.member.Job.Num, "GPU"), wait.Reason)
 		}
-		if w.Wait, w.expected = wait, (time.Time{}); onTerminal {
+		w.Wait, w.expected = wait, time.Time{}
+		if onTerminal {
 			if start, known := sched.Forecast(s, queue.Now())[k.Key]; known {
 				w.expected = queue.Wall(start)
 			}

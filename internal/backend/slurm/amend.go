@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"gpurun/internal/backend/slurm/node"
+	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/user/private"
 	"gpurun/internal/view/display"
@@ -61,15 +62,14 @@ func (j *submission) update(ids []string, setting string) error {
 	return nil
 }
 
-func (d *Desk) amend(key state.Key, changes map[string]int64) error {
+func (d *Desk) amend(key state.Key, changes job.Action) error {
 	j, rows, err := d.unfinished(key)
 	_, run := key.Split()
-	limit, timed := changes["limit"]
-	parallel, throttled := changes["max_parallel"]
-	switch _, ranked := changes["priority"]; {
+	timed, throttled := changes.Limit != nil, changes.MaxParallel != nil
+	switch {
 	case err != nil:
 		return err
-	case ranked:
+	case changes.Priority != nil:
 		return fmt.Errorf("--priority does not work on Slurm, which has its own; use scontrol update JobId=%s Nice=N", j.slurmID(run))
 	case throttled && (j.plan == nil || run > 0):
 		return fmt.Errorf("--max-parallel limits a sweep, and job %s is none", key)
@@ -77,10 +77,10 @@ func (d *Desk) amend(key state.Key, changes map[string]int64) error {
 		return errors.New("its time limit cannot be changed, " + deaf + "; cancel it, and submit it again")
 	}
 	if throttled {
-		err = j.throttle(rows, int(parallel))
+		err = j.throttle(rows, *changes.MaxParallel)
 	}
 	if timed && err == nil {
-		err = j.retime(rows, run, time.Duration(limit))
+		err = j.retime(rows, run, *changes.Limit)
 	}
 	return cmp.Or(err, j.Store.Write(j.id, private.SpecName, j.spec.Encode(), true))
 }

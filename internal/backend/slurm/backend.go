@@ -1,12 +1,12 @@
 package slurm
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -150,28 +150,14 @@ func pause(since time.Time) time.Duration {
 }
 
 // Ask implements backend.Backend.
-func (d *Desk) Ask(key state.Key, verb, argument string) (string, error) {
-	switch verb {
+func (d *Desk) Ask(key state.Key, action job.Action) (string, error) {
+	switch action.Verb {
 	case job.VerbCancel:
-		grace := job.Unset
-		if nanoseconds, given := numbers(argument)["grace"]; given {
-			grace = time.Duration(nanoseconds)
-		}
-		return "", d.stop(key, "TERM", grace)
+		return "", d.stop(key, "TERM", *cmp.Or(action.Grace, new(job.Unset)))
 	case job.VerbAmend:
-		return "", d.amend(key, numbers(argument))
+		return "", d.amend(key, action)
 	case job.VerbPause, job.VerbResume:
-		return d.hold(key, verb == job.VerbPause)
+		return d.hold(key, action.Verb == job.VerbPause)
 	}
-	return "", fmt.Errorf("--%s does not work for job %s, which is in Slurm; see scontrol", verb, key)
-}
-
-// numbers reads words such as limit=5.
-func numbers(argument string) map[string]int64 {
-	values := map[string]int64{}
-	for word := range strings.FieldsSeq(argument) {
-		name, text, _ := strings.Cut(word, "=")
-		values[name], _ = strconv.ParseInt(text, 10, 64) // it is from this program
-	}
-	return values
+	return "", fmt.Errorf("--%s does not work for job %s, which is in Slurm; see scontrol", action.Verb, key)
 }

@@ -103,7 +103,7 @@ func (d *Desk) prepare(spec *job.Spec, say func(string)) (*request, error) {
 		r.programs = append(r.programs, own)
 	}
 	r.askAboutTime(say)
-	d.Store.Prune(func(id int64) bool { return d.Store.Pending(id) || d.Queue.Alive(state.NewKey(id, 0)) })
+	d.Store.Prune(func(id int64) bool { return d.Store.Unfinished(id) || d.Queue.Alive(state.NewKey(id, 0)) })
 	return r, nil
 }
 

@@ -85,7 +85,7 @@ func (j *submission) runs() []int64 {
 	if j.plan == nil {
 		return []int64{0}
 	}
-	return j.spec.RunList(j.plan)
+	return j.spec.RunList(int64(j.plan.Len()))
 }
 
 func (j *submission) files(run int64) node.Files { return node.Files{Dir: j.Store.Dir(j.id), Run: run} }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/job"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/view/display"
@@ -81,7 +82,8 @@ func (q *Queue) ring(key state.Key) answer {
 		return absent
 	}
 	keeper := peer(socket)
-	if unix.Close(socket); isStopped(keeper) {
+	unix.Close(socket)
+	if isStopped(keeper) {
 		return stopped
 	}
 	return answers
@@ -102,9 +104,9 @@ func peer(socket int) unix.Ucred {
 
 // Request is something asked of a keeper.
 type Request struct {
-	Verb, Argument string
-	UID            int // as the kernel tells it
-	connection     *os.File
+	job.Action
+	UID        int // as the kernel tells it
+	connection *os.File
 }
 
 // Reply answers the request, with words for the one who asked or with a refusal.
@@ -133,30 +135,35 @@ var (
 	ErrNoAnswer = errors.New("its gpurun process does not answer")
 )
 
-// Ask puts a request to a job's keeper, and waits for the reply. With wake, a
-// keeper that is stopped is continued, if the kernel lets us.
-func (q *Queue) Ask(key state.Key, verb, argument string, timeout time.Duration, wake bool) (string, error) {
+// Answers reports whether a job has a keeper at its doorbell.
+func (q *Queue) Answers(key state.Key) bool { return q.ring(key) != absent }
+
+// Ask puts a request to a job's keeper, and waits for the reply. A keeper that
+// is stopped is continued for it, if the request is urgent and the kernel lets us.
+func (q *Queue) Ask(key state.Key, action job.Action, timeout time.Duration) (string, error) {
 	connection, keeper, err := q.connect(key)
 	if err != nil {
 		return "", err
 	}
 	defer connection.Close()
 	var stopped *proc.Process
-	if p, err := proc.Read(int(keeper.Pid)); wake && err == nil && p.Stopped() {
+	urgent := action.Verb != job.VerbAmend && action.Verb != job.VerbAwait
+	if p, err := proc.Read(int(keeper.Pid)); urgent && err == nil && p.Stopped() {
 		stopped = &p
 	}
-	return put(connection, string(key)+" "+verb+" "+argument, timeout, stopped)
+	return put(connection, string(key)+" "+action.String(), timeout, stopped)
 }
 
 // Call is Ask for a request that the keeper may Accept. It speaks only to one of
 // the user's own, since anyone can put up a doorbell.
-func (q *Queue) Call(key state.Key, verb string, timeout time.Duration) (connection *os.File, words string, err error) {
+func (q *Queue) Call(key state.Key, verb job.Verb, timeout time.Duration) (connection *os.File, words string, err error) {
 	connection, keeper, err := q.connect(key)
 	if err != nil {
 		return nil, "", err
 	}
-	if err = ErrNoKeeper; int(keeper.Uid) == os.Geteuid() {
-		words, err = put(connection, string(key)+" "+verb+" ", timeout, nil)
+	err = ErrNoKeeper
+	if int(keeper.Uid) == os.Geteuid() {
+		words, err = put(connection, string(key)+" "+job.Action{Verb: verb}.String(), timeout, nil)
 	}
 	if err != nil {
 		connection.Close()
@@ -205,12 +212,9 @@ func readPacket(connection *os.File, timeout time.Duration) (string, error) {
 	return string(packet[:n]), err
 }
 
-// awaitVerb is the request that is answered only by the job's end.
-const awaitVerb = "await"
-
 // AwaitEnd sleeps until the job may have ended, and at most for timeout.
 func (q *Queue) AwaitEnd(key state.Key, timeout time.Duration) {
-	if _, err := q.Ask(key, awaitVerb, "", timeout, false); err == nil || errors.Is(err, ErrNoAnswer) {
+	if _, err := q.Ask(key, job.Action{Verb: job.VerbAwait}, timeout); err == nil || errors.Is(err, ErrNoAnswer) {
 		return
 	}
 	if lease, err := q.openLease(key, unix.O_WRONLY); err == nil {
@@ -230,7 +234,8 @@ func (m *Member) answerBell(bell *os.File, key state.Key) {
 			if err != nil {
 				return false
 			}
-			if m.rouse(); onlyRang(socket) {
+			m.rouse()
+			if onlyRang(socket) {
 				unix.Close(socket)
 			} else {
 				go m.receive(socket, key)
@@ -254,11 +259,16 @@ func (m *Member) receive(socket int, key state.Key) {
 		request.HangUp()
 		return
 	}
-	if request.Verb, request.Argument, _ = strings.Cut(packet, " "); request.Verb != awaitVerb {
+	request.Action, err = job.ParseAction(packet)
+	if err != nil {
+		request.Reply("", err)
+		return
+	}
+	if request.Verb != job.VerbAwait {
 		m.serve(request)
 		return
 	}
-	// They close the connection when they lose patience.
+	// They close the connection when they have waited long enough.
 	gone := make(chan struct{})
 	go func() {
 		defer close(gone)

@@ -86,7 +86,8 @@ func (q *Queue) Survey(since state.Time) error {
 	}
 	q.sample = q.sampler(s, 5*time.Second)()
 	err := q.sample.err
-	if errors.Is(err, gpu.ErrNoDriver) && !slices.ContainsFunc(s.GPUs, func(g *state.GPU) bool { return g.UUID != "" }) {
+	awaited := q.AwaitsDriver && q.declared() == 0
+	if errors.Is(err, gpu.ErrNoDriver) && !awaited && !slices.ContainsFunc(s.GPUs, func(g *state.GPU) bool { return g.UUID != "" }) {
 		q.driver.view, q.sample = "", nil // only the library is here
 		return err
 	}

@@ -3,14 +3,11 @@ package queue
 import (
 	"errors"
 	"os"
-	"slices"
-	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/pool/state"
-	"gpurun/internal/sys/proc"
 )
 
 // A lease is a FIFO that a job's processes hold open for reading. Opening it to
@@ -115,14 +112,6 @@ func (q *Queue) inspect(key state.Key) leaseView {
 
 // Alive reports whether any process holds the job's lease.
 func (q *Queue) Alive(key state.Key) bool { return !q.inspect(key).dead() }
-
-// Kept reports whether we can see the job's keeper, even if its files have been removed.
-func (q *Queue) Kept(key state.Key) bool {
-	lease := proc.Path(os.Getpid(), q.dir.Fd()) + "/" + leaseName(key)
-	return slices.ContainsFunc(proc.All(), func(p proc.Process) bool {
-		return strings.HasPrefix(p.Name, "gpurun") && proc.OpenedToRead(p.PID, lease)
-	})
-}
 
 func (q *Queue) removeFiles(key state.Key) {
 	// Whatever stays is swept up later, or replaced.

@@ -81,6 +81,9 @@ func (tx *Tx) sweepDirectory() (live []state.Key) {
 	for _, j := range tx.Jobs {
 		known[j.Key] = true
 	}
+	for _, key := range tx.removed {
+		known[key] = true
+	}
 	for _, name := range names {
 		stem, isLease := strings.CutSuffix(name, leaseSuffix)
 		if !isLease {

@@ -78,6 +78,36 @@ func (q *Queue) Join(floor int64, serve func(Request), build func(*Tx) (*state.J
 	return m, nil
 }
 
+// Adopt makes the caller the member for a job whose keeper has died while its task
+// lives. It cannot fail: known stands for the entry, until the state has it again.
+func (q *Queue) Adopt(known *state.Job, serve func(Request)) *Member {
+	m := &Member{Job: known, State: new(state.State), q: q, lease: -1, wake: make(chan struct{}, 1), serve: serve, left: make(chan struct{})}
+	if s, err := q.Peek(); err == nil {
+		m.State = s
+	}
+	if j := m.State.Job(known.Key); j != nil && j.At == known.At && j.Holds() {
+		m.Job = j
+	}
+	m.Held = m.Job.Held
+	// The task holds the old lease. Without that, the first update makes both files anew.
+	m.lease, _ = q.openLease(known.Key, unix.O_RDONLY)
+	if m.lease >= 0 && !q.Answers(known.Key) {
+		_ = m.openBell(known.Key)
+	}
+	m.Sync()
+	return m
+}
+
+func (m *Member) openBell(key state.Key) (err error) {
+	m.bell, err = m.q.makeBell(key)
+	if err != nil {
+		return err
+	}
+	m.inodes = m.q.inodes(key)
+	go m.answerBell(m.bell, key)
+	return nil
+}
+
 func (tx *Tx) reapAll() (left int) {
 	tx.reap(true, nil)
 	return len(tx.Jobs)
@@ -85,15 +115,11 @@ func (tx *Tx) reapAll() (left int) {
 
 func (m *Member) makeFiles() (err error) {
 	m.closeFiles()
-	if m.lease, err = m.q.makeLease(m.entry.Key, marksOf(m.entry)); err != nil {
+	m.lease, err = m.q.makeLease(m.entry.Key, marksOf(m.entry))
+	if err != nil {
 		return err
 	}
-	if m.bell, err = m.q.makeBell(m.entry.Key); err != nil {
-		return err
-	}
-	m.inodes = m.q.inodes(m.entry.Key)
-	go m.answerBell(m.bell, m.entry.Key)
-	return nil
+	return m.openBell(m.entry.Key)
 }
 
 func (m *Member) closeFiles() {

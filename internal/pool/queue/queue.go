@@ -22,6 +22,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/shareddir"
@@ -73,6 +74,12 @@ type Queue struct {
 	// hands. A keeper has no need: it handles Ctrl-Z between updates.
 	PutOffCtrlZ bool
 
+	// AwaitsDriver takes a driver that is not loaded for one that is about to be.
+	AwaitsDriver bool
+
+	// Verdict, if set, knows how some jobs have ended of which the history does not.
+	Verdict func(*Queue, state.Key) (history.Record, bool)
+
 	file    *lockfile.File
 	dir     *shareddir.Dir
 	lasting *shareddir.Dir
@@ -104,6 +111,9 @@ func Open(paths Paths, warn func(string)) (*Queue, error) {
 	}
 	return q, nil
 }
+
+// Redirect has warnings go elsewhere from now on, each once more.
+func (q *Queue) Redirect(warn func(string)) { q.warn, q.warned = warn, nil }
 
 // Warn reports trouble, unless it has been reported before.
 func (q *Queue) Warn(message string) {

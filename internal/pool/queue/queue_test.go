@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/job"
 	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
@@ -268,22 +269,22 @@ func TestRequestsSayWhoAsks(t *testing.T) {
 	go func() {
 		defer close(served)
 		request := <-requests
-		request.Reply(fmt.Sprint(request.UID, " ", request.Verb, " ", request.Argument, "\x1b"), nil)
+		request.Reply(fmt.Sprint(request.UID, " ", request.Verb, " ", *request.Priority, "\x1b"), nil)
 		(<-requests).Reply("", errors.New(strings.Repeat("no", 1<<20)))
 	}()
-	reply, err := asker.Ask("1", "amend", "a=1 b=2", timeout, false)
-	if err != nil || !strings.HasPrefix(reply, fmt.Sprint(os.Geteuid(), " amend a=1 b=2")) || strings.Contains(reply, "\x1b") {
+	reply, err := asker.Ask("1", job.Action{Verb: job.VerbAmend, Priority: new(7)}, timeout)
+	if err != nil || !strings.HasPrefix(reply, fmt.Sprint(os.Geteuid(), " amend 7")) || strings.Contains(reply, "\x1b") {
 		t.Errorf("got %q, %v", reply, err)
 	}
-	if _, err = asker.Ask("1", "amend", strings.Repeat("x", 2*packetSize), timeout, false); err == nil || len(err.Error()) > packetSize {
+	if _, err = asker.Ask("1", job.Action{Verb: job.VerbSkip, Runs: make([]int64, packetSize)}, timeout); err == nil || len(err.Error()) > packetSize {
 		t.Errorf("got %.20v, want a refusal of one packet", err)
 	}
 	<-served
-	if _, err = asker.Ask("1", "cancel", "", time.Millisecond, false); !errors.Is(err, ErrNoAnswer) {
+	if _, err = asker.Ask("1", job.Action{Verb: job.VerbCancel}, time.Millisecond); !errors.Is(err, ErrNoAnswer) {
 		t.Errorf("got %v from a keeper that is busy", err)
 	}
 	m.Close()
-	if _, err = asker.Ask("1", "cancel", "", timeout, false); !errors.Is(err, ErrNoKeeper) {
+	if _, err = asker.Ask("1", job.Action{Verb: job.VerbCancel}, timeout); !errors.Is(err, ErrNoKeeper) {
 		t.Errorf("got %v from a keeper that is gone", err)
 	}
 }

@@ -81,6 +81,15 @@ func (tx *Tx) End(j *state.Job, record history.Record) {
 	tx.remove(j, job.Failure(record))
 }
 
+// Drop takes out a job whose verdict is in the history, if it is still there, and tells those who follow it.
+func (tx *Tx) Drop(key state.Key, at state.Time, failure string) {
+	if j := tx.Job(key); j != nil && j.At == at {
+		tx.remove(j, failure)
+	} else {
+		tx.Announce(key, failure)
+	}
+}
+
 func (tx *Tx) remove(j *state.Job, failure string) {
 	tx.Remove(j, tx.Now)
 	tx.Announce(j.Key, failure)
@@ -91,14 +100,22 @@ func (tx *Tx) remove(j *state.Job, failure string) {
 			sweep.Sweep.Failed++
 		}
 	}
-	// If the write fails, the lease must still say how the job ended.
-	tx.written = append(tx.written, func() { tx.q.removeFiles(j.Key) })
+	tx.removed = append(tx.removed, j.Key)
+}
+
+// removeFiles comes after the write. If that fails, the leases must still say how their jobs ended.
+func (tx *Tx) removeFiles() {
+	for _, key := range tx.removed {
+		if tx.Job(key) == nil { // or it has been restored
+			tx.q.removeFiles(key)
+		}
+	}
 }
 
 // Announce tells those who are to run after a job that it has ended.
 func (tx *Tx) Announce(key state.Key, failure string) {
-	for _, doomed := range tx.Resolve(key, failure) {
-		tx.Ring(doomed.Key)
+	for _, dependant := range tx.Resolve(key, failure) {
+		tx.Ring(dependant.Key)
 	}
 }
 

@@ -102,14 +102,24 @@ func Requeued(s *state.State, r history.Record) bool {
 	return r.Ended.Before(Wall(j.At))
 }
 
-// Ended finds a job in the history.
-func (q *Queue) Ended(key state.Key) (history.Record, bool) {
-	dir, err := q.Lasting()
-	if err != nil {
-		return history.Record{}, false
+// Ended finds how a job has ended.
+func (q *Queue) Ended(key state.Key) (line history.Record, found bool) {
+	if dir, err := q.Lasting(); err == nil {
+		id, run := key.Split()
+		line, found = history.Find(dir, id, run)
 	}
-	id, run := key.Split()
-	return history.Find(dir, id, run)
+	return q.Correct(key, line, found)
+}
+
+// Correct puts the job's own verdict in the place of a line that is missing, or only calls it lost.
+func (q *Queue) Correct(key state.Key, line history.Record, found bool) (history.Record, bool) {
+	if q.Verdict == nil || found && line.State != history.Lost {
+		return line, found
+	}
+	if own, known := q.Verdict(q, key); known && (!found || own.State != history.Lost) {
+		return own, true
+	}
+	return line, found
 }
 
 // EndedRuns is the latest line in the history of each run of a sweep.

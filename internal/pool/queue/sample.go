@@ -64,6 +64,9 @@ func (sm *sample) mergeInto(s *state.State) {
 
 // mergeFailure makes the GPUs unknown, which is never free.
 func (sm *sample) mergeFailure(s *state.State) {
+	if len(s.GPUs) == 0 {
+		s.View = sm.view // nobody has seen more
+	}
 	if s.View != sm.view {
 		return
 	}

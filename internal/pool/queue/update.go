@@ -26,6 +26,7 @@ type Tx struct {
 	plan     sched.Decisions
 	legacy   *legacy.File
 	rings    []state.Key // still to be rung
+	removed  []state.Key
 	suspects []*state.Job
 	records  []history.Record
 	warnings []string
@@ -92,6 +93,7 @@ func (q *Queue) transact(u update) (*Tx, error) {
 		defer sigaction.PutOff(syscall.SIGTSTP)()
 	}
 	tx := &Tx{q: q, self: u.self}
+	unlocked := sigaction.KeepGoing()
 	err := lockfile.Update(q.file, u.wait, func(stored *state.Stored) (err error) {
 		// Nothing that a stranger writes may take a keeper down, and its task with it.
 		defer func() {
@@ -134,6 +136,7 @@ func (q *Queue) transact(u update) (*Tx, error) {
 		stored.State = tx.State
 		return nil
 	})
+	unlocked()
 	q.past = nil
 	if errors.Is(err, errNoPast) {
 		q.past = q.recall()
@@ -148,6 +151,7 @@ func (q *Queue) transact(u update) (*Tx, error) {
 	}
 	q.policy, q.sample, q.rebuilt, q.heldFor = nil, nil, false, 0
 	tx.self.remember(tx)
+	tx.removeFiles()
 	for _, followUp := range tx.written {
 		followUp()
 	}

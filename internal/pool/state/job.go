@@ -240,7 +240,6 @@ func (u *Usage) Fields(c *wire.Codec) *wire.Unknown {
 type Sweep struct {
 	Total, Left, Succeeded, Failed int64
 	Cancelled                      int64 // of those that Failed counts
-	Taken                          int64 // the run that last took up an offer
 	MaxParallel                    int
 	unknown                        wire.Unknown
 }
@@ -252,9 +251,20 @@ func (s *Sweep) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "succeeded", &s.Succeeded)
 	wire.Int(c, "failed", &s.Failed)
 	wire.Int(c, "cancelled", &s.Cancelled)
-	wire.Int(c, "taken", &s.Taken)
 	wire.Int(c, "max_parallel", &s.MaxParallel)
 	return &s.unknown
+}
+
+// Count adds a run that has ended.
+func (s *Sweep) Count(succeeded, cancelled bool) {
+	if succeeded {
+		s.Succeeded++
+		return
+	}
+	s.Failed++
+	if cancelled {
+		s.Cancelled++
+	}
 }
 
 // Info describes a job to people. Its command is masked and cut, and is never run.

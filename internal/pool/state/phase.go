@@ -52,7 +52,6 @@ func (s *State) StartRun(sweep, run *Job, now Time) {
 	sweep.Retract()
 	sweep.NextSince, sweep.AnswerBy = 0, 0
 	sweep.Sweep.Left--
-	_, sweep.Sweep.Taken = run.Key.Split()
 	if s.Head == sweep.Key {
 		s.Head = ""
 	}

@@ -101,24 +101,6 @@ func HasOpen(pid int, file os.FileInfo) bool {
 	})
 }
 
-// Path is the name that a descriptor's file has, or had until it was removed.
-func Path(pid, fd int) string {
-	return strings.TrimSuffix(Link(pid, "fd/"+strconv.Itoa(fd)), " (deleted)")
-}
-
-// OpenedToRead reports whether a Go program is reading the file at Path, having
-// opened it itself: what it has inherited is not close-on-exec.
-func OpenedToRead(pid int, path string) bool {
-	return slices.ContainsFunc(numbered("/proc/"+strconv.Itoa(pid)+"/fd"), func(fd int) bool {
-		if Path(pid, fd) != path {
-			return false
-		}
-		info, _ := File(pid, "fdinfo/"+strconv.Itoa(fd)) // it may have just been closed
-		flags, _ := Figure(string(info), "flags:")       // in octal, with a leading 0
-		return flags&(unix.O_ACCMODE|unix.O_CLOEXEC) == unix.O_RDONLY|unix.O_CLOEXEC
-	})
-}
-
 // CloseInherited closes the descriptors past 2 that came from the parent. Go's
 // own are told from them by being close-on-exec.
 func CloseInherited() {

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"sync"
 	"syscall"
 	"unsafe"
 
@@ -23,9 +24,21 @@ func set(sig syscall.Signal, next action) (previous action) {
 	return previous
 }
 
+var stopping sync.RWMutex
+
+// KeepGoing holds back a stop that another goroutine raises, until done is called.
+func KeepGoing() (done func()) {
+	stopping.RLock()
+	return stopping.RUnlock
+}
+
 // Raise gives this process the signal's default action: it dies, or stops until
 // it is continued.
 func Raise(sig syscall.Signal) {
+	if sig == syscall.SIGTSTP {
+		stopping.Lock()
+		defer stopping.Unlock()
+	}
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 	defer set(sig, set(sig, action{}))

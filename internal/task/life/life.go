@@ -192,14 +192,17 @@ func (l *Loop) obey(order job.Order) {
 func (l *Loop) Start(command supervise.Command, ended func(supervise.Result)) (*supervise.Task, error) {
 	command.Console = l.Console
 	command.Ended = func(result supervise.Result) { l.Post(func() { ended(result) }) }
-	command.Suspended = func(stopped bool) {
-		if stopped {
-			l.Tell(job.Signal{Signal: syscall.SIGTSTP})
-		} else {
-			l.Tell(job.Continued{})
-		}
-	}
+	command.Suspended = l.Suspended
 	return command.Start()
+}
+
+// Suspended is for supervise.Command.
+func (l *Loop) Suspended(stopped bool) {
+	if stopped {
+		l.Tell(job.Signal{Signal: syscall.SIGTSTP})
+	} else {
+		l.Tell(job.Continued{})
+	}
 }
 
 // Gone is the event for a command that has ended so.
@@ -211,6 +214,9 @@ func Gone(result supervise.Result) job.Gone {
 	if result.Failed != "" {
 		gone.Reason = "the command exited with 0, but " + result.Failed + ", which it left running, " +
 			cmp.Or(strings.Replace(gone.Reason, "killed", "was killed", 1), "failed")
+	}
+	if result.Unseen {
+		gone.Outcome = job.Outcome{Cause: job.Lost, Reason: "its gpurun processes were killed, so nobody saw how it ended", Unseen: true}
 	}
 	return gone
 }

@@ -43,8 +43,8 @@ type Command struct {
 	Grace       time.Duration  // for which what the command leaves running may be idle
 	GraceOnly   bool           // that is all the time that it has, even if it is at work
 
-	// Outlive lets the task run on if the keeper is killed. Otherwise it gets
-	// the stop signal.
+	// Outlive lets the task run on if this process is killed. Otherwise it gets
+	// the stop signal, once.
 	Outlive bool
 
 	// Console, if set, lends the task its terminal and hears what becomes of
@@ -53,6 +53,12 @@ type Command struct {
 
 	// Started, if set, is called before any of the task's output is relayed.
 	Started func(pid int)
+
+	// Exited, if set, is told how the command has ended while that can still be
+	// learnt by another, should this process be killed. Lingers is then called if
+	// the command has left processes, which may change the result.
+	Exited  func(Result)
+	Lingers func()
 
 	// Ended is called when the task's last process is gone. Suspended is called
 	// when a task on a terminal stops, as on Ctrl-Z, or something else continues it.
@@ -90,6 +96,7 @@ type Result struct {
 	Stopped     bool           // it was asked to stop before it exited
 	Left        string         // what it left running, and had to be stopped
 	Failed      string         // what it left running, if Code is that process's
+	Unseen      bool           // nobody saw it exit, so Code means nothing
 	Interrupted bool           // Ctrl-C stopped it, whatever it returned
 }
 
@@ -110,13 +117,15 @@ func (r Result) Exit() {
 	os.Exit(r.Code)
 }
 
+// InheritOrphans makes this process the parent of each descendant whose own parent has gone.
+func InheritOrphans() error {
+	return os.NewSyscallError("become a subreaper", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+}
+
 // Start starts the task.
 func (c Command) Start() (*Task, error) {
-	if c.StopSignal == 0 {
-		c.StopSignal = unix.SIGTERM
-	}
-	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
-		return nil, os.NewSyscallError("become a subreaper", err)
+	if err := InheritOrphans(); err != nil {
+		return nil, err
 	}
 	// A script's & has SIGINT ignored, and Python would then never raise
 	// KeyboardInterrupt. No terminal's Ctrl-C reaches the task in any case.
@@ -130,14 +139,12 @@ func (c Command) Start() (*Task, error) {
 		sys = &syscall.SysProcAttr{Foreground: true, Ctty: front.slave}
 		t.onTerminal = true
 	}
-	if !c.Outlive {
-		// This fires when the starting thread ends. Go ends a thread only with a
-		// goroutine that is still locked to it.
-		sys.Pdeathsig = c.StopSignal
-	}
 	var err error
 	if t.pid, err = spawn(c.Path, c.Args, c.Streams, c.Inherit, sys, c.Dir, func([]int) []string { return c.Env }); err != nil {
 		return nil, &os.PathError{Op: "run", Path: c.Path, Err: err}
+	}
+	if !c.Outlive {
+		t.tripwire = setTripwire(t.pid, t.command.StopSignal)
 	}
 	if c.Started != nil {
 		c.Started(t.pid)

@@ -83,6 +83,13 @@ func OpenConsole(options Options) (*Console, error) {
 	return c, err
 }
 
+// Silent is a console that has no user: it takes no signals, and what is said goes to Words.
+func Silent(options Options) *Console {
+	c := &Console{options: options, listened: make(chan struct{})}
+	close(c.listened)
+	return c
+}
+
 // listen runs beside the caller's own start-up, because each signal takes two
 // thread switches to set up.
 func (c *Console) listen() {

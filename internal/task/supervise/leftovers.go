@@ -29,8 +29,11 @@ type leftovers struct {
 
 // awaitLeftovers returns, when the task's last process is gone, how the task has ended.
 func (t *Task) awaitLeftovers(command Result) Result {
-	if len(children()) == 0 {
+	if !t.hasLeftovers() {
 		return command
+	}
+	if t.command.Lingers != nil {
+		t.command.Lingers()
 	}
 	l := &leftovers{Task: t, result: command, mayWork: command.Code == 0 && !command.Stopped && !t.command.GraceOnly}
 	patience := t.command.Grace
@@ -61,6 +64,14 @@ func (t *Task) awaitLeftovers(command Result) Result {
 			looked = true
 		}
 	}
+}
+
+func (t *Task) hasLeftovers() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.ContainsFunc(t.roots(), func(p proc.Process) bool {
+		return t.command.Independent == nil || !t.command.Independent(p.PID)
+	})
 }
 
 // collect reaps those that have died, and lists the rest.
@@ -125,8 +136,8 @@ func (l *leftovers) press() (left, spared []proc.Process, asked bool) {
 		l.kill()
 		return left, spared, asked
 	}
-	for _, p := range left {
-		if asked && p.Parent == os.Getpid() {
+	for _, p := range topmost(left) {
+		if asked {
 			l.askGroup(p.Group)
 		}
 	}

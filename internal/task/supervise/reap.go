@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/signal"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -28,6 +29,7 @@ func (t *Task) supervise() {
 	}
 
 	result = t.awaitLeftovers(result)
+	t.Outlive()
 	t.mu.Lock()
 	t.ended = true
 	t.mu.Unlock()
@@ -38,9 +40,14 @@ func (t *Task) supervise() {
 // awaitCommand waits for the command alone, since the keeper's helpers are
 // waited for by whoever started them.
 func (t *Task) awaitCommand() Result {
+	if t.orphan != nil && !t.orphan.inherited() {
+		return t.awaitStranger()
+	}
 	options := 0
 	if t.onTerminal {
 		options = unix.WUNTRACED | unix.WCONTINUED
+	} else if t.command.Exited != nil {
+		t.command.Exited(t.commandResult(peekAtExit(t.pid)))
 	}
 	for {
 		var status unix.WaitStatus
@@ -50,20 +57,48 @@ func (t *Task) awaitCommand() Result {
 		}
 		t.mu.Lock()
 		t.exited = err != nil || status.Exited() || status.Signaled()
-		exited, frozen, asked := t.exited, t.frozen, t.stop != nil
-		interrupted, held := asked && t.stop.Interrupted(t.pid), asked && t.stop.Holds(t.pid)
+		exited, frozen, held := t.exited, t.frozen, t.stop != nil && t.stop.Holds(t.pid)
 		t.mu.Unlock()
 		if exited {
-			result := resultOf(status)
-			if interrupted && result.Signal == unix.SIGINT {
-				result = resultOf(unix.WaitStatus(unix.SIGTERM)) // for which SIGINT stood
-			}
-			result.Stopped = asked
-			return result
+			return t.commandResult(status, err)
 		}
 		// Freeze and Thaw show up here too.
 		if p, err := proc.Read(t.pid); err == nil && p.Stopped() != frozen && !held {
 			t.command.Suspended(p.Stopped())
+		}
+	}
+}
+
+func (t *Task) commandResult(status unix.WaitStatus, err error) Result {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	result := resultOf(status)
+	if t.stop != nil && t.stop.Interrupted(t.pid) && result.Signal == unix.SIGINT {
+		result = resultOf(unix.WaitStatus(unix.SIGTERM)) // for which SIGINT stood
+	}
+	result.Stopped, result.Unseen = t.stop != nil, err != nil
+	return result
+}
+
+// peekAtExit waits for a child to end, and leaves it unreaped.
+func peekAtExit(pid int) (unix.WaitStatus, error) {
+	// What the kernel puts in a siginfo for a child, on 64-bit machines.
+	type childInfo struct{ _, _, code, _, _, _, status int32 }
+	const exited, killed, dumped = 1, 2, 3
+	for {
+		var info unix.Siginfo
+		err := unix.Waitid(unix.P_PID, pid, &info, unix.WEXITED|unix.WNOWAIT, nil)
+		switch child := (*childInfo)(unsafe.Pointer(&info)); {
+		case errors.Is(err, unix.EINTR):
+		case err != nil:
+			return 0, err
+		case child.code == exited:
+			return unix.WaitStatus(child.status << 8), nil
+		case child.code == killed || child.code == dumped:
+			return unix.WaitStatus(child.status), nil
+		default:
+			// A launcher that is held has stopped for its tracer. That news must be taken, or it comes again.
+			_ = unix.Waitid(unix.P_PID, pid, &info, unix.WSTOPPED|unix.WNOHANG, nil)
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package supervise
 
 import (
+	"cmp"
 	"sync"
 	"syscall"
 	"time"
@@ -17,6 +18,7 @@ type Task struct {
 	pid        int
 	onTerminal bool
 	earlier    []proc.Process // children that the keeper had before
+	orphan     *Orphan        // if another process has started it
 	nudge      chan struct{}
 
 	mu       sync.Mutex
@@ -25,10 +27,13 @@ type Task struct {
 	stop     *stop.Request // nil until it is asked to stop
 	killing  bool
 	frozen   bool
+	tripwire tripwire
+	known    map[int]int64   // an orphan's processes, and when each started
 	verdicts map[int]verdict // by a server's pid
 }
 
 func newTask(c Command) *Task {
+	c.StopSignal = cmp.Or(c.StopSignal, unix.SIGTERM)
 	return &Task{
 		command: c, earlier: children(), verdicts: map[int]verdict{},
 		nudge: make(chan struct{}, 1),
@@ -57,8 +62,15 @@ func (t *Task) Signal(sig syscall.Signal) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !t.exited {
-		_ = proc.Child(t.pid).Signal(sig) // it may have just gone, or changed its user
+		_ = t.leader().Signal(sig) // it may have just gone, or changed its user
 	}
+}
+
+func (t *Task) leader() proc.Process {
+	if t.orphan != nil {
+		return t.orphan.Leader
+	}
+	return proc.Child(t.pid)
 }
 
 // ask signals the task's own group. What is elsewhere, and forgotten by its
@@ -68,6 +80,8 @@ func (t *Task) ask(sig syscall.Signal) {
 		return
 	}
 	t.stop = &stop.Request{Signal: sig, Exact: t.command.ExactSignal, Before: t.command.BeforeSignal}
+	t.tripwire.remove() // it is to have one signal
+	t.tripwire = nil
 	if t.command.BeforeStop != nil {
 		t.command.BeforeStop()
 	}
@@ -77,7 +91,7 @@ func (t *Task) ask(sig syscall.Signal) {
 			t.askGroup(p.Group) // it may have moved
 		}
 	}
-	if t.frozen {
+	if t.frozen || t.orphan != nil {
 		t.thaw() // a stopped process handles no signal
 	}
 	t.poke()

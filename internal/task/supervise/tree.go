@@ -30,6 +30,9 @@ func OutOfCtrlCsWay() *unix.SysProcAttr { return &unix.SysProcAttr{Setpgid: !beh
 // the orphans that the keeper has adopted. The rest are the keeper's own
 // helpers, or were left to it by the shell, as in `gpurun cmd > >(tee log)`.
 func (t *Task) roots() []proc.Process {
+	if t.orphan != nil {
+		return t.orphanRoots()
+	}
 	session, _ := unix.Getsid(0)
 	group := unix.Getpgrp()
 	return slices.DeleteFunc(children(), func(p proc.Process) bool {

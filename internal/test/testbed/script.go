@@ -48,6 +48,7 @@ func scriptParams(t T, dir string) testscript.Params {
 			"await":     plain(2, "file|grep|gone|stopped|output|json|job ...", (*script).await),
 			"finish":    plain(2, "NAME STATUS", (*script).finish),
 			"freeze":    plain(1, "NAME|PIDFILE", (*script).freeze),
+			"orphan":    plain(0, "[SUFFIX]", (*script).orphan),
 			"gpus":      plain(1, "N|MACHINE|FILE", (*script).gpus),
 			"home":      plain(2, "UID apart|full|read-only|hangs|works", (*script).home),
 			"json":      negatable(2, "PATH VALUE [FILE]", (*script).json),

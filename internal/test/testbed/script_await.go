@@ -28,6 +28,8 @@ func (s *script) await(args []string) {
 		s.awaitOutput(f, args[1:], func(stdout, stderr string) bool { return pattern.MatchString(stdout + stderr) })
 	case kind == "json" && len(args) > 1:
 		s.awaitJSON(args[0], args[1], args[2:])
+	case kind == "recorded" && len(args) == 2:
+		s.awaitRecorded(args[0], args[1])
 	case kind == "job" && len(args) == 2:
 		s.awaitJob(args[0], args[1])
 	default:

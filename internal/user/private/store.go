@@ -39,13 +39,24 @@ func Open(poolPath string) *Store {
 	return &Store{place: sync.OnceValues(func() (place, error) { return who.locate(poolPath) })}
 }
 
+// At is the store that Root has named.
+func At(root string) *Store {
+	return &Store{place: func() (place, error) { return place{root: root, anchor: filepath.Dir(root)}, nil }}
+}
+
+// Root is the directory of the jobs' directories.
+func (s *Store) Root() (string, error) {
+	p, err := s.place()
+	return p.root, err
+}
+
 // Doubt makes sure that the home answers. If it does not, the store is from then on
 // like that of a user without one. It must come before any concurrent use.
 func (s *Store) Doubt(patience time.Duration) error {
 	answered, probe := make(chan struct{}), *s
 	go func() {
 		defer close(answered)
-		probe.PendingIDs()
+		probe.UnfinishedIDs()
 	}()
 	select {
 	case <-answered:

@@ -51,7 +51,7 @@ func (s *Store) KeepTerminal(id int64) *TerminalLog {
 	go l.run(func() *logfile.Writer {
 		// An id comes round again when the pool's files were lost.
 		if path := s.LogPath(id, 0); s.Has(id, logName) {
-			if s.Pending(id) {
+			if s.Unfinished(id) {
 				return nil
 			}
 			_ = errors.Join(os.Rename(path, path+earlierSuffix), os.Remove(logfile.IndexPath(path))) // or it is added to

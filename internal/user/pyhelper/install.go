@@ -44,10 +44,17 @@ func install(tmp string) (string, error) {
 			return dir, nil
 		}
 	}
+	return installIn(tmp)
+}
+
+// InstallOutsideHome is Install for when the home does not answer.
+func InstallOutsideHome() (dir string, err error) { return installIn("/tmp") }
+
+func installIn(tmp string) (string, error) {
 	// Anyone can take a name in /tmp first, so there are several to try.
 	var err error
 	for n := range 8 {
-		dir := filepath.Join(tmp, fmt.Sprintf("gpurun-python-%d.%d", os.Geteuid(), n), name)
+		dir := filepath.Join(tmp, fmt.Sprintf("gpurun-python-%d.%d", os.Geteuid(), n), "python-"+version)
 		if installed(dir) {
 			return dir, nil
 		}

@@ -50,7 +50,7 @@ func take(q *queue.Queue, store *private.Store) (status.Report, error) {
 		warnings = append(warnings, sandbox.Blame(local.ErrNoPool).Error())
 	}
 	if store != nil {
-		if n := len(local.Stranded(store, q, s)); n > 0 {
+		if n := local.Stranded(store, q, s); n > 0 {
 			warnings = append(warnings, fmt.Sprintf("a crash or a reboot has cut off %d of your detached jobs; bring them back with gpurun --restore", n))
 		}
 	}

@@ -45,7 +45,7 @@ for format in '' --json --csv; do
 	done
 done
 gpurun --metrics
-find pool -type f -exec cat {} +
+find pool -type f -readable -exec cat {} +
 `
 
 func TestASecretReachesNoOtherUser(t *testing.T) {

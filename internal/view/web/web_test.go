@@ -165,9 +165,9 @@ func TestAnswersMatchTheFlagsLessWhatIsPrivate(t *testing.T) {
 
 func TestTheOwnersRestoreWarningIsNotServed(t *testing.T) {
 	s := newSite(t)
-	s.gpurun("-d", "sh", "-c", "echo $PPID $$ > pids; exec gate hold")
-	testbed.Eventually(t, "the job", func() bool { _, err := os.Stat(s.Path("hold.pid")); return err == nil })
-	must(t, s.Command("sh", "-c", "kill -KILL $(cat pids)").Run())
+	s.gpurun("-d", "sh", "-c", "keepers; exec gate hold")
+	testbed.Eventually(t, "the job", func() bool { pid, _ := os.ReadFile(s.Path("hold.pid")); return len(pid) > 0 })
+	must(t, s.Command("sh", "-c", "pids=$(cat supervisor.pid keeper.pid hold.pid); kill -STOP $pids; kill -KILL $pids").Run())
 	testbed.Eventually(t, "the warning", func() bool { return s.at(s.gpurun("--status", "--json"), "warnings.len") == "1" })
 	s.equal(s.at(s.get("/api/status"), "warnings"), "[]")
 }

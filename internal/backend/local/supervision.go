@@ -1,0 +1,192 @@
+package local
+
+import (
+	"errors"
+	"os"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"gpurun/internal/gpu"
+	"gpurun/internal/gpu/mps"
+	"gpurun/internal/job"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/record"
+	"gpurun/internal/sys/proc"
+	"gpurun/internal/task/program"
+	"gpurun/internal/task/supervise"
+	"gpurun/internal/user/notify"
+)
+
+// A supervision is one task under this process, be that a supervisor or a keeper
+// that has none. It writes the task's part of the record.
+type supervision struct {
+	*supervise.Task
+	*assignment
+	console *supervise.Console
+	home    *home
+	ended   chan supervise.Result // has room for the one result
+
+	mu     sync.Mutex
+	record *record.Record // nil if the job has none
+	facts  record.Task
+}
+
+func newSupervision(a *assignment, console *supervise.Console, h *home, r *record.Record) *supervision {
+	return &supervision{
+		assignment: a, console: console, home: h, record: r, ended: make(chan supervise.Result, 1),
+		facts: record.Task{Attempt: a.Attempt, Stage: record.Running, Boot: record.ThisBoot(), Namespace: proc.PIDNamespace()},
+	}
+}
+
+// write cannot fail for want of room. After any other failure the verdict is at worst lost.
+func (s *supervision) write(change func(*record.Task)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	change(&s.facts)
+	if s.record != nil {
+		_ = s.record.WriteTask(s.Run, s.facts)
+	}
+}
+
+func (s *supervision) writeResult(stage record.TaskStage, result supervise.Result) {
+	s.write(func(t *record.Task) {
+		t.Stage, t.Ended, t.Code, t.Signal = stage, time.Now(), result.Code, result.Signal
+		t.Stopped, t.Left, t.Unseen = result.Stopped, result.Left != "", result.Unseen
+	})
+}
+
+// resultOf reads what writeResult wrote.
+func resultOf(t record.Task) supervise.Result {
+	result := supervise.Result{Code: t.Code, Signal: t.Signal, Stopped: t.Stopped, Unseen: t.Unseen}
+	if t.Left {
+		result.Left = "a process"
+	}
+	return result
+}
+
+// replant goes on in a record that has been put back.
+func (s *supervision) replant(r *record.Record) {
+	s.write(func(*record.Task) { s.record = r })
+}
+
+func (s *supervision) command() supervise.Command {
+	return supervise.Command{
+		Path: s.Path, Args: s.Args, Env: s.Env, Dir: s.Dir, Console: s.console,
+		StopSignal: s.StopSignal, ExactSignal: s.ExactSignal, Grace: s.Grace, GraceOnly: s.GraceOnly,
+		Independent: independent, OnGPU: onGPU(s.UUIDs), BeforeStop: s.home.raiseStopFile,
+		Ended: func(result supervise.Result) {
+			s.writeResult(record.Gone, result)
+			s.ended <- result
+		},
+	}
+}
+
+// start starts a command that came from s.command.
+func (s *supervision) start(command supervise.Command) (err error) {
+	if s.MPS != nil {
+		session, mpsErr := mps.Start(s.MPS.Request)
+		if mpsErr != nil {
+			return &program.Error{Code: job.ExitRefused, Cause: mpsErr.Error()}
+		}
+		closeMPS := s.underMPS(&command, session)
+		defer func() {
+			if err != nil {
+				closeMPS()
+			}
+		}()
+	}
+	started := command.Started
+	command.Started = func(pid int) {
+		leader := proc.Child(pid)
+		s.write(func(t *record.Task) { t.PID, t.PIDStart, t.Session = pid, leader.Start, leader.Session })
+		if started != nil {
+			started(pid)
+		}
+	}
+	s.Task, err = command.Start()
+	return err
+}
+
+func (s *supervision) underMPS(command *supervise.Command, session *mps.Session) (closeMPS func()) {
+	closeMPS = func() {
+		if err := session.Close(); err != nil {
+			s.console.Say("warning: " + err.Error())
+		}
+	}
+	command.Env = job.Env(command.Env).With(session.Env()...)
+	command.Inherit = append(command.Inherit, int(session.Lease().Fd()))
+	// A client's death in mid-kernel could hang the others, so its GPU work is ended
+	// first. One that handles the signal keeps its GPU, to save its work.
+	command.BeforeSignal = func(sig syscall.Signal, pids []int) {
+		session.TerminateClients(slices.DeleteFunc(slices.Clone(pids), func(pid int) bool { return proc.Catches(pid, sig) }))
+	}
+	command.Ended = func(result supervise.Result) {
+		s.writeResult(record.Gone, result)
+		closeMPS()
+		s.ended <- result
+	}
+	return closeMPS
+}
+
+// refusal is the report on a task that could not be started.
+func refusal(name, dir string, err error) *report {
+	if errors.As(err, new(noSupervisor)) {
+		return &report{Result: supervise.Result{Code: job.ExitRefused}, Refusal: err.Error(), Unstarted: true}
+	}
+	spec := &job.Spec{Command: job.Command{Args: []string{name}, Dir: dir}, Request: job.Request{Detached: dir != ""}}
+	failure := program.Explain(spec, err)
+	return &report{Result: supervise.Result{Code: failure.Code}, Refusal: failure.Error(), Unstarted: proc.Exhausted(err)}
+}
+
+// independent picks what a task may start that is no part of it: the processes of a
+// job that it has detached, and an MPS daemon, which may serve other jobs. All lead
+// their own sessions. Nor is what delivers a notification any part of the task.
+func independent(pid int) bool {
+	p, err := proc.Read(pid)
+	if err != nil {
+		return false
+	}
+	if notify.Delivers(pid) {
+		return true
+	}
+	leader := proc.Args(p.Session)
+	if len(leader) == 0 || p.Session == os.Getpid() {
+		return false
+	}
+	return leader[0] == keeperName || leader[0] == mps.GuardianName || slices.Equal(leader, []string{supervisorName, apart})
+}
+
+// cards asks the driver about these GPUs, with this process's own eyes. Without an answer there are none.
+func cards(uuids []string) []gpu.Card {
+	if len(uuids) == 0 {
+		return nil
+	}
+	return slices.DeleteFunc(allCards(), func(card gpu.Card) bool { return !slices.Contains(uuids, card.UUID) })
+}
+
+func allCards() []gpu.Card {
+	var probe gpu.Probe
+	defer probe.Close()
+	sample, _ := probe.Sample(queue.DriverLimit())
+	return sample.Cards
+}
+
+// onGPU tells what the driver shows of some processes on these GPUs. With no
+// answer they are spared, and the GPU is not handed out either.
+func onGPU(uuids []string) func(pids []int) supervise.GPUUse {
+	return func(pids []int) supervise.GPUUse {
+		use := supervise.Absent
+		for _, card := range cards(uuids) {
+			switch {
+			case !slices.ContainsFunc(card.Processes, func(p gpu.Process) bool { return slices.Contains(pids, p.PID) }):
+			case card.Utilization > 0:
+				return supervise.Computing
+			default:
+				use = supervise.Present
+			}
+		}
+		return use
+	}
+}
