@@ -95,7 +95,7 @@ var choosingFlags = []flag{
 }
 
 var runningFlags = []flag{
-	{long: "shell", short: "c", value: "STRING", usage: "run STRING with bash -c", with: run,
+	{long: "shell", short: "c", value: "STRING", usage: "run STRING with bash -o pipefail -c", with: run,
 		set: func(c *call, text string) error { c.shell = new(""); return setText(c.shell, text) }},
 	{long: "cx", usage: "append model.n_gpus=N to the arguments", with: run,
 		set: func(c *call, _ string) error { return turnOn(&c.spec.AppendN) }},
@@ -103,7 +103,7 @@ var runningFlags = []flag{
 		set: func(c *call, text string) error { return setText(&c.spec.Name, text) }},
 	{long: "time", short: "t", value: "TIME", usage: "stop the task after this much running time", with: "run amend rerun",
 		set: func(c *call, text string) error { return setDuration(&c.spec.Limit, text) }},
-	{long: "grace", value: "TIME", usage: "from the stop signal to SIGKILL (default 30s)", with: "run cancel",
+	{long: "grace", value: "TIME", usage: "time to stop in (default 30s; 5m at -t or pre-emption)", with: "run cancel",
 		set: func(c *call, text string) error { return setDuration(&c.spec.Grace, text) }},
 	{long: "stop-signal", value: "SIGNAL", usage: "how the task is asked to stop (default TERM)", with: run,
 		set: func(c *call, text string) (err error) {
@@ -115,7 +115,7 @@ var runningFlags = []flag{
 		set: func(c *call, text string) error { return setChoice(&c.spec.TTY, text, "auto", "always", "never") }},
 	{long: "log", value: "FILE", usage: "also append the output to FILE", with: run,
 		set: func(c *call, text string) error { return setText(&c.spec.Log, text) }},
-	{long: "retry", value: "N", usage: "run again after a failure, up to N times", with: "run rerun",
+	{long: "retry", value: "N", usage: "retry a failure up to N times; quick ones back off", with: "run rerun",
 		set: func(c *call, text string) error { return setNumber(&c.spec.Retry, text, 0, 1_000_000) }},
 	{long: "dry-run", usage: "print each command that would run, and queue nothing", with: "run rerun",
 		set: func(c *call, _ string) error { return turnOn(&c.dryRun) }},
