@@ -48,7 +48,7 @@ go build "${flags[@]}" -o "$stage/" . ./packaging/manpage
 "$stage/gpurun" --completion zsh >"$share/zsh/site-functions/_gpurun"
 "$stage/gpurun" --completion fish >"$share/fish/vendor_completions.d/gpurun.fish"
 shopt -s nullglob
-cp -R --no-preserve=mode LICENSE README* docs "$share/doc/gpurun/"
+cp -R --no-preserve=mode LICENSE README* CHANGELOG.md docs "$share/doc/gpurun/"
 cp --parents --no-preserve=mode testdata/hardware/*.{py,sh,md} "$share/doc/gpurun/"
 cp --no-preserve=mode packaging/hide-gpus.sh "$share/doc/gpurun/docs/examples/"
 chmod +x "$share/doc/gpurun/testdata/hardware/check.sh"
