@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/wire"
 	"gpurun/internal/test/testbed"
 	"gpurun/internal/user/config"

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // detachedWaiters is the shell loop by which many people run a sweep.

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/pool/history"
+	"gpurun/internal/data/history"
 	"gpurun/internal/sys/shareddir"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // RenderJob gives all that is known of one job, a line for each fact. Nothing is

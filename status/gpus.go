@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"slices"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // maxProcessRows bounds the outside processes that are listed for one GPU.

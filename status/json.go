@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"cmp"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // MarshalJSON writes nil lists as [], and a zero Version as [Version].

@@ -9,7 +9,7 @@ import (
 	"strconv"
 	"strings"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 const maxQueueRows = 20

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // Screen renders reports as text for people. The layout may change from one

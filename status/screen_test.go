@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 var update = flag.Bool("update", false, "rewrite testdata/screen.txt")

@@ -15,7 +15,7 @@ import (
 	"io"
 	"os"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 func main() {

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/pool/sched"
-	"gpurun/internal/pool/state"
 )
 
 const (

@@ -11,9 +11,9 @@ import (
 
 	"gpurun/internal/backend/local"
 	"gpurun/internal/backend/slurm"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/task/supervise"
 	"gpurun/internal/user/config"
 	"gpurun/internal/user/private"

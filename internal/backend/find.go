@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
-	"gpurun/internal/user/value"
-	"gpurun/internal/view/display"
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
+	"gpurun/internal/text/display"
+	"gpurun/internal/text/value"
 )
 
 // Match is a job that a word has named.

@@ -4,11 +4,11 @@ import (
 	"os"
 	"strings"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/job/sweep"
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // This file gives owners back, from their specs, what the shared files keep from everybody.

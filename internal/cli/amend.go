@@ -6,7 +6,7 @@ import (
 
 	"gpurun/internal/backend/local"
 	"gpurun/internal/job"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 func (c *call) amend(words []string) error {

@@ -8,11 +8,11 @@ import (
 	"os"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/task/supervise"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/logfile"
-	"gpurun/internal/view/display"
 )
 
 var recent = logfile.View{Last: new(supervise.RecentLines)}

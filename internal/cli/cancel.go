@@ -8,8 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
 )
 
 func (c *call) cancel(words []string) error {

@@ -16,16 +16,16 @@ import (
 	"gpurun/internal/backend"
 	"gpurun/internal/backend/local"
 	"gpurun/internal/backend/slurm"
+	"gpurun/internal/data/state"
 	"gpurun/internal/gpu"
 	"gpurun/internal/gpu/mps"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/sandbox"
 	"gpurun/internal/task/program"
 	"gpurun/internal/task/supervise"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 	"gpurun/status"
 )
 

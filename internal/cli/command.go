@@ -14,8 +14,8 @@ import (
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/program"
 	"gpurun/internal/task/supervise"
-	"gpurun/internal/user/value"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
+	"gpurun/internal/text/value"
 )
 
 // caution warns once, though a front's keeper reads the same command line.

@@ -7,9 +7,9 @@ import (
 	"slices"
 	"strings"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // Each script walks the words as split does. The table of flags, with its

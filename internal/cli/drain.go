@@ -7,10 +7,10 @@ import (
 	"sync"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/sched"
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // markDrained returns the GPUs, and the jobs that hold any of them.

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
-	"gpurun/internal/user/value"
+	"gpurun/internal/text/value"
 )
 
 // A flag is an option or an action. The help, the man page, the completions and

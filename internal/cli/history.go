@@ -12,10 +12,10 @@ import (
 	"strconv"
 	"time"
 
-	"gpurun/internal/pool/history"
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 	"gpurun/status"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 	"gpurun/internal/user/config"
 	"gpurun/internal/user/hook"
 )

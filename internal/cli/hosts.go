@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"gpurun/internal/job"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/config"
-	"gpurun/internal/view/display"
 	"gpurun/internal/view/hosts"
 	"gpurun/internal/view/usage"
 	"gpurun/internal/view/watch"

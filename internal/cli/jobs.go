@@ -8,10 +8,10 @@ import (
 
 	"gpurun/internal/backend"
 	"gpurun/internal/backend/local"
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // find reads words as jobs, live or ended.

@@ -6,10 +6,10 @@ import (
 	"os"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/logfile"
-	"gpurun/internal/view/display"
 )
 
 func (c *call) logs(words []string) error {

@@ -3,7 +3,7 @@ package cli
 import (
 	"time"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 	"gpurun/internal/view/metrics"
 )
 

@@ -10,7 +10,7 @@ import (
 
 	urfave "github.com/urfave/cli/v2"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // parse reads the command line, and refuses a mixture that makes no sense.

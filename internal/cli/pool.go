@@ -7,10 +7,10 @@ import (
 	"strings"
 
 	"gpurun/internal/backend/local"
+	"gpurun/internal/data/state"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/sandbox"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 var errRehearsed = errors.New("rehearsed")

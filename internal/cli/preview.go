@@ -11,7 +11,7 @@ import (
 
 	"gpurun/internal/job"
 	"gpurun/internal/task/framework"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // A sweep may have 100,000 runs, each with a script to read and remarks of its own. Any that is

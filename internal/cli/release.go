@@ -5,11 +5,11 @@ import (
 	"os"
 	"slices"
 
-	"gpurun/internal/pool/history"
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/sched"
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // releasable finds the GPUs, unless releasing one would take from somebody else.

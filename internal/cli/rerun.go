@@ -10,11 +10,11 @@ import (
 	"strings"
 
 	"gpurun/internal/backend"
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/task/program"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // A repeat is an ended job that is to run again.

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"gpurun/internal/backend"
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 
 	"golang.org/x/sys/unix"
 )

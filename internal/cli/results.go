@@ -9,11 +9,11 @@ import (
 	"strings"
 	"time"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/job/sweep"
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 	"gpurun/status"
 )
 

@@ -12,12 +12,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/task/supervise"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/logfile"
-	"gpurun/internal/view/display"
 	"gpurun/status"
 )
 

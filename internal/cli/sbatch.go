@@ -8,12 +8,12 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/backend/slurm"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/job/sweep"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/task/supervise"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/sbatch"
-	"gpurun/internal/view/display"
 )
 
 // warnOfSbatch tells of #SBATCH lines that ask for more than the command line

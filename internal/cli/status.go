@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/pool/history"
-	"gpurun/internal/view/display"
+	"gpurun/internal/data/history"
+	"gpurun/internal/text/display"
 	"gpurun/internal/view/report"
 	"gpurun/status"
 )

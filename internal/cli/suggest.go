@@ -7,7 +7,7 @@ import (
 
 	"github.com/xrash/smetrics"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // unknown refuses a flag that the table lacks.

@@ -5,7 +5,7 @@ import (
 	"os"
 	"time"
 
-	"gpurun/internal/pool/history"
+	"gpurun/internal/data/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/view/usage"
 )

@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
 )
 
 // reportedName marks, in its directory, a job whose failure its user has heard of, or has brought about.

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 	"gpurun/internal/view/watch"
 	"gpurun/status"
 )

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"syscall"
 
-	"gpurun/internal/pool/history"
+	"gpurun/internal/data/history"
 	"gpurun/internal/view/report"
 	"gpurun/internal/view/web"
 	"gpurun/status"

@@ -3,7 +3,7 @@ package job
 import (
 	"fmt"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // Decrees is what root has decided about another user's job.

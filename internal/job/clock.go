@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/pool/history"
-	"gpurun/internal/view/display"
+	"gpurun/internal/data/history"
+	"gpurun/internal/text/display"
 )
 
 var timedOut = Outcome{Cause: TimedOut, Code: ExitTimedOut, Reason: history.AtTimeLimit}

@@ -9,7 +9,7 @@ import (
 
 	"gpurun/internal/job/sweep"
 	"gpurun/internal/sys/wire"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // Command is what a job runs, and in what surroundings.

@@ -3,7 +3,7 @@ package job
 import (
 	"time"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // Delay is how long a job that waits again is kept from starting, and why.

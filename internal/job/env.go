@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // Env is an environment. Its methods leave it as it is.

@@ -5,10 +5,10 @@ import (
 	"slices"
 	"strings"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job/sweep"
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // This file makes a job's public face. Whatever is masked in one of its fields is

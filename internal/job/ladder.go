@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // A rung is what one Ctrl-C does to a running job.

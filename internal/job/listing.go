@@ -3,7 +3,7 @@ package job
 import (
 	"time"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 	"gpurun/status"
 )
 

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/data/state"
+	"gpurun/internal/text/display"
 )
 
 // Phase is where a job is in its life.

@@ -3,7 +3,7 @@ package job
 import (
 	"syscall"
 
-	"gpurun/internal/pool/history"
+	"gpurun/internal/data/history"
 )
 
 // Exit codes of gpurun's own.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // Holds is why a job is not to run. It goes on when none is left.

@@ -10,9 +10,9 @@ import (
 	"syscall"
 	"time"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 	"gpurun/internal/sys/wire"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // A spec's version says by which rules it runs, so an older gpurun must refuse a newer one.

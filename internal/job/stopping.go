@@ -4,7 +4,7 @@ import (
 	"syscall"
 	"time"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // stop raises the cause, and brings the deadline forward.

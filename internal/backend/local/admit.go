@@ -9,13 +9,13 @@ import (
 	"strings"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/sched"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/sandbox"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/config"
-	"gpurun/internal/view/display"
 )
 
 // ErrNoPool is the answer to a request for GPUs on a machine that shows none.

@@ -4,8 +4,8 @@ import (
 	"syscall"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/gpu/mps"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/wire"
 	"gpurun/internal/task/supervise"
 )

@@ -6,9 +6,9 @@ import (
 	"syscall"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/state"
 )
 
 // What a keeper answers to job.VerbAttach.

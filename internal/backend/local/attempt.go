@@ -6,11 +6,11 @@ import (
 	"syscall"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/gpu/checkpoint"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/record"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/framework"
 	"gpurun/internal/task/life"

@@ -4,10 +4,10 @@ import (
 	"fmt"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // This file is a sweep on a machine that has no room for more processes. A run

@@ -17,10 +17,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/record"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/sandbox"
 	"gpurun/internal/sys/wire"

@@ -5,8 +5,8 @@ import (
 	"strconv"
 	"strings"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/task/framework"
 	"gpurun/internal/task/program"
 )

@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/record"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/life"
 	"gpurun/internal/user/private"

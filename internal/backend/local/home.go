@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 	"gpurun/internal/user/private"
 	"gpurun/internal/user/pyhelper"
 )

@@ -5,9 +5,9 @@ import (
 	"syscall"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 )
 

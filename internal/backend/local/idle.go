@@ -9,7 +9,7 @@ import (
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/sched"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 func (a *attempt) warnOfIdleness() {

@@ -7,16 +7,16 @@ import (
 	"slices"
 	"time"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/gpu"
 	"gpurun/internal/gpu/checkpoint"
 	"gpurun/internal/gpu/mps"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/sandbox"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/private"
-	"gpurun/internal/view/display"
 )
 
 // A submission is a job on its way into the queue.

@@ -10,16 +10,16 @@ import (
 	"fmt"
 	"time"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/record"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/life"
 	"gpurun/internal/task/supervise"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/private"
-	"gpurun/internal/view/display"
 )
 
 type keeper struct {

@@ -11,17 +11,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/gpu/mps"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/wire"
 	"gpurun/internal/task/framework"
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/program"
 	"gpurun/internal/task/supervise"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/logfile"
-	"gpurun/internal/view/display"
 	"gpurun/status"
 )
 

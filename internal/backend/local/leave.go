@@ -4,11 +4,11 @@ import (
 	"strings"
 	"time"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // release gives the GPUs back, before the job has ended.

@@ -10,10 +10,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/data/history"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/logfile"
-	"gpurun/internal/view/display"
 )
 
 // taskLog takes a task's output and gpurun's words to the log, in order.

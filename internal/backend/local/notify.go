@@ -8,12 +8,12 @@ import (
 	"syscall"
 	"time"
 
+	"gpurun/internal/data/history"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/config"
 	"gpurun/internal/user/notify"
-	"gpurun/internal/view/display"
 )
 
 const (

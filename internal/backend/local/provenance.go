@@ -8,11 +8,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/task/program"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // A job that waits runs the code that is there when it starts, which may not be

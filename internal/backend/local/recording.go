@@ -9,11 +9,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/record"
-	"gpurun/internal/pool/state"
 )
 
 // This file is the keeper's part of a job's record.

@@ -3,10 +3,10 @@ package local
 import (
 	"os"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // serve has a goroutine of its own, in which looking up a user holds up nothing else.

@@ -4,11 +4,11 @@ import (
 	"os"
 	"time"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/job/sweep"
-	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/state"
 )
 
 // cutShort reports whether a run's line is from before its sweep was restored, which runs it again.

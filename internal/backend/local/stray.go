@@ -6,11 +6,11 @@ import (
 	"slices"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/gpu"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // A stray is a process of the task on a GPU that is not the job's, as when a

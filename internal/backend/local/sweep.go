@@ -12,13 +12,13 @@ import (
 	"syscall"
 	"time"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/job/sweep"
-	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/task/supervise"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // A sweeper is the task of a sweep, which has one place in line. It turns each

@@ -6,11 +6,11 @@ import (
 	"strings"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/sched"
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // wait is what a keeper knows of the time until it has GPUs.

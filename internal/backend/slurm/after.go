@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
 )
 
 // dependencies gives Slurm's conditions for the jobs that have not ended. The

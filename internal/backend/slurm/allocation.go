@@ -11,9 +11,9 @@ import (
 	"time"
 
 	"gpurun/internal/pool/queue"
+	"gpurun/internal/text/value"
 	"gpurun/internal/user/config"
 	"gpurun/internal/user/private"
-	"gpurun/internal/user/value"
 )
 
 // allocatedGPUs is what Slurm, or a gpurun job inside the allocation, has left visible.

@@ -11,10 +11,10 @@ import (
 	"time"
 
 	"gpurun/internal/backend/slurm/node"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/private"
-	"gpurun/internal/view/display"
 )
 
 const deaf = "as it has a terminal on its node, or is from an older gpurun"

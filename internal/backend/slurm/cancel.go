@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"gpurun/internal/backend/slurm/node"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/user/private"
 )

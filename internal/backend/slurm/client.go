@@ -14,7 +14,7 @@ import (
 
 	"gpurun/internal/backend/slurm/node"
 	"gpurun/internal/task/supervise"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 const patience = node.Patience

@@ -5,9 +5,9 @@ import (
 	"os"
 	"time"
 
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
+	"gpurun/internal/text/display"
 	"gpurun/status"
 )
 

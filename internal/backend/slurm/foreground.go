@@ -10,13 +10,13 @@ import (
 	"time"
 
 	"gpurun/internal/backend/slurm/node"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/life"
 	"gpurun/internal/task/supervise"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // Run implements backend.Backend: through srun, or for a sweep through sbatch.

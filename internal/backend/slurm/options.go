@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"gpurun/internal/job"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // CheckArgs refuses the options that would break gpurun's hold on the job.

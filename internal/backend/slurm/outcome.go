@@ -7,7 +7,7 @@ import (
 
 	"gpurun/internal/backend/slurm/node"
 	"gpurun/internal/job"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // evidence is all that is known of a job that Slurm has finished with.

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"gpurun/internal/backend/slurm/node"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/task/framework"
 	"gpurun/internal/task/program"
 	"gpurun/internal/user/pyhelper"

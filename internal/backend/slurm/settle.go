@@ -6,9 +6,9 @@ import (
 	"os"
 	"time"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
 	"gpurun/status"
 )
 

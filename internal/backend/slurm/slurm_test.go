@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"gpurun/internal/backend/slurm/node"
+	"gpurun/internal/data/history"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
 )
 
 func squeueLine(fields ...string) string { return strings.Join(fields, separator) + "\n" }

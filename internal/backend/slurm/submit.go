@@ -12,10 +12,10 @@ import (
 	"strings"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/task/program"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // A request is a job that has an id and a ticket, and is ready for Slurm.

@@ -7,9 +7,9 @@ import (
 	"syscall"
 	"time"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/task/life"
 	"gpurun/internal/task/supervise"
 	"gpurun/status"

@@ -14,9 +14,9 @@ import (
 	"time"
 
 	"gpurun/internal/backend/slurm/node"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/job/sweep"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/user/private"
 )

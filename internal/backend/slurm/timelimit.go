@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"gpurun/internal/job"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // The node keeps the exact time limit. Slurm's own is later, so that the task has its grace period.

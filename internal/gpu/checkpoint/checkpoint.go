@@ -16,7 +16,7 @@ import (
 
 	"gpurun/internal/gpu"
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 const toolName = "cuda-checkpoint"

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"gpurun/internal/gpu"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 const programName = "nvidia-cuda-mps-control"

@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 var errTaken = errors.New("the directory is not yours alone, or is in use; remove it")

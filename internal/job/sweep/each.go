@@ -8,7 +8,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 const (

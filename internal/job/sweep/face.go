@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // Face is a run as other users may see it.

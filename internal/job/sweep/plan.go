@@ -10,7 +10,7 @@ import (
 	"slices"
 	"strings"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // maxRuns is the most runs that one sweep can have.

@@ -7,7 +7,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"gpurun/internal/user/value"
+	"gpurun/internal/text/value"
 )
 
 // maxFileBytes is the size of the largest file that Read takes.

@@ -7,7 +7,7 @@ import (
 
 	"mvdan.cc/sh/v3/syntax"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // plain has the characters that mean nothing to a shell.

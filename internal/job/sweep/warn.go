@@ -8,7 +8,7 @@ import (
 
 	"mvdan.cc/sh/v3/syntax"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // A habit of shell scripts does harm in a job.

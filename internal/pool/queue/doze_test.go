@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // dozer makes a long queue, of which job 4 dozes: 1 runs, and 2 and 3 have the posts.

@@ -11,11 +11,11 @@ import (
 	"github.com/gofrs/flock"
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/gpu"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
+	"gpurun/internal/text/value"
 	"gpurun/internal/user/config"
-	"gpurun/internal/user/value"
 )
 
 // driver is this process's line to the GPU driver.

@@ -8,8 +8,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
 )
 
 // Timers only sample the driver and catch faults. No hand-off waits for one.

@@ -5,8 +5,8 @@ import (
 	"testing"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
 )
 
 // ownSamples plays two minutes of a job's ticks in this phase, and returns the seconds at which it

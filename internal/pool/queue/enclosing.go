@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 	"gpurun/internal/sys/proc"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // A lease is a FIFO that a job's processes hold open for reading. Opening it to

@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"fmt"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
 )
 
 // Leave records the job's end and gives its GPUs back. It cannot fail: if the

@@ -5,10 +5,10 @@ import (
 	"strings"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/pool/legacy"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 	"gpurun/lockfile"
 )
 

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 	"gpurun/internal/sys/proc"
 )
 

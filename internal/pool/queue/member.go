@@ -9,11 +9,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/sched"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // Member is a keeper's own job in the queue.

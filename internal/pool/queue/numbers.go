@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/sys/shareddir"
 )
 

@@ -4,10 +4,10 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/container"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // owners tells whose the processes are that the driver lists.

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // Leases go with the live directory. So a keeper whose job holds GPUs also shows itself outside it, by a

@@ -22,8 +22,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/shareddir"
 	"gpurun/internal/user/config"

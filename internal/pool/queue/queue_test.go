@@ -11,9 +11,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 )
 

@@ -5,8 +5,8 @@ import (
 	"slices"
 	"strings"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/gpu"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/task/container"
 )
 

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"time"
 
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 )
 

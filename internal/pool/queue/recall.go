@@ -5,8 +5,8 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 )
 
 // errNoPast sends whoever is about to begin a state out of the lock, to read the history.

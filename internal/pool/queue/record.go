@@ -6,9 +6,9 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
+	"gpurun/internal/text/display"
 )
 
 // RecordOf is the history's line for a job that ends now.

@@ -4,8 +4,8 @@ import (
 	"slices"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/gpu"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/user/config"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // Snapshot is the state for a report. It brings the state up to date if it

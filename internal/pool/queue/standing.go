@@ -5,7 +5,7 @@ import (
 	"cmp"
 	"slices"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 	"gpurun/internal/sys/wire"
 )
 

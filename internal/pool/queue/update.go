@@ -7,10 +7,10 @@ import (
 	"syscall"
 	"time"
 
-	"gpurun/internal/pool/history"
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/pool/legacy"
 	"gpurun/internal/pool/sched"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/sigaction"
 	"gpurun/lockfile"
 )

@@ -3,7 +3,7 @@ package queue
 import (
 	"time"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // account adds to a job's usage what has happened on its GPUs between the

@@ -24,8 +24,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/shareddir"
 	"gpurun/internal/sys/wire"
 )

@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 )
 

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // A booking is promised a number of GPUs. Every plan pencils some in for it anew,

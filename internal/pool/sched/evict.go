@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // makeRoom evicts the fewest and youngest pre-emptible jobs that let this one

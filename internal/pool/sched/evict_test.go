@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 func guest(key state.Key, gpus string, age time.Duration, options ...option) *state.Job {

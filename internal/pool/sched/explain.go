@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // Outlook explains a state to the people who wait.

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // An account is one user's standing as a plan goes along.

@@ -6,8 +6,8 @@ import (
 	"strconv"
 	"strings"
 
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/data/state"
+	"gpurun/internal/text/display"
 )
 
 // Fit judges whether a pool could ever give a job what it needs.

@@ -3,7 +3,7 @@ package sched
 import (
 	"slices"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // forecastSteps bounds the work of a forecast. Further ahead it would say little.

@@ -6,7 +6,7 @@ import (
 	"sort"
 	"time"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // Others may pass the head for twice the longest recent run, within these bounds.

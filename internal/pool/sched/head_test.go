@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/pool/sched"
-	"gpurun/internal/pool/state"
 )
 
 func TestWhoIsHead(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"slices"
 
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/data/state"
+	"gpurun/internal/text/display"
 )
 
 // A resource is something of the host's that a job can be promised.

@@ -3,7 +3,7 @@ package sched
 import (
 	"slices"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // Intrusions says who has come onto a running job's GPUs with no claim to them.

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // A line holds the waiting jobs, in a lane for each user.

@@ -5,7 +5,7 @@ import (
 	"math"
 	"slices"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // enough reports whether choose would succeed, at a fraction of its cost.

@@ -3,7 +3,7 @@ package sched_test
 import (
 	"testing"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 func TestPlacement(t *testing.T) {

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // AnswerTime is how long a waiter that others depend on has to answer, before it is passed over.

@@ -11,8 +11,8 @@ import (
 
 	"pgregory.net/rapid"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/pool/sched"
-	"gpurun/internal/pool/state"
 )
 
 func forEveryPlan(t *testing.T, check func(*world, sched.Decisions)) {

@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/pool/sched"
-	"gpurun/internal/pool/state"
 )
 
 // The properties try the same cases on every run. -rapid.seed=0 tries new ones.

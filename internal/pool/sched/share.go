@@ -3,7 +3,7 @@ package sched
 import (
 	"slices"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // AutoShare is the share for a job that has needed so much: 15% more. It is 0, a

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // A slot is a GPU with the jobs that are on it, as a plan goes along.

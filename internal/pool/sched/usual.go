@@ -3,7 +3,7 @@ package sched
 import (
 	"time"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // firstGuess is how long the jobs of a user with no past are taken to run.

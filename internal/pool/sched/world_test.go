@@ -7,8 +7,8 @@ import (
 
 	"pgregory.net/rapid"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/pool/sched"
-	"gpurun/internal/pool/state"
 )
 
 // A world is a random machine on which jobs come and go. It plays the keepers' part,

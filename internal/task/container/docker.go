@@ -13,7 +13,7 @@ import (
 	"strings"
 
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 const cdiPrefix, visiblePrefix = "nvidia.com/gpu=", "NVIDIA_VISIBLE_DEVICES="

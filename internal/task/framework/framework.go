@@ -17,7 +17,7 @@ import (
 	"gpurun/internal/job"
 	"gpurun/internal/sys/shell"
 	"gpurun/internal/task/container"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // A Grant is what a job has been given.

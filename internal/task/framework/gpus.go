@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"gpurun/internal/sys/shell"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // A naming is a list of GPUs that is written out in the command.

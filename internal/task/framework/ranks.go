@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // oneOfSeveral reports whether somebody else has started the ranks, and this job is just one of them.

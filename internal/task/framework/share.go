@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"strings"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // contextMiB is about what CUDA takes for each process, outside any framework's allocator.

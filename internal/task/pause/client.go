@@ -20,7 +20,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 const (

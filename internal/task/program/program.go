@@ -15,7 +15,7 @@ import (
 
 	"gpurun/internal/job"
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // Error says why a command cannot be run.

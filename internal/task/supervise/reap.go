@@ -11,7 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 func (t *Task) supervise() {

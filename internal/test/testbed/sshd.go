@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // Lab is a real sshd on a loopback port, with keys and a config of its own. Its

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 )
 
 // The losses come in turn. A file with no stem is a waiter's.

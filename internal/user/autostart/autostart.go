@@ -14,9 +14,9 @@ import (
 	"path/filepath"
 
 	"gpurun/internal/sys/atomicfile"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/config"
 	"gpurun/internal/user/private"
-	"gpurun/internal/view/display"
 )
 
 const wantsDir = "default.target.wants"

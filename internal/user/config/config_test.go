@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/user/value"
+	"gpurun/internal/text/value"
 )
 
 func must(t *testing.T, err error) {

@@ -11,7 +11,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // keys maps each dotted key of a file to the function that stores its value.

@@ -13,7 +13,7 @@ import (
 
 	"github.com/pelletier/go-toml/v2"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // Exception is a [users.NAME] or [groups.NAME] table.

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/user/value"
+	"gpurun/internal/text/value"
 )
 
 const (

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/user/value"
+	"gpurun/internal/text/value"
 )
 
 const defaultOutsideMiB = 1024

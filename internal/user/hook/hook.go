@@ -15,7 +15,7 @@ import (
 	"slices"
 	"strings"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 const (

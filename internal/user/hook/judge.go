@@ -10,7 +10,7 @@ import (
 	"mvdan.cc/sh/v3/syntax"
 
 	"gpurun/internal/sys/shell"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 const (

@@ -10,8 +10,8 @@ import (
 	"strings"
 
 	"gpurun/internal/sys/atomicfile"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/private"
-	"gpurun/internal/view/display"
 )
 
 const hookFlag = " --hook"

@@ -7,7 +7,7 @@ import (
 	"net/url"
 	"strings"
 
-	"gpurun/internal/pool/history"
+	"gpurun/internal/data/history"
 )
 
 // A format is the shape that one kind of service wants.

@@ -13,9 +13,9 @@ import (
 	"strings"
 	"sync"
 
-	"gpurun/internal/pool/history"
+	"gpurun/internal/data/history"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/config"
-	"gpurun/internal/view/display"
 )
 
 // Running is the state in the record of a job that has just started, or with a reason, is about to be stopped.

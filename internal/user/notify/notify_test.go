@@ -14,7 +14,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"gpurun/internal/pool/history"
+	"gpurun/internal/data/history"
 	"gpurun/internal/test/testbed"
 	"gpurun/internal/user/config"
 )

@@ -14,9 +14,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/pool/history"
+	"gpurun/internal/data/history"
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 const (

@@ -8,9 +8,9 @@ import (
 	"strings"
 	"sync"
 
-	"gpurun/internal/pool/history"
+	"gpurun/internal/data/history"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/logfile"
-	"gpurun/internal/view/display"
 )
 
 const (

@@ -9,7 +9,7 @@ import (
 	"strings"
 
 	"gpurun/internal/job"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // Flag is one of gpurun's, by its long name.

@@ -8,12 +8,12 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/shareddir"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/private"
-	"gpurun/internal/view/display"
 	"gpurun/lockfile"
 )
 

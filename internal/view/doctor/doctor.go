@@ -9,8 +9,8 @@ import (
 	"strings"
 
 	"gpurun/internal/pool/queue"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/config"
-	"gpurun/internal/view/display"
 )
 
 // Level says how much a finding matters.

@@ -8,11 +8,11 @@ import (
 	"strings"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/gpu"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/sandbox"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 const driverPatience = 30 * time.Second

@@ -8,11 +8,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/config"
 	"gpurun/internal/user/hook"
 	"gpurun/internal/user/notify"
-	"gpurun/internal/view/display"
 )
 
 func checkPolicy(paths []string, gpus []*state.GPU) Report {

@@ -8,7 +8,7 @@ import (
 	"math"
 	"slices"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 	"gpurun/internal/view/usage"
 	"gpurun/status"
 )

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 	"gpurun/internal/view/usage"
 	"gpurun/status"
 )

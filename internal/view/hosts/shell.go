@@ -15,7 +15,7 @@ import (
 	"time"
 
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 const (

@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // ContentType names the format for HTTP.

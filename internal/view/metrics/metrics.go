@@ -10,7 +10,7 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 	"gpurun/status"
 )
 

@@ -8,7 +8,7 @@ import (
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 	"gpurun/status"
 )
 

@@ -7,9 +7,9 @@ import (
 	"time"
 
 	"gpurun/internal/job"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/config"
 	"gpurun/internal/user/private"
-	"gpurun/internal/view/display"
 	"gpurun/status"
 )
 

@@ -8,14 +8,14 @@ import (
 	"time"
 
 	"gpurun/internal/backend/local"
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 	"gpurun/internal/gpu"
-	"gpurun/internal/pool/history"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/sched"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/sandbox"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/private"
-	"gpurun/internal/view/display"
 	"gpurun/status"
 )
 

@@ -7,7 +7,7 @@ import (
 
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/pause"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 	"gpurun/status"
 )
 

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // WriteCSV writes a row for each user, under the names that JSON has. What was not measured is empty.

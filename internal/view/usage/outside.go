@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"gpurun/internal/pool/history"
-	"gpurun/internal/view/display"
+	"gpurun/internal/data/history"
+	"gpurun/internal/text/display"
 )
 
 // addOutside counts use outside gpurun, also of those who have had no job.

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/pool/history"
+	"gpurun/internal/data/history"
 )
 
 // The states of the records in Period.Live.

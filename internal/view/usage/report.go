@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"gpurun/internal/pool/history"
+	"gpurun/internal/data/history"
 	"gpurun/status"
 )
 

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"time"
 
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
-	"gpurun/internal/view/display"
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
+	"gpurun/internal/text/display"
 )
 
 // Span is a time for which one user held one GPU.

@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"gpurun/internal/pool/history"
-	"gpurun/internal/view/display"
+	"gpurun/internal/data/history"
+	"gpurun/internal/text/display"
 )
 
 type records = []history.Record

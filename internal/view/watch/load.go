@@ -7,7 +7,7 @@ import (
 	"strings"
 
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // load is how hard the machine's CPUs and memory work. A GPU that starves is

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 	"gpurun/status"
 )
 

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"time"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 	"gpurun/internal/view/hosts"
 	"gpurun/internal/view/usage"
 	"gpurun/status"

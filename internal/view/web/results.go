@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/pool/history"
+	"gpurun/internal/data/history"
 	"gpurun/status"
 )
 

@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"gpurun/internal/pool/history"
+	"gpurun/internal/data/history"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/shareddir"
 	"gpurun/internal/test/testbed"

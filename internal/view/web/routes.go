@@ -12,9 +12,9 @@ import (
 	"sync"
 	"time"
 
-	"gpurun/internal/pool/history"
-	"gpurun/internal/user/value"
-	"gpurun/internal/view/display"
+	"gpurun/internal/data/history"
+	"gpurun/internal/text/display"
+	"gpurun/internal/text/value"
 	"gpurun/internal/view/hosts"
 	"gpurun/internal/view/metrics"
 	"gpurun/internal/view/usage"

@@ -6,7 +6,7 @@ import (
 	"strings"
 
 	"gpurun/internal/job"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // finish records the attempt's outcome, does what follows from it, and returns the exit code.

@@ -13,7 +13,7 @@ import (
 	"gpurun/internal/job"
 	"gpurun/internal/task/framework"
 	"gpurun/internal/task/program"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // A launch is the task as it is to be started.

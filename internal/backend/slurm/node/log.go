@@ -9,8 +9,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/job"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/logfile"
-	"gpurun/internal/view/display"
 )
 
 // A taskLog takes a batch job's output and gpurun's own lines to its log, in order.

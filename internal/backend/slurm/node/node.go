@@ -11,11 +11,11 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/pool/state"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/supervise"
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // disposable begins the name of a copy that start.bash has made for one start.

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"time"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // Patience is longer than Slurm's programs take to give up on a controller.

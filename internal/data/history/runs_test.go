@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 func grid() (runs []Record, output func(Record) Output) {

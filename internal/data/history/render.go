@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // View lays records out for people.

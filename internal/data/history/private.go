@@ -5,7 +5,7 @@ import (
 	"strconv"
 	"strings"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // This file keeps out of the history what other users may not see. Every line

@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // Runs gives a row for each of one sweep's runs, and a column for each of its --each names.

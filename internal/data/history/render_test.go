@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 func saying(line string) func(Record) Output {

@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/pool/sched"
-	"gpurun/internal/pool/state"
 )
 
 const now = state.Time(time.Hour)

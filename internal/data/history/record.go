@@ -18,7 +18,7 @@ import (
 	"time"
 	"unicode/utf8"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // How a job ended.

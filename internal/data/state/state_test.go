@@ -6,7 +6,7 @@ import (
 	"reflect"
 	"testing"
 
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/state"
 	"gpurun/internal/sys/wire"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"gpurun/internal/view/display"
+	"gpurun/internal/text/display"
 )
 
 // paramNames lists the --each names of some records, as they first appear.
