@@ -14,7 +14,7 @@ import (
 	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 	"gpurun/internal/user/config"
 	"gpurun/internal/user/private"
 	"gpurun/status"
@@ -26,7 +26,7 @@ type Backend interface {
 	Accept(spec *job.Spec, options []string) error
 
 	// Run keeps a job in the foreground. An error means that it was never queued.
-	Run(*job.Spec, *supervise.Console) (supervise.Result, error)
+	Run(*job.Spec, *terminal.Console) (terminal.Result, error)
 
 	// Submit returns once a detached job is safely queued.
 	Submit(spec *job.Spec, say func(string)) (id int64, err error)

@@ -10,12 +10,12 @@ import (
 
 	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 	"gpurun/internal/text/display"
 	"gpurun/internal/user/logfile"
 )
 
-var recent = logfile.View{Last: new(supervise.RecentLines)}
+var recent = logfile.View{Last: new(terminal.RecentLines)}
 
 func (c *call) attach(words []string) error {
 	key, err := c.findOne(words)
@@ -82,7 +82,7 @@ func (c *call) visit(j job.Listing) (ended bool, err error) {
 	} else if !j.ToCome {
 		host, deaf = c.jobs.Local.Attach(key)
 	}
-	v := supervise.Visit(host)
+	v := terminal.Visit(host)
 	defer v.Close()
 	tell := func(format string, args ...any) {
 		if !c.spec.Quiet {
@@ -135,7 +135,7 @@ func (c *call) visit(j job.Listing) (ended bool, err error) {
 }
 
 // watchOutput returns when the job has ended.
-func (c *call) watchOutput(key state.Key, v *supervise.Visitor, onTerminal bool) error {
+func (c *call) watchOutput(key state.Key, v *terminal.Visitor, onTerminal bool) error {
 	if !onTerminal {
 		return c.showLog(key, recent, true, v)
 	}

@@ -24,24 +24,24 @@ import (
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/sandbox"
 	"gpurun/internal/task/program"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 	"gpurun/internal/text/display"
 	"gpurun/status"
 )
 
 // Main does what the process's arguments say.
-func Main() supervise.Result {
+func Main() terminal.Result {
 	if helper := slurm.Helper(); helper != nil {
-		return supervise.Result{Code: helper()}
+		return terminal.Result{Code: helper()}
 	}
 	switch child := local.Child(); {
 	case gpu.IsProbe():
-		return supervise.Result{Code: gpu.ServeProbe()}
+		return terminal.Result{Code: gpu.ServeProbe()}
 	case mps.IsGuardian():
-		return supervise.Result{Code: mps.ServeGuardian()}
+		return terminal.Result{Code: mps.ServeGuardian()}
 	case child != nil:
 		child()
-		return supervise.Result{}
+		return terminal.Result{}
 	}
 	unhideGPUs()
 	c := &call{flags: allFlags(), spec: job.NewSpec(), title: proc.TakeTitle()}
@@ -64,11 +64,11 @@ type call struct {
 	options
 	flags  table
 	spec   *job.Spec
-	result supervise.Result
+	result terminal.Result
 	title  proc.Title
 
 	jobs     *backend.Jobs
-	console  *supervise.Console
+	console  *terminal.Console
 	messages []string // kept for --json
 }
 
@@ -81,7 +81,7 @@ func (c *call) perform() error {
 			c.title.Set(c.spec.Info().Command)
 		}
 	}
-	if supervise.Fronted() {
+	if terminal.Fronted() {
 		return c.run() // the front has done the rest
 	}
 	if _, err := queue.ReadDriverLimit(); err != nil {

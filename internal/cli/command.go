@@ -13,7 +13,7 @@ import (
 	"gpurun/internal/job/sweep"
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/program"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 	"gpurun/internal/text/display"
 	"gpurun/internal/text/value"
 )
@@ -21,7 +21,7 @@ import (
 // caution warns once, though a front's keeper reads the same command line.
 func (c *call) caution(warnings ...string) {
 	for _, warning := range warnings {
-		if !supervise.Fronted() {
+		if !terminal.Fronted() {
 			c.tell("warning: %s", warning)
 		}
 	}

@@ -15,7 +15,7 @@ import (
 	"gpurun/internal/data/history"
 	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 	"gpurun/internal/text/display"
 	"gpurun/internal/user/logfile"
 	"gpurun/status"
@@ -26,7 +26,7 @@ func (c *call) prepare() error {
 	spec := c.spec
 	spec.Umask = unix.Umask(0o077)
 	unix.Umask(spec.Umask)
-	if spec.Env = job.Env(os.Environ()).Without(supervise.FrontVariable, presetVariable); spec.Detached {
+	if spec.Env = job.Env(os.Environ()).Without(terminal.FrontVariable, presetVariable); spec.Detached {
 		spec.Env = spec.Env.OutsideJob()
 	}
 	var err error
@@ -127,7 +127,7 @@ func (c *call) run() (err error) {
 	if err := c.checkStart(c.spec); err != nil {
 		return err
 	}
-	options := supervise.Options{TTY: c.spec.TTY, Prefix: job.Prefix, Quiet: c.spec.Quiet}
+	options := terminal.Options{TTY: c.spec.TTY, Prefix: job.Prefix, Quiet: c.spec.Quiet}
 	if c.sweeps() || c.spec.Reserve {
 		options.TTY = "never" // a sweep's runs write to logs
 	} else if options.Copy, err = c.openCopies(); err != nil {
@@ -147,7 +147,7 @@ func (c *call) run() (err error) {
 	if err != nil {
 		return err
 	}
-	c.result, err = supervise.Keep(options, func(console *supervise.Console) (supervise.Result, error) {
+	c.result, err = terminal.Keep(options, func(console *terminal.Console) (terminal.Result, error) {
 		c.console = console
 		result, err := b.Run(c.spec, console)
 		if c.result = result; err != nil {
@@ -169,7 +169,7 @@ func (c *call) openCopies() (copies io.Writer, err error) {
 	if spec.Detached && named || spec.Log == "" && (spec.Detached || !spec.AutoMemory) {
 		return nil, nil
 	}
-	if preset := os.Getenv(presetVariable); supervise.Fronted() {
+	if preset := os.Getenv(presetVariable); terminal.Fronted() {
 		spec.Preset, _ = strconv.ParseInt(preset, 10, 64) // there may be none
 	} else if !spec.Detached && (named || spec.AutoMemory) {
 		if spec.Preset, err = c.jobs.NewID(); err != nil {
@@ -186,7 +186,7 @@ func (c *call) openCopies() (copies io.Writer, err error) {
 		files = append(files, file)
 	}
 	// What goes to a terminal is in the log already.
-	if _, err := unix.IoctlGetTermios(2, unix.TCGETS); err != nil && spec.AutoMemory && !spec.Detached && !supervise.Fronted() {
+	if _, err := unix.IoctlGetTermios(2, unix.TCGETS); err != nil && spec.AutoMemory && !spec.Detached && !terminal.Fronted() {
 		if log, err := c.jobs.Store.OpenLog(spec.Preset, 0); err == nil {
 			files = append(files, logfile.New(log))
 		}

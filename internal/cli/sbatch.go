@@ -11,7 +11,7 @@ import (
 	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/job/sweep"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 	"gpurun/internal/text/display"
 	"gpurun/internal/user/sbatch"
 )
@@ -19,7 +19,7 @@ import (
 // warnOfSbatch tells of #SBATCH lines that ask for more than the command line
 // does. It speaks under -q too, since the job will pass for the one that was meant.
 func (c *call) warnOfSbatch() {
-	if supervise.Fronted() {
+	if terminal.Fronted() {
 		return
 	}
 	words := c.spec.Args

@@ -225,3 +225,11 @@ func (s *Spec) GraceFor(cause Cause) time.Duration {
 	}
 	return min(grace, cmp.Or(s.MaxGrace, grace))
 }
+
+// NamedSignal is the stop signal if no other may take its place, and otherwise 0.
+func (s *Spec) NamedSignal() syscall.Signal {
+	if s.StopSignal == syscall.SIGTERM && !s.ExactSignal {
+		return 0
+	}
+	return s.StopSignal
+}

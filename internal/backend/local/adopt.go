@@ -14,8 +14,9 @@ import (
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/record"
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 	"gpurun/internal/user/private"
+	"gpurun/wrap"
 )
 
 // Whoever takes the lock of a job that has no keeper adopts it: the job's Machine is
@@ -234,7 +235,7 @@ func (a *adoption) requeue(m job.Machine) error {
 }
 
 // newKeeper is for a job whose task is under way. Without its spec the job can only be brought to its end.
-func (f finding) newKeeper(q *queue.Queue, spec *job.Spec, console *supervise.Console, store *private.Store) *keeper {
+func (f finding) newKeeper(q *queue.Queue, spec *job.Spec, console *terminal.Console, store *private.Store) *keeper {
 	partial := spec == nil
 	if partial {
 		spec = new(*f.record.Spec)
@@ -282,16 +283,20 @@ func (k *keeper) inherit(f finding, entry *state.Job, own *supervision, ended *r
 }
 
 // adoptTask supervises what a killed supervisor has left.
-func (a *attempt) adoptTask(f finding, exited *supervise.Result) {
-	orphan := supervise.Orphan{Belongs: f.belongs(), Exited: exited}
+func (a *attempt) adoptTask(f finding, exited *wrap.Result) {
+	belongs := f.belongs()
+	orphan := wrap.Orphan{Exited: exited, Belongs: func(pid int) bool {
+		p, err := proc.Read(pid)
+		return err == nil && belongs(p)
+	}}
 	if f.Task.Namespace == proc.PIDNamespace() {
-		orphan.Leader = proc.Process{PID: f.Task.PID, Start: f.Task.PIDStart}
+		orphan.PID, orphan.Start = f.Task.PID, f.Task.PIDStart
 	}
-	if left := f.survivors(); orphan.Leader.PID == 0 && len(left) > 0 {
-		orphan.Leader = left[0] // it was killed before it could write the pid down
+	if left := f.survivors(); orphan.PID == 0 && len(left) > 0 {
+		orphan.PID, orphan.Start = left[0].PID, left[0].Start // it was killed before it could write the pid down
 	}
 	s := newSupervision(a.terms(), a.Console, a.home, a.record)
-	s.facts.PID, s.facts.PIDStart, s.facts.Session = orphan.Leader.PID, orphan.Leader.Start, f.Task.Session
+	s.facts.PID, s.facts.PIDStart, s.facts.Session = orphan.PID, orphan.Start, f.Task.Session
 	s.write(func(*record.Task) {})
 	s.Task = s.command().Adopt(orphan)
 	a.supervise(s)

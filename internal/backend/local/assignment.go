@@ -7,7 +7,7 @@ import (
 	"gpurun/internal/data/state"
 	"gpurun/internal/gpu/mps"
 	"gpurun/internal/sys/wire"
-	"gpurun/internal/task/supervise"
+	"gpurun/wrap"
 )
 
 // An assignment is what a keeper tells a supervisor of a task.
@@ -19,10 +19,9 @@ type assignment struct {
 	Args, Env []string
 	Dir       string // "" is the keeper's
 
-	StopSignal  syscall.Signal
-	ExactSignal bool
-	Grace       time.Duration
-	GraceOnly   bool
+	StopSignal syscall.Signal // if it was named
+	Grace      time.Duration
+	GraceOnly  bool
 
 	UUIDs []string
 	MPS   *mpsRequest
@@ -43,7 +42,6 @@ func (a *assignment) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Strings(c, "env", &a.Env)
 	wire.String(c, "dir", &a.Dir)
 	wire.Int(c, "stop_signal", &a.StopSignal)
-	wire.Bool(c, "exact_signal", &a.ExactSignal)
 	wire.Int(c, "grace", &a.Grace)
 	wire.Bool(c, "grace_only", &a.GraceOnly)
 	wire.Strings(c, "uuids", &a.UUIDs)
@@ -70,7 +68,7 @@ func (r *mpsRequest) Fields(c *wire.Codec) *wire.Unknown {
 
 // A report is how an assignment has ended.
 type report struct {
-	supervise.Result
+	wrap.Result
 	Refusal   string // why the task could not start
 	Unstarted bool   // it may yet, when there is room
 	Logged    bool   // all its output is in the log

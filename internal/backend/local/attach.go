@@ -13,7 +13,7 @@ import (
 
 // What a keeper answers to job.VerbAttach.
 const (
-	withTerminal = "terminal" // the connection goes on, as supervise.Console.Host
+	withTerminal = "terminal" // the connection goes on, as terminal.Console.Host
 	withoutOne   = "log"
 )
 

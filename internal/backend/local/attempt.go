@@ -180,7 +180,7 @@ func (a *attempt) end(r *report) {
 		a.home.urgent.try(homeTimeout/2, a.held.Resume) // there is nobody left to resume, but this takes us off the gpu_pause stack
 	}
 	r.Stopped = r.Stopped || a.askedBefore
-	gone := life.Gone(r.Result)
+	gone := job.Exit(r.Result).Event()
 	gone.Spent = a.given.Spent()
 	switch {
 	case r.Refusal != "":

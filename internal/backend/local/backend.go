@@ -18,7 +18,7 @@ import (
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/wire"
 	"gpurun/internal/task/input"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 	"gpurun/internal/user/private"
 )
 
@@ -60,10 +60,10 @@ func jupyter(spec *job.Spec) int {
 }
 
 // Run implements backend.Backend.
-func (*Backend) Run(spec *job.Spec, console *supervise.Console) (supervise.Result, error) {
+func (*Backend) Run(spec *job.Spec, console *terminal.Console) (terminal.Result, error) {
 	k, err := newJobKeeper(spec, console)
 	if err != nil {
-		return supervise.Result{}, err
+		return terminal.Result{}, err
 	}
 	if k.sweep == nil && (spec.Retry > 0 || spec.Preemptible || spec.AutoMemory) {
 		k.given = input.Watch(spec.Args)
@@ -76,7 +76,7 @@ func (*Backend) Run(spec *job.Spec, console *supervise.Console) (supervise.Resul
 		}()
 	}
 	k.joined = func(entry *state.Job) error {
-		console.KeepLog(func() supervise.Log { return k.home.KeepTerminal(k.home.id) })
+		console.KeepLog(func() terminal.Log { return k.home.KeepTerminal(k.home.id) })
 		return k.createForeground(entry)
 	}
 	k.Run(k.submit)

@@ -24,7 +24,7 @@ import (
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/sandbox"
 	"gpurun/internal/sys/wire"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 	"gpurun/internal/user/private"
 )
 
@@ -161,7 +161,7 @@ type child struct {
 	answers  *os.File
 	answered bool
 	said     words
-	console  *supervise.Console
+	console  *terminal.Console
 }
 
 func serveKeeper() {
@@ -183,7 +183,7 @@ func (c *child) serve(data []byte) error {
 	if err := wire.Unmarshal(string(data), &order); err != nil {
 		return err
 	}
-	c.console, _ = supervise.OpenConsole(supervise.Options{Prefix: job.Prefix, Words: &c.said}) // with Words it cannot fail
+	c.console, _ = terminal.OpenConsole(terminal.Options{Prefix: job.Prefix, Words: &c.said}) // with Words it cannot fail
 	if order.Adopt != "" {
 		return c.adopt(order)
 	}

@@ -12,7 +12,6 @@ import (
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/record"
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/task/life"
 	"gpurun/internal/user/private"
 )
 
@@ -45,7 +44,7 @@ func (f finding) event(resumable bool) job.KeeperLost {
 	// A sweep goes on where it left off, and has each run that was cut short again.
 	e := job.KeeperLost{Standing: f.Standing, Resumable: resumable || f.kind() != job.Plain}
 	if f.Task.Stage == record.Gone {
-		e.Gone = new(life.Gone(resultOf(f.Task)))
+		e.Gone = new(job.Exit(resultOf(f.Task)).Event())
 	}
 	if f.kind() == job.Sweep && f.Stage != job.Over && !f.Outcome.Cause.Final() {
 		if todo, tally := runsOf(f.record); len(todo) == 0 {

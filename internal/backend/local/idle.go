@@ -30,7 +30,7 @@ func (a *attempt) watchIdleness() {
 	var read func()
 	next := func() { time.AfterFunc(min(standing.Reclaim/8, 30*time.Second), read) }
 	read = func() {
-		idle := slices.DeleteFunc(cards(uuids), func(c gpu.Card) bool { return c.Utilization != 0 || c.Fault != "" })
+		idle := slices.DeleteFunc(gpu.Named(uuids, queue.DriverLimit()), func(c gpu.Card) bool { return c.Utilization != 0 || c.Fault != "" })
 		a.Post(func() {
 			if a.underWay() {
 				a.judgeIdleness(standing, len(idle) == len(uuids) && a.Phase == job.Running)

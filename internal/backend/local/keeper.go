@@ -17,7 +17,7 @@ import (
 	"gpurun/internal/pool/record"
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/life"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 	"gpurun/internal/text/display"
 	"gpurun/internal/user/private"
 )
@@ -60,11 +60,11 @@ func OpenQueue(warn func(string)) (*queue.Queue, error) {
 	return q, err
 }
 
-func openQueue(console *supervise.Console) (*queue.Queue, error) {
+func openQueue(console *terminal.Console) (*queue.Queue, error) {
 	return OpenQueue(func(warning string) { console.Say("warning: " + warning) })
 }
 
-func newKeeper(q *queue.Queue, m job.Machine, console *supervise.Console, store *private.Store) *keeper {
+func newKeeper(q *queue.Queue, m job.Machine, console *terminal.Console, store *private.Store) *keeper {
 	k := &keeper{
 		Loop: life.New(m, console), queue: q, home: &home{Store: store},
 		supervisors: &supervisors{apart: m.Spec.Detached}, syncer: new(syncer),
@@ -74,7 +74,7 @@ func newKeeper(q *queue.Queue, m job.Machine, console *supervise.Console, store 
 }
 
 // newJobKeeper is for a job that has yet to be queued.
-func newJobKeeper(spec *job.Spec, console *supervise.Console) (*keeper, error) {
+func newJobKeeper(spec *job.Spec, console *terminal.Console) (*keeper, error) {
 	q, err := openQueue(console)
 	if err != nil {
 		return nil, err

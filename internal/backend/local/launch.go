@@ -19,10 +19,10 @@ import (
 	"gpurun/internal/task/framework"
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/program"
-	"gpurun/internal/task/supervise"
 	"gpurun/internal/text/display"
 	"gpurun/internal/user/logfile"
 	"gpurun/status"
+	"gpurun/wrap"
 )
 
 // stuckAfter is how long a job may hold GPUs while it looks for its program.
@@ -112,7 +112,7 @@ func (k *keeper) launch() {
 		k.Send(job.Gone{})
 	case k.unwritten != nil && k.Spec.Detached:
 		k.Task = a
-		a.end(&report{Refusal: "cannot write its record: " + k.unwritten.Error(), Unstarted: true, Result: supervise.Result{Code: job.ExitRefused}})
+		a.end(&report{Refusal: "cannot write its record: " + k.unwritten.Error(), Unstarted: true, Result: wrap.Result{Code: job.ExitRefused}})
 	default:
 		k.Task, a.began = a, time.Now()
 		if err := a.start(); err != nil {
@@ -167,7 +167,7 @@ func (a *attempt) terms() *assignment {
 	spec := &a.Spec
 	return &assignment{
 		ID: a.home.id, Run: a.home.run, Attempt: spec.Attempts, Dir: a.taskDir(), UUIDs: uuids(a.gpus),
-		StopSignal: spec.StopSignal, ExactSignal: spec.ExactSignal, Grace: spec.GraceFor(job.Exited), GraceOnly: spec.OldRules,
+		StopSignal: spec.NamedSignal(), Grace: spec.GraceFor(job.Exited), GraceOnly: spec.OldRules,
 	}
 }
 
@@ -205,7 +205,7 @@ func (a *attempt) startApart(tell func()) error {
 	}
 	defer unix.Close(pipe[1])
 	a.output = os.NewFile(uintptr(pipe[0]), "output") // kept, so that the task can go on printing if the supervisor is killed
-	if err := supervise.InheritOrphans(); err != nil {
+	if err := proc.InheritOrphans(); err != nil {
 		return err
 	}
 	if !a.supervisor.listen(func(m message) { a.Post(func() { a.hear(m) }) }) {

@@ -9,6 +9,7 @@ import (
 	"gpurun/internal/data/state"
 	"gpurun/internal/gpu"
 	"gpurun/internal/job"
+	"gpurun/internal/pool/queue"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/text/display"
 )
@@ -90,12 +91,12 @@ func (a *attempt) dealWithStray(g *state.GPU) {
 // confirmStray asks the driver itself, since anybody can write the shared samples.
 // It believes no pid if some are not of this namespace: one could match by chance.
 func confirmStray(uuid string, own []int) (found bool) {
-	for _, card := range allCards() {
+	for _, card := range gpu.Cards(queue.DriverLimit()) {
 		if slices.ContainsFunc(card.Processes, func(p gpu.Process) bool { return proc.Gone(p.PID) }) {
 			return false
 		}
 		if card.UUID == uuid {
-			found = slices.ContainsFunc(card.Processes, func(p gpu.Process) bool { return slices.Contains(own, p.PID) })
+			found = card.Has(own)
 		}
 	}
 	return found

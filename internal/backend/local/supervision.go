@@ -15,27 +15,28 @@ import (
 	"gpurun/internal/pool/record"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/program"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 	"gpurun/internal/user/notify"
+	"gpurun/wrap"
 )
 
 // A supervision is one task under this process, be that a supervisor or a keeper
 // that has none. It writes the task's part of the record.
 type supervision struct {
-	*supervise.Task
+	*wrap.Task
 	*assignment
-	console *supervise.Console
+	console *terminal.Console
 	home    *home
-	ended   chan supervise.Result // has room for the one result
+	ended   chan wrap.Result // has room for the one result
 
 	mu     sync.Mutex
 	record *record.Record // nil if the job has none
 	facts  record.Task
 }
 
-func newSupervision(a *assignment, console *supervise.Console, h *home, r *record.Record) *supervision {
+func newSupervision(a *assignment, console *terminal.Console, h *home, r *record.Record) *supervision {
 	return &supervision{
-		assignment: a, console: console, home: h, record: r, ended: make(chan supervise.Result, 1),
+		assignment: a, console: console, home: h, record: r, ended: make(chan wrap.Result, 1),
 		facts: record.Task{Attempt: a.Attempt, Stage: record.Running, Boot: record.ThisBoot(), Namespace: proc.PIDNamespace()},
 	}
 }
@@ -50,7 +51,7 @@ func (s *supervision) write(change func(*record.Task)) {
 	}
 }
 
-func (s *supervision) writeResult(stage record.TaskStage, result supervise.Result) {
+func (s *supervision) writeResult(stage record.TaskStage, result wrap.Result) {
 	s.write(func(t *record.Task) {
 		t.Stage, t.Ended, t.Code, t.Signal = stage, time.Now(), result.Code, result.Signal
 		t.Stopped, t.Left, t.Unseen = result.Stopped, result.Left != "", result.Unseen
@@ -58,8 +59,8 @@ func (s *supervision) writeResult(stage record.TaskStage, result supervise.Resul
 }
 
 // resultOf reads what writeResult wrote.
-func resultOf(t record.Task) supervise.Result {
-	result := supervise.Result{Code: t.Code, Signal: t.Signal, Stopped: t.Stopped, Unseen: t.Unseen}
+func resultOf(t record.Task) wrap.Result {
+	result := wrap.Result{Code: t.Code, Signal: t.Signal, Stopped: t.Stopped, Unseen: t.Unseen}
 	if t.Left {
 		result.Left = "a process"
 	}
@@ -71,20 +72,22 @@ func (s *supervision) replant(r *record.Record) {
 	s.write(func(*record.Task) { s.record = r })
 }
 
-func (s *supervision) command() supervise.Command {
-	return supervise.Command{
-		Path: s.Path, Args: s.Args, Env: s.Env, Dir: s.Dir, Console: s.console,
-		StopSignal: s.StopSignal, ExactSignal: s.ExactSignal, Grace: s.Grace, GraceOnly: s.GraceOnly,
-		Independent: independent, OnGPU: onGPU(s.UUIDs), BeforeStop: s.home.raiseStopFile,
-		Ended: func(result supervise.Result) {
-			s.writeResult(record.Gone, result)
-			s.ended <- result
-		},
+func (s *supervision) command() wrap.Command {
+	command := wrap.Command{
+		Path: s.Path, Args: s.Args, Env: s.Env, Dir: s.Dir, Terminal: s.console,
+		StopSignal: s.StopSignal, Grace: s.Grace, GraceOnly: s.GraceOnly,
 	}
+	command.Independent, command.BeforeStop = independent, s.home.raiseStopFile
+	command.OnGPU = func(pids []int) (bool, bool) { return gpu.UseOf(gpu.Named(s.UUIDs, queue.DriverLimit()), pids) }
+	command.Ended = func(result wrap.Result) {
+		s.writeResult(record.Gone, result)
+		s.ended <- result
+	}
+	return command
 }
 
 // start starts a command that came from s.command.
-func (s *supervision) start(command supervise.Command) (err error) {
+func (s *supervision) start(command wrap.Command) (err error) {
 	if s.MPS != nil {
 		session, mpsErr := mps.Start(s.MPS.Request)
 		if mpsErr != nil {
@@ -109,7 +112,7 @@ func (s *supervision) start(command supervise.Command) (err error) {
 	return err
 }
 
-func (s *supervision) underMPS(command *supervise.Command, session *mps.Session) (closeMPS func()) {
+func (s *supervision) underMPS(command *wrap.Command, session *mps.Session) (closeMPS func()) {
 	closeMPS = func() {
 		if err := session.Close(); err != nil {
 			s.console.Say("warning: " + err.Error())
@@ -122,7 +125,7 @@ func (s *supervision) underMPS(command *supervise.Command, session *mps.Session)
 	command.BeforeSignal = func(sig syscall.Signal, pids []int) {
 		session.TerminateClients(slices.DeleteFunc(slices.Clone(pids), func(pid int) bool { return proc.Catches(pid, sig) }))
 	}
-	command.Ended = func(result supervise.Result) {
+	command.Ended = func(result wrap.Result) {
 		s.writeResult(record.Gone, result)
 		closeMPS()
 		s.ended <- result
@@ -133,11 +136,11 @@ func (s *supervision) underMPS(command *supervise.Command, session *mps.Session)
 // refusal is the report on a task that could not be started.
 func refusal(name, dir string, err error) *report {
 	if errors.As(err, new(noSupervisor)) {
-		return &report{Result: supervise.Result{Code: job.ExitRefused}, Refusal: err.Error(), Unstarted: true}
+		return &report{Result: wrap.Result{Code: job.ExitRefused}, Refusal: err.Error(), Unstarted: true}
 	}
 	spec := &job.Spec{Command: job.Command{Args: []string{name}, Dir: dir}, Request: job.Request{Detached: dir != ""}}
 	failure := program.Explain(spec, err)
-	return &report{Result: supervise.Result{Code: failure.Code}, Refusal: failure.Error(), Unstarted: proc.Exhausted(err)}
+	return &report{Result: wrap.Result{Code: failure.Code}, Refusal: failure.Error(), Unstarted: proc.Exhausted(err)}
 }
 
 // independent picks what a task may start that is no part of it: the processes of a
@@ -156,37 +159,4 @@ func independent(pid int) bool {
 		return false
 	}
 	return leader[0] == keeperName || leader[0] == mps.GuardianName || slices.Equal(leader, []string{supervisorName, apart})
-}
-
-// cards asks the driver about these GPUs, with this process's own eyes. Without an answer there are none.
-func cards(uuids []string) []gpu.Card {
-	if len(uuids) == 0 {
-		return nil
-	}
-	return slices.DeleteFunc(allCards(), func(card gpu.Card) bool { return !slices.Contains(uuids, card.UUID) })
-}
-
-func allCards() []gpu.Card {
-	var probe gpu.Probe
-	defer probe.Close()
-	sample, _ := probe.Sample(queue.DriverLimit())
-	return sample.Cards
-}
-
-// onGPU tells what the driver shows of some processes on these GPUs. With no
-// answer they are spared, and the GPU is not handed out either.
-func onGPU(uuids []string) func(pids []int) supervise.GPUUse {
-	return func(pids []int) supervise.GPUUse {
-		use := supervise.Absent
-		for _, card := range cards(uuids) {
-			switch {
-			case !slices.ContainsFunc(card.Processes, func(p gpu.Process) bool { return slices.Contains(pids, p.PID) }):
-			case card.Utilization > 0:
-				return supervise.Computing
-			default:
-				use = supervise.Present
-			}
-		}
-		return use
-	}
 }

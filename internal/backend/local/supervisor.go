@@ -15,8 +15,9 @@ import (
 	"gpurun/internal/pool/record"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/wire"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 	"gpurun/internal/user/private"
+	"gpurun/wrap"
 )
 
 // A supervisor is a process that runs its keeper's tasks, one at a time, and writes
@@ -31,7 +32,7 @@ const (
 
 type supervisor struct {
 	link    *os.File
-	console *supervise.Console
+	console *terminal.Console
 	said    words
 	store   *private.Store
 
@@ -58,7 +59,7 @@ func serveSupervisor() {
 	}
 	s := &supervisor{link: takeStream(0), store: private.Open(queue.Locate().Live)}
 	s.said.direct(io.Discard)
-	s.console, _ = supervise.OpenConsole(supervise.Options{Prefix: job.Prefix, Words: &s.said}) // with Words it cannot fail
+	s.console, _ = terminal.OpenConsole(terminal.Options{Prefix: job.Prefix, Words: &s.said}) // with Words it cannot fail
 	s.serve()
 	if s.assignment != nil {
 		s.takeOver()
@@ -72,7 +73,7 @@ func (s *supervisor) serve() {
 	orders, signals := make(chan order), s.console.Signals()
 	go s.read(orders)
 	for {
-		var ended <-chan supervise.Result
+		var ended <-chan wrap.Result
 		if s.task != nil {
 			ended = s.task.ended
 		}
@@ -215,7 +216,7 @@ func (s *supervisor) start(input, logEnd, output *os.File) {
 	command.Outlive = true
 	command.Started = func(pid int) { s.tell(message{Kind: newsStarted, PIDs: []int{pid}}) }
 	// Should this process be killed, the keeper inherits the task and goes on from these.
-	command.Exited = func(result supervise.Result) { task.writeResult(record.Exited, result) }
+	command.Exited = func(result wrap.Result) { task.writeResult(record.Exited, result) }
 	command.Lingers = func() { task.write(func(t *record.Task) { t.Stage = record.Running }) }
 	task.write(func(*record.Task) {})
 	if err := task.start(command); err != nil {

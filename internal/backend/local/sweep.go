@@ -17,7 +17,7 @@ import (
 	"gpurun/internal/job"
 	"gpurun/internal/job/sweep"
 	"gpurun/internal/pool/queue"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 	"gpurun/internal/text/display"
 )
 
@@ -164,7 +164,7 @@ func (s *sweeper) startRun(number int64) error {
 
 func (s *sweeper) newRunKeeper(number int64) (*keeper, error) {
 	log, spec := new(taskLog), s.runSpec(number)
-	console := supervise.Silent(supervise.Options{Prefix: job.Prefix, Words: log})
+	console := terminal.Silent(terminal.Options{Prefix: job.Prefix, Words: log})
 	r, err := s.record.Reopen()
 	if err != nil {
 		return nil, err

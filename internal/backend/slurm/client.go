@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"gpurun/internal/backend/slurm/node"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 	"gpurun/internal/text/display"
 )
 
@@ -58,7 +58,7 @@ func (c client) run(env []string, input, program string, args ...string) (out, r
 	var stdout, stderr bytes.Buffer
 	cmd := exec.CommandContext(ctx, path, args...)
 	cmd.Env, cmd.Stdin, cmd.Stdout, cmd.Stderr = env, strings.NewReader(input), &stdout, &stderr
-	cmd.SysProcAttr, cmd.WaitDelay = supervise.OutOfCtrlCsWay(), time.Second
+	cmd.SysProcAttr, cmd.WaitDelay = terminal.OutOfCtrlCsWay(), time.Second
 	err = cmd.Run()
 	remarks = oneLine(program, stderr.String())
 	switch {

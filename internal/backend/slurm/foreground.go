@@ -12,26 +12,26 @@ import (
 	"gpurun/internal/backend/slurm/node"
 	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/life"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 	"gpurun/internal/text/display"
+	"gpurun/wrap"
 )
 
 // Run implements backend.Backend: through srun, or for a sweep through sbatch.
-func (d *Desk) Run(spec *job.Spec, console *supervise.Console) (supervise.Result, error) {
+func (d *Desk) Run(spec *job.Spec, console *terminal.Console) (terminal.Result, error) {
 	if spec.Sweep != "" {
 		return d.runSweep(spec, console)
 	}
 	r, err := d.prepare(spec, console.Say)
 	if err != nil {
-		return supervise.Result{}, err
+		return terminal.Result{}, err
 	}
 	if r.doom != "" {
-		return supervise.Result{Code: job.ExitCancelled}, r.abandon(console.Say)
+		return terminal.Result{Code: job.ExitCancelled}, r.abandon(console.Say)
 	}
-	console.KeepLog(func() supervise.Log { return d.Store.KeepTerminal(r.id) })
+	console.KeepLog(func() terminal.Log { return d.Store.KeepTerminal(r.id) })
 	f := &foreground{request: r, Loop: life.New(job.NewMachine(state.NewKey(r.id, 0), job.Remote, spec), console)}
 	if r.spec = &f.Spec; spec.Retry > 0 || spec.Preemptible {
 		f.given = input.Watch(spec.Args)
@@ -51,7 +51,7 @@ type foreground struct {
 	given *input.Given
 	times times // over all attempts
 
-	srun      *supervise.Task
+	srun      *wrap.Task
 	began     time.Time
 	row       *row // the last that squeue gave
 	explained bool
@@ -106,27 +106,28 @@ func (f *foreground) start() error {
 	if err != nil {
 		return err
 	}
-	deadman, err := startDeadman()
-	if err != nil {
-		return err
-	}
 	f.given.Rewind()
 	gone := make(chan struct{})
 	f.began, f.row, f.explained = time.Now(), nil, false
-	command := supervise.Command{Path: path, Args: args, Env: f.environment(), StopSignal: syscall.SIGINT, Grace: time.Second, GraceOnly: true, Outlive: true}
-	command.Started = func(pid int) { deadman.arm(proc.Child(pid)) }
-	if f.srun, err = f.Start(command, func(result supervise.Result) {
-		deadman.disarm()
+	// If this process is killed srun gets one SIGINT. At a second it would kill the task before that has saved its work.
+	command := wrap.Command{
+		Path: path, Args: args, Env: f.environment(), Terminal: f.Console,
+		StopSignal: syscall.SIGINT, Grace: time.Second, GraceOnly: true,
+	}
+	command.Suspended = f.Suspended
+	command.Ended = func(result wrap.Result) {
 		close(gone)
-		f.conclude(result.Code)
-	}); err != nil {
-		deadman.disarm()
+		f.Post(func() { f.conclude(result.Code) })
+	}
+	f.srun, err = command.Start()
+	if err != nil {
 		return err
 	}
 	if f.sends() {
 		go sender{f.client(), f.files(0), f.comment(0), f.Console.Say}.standBy(gone)
 	}
-	if f.After(time.Second, f.explain); f.Spec.MaxWait != job.Unset && f.Spec.Attempts == 1 {
+	f.After(time.Second, f.explain)
+	if f.Spec.MaxWait != job.Unset && f.Spec.Attempts == 1 {
 		f.After(max(f.Spec.MaxWait, 2*time.Second), func() { // Slurm needs a moment even for a free GPU
 			if f.Phase == job.Running && f.waits() {
 				f.Send(job.Stop{Outcome: job.GiveUp("since Slurm had not started it in time")})

@@ -13,7 +13,6 @@
 package slurm
 
 import (
-	"os"
 	"time"
 
 	"gpurun/internal/backend/slurm/node"
@@ -35,11 +34,8 @@ type Desk struct {
 // Helper returns this process's work, which gives an exit code, if it has been
 // started for a job in Slurm.
 func Helper() func() int {
-	switch {
-	case node.Called():
+	if node.Called() {
 		return node.Serve
-	case os.Args[0] == deadmanName:
-		return serveDeadman
 	}
 	return nil
 }

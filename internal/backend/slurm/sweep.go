@@ -11,7 +11,7 @@ import (
 	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/task/life"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 	"gpurun/status"
 )
 
@@ -25,10 +25,10 @@ type arrays struct {
 }
 
 // runSweep submits a sweep, and stays with it until it ends.
-func (d *Desk) runSweep(spec *job.Spec, console *supervise.Console) (supervise.Result, error) {
+func (d *Desk) runSweep(spec *job.Spec, console *terminal.Console) (terminal.Result, error) {
 	id, err := d.Submit(spec, console.Say)
 	if err != nil {
-		return supervise.Result{}, err
+		return terminal.Result{}, err
 	}
 	a := &arrays{Desk: d, Loop: life.New(job.NewMachine(state.NewKey(id, 0), job.Sweep, spec), console), since: time.Now()}
 	if !spec.Quiet && d.unsettled(a.Key) {
@@ -50,12 +50,12 @@ func (d *Desk) runSweep(spec *job.Spec, console *supervise.Console) (supervise.R
 		a.err = fmt.Errorf("the end of job %d is not in the history; look for it with squeue", id)
 	}
 	if a.err != nil {
-		return supervise.Result{}, a.err
+		return terminal.Result{}, a.err
 	}
 	for _, line := range d.closingLines(record, spec.Quiet) {
 		console.Say(line)
 	}
-	return supervise.Result{Code: *record.ExitCode, Interrupted: a.Result().Interrupted}, nil
+	return terminal.Result{Code: *record.ExitCode, Interrupted: a.Result().Interrupted}, nil
 }
 
 func (a *arrays) tally() status.Sweep {

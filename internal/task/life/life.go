@@ -6,16 +6,12 @@
 package life
 
 import (
-	"cmp"
 	"os"
-	"strings"
 	"syscall"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"gpurun/internal/job"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 )
 
 // Task is what a site has launched. None of its methods waits for the task.
@@ -30,7 +26,7 @@ type Task interface {
 // Loop is a Machine with the means to carry out its effects.
 type Loop struct {
 	job.Machine
-	Console *supervise.Console
+	Console *terminal.Console
 	Task    Task
 
 	// Do carries out the orders that are not for the task or the terminal.
@@ -53,7 +49,7 @@ type Loop struct {
 }
 
 // New is a loop that has yet to run.
-func New(machine job.Machine, console *supervise.Console) *Loop {
+func New(machine job.Machine, console *terminal.Console) *Loop {
 	return &Loop{Machine: machine, Console: console, inbox: make(chan func()), done: make(chan struct{})}
 }
 
@@ -187,16 +183,7 @@ func (l *Loop) obey(order job.Order) {
 	}
 }
 
-// Start starts a command as the job's task, and has the loop call ended when
-// its last process is gone.
-func (l *Loop) Start(command supervise.Command, ended func(supervise.Result)) (*supervise.Task, error) {
-	command.Console = l.Console
-	command.Ended = func(result supervise.Result) { l.Post(func() { ended(result) }) }
-	command.Suspended = l.Suspended
-	return command.Start()
-}
-
-// Suspended is for supervise.Command.
+// Suspended is for wrap.Command.
 func (l *Loop) Suspended(stopped bool) {
 	if stopped {
 		l.Tell(job.Signal{Signal: syscall.SIGTSTP})
@@ -205,23 +192,7 @@ func (l *Loop) Suspended(stopped bool) {
 	}
 }
 
-// Gone is the event for a command that has ended so.
-func Gone(result supervise.Result) job.Gone {
-	gone := job.Gone{Outcome: job.Outcome{Code: result.Code}, Stopped: result.Stopped, Left: result.Left, Signal: result.Signal}
-	if result.Signal != 0 {
-		gone.Reason = "killed by " + unix.SignalName(result.Signal)
-	}
-	if result.Failed != "" {
-		gone.Reason = "the command exited with 0, but " + result.Failed + ", which it left running, " +
-			cmp.Or(strings.Replace(gone.Reason, "killed", "was killed", 1), "failed")
-	}
-	if result.Unseen {
-		gone.Outcome = job.Outcome{Cause: job.Lost, Reason: "its gpurun processes were killed, so nobody saw how it ended", Unseen: true}
-	}
-	return gone
-}
-
 // Result is what the process that has kept the job is to exit with.
-func (l *Loop) Result() supervise.Result {
-	return supervise.Result{Code: l.Outcome.Code, Interrupted: l.Outcome.Cause == job.Interrupted}
+func (l *Loop) Result() terminal.Result {
+	return terminal.Result{Code: l.Outcome.Code, Interrupted: l.Outcome.Cause == job.Interrupted}
 }

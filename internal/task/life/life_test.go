@@ -5,12 +5,12 @@ import (
 	"testing"
 
 	"gpurun/internal/job"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 )
 
 // Nothing else wakes this loop, so it hangs if a phase is not followed.
 func TestAPhaseThatFollowingBringsAboutIsFollowedToo(t *testing.T) {
-	console, err := supervise.OpenConsole(supervise.Options{Words: io.Discard})
+	console, err := terminal.OpenConsole(terminal.Options{Words: io.Discard})
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"gpurun/internal/job"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
+	"gpurun/wrap"
 )
 
 // SpreadOptions have srun label each line with its node's rank, and leave it to the
@@ -28,7 +29,7 @@ func (a *attempt) conduct() (code int, err error) {
 	if a.files.Cancelled() {
 		return a.finish(inSlurm, remarks), nil
 	}
-	ended := make(chan supervise.Result, 1)
+	ended := make(chan terminal.Result, 1)
 	if err := a.startRanks(ended); err != nil {
 		return a.finish(job.Refuse(err), remarks), nil
 	}
@@ -54,7 +55,7 @@ func (a *attempt) conduct() (code int, err error) {
 }
 
 // startRanks puts srun out of reach of Slurm's SIGTERM, at which it would kill the tasks.
-func (a *attempt) startRanks(ended chan<- supervise.Result) error {
+func (a *attempt) startRanks(ended chan<- terminal.Result) error {
 	path, err := exec.LookPath("srun")
 	if err != nil {
 		return err
@@ -65,9 +66,9 @@ func (a *attempt) startRanks(ended chan<- supervise.Result) error {
 	if cpus := os.Getenv("SLURM_CPUS_PER_TASK"); cpus != "" {
 		args = append(args, "--cpus-per-task="+cpus) // Slurm 22.05 and 23.02 do not hand it down
 	}
-	_, err = supervise.Command{
+	_, err = wrap.Command{
 		Path: path, Args: append(args, order.Command(Call{Run: a.Run, Args: a.Args})...), Env: os.Environ(), Streams: a.streams(),
-		Grace: time.Second, GraceOnly: true, Outlive: true, Ended: func(result supervise.Result) { ended <- result },
+		Grace: time.Second, GraceOnly: true, Outlive: true, Ended: func(result terminal.Result) { ended <- result },
 	}.Start()
 	return err
 }

@@ -14,7 +14,7 @@ import (
 	"gpurun/internal/data/state"
 	"gpurun/internal/job"
 	"gpurun/internal/sys/proc"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
 	"gpurun/internal/text/display"
 )
 
@@ -68,7 +68,7 @@ type attempt struct {
 	number  int // from 1
 	rank    int // among the nodes of --nodes, or noRank
 	began   time.Time
-	console *supervise.Console
+	console *terminal.Console
 	log     *taskLog // of a batch job
 
 	recording sync.Mutex
@@ -98,7 +98,7 @@ func name() string { return os.Getenv("SLURMD_NODENAME") }
 // open takes over the signals, and the log of a batch job. close must follow.
 func (a *attempt) open() (err error) {
 	unix.Umask(a.Spec.Umask)
-	options := supervise.Options{Prefix: job.Prefix, Quiet: a.Spec.Quiet}
+	options := terminal.Options{Prefix: job.Prefix, Quiet: a.Spec.Quiet}
 	var unlogged error
 	if a.Batch {
 		a.log, unlogged = openLog(a.Log, a.Copy)
@@ -106,7 +106,7 @@ func (a *attempt) open() (err error) {
 	if a.log != nil {
 		options.Words = a.log
 	}
-	a.console, err = supervise.OpenConsole(options)
+	a.console, err = terminal.OpenConsole(options)
 	if unlogged != nil { // a full disk must not stop the task
 		a.console.Say(fmt.Sprintf("warning: the output of job %s comes here: %s", a.key, display.Text(unlogged.Error())))
 	}

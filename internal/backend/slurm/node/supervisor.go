@@ -2,7 +2,6 @@ package node
 
 import (
 	"os"
-	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -14,7 +13,7 @@ import (
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/task/life"
 	"gpurun/internal/task/program"
-	"gpurun/internal/task/supervise"
+	"gpurun/wrap"
 )
 
 const (
@@ -30,7 +29,7 @@ var inSlurm = job.Cancel("in Slurm")
 type supervisor struct {
 	*attempt
 	loop *life.Loop
-	*supervise.Task
+	*wrap.Task
 	launch *launch
 	ended  bool // under recording: nothing may be written over the last word
 }
@@ -125,14 +124,15 @@ func (s *supervisor) look() {
 
 func (s *supervisor) start() {
 	spec, err := s.Spec, s.launch.failure
-	command := supervise.Command{
+	command := wrap.Command{
 		Path: s.launch.path, Args: s.launch.args, Env: s.launch.env, Streams: s.streams(),
-		StopSignal: spec.StopSignal, ExactSignal: spec.ExactSignal,
-		Grace: spec.GraceFor(job.Exited), GraceOnly: spec.OldRules, OnGPU: onGPU,
+		StopSignal: spec.NamedSignal(), Grace: spec.GraceFor(job.Exited), GraceOnly: spec.OldRules, Terminal: s.console,
 	}
+	command.OnGPU = func(pids []int) (bool, bool) { return gpu.UseOf(gpu.Cards(queue.DriverLimit()), pids) }
+	command.Ended = func(result wrap.Result) { s.loop.Tell(job.Exit(result).Event()) }
 	if err == nil {
 		s.announce(s.launch)
-		s.Task, err = s.loop.Start(command, func(result supervise.Result) { s.loop.Send(life.Gone(result)) })
+		s.Task, err = command.Start()
 	}
 	if err != nil {
 		failure := program.Explain(spec, err)
@@ -158,22 +158,4 @@ func (s *supervisor) Ask(sig syscall.Signal) {
 	case <-time.After(homePatience):
 	}
 	s.Task.Ask(sig)
-}
-
-// onGPU tells what the driver shows of some processes. With no answer it shows nothing.
-func onGPU(pids []int) supervise.GPUUse {
-	var probe gpu.Probe
-	defer probe.Close()
-	sample, _ := probe.Sample(queue.DriverLimit())
-	use := supervise.Absent
-	for _, card := range sample.Cards {
-		switch {
-		case !slices.ContainsFunc(card.Processes, func(p gpu.Process) bool { return slices.Contains(pids, p.PID) }):
-		case card.Utilization > 0:
-			return supervise.Computing
-		default:
-			use = supervise.Present
-		}
-	}
-	return use
 }

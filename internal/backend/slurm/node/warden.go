@@ -8,7 +8,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/job"
-	"gpurun/internal/task/supervise"
+	"gpurun/internal/task/terminal"
+	"gpurun/wrap"
 )
 
 // supervisorName is that process's first argument. The second is its end of the warden's pipe.
@@ -16,7 +17,7 @@ const supervisorName = "gpurun-node"
 
 // ward runs the supervisor, and stops the task if the supervisor is killed.
 func ward(spec *job.Spec) (code int, err error) {
-	console, err := supervise.OpenConsole(supervise.Options{Prefix: job.Prefix, Quiet: true})
+	console, err := terminal.OpenConsole(terminal.Options{Prefix: job.Prefix, Quiet: true})
 	if err != nil {
 		return 0, err
 	}
@@ -26,11 +27,11 @@ func ward(spec *job.Spec) (code int, err error) {
 		return 0, os.NewSyscallError("pipe", err)
 	}
 	unix.CloseOnExec(ends[1])
-	ended := make(chan supervise.Result, 1)
-	command := supervise.Command{
+	ended := make(chan terminal.Result, 1)
+	command := wrap.Command{
 		Path: "/proc/self/exe", Args: append([]string{supervisorName, strconv.Itoa(ends[0])}, os.Args[2:]...), Env: os.Environ(),
-		StopSignal: spec.StopSignal, ExactSignal: spec.ExactSignal, Grace: spec.GraceFor(job.Cancelled), GraceOnly: true,
-		Outlive: true, Ended: func(result supervise.Result) { ended <- result },
+		StopSignal: spec.NamedSignal(), Grace: spec.GraceFor(job.Cancelled), GraceOnly: true,
+		Outlive: true, Ended: func(result terminal.Result) { ended <- result },
 	}
 	if _, err := command.Start(); err != nil {
 		return 0, err

@@ -1,4 +1,4 @@
-package supervise
+package terminal
 
 import (
 	"errors"
@@ -121,7 +121,7 @@ func (f *front) start(replace int) (err error) {
 	}
 	f.socket, f.signals, f.buffer = sockets[0], pipe[0], make([]byte, chunkSize)
 	f.checkSoon()
-	f.keeper, err = spawn("/proc/self/exe", os.Args, nil, []int{sockets[1], f.master, f.out}, &syscall.SysProcAttr{Setsid: true}, "",
+	f.keeper, err = proc.Spawn("/proc/self/exe", os.Args, nil, []int{sockets[1], f.master, f.out}, &syscall.SysProcAttr{Setsid: true}, "",
 		func(fds []int) []string {
 			return append(os.Environ(), FrontVariable+"="+fmt.Sprintf(frontFormat, os.Getpid(), replace, fds[0], fds[1], fds[2]))
 		})
@@ -190,7 +190,7 @@ func (f *front) run() Result {
 			f.hangUp()
 		case fds[signals].Revents != 0:
 			if !f.handleSignal() {
-				return Result{Code: 128 + int(unix.SIGHUP), Signal: unix.SIGHUP}
+				return Result{Code: 128 + int(unix.SIGHUP)}
 			}
 		case fds[socket].Revents != 0:
 			if !f.handleMessage() {
@@ -337,8 +337,7 @@ func (f *front) finish() Result {
 			break
 		}
 	}
-	result := resultOf(status)
-	result.Interrupted = result.Signal == unix.SIGINT
+	result := Result{Code: proc.ExitCode(status), Interrupted: status.Signal() == unix.SIGINT}
 	if result.Interrupted && f.typedInterrupt && f.controlling {
 		// The calling script has not seen the Ctrl-C, and would go on.
 		unix.Close(1)

@@ -1,4 +1,4 @@
-package supervise
+package wrap
 
 import (
 	"os"
@@ -90,7 +90,7 @@ func (l *leftovers) collect() []proc.Process {
 			continue // it died as we looked, and its children may have been missed
 		}
 		for _, p := range spared {
-			l.command.Console.note("leaving " + describe(p) + " running")
+			l.command.Terminal.Note("leaving " + describe(p) + " running")
 		}
 		return nil
 	}
@@ -169,7 +169,7 @@ func (l *leftovers) judge(left []proc.Process) {
 	case frozen:
 		l.activity.restart()
 	case !l.pressed && l.activity.idleTooLong():
-		l.command.Console.note("stopping what the command left running: " + describeAll(left))
+		l.command.Terminal.Note("stopping what the command left running: " + describeAll(left))
 		l.pressed, l.result.Left = true, describeAll(left)
 		l.Ask(l.command.StopSignal)
 		time.AfterFunc(l.command.Grace, l.Kill)
@@ -183,6 +183,6 @@ func (l *leftovers) judge(left []proc.Process) {
 func (l *leftovers) sayOnce(words string, left []proc.Process) {
 	if l.said != words {
 		l.said = words
-		l.command.Console.note(words + describeAll(left))
+		l.command.Terminal.Note(words + describeAll(left))
 	}
 }

@@ -1,4 +1,4 @@
-package supervise
+package wrap
 
 import (
 	"errors"
@@ -13,7 +13,7 @@ import (
 	"gpurun/internal/sys/proc"
 )
 
-// A keeper runs one task at a time, so none of these tests is parallel.
+// A process supervises one task at a time, so none of these tests is parallel.
 
 const patience = time.Minute
 

@@ -1,4 +1,4 @@
-package supervise
+package wrap
 
 import (
 	"cmp"
@@ -10,14 +10,16 @@ import (
 
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/stop"
+	"gpurun/internal/task/terminal"
 )
 
 // Task is a running command with all its descendants.
 type Task struct {
 	command    Command
+	exact      bool // its stop signal was named, so no other takes its place
 	pid        int
 	onTerminal bool
-	earlier    []proc.Process // children that the keeper had before
+	earlier    []proc.Process // children that we had before
 	orphan     *Orphan        // if another process has started it
 	nudge      chan struct{}
 
@@ -33,9 +35,13 @@ type Task struct {
 }
 
 func newTask(c Command) *Task {
+	exact := c.StopSignal != 0
 	c.StopSignal = cmp.Or(c.StopSignal, unix.SIGTERM)
+	if c.Terminal == nil {
+		c.Terminal = (*terminal.Console)(nil)
+	}
 	return &Task{
-		command: c, earlier: children(), verdicts: map[int]verdict{},
+		command: c, exact: exact, earlier: children(), verdicts: map[int]verdict{},
 		nudge: make(chan struct{}, 1),
 	}
 }
@@ -68,7 +74,7 @@ func (t *Task) Signal(sig syscall.Signal) {
 
 func (t *Task) leader() proc.Process {
 	if t.orphan != nil {
-		return t.orphan.Leader
+		return proc.Process{PID: t.orphan.PID, Start: t.orphan.Start}
 	}
 	return proc.Child(t.pid)
 }
@@ -79,7 +85,7 @@ func (t *Task) ask(sig syscall.Signal) {
 	if t.stop != nil || t.ended {
 		return
 	}
-	t.stop = &stop.Request{Signal: sig, Exact: t.command.ExactSignal, Before: t.command.BeforeSignal}
+	t.stop = &stop.Request{Signal: sig, Exact: t.exact, Before: t.command.BeforeSignal}
 	t.tripwire.remove() // it is to have one signal
 	t.tripwire = nil
 	if t.command.BeforeStop != nil {

@@ -1,4 +1,4 @@
-package supervise
+package wrap
 
 import (
 	"os"
@@ -10,7 +10,7 @@ import (
 	"gpurun/internal/sys/proc"
 )
 
-// children lists the keeper's children, at the cost of one system call if it has none.
+// children lists our children, at the cost of one system call if it has none.
 func children() []proc.Process {
 	var info unix.Siginfo
 	if unix.Waitid(unix.P_ALL, 0, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil) != nil {
@@ -19,15 +19,8 @@ func children() []proc.Process {
 	return proc.Children(os.Getpid())
 }
 
-// behindFront is set as the console opens, before any helper starts.
-var behindFront bool
-
-// OutOfCtrlCsWay is for a helper that the keeper starts while a task may run. Behind a
-// front no Ctrl-C reaches the keeper's group, and one in any other would count as the task's.
-func OutOfCtrlCsWay() *unix.SysProcAttr { return &unix.SysProcAttr{Setpgid: !behindFront} }
-
-// roots lists the keeper's children that belong to the task: the command, and
-// the orphans that the keeper has adopted. The rest are the keeper's own
+// roots lists our children that belong to the task: the command, and
+// the orphans that we have adopted. The rest are our own
 // helpers, or were left to it by the shell, as in `gpurun cmd > >(tee log)`.
 func (t *Task) roots() []proc.Process {
 	if t.orphan != nil {
@@ -99,7 +92,7 @@ func (t *Task) working(server []proc.Process) bool {
 	}
 	known := t.verdicts[server[0].PID]
 	if time.Now().After(known.until) {
-		known.working = t.command.OnGPU(proc.PIDs(server)) != Absent
+		known.working, _ = t.command.OnGPU(proc.PIDs(server))
 		known.until = time.Now().Add(2 * time.Second)
 		t.verdicts[server[0].PID] = known
 	}

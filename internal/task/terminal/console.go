@@ -1,4 +1,4 @@
-package supervise
+package terminal
 
 import (
 	"errors"
@@ -145,12 +145,6 @@ func (c *Console) Say(line string) {
 		c.mu.Lock()
 		defer c.mu.Unlock()
 		c.speaker.say(line)
-	}
-}
-
-func (c *Console) note(line string) {
-	if c != nil && !c.options.Quiet {
-		c.Say(line)
 	}
 }
 

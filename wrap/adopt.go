@@ -1,4 +1,4 @@
-package supervise
+package wrap
 
 import (
 	"os"
@@ -9,8 +9,9 @@ import (
 
 // Orphan is a task whose supervisor has been killed.
 type Orphan struct {
-	Leader  proc.Process // the command itself, if it is known
-	Belongs func(proc.Process) bool
+	PID     int   // of the command itself, if it is known
+	Start   int64 // of that process, in clock ticks after boot
+	Belongs func(pid int) bool
 
 	// Exited is how the command ended, if that is on record and this process has
 	// inherited all that it left.
@@ -21,19 +22,19 @@ type Orphan struct {
 // had only if this process has inherited it; otherwise the result is Unseen.
 func (c Command) Adopt(orphan Orphan) *Task {
 	t := newTask(c)
-	t.pid, t.orphan, t.known = orphan.Leader.PID, &orphan, map[int]int64{orphan.Leader.PID: orphan.Leader.Start}
+	t.pid, t.orphan, t.known = orphan.PID, &orphan, map[int]int64{orphan.PID: orphan.Start}
 	go t.supervise()
 	return t
 }
 
 // inherited reports whether the command is a child of this process.
 func (o *Orphan) inherited() bool {
-	p, err := proc.Read(o.Leader.PID)
-	return err == nil && p.Start == o.Leader.Start && p.Parent == os.Getpid()
+	p, err := proc.Read(o.PID)
+	return err == nil && p.Start == o.Start && p.Parent == os.Getpid()
 }
 
 func (t *Task) awaitStranger() Result {
-	proc.AwaitDeath(t.orphan.Leader)
+	proc.AwaitDeath(t.leader())
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.exited = true
@@ -48,7 +49,7 @@ func (t *Task) awaitStranger() Result {
 func (t *Task) orphanRoots() []proc.Process {
 	members := slices.DeleteFunc(proc.All(), func(p proc.Process) bool {
 		start, known := t.known[p.PID]
-		return p.PID == os.Getpid() || (!known || start != p.Start) && !t.orphan.Belongs(p)
+		return p.PID == os.Getpid() || (!known || start != p.Start) && !t.orphan.Belongs(p.PID)
 	})
 	for _, p := range members {
 		t.known[p.PID] = p.Start

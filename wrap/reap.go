@@ -1,4 +1,4 @@
-package supervise
+package wrap
 
 import (
 	"errors"
@@ -33,11 +33,11 @@ func (t *Task) supervise() {
 	t.mu.Lock()
 	t.ended = true
 	t.mu.Unlock()
-	t.command.Console.front().ended()
+	t.command.Terminal.TaskEnded()
 	t.command.Ended(result)
 }
 
-// awaitCommand waits for the command alone, since the keeper's helpers are
+// awaitCommand waits for the command alone, since our helpers are
 // waited for by whoever started them.
 func (t *Task) awaitCommand() Result {
 	if t.orphan != nil && !t.orphan.inherited() {

@@ -1,4 +1,4 @@
-package supervise
+package wrap
 
 import (
 	"time"
@@ -13,7 +13,7 @@ const workingShare = 0.05
 // activity tells whether some processes are at work, on a CPU or a GPU.
 type activity struct {
 	patience time.Duration
-	onGPU    func(pids []int) GPUUse
+	onGPU    func(pids []int) (present, computing bool)
 
 	since      time.Time     // when they were last found at work
 	spent      time.Duration // the CPU time that they have had, or waited for, since
@@ -25,7 +25,7 @@ type activity struct {
 	workers    map[int]bool          // those that were there when work was found
 }
 
-func newActivity(patience time.Duration, onGPU func([]int) GPUUse) activity {
+func newActivity(patience time.Duration, onGPU func([]int) (bool, bool)) activity {
 	now := time.Now()
 	return activity{patience: patience, onGPU: onGPU, since: now, looked: now, gpuLooked: now, workers: map[int]bool{}}
 }
@@ -55,7 +55,7 @@ func (a *activity) lookAtGPU(processes []proc.Process) {
 		return
 	}
 	a.gpuLooked = time.Now()
-	if a.onGPU(proc.PIDs(processes)) == Computing {
+	if _, computing := a.onGPU(proc.PIDs(processes)); computing {
 		a.foundAtWork(processes)
 	}
 }
