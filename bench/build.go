@@ -21,7 +21,8 @@ func (b *bench) build(binary string) (err error) {
 		return err
 	}
 	if binary != "" {
-		if b.gpurun, err = exec.LookPath(binary); err != nil && !errors.Is(err, exec.ErrDot) {
+		b.gpurun, err = exec.LookPath(binary)
+		if err != nil && !errors.Is(err, exec.ErrDot) {
 			return err
 		}
 		b.gpurun, err = filepath.Abs(b.gpurun)
@@ -59,7 +60,8 @@ func (b *bench) inRepo(program string, args ...string) (string, error) {
 	cmd := exec.Command(program, args...)
 	cmd.Dir, cmd.Stdout, cmd.Stderr = top, &stdout, &stderr
 	cmd.Env = append(cmd.Environ(), "TMPDIR="+b.root)
-	if err = b.unlessClosing(cmd.Start); err == nil {
+	err = b.unlessClosing(cmd.Start)
+	if err == nil {
 		err = cmd.Wait()
 	}
 	if err != nil {

@@ -90,7 +90,8 @@ func (b *bench) wideMachine() error {
 	}
 	b.print(line{label: "64 GPUs: --status, 16 wait for half: CPU", unit: "ms", figures: took, target: 100})
 	b.clear()
-	if t, err = fill("--preemptible"); err != nil {
+	t, err = fill("--preemptible")
+	if err != nil {
 		return err
 	}
 	used, err := t.cpu("-n", half, "/bin/true")

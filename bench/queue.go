@@ -27,7 +27,8 @@ func (b *bench) newQueue(t *tool) (q *queue, err error) {
 		os.WriteFile(t.path("ended"), make([]byte, 8), 0o600)); err != nil {
 		return nil, err
 	}
-	if q.started, err = b.open(t.path("started"), os.O_RDWR); err != nil {
+	q.started, err = b.open(t.path("started"), os.O_RDWR)
+	if err != nil {
 		return nil, err
 	}
 	q.gate, err = b.open(t.path("gate"), os.O_RDWR)

@@ -67,7 +67,8 @@ func (s *sandbox) newDir() (dir string, err error) {
 // open opens a file until the end of the row.
 func (s *sandbox) open(path string, flags int) (file *os.File, err error) {
 	err = s.unlessClosing(func() error {
-		if file, err = os.OpenFile(path, flags, 0o600); err == nil {
+		file, err = os.OpenFile(path, flags, 0o600)
+		if err == nil {
 			s.files = append(s.files, file)
 		}
 		return err

@@ -46,14 +46,17 @@ const slowInit = 100 * time.Millisecond
 
 func (b *bench) newTool(program string) (t *tool, err error) {
 	t = &tool{box: b.sandbox}
-	if t.program, err = exec.LookPath(program); err != nil {
+	t.program, err = exec.LookPath(program)
+	if err != nil {
 		return nil, err
 	}
-	if t.dir, err = b.newDir(); err != nil {
+	t.dir, err = b.newDir()
+	if err != nil {
 		return nil, err
 	}
 	t.env = []string{"PATH=" + os.Getenv("PATH"), "TERM=xterm", "HOME=" + t.dir, "TMPDIR=" + t.dir, marker + "=" + t.dir}
-	if t.null, err = b.open(os.DevNull, os.O_RDWR); err != nil {
+	t.null, err = b.open(os.DevNull, os.O_RDWR)
+	if err != nil {
 		return nil, err
 	}
 	t.log, err = b.open(t.path("output"), os.O_WRONLY|os.O_CREATE|os.O_APPEND)

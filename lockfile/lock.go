@@ -141,7 +141,8 @@ func (f *File) makeLockFile() error {
 	}
 	file, err := f.dir.OpenFile(lockName, os.O_RDONLY|os.O_CREATE)
 	if errors.Is(err, shareddir.ErrForeign) {
-		if _, err = f.dir.SetAside(lockName); errors.Is(err, fs.ErrNotExist) {
+		_, err = f.dir.SetAside(lockName)
+		if errors.Is(err, fs.ErrNotExist) {
 			return nil
 		}
 		return err

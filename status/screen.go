@@ -42,7 +42,8 @@ func summary(r Report) string {
 	order := []string{"busy", "shared", "outside", "reserved", "drained", "bad", "free"}
 	counts := map[string]int{}
 	for _, gpu := range r.GPUs {
-		if counts[gpu.State]++; !slices.Contains(order, gpu.State) {
+		counts[gpu.State]++
+		if !slices.Contains(order, gpu.State) {
 			order = append(order, gpu.State)
 		}
 	}

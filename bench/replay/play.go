@@ -43,7 +43,8 @@ func throughPlan(trace []job, gpus int, declared bool) ([]time.Duration, error) 
 		if m.wake != 0 {
 			wake = m.wake
 		}
-		switch m.now = min(arrival, end, wake, m.answer); m.now {
+		m.now = min(arrival, end, wake, m.answer)
+		switch m.now {
 		case never:
 			return nil, fmt.Errorf("the scheduler left %d jobs waiting on an idle machine", len(m.state.Jobs))
 		case m.answer:
@@ -82,7 +83,8 @@ func (m *machine) plan() {
 		if len(plan.Unsampled) > 0 {
 			m.answer = min(m.answer, m.now.Add(sampleTime))
 		}
-		if m.wake = plan.Wake; len(plan.Offers) == 0 {
+		m.wake = plan.Wake
+		if len(plan.Offers) == 0 {
 			return
 		}
 		for _, offer := range plan.Offers {

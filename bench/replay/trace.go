@@ -58,7 +58,8 @@ func readTrace(r io.Reader, gpus int) ([]job, error) {
 		if err != nil {
 			return nil, fmt.Errorf("line %d: %w", line, err)
 		}
-		if total += j.length; total.Seconds() > maxSeconds {
+		total += j.length
+		if total.Seconds() > maxSeconds {
 			return nil, fmt.Errorf("line %d: the durations add up to more than %.0f seconds; replay a part", line, maxSeconds)
 		}
 		if users[cell("user")] == 0 {
@@ -105,13 +106,16 @@ func parseJob(cell func(column string) string, gpus int) (j job, err error) {
 		}
 		return 0, fmt.Errorf("%s is %q, not a number of seconds from 0 to %.0f", column, cell(column), maxSeconds)
 	}
-	if j.submit, err = seconds("submit_s"); err != nil {
+	j.submit, err = seconds("submit_s")
+	if err != nil {
 		return j, err
 	}
-	if j.length, err = seconds("duration_s"); err != nil {
+	j.length, err = seconds("duration_s")
+	if err != nil {
 		return j, err
 	}
-	if j.gpus, err = strconv.Atoi(cell("gpus")); err != nil || j.gpus < 1 {
+	j.gpus, err = strconv.Atoi(cell("gpus"))
+	if err != nil || j.gpus < 1 {
 		return j, fmt.Errorf("gpus is %q, not a whole number from 1 up", cell("gpus"))
 	}
 	if j.gpus > gpus {

@@ -35,7 +35,8 @@ func newNames(words []string) *names {
 		n.exact[word] = true
 		items, _ := value.Jobs(word) // it may be a name all the same
 		for _, item := range items {
-			if n.exact[item.String()] = true; item.Wild() {
+			n.exact[item.String()] = true
+			if item.Wild() {
 				n.patterns = append(n.patterns, item)
 			}
 		}

@@ -58,7 +58,8 @@ func (c *call) attach(words []string) error {
 	if id, run := key.Split(); run > 0 || !exists(c.jobs.Store.LogPath(id, run)) {
 		c.tell("%s", job.ClosingLine(record))
 	}
-	if c.markReported(key, record.UID); record.ExitCode != nil {
+	c.markReported(key, record.UID)
+	if record.ExitCode != nil {
 		c.result.Code = *record.ExitCode
 	} else if job.Failure(record) != "" {
 		c.result.Code = 1
@@ -111,7 +112,8 @@ func (c *call) visit(j job.Listing) (ended bool, err error) {
 	for stays := true; stays; {
 		select {
 		case err := <-shown:
-			if stays = false; !errors.Is(err, io.ErrClosedPipe) {
+			stays = false
+			if !errors.Is(err, io.ErrClosedPipe) {
 				c.result.Interrupted = v.Interrupted()
 				return true, err
 			}
@@ -120,7 +122,8 @@ func (c *call) visit(j job.Listing) (ended bool, err error) {
 		case <-tick:
 			v.Progress(c.sweepProgress(key))
 		case <-v.Interrupts:
-			if stays = deaf == nil; stays {
+			stays = deaf == nil
+			if stays {
 				if words, err := c.jobs.Local.Interrupt(key); err != nil {
 					v.Say(fmt.Sprintf("%sCtrl-C has not reached job %s; use gpurun --cancel %[2]s, or %s to leave", job.Prefix, key, v.LeaveKey()))
 				} else if words != "" {

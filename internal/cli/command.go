@@ -127,7 +127,8 @@ func (c *call) keepInput() error {
 			return nil
 		}
 	}
-	if spec.Input = input.Describe(spec.Logged()); !spec.Logged() {
+	spec.Input = input.Describe(spec.Logged())
+	if !spec.Logged() {
 		return nil
 	}
 	return c.checkInput(spec)
@@ -158,7 +159,8 @@ func checkLog(file string) error {
 func (c *call) readPlan() (plan *sweep.Plan, err error) {
 	switch {
 	case c.each != nil:
-		if plan, err = sweep.Each(c.each); err != nil {
+		plan, err = sweep.Each(c.each)
+		if err != nil {
 			return nil, fmt.Errorf("--each: %w", err)
 		}
 		for _, name := range plan.Unused(append([]string{c.spec.Name, c.spec.Log}, c.spec.Args...)) {

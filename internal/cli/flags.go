@@ -243,21 +243,24 @@ func turnOn(p *bool) error {
 }
 
 func setText(p *string, text string) error {
-	if *p = text; strings.TrimSpace(text) == "" {
+	*p = text
+	if strings.TrimSpace(text) == "" {
 		return errors.New("the value is empty; give one, or leave the option out")
 	}
 	return nil
 }
 
 func setChoice(p *string, text string, choices ...string) error {
-	if *p = text; !slices.Contains(choices, text) {
+	*p = text
+	if !slices.Contains(choices, text) {
 		return fmt.Errorf("%q is not one of %s", text, strings.Join(choices, ", "))
 	}
 	return nil
 }
 
 func setNumber(p *int, text string, least, most int) (err error) {
-	if *p, err = strconv.Atoi(text); err != nil || *p < least || *p > most {
+	*p, err = strconv.Atoi(text)
+	if err != nil || *p < least || *p > most {
 		return fmt.Errorf("%q is not a whole number from %d to %d", text, least, most)
 	}
 	return nil
@@ -269,14 +272,16 @@ func setDuration(p *time.Duration, text string) (err error) {
 }
 
 func setNum(c *call, text string) error {
-	if c.spec.Num = job.AllGPUs; text != "all" && setNumber(&c.spec.Num, text, 0, state.MaxGPUs) != nil {
+	c.spec.Num = job.AllGPUs
+	if text != "all" && setNumber(&c.spec.Num, text, 0, state.MaxGPUs) != nil {
 		return fmt.Errorf("%q is not a number of GPUs; give 0 to %d, or all (to name GPUs, use --force)", text, state.MaxGPUs)
 	}
 	return nil
 }
 
 func setDeclare(c *call, text string) error {
-	if c.declare = new(0); text != "auto" && setNumber(c.declare, text, 1, state.MaxGPUs) != nil {
+	c.declare = new(0)
+	if text != "auto" && setNumber(c.declare, text, 1, state.MaxGPUs) != nil {
 		return fmt.Errorf("%q is not a count of GPUs; give 1 to %d, or auto to ask the driver", text, state.MaxGPUs)
 	}
 	return nil
@@ -291,12 +296,14 @@ func setReserve(c *call, text string) error {
 }
 
 func setMemory(c *call, text string) error {
-	if c.spec.AutoMemory = text == "auto"; c.spec.AutoMemory {
+	c.spec.AutoMemory = text == "auto"
+	if c.spec.AutoMemory {
 		c.spec.MemoryMiB, c.spec.Fraction = 0, 0
 		return nil
 	}
 	size, err := value.ParseSize(text)
-	if c.spec.MemoryMiB, c.spec.Fraction = size.MiB, 0; size.Percent > 0 {
+	c.spec.MemoryMiB, c.spec.Fraction = size.MiB, 0
+	if size.Percent > 0 {
 		c.spec.Fraction = max(int64(size.Percent*state.WholeCard/100), 1)
 	}
 	return err
@@ -304,7 +311,8 @@ func setMemory(c *call, text string) error {
 
 func setRAM(c *call, text string) error {
 	size, err := value.ParseSize(text)
-	if c.spec.RAMMiB = size.MiB; err == nil && size.Percent > 0 {
+	c.spec.RAMMiB = size.MiB
+	if err == nil && size.Percent > 0 {
 		return errors.New("give a size, such as 32G")
 	}
 	return err

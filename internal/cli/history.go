@@ -42,7 +42,8 @@ func (c *call) onlyEnded(filter history.Filter) history.Filter {
 func (c *call) walkHistory(filter history.Filter, err *error) iter.Seq[history.Record] {
 	return func(yield func(history.Record) bool) {
 		dir, failure := c.jobs.Queue.Lasting()
-		if *err = failure; failure == nil {
+		*err = failure
+		if failure == nil {
 			*err = history.Walk(dir, filter, yield)
 		}
 	}
@@ -141,7 +142,8 @@ func (c *call) reportOptions() (theirs func(history.Record) bool, err error) {
 		}, nil
 	}
 	theirs = func(r history.Record) bool { return r.Owner() == c.user }
-	if _, err = lookUpUser(c.user); err != nil {
+	_, err = lookUpUser(c.user)
+	if err != nil {
 		if records, _ := c.readHistory(history.Filter{Last: 1, Keep: theirs}); len(records) > 0 {
 			return theirs, nil // they have left
 		}

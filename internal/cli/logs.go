@@ -23,7 +23,8 @@ func (c *call) logs(words []string) error {
 	j, live := c.jobs.Live(key)
 	if !live {
 		record, found := c.jobs.Queue.Ended(key)
-		if j = (job.Listing{UID: record.UID, Sweep: record.Runs > 0, Reserve: record.Reservation}); !found && missing != nil {
+		j = (job.Listing{UID: record.UID, Sweep: record.Runs > 0, Reserve: record.Reservation})
+		if !found && missing != nil {
 			return noSuchJob(key)
 		}
 	}

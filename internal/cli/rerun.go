@@ -36,7 +36,8 @@ func (c *call) rerun(words []string) error {
 	var ids []int64
 	renamed := map[state.Key]state.Key{}
 	for _, r := range repeats {
-		if c.warnOfUnmet(r, renamed); c.dryRun {
+		c.warnOfUnmet(r, renamed)
+		if c.dryRun {
 			renamed[r.key] = r.key
 			if err := c.printCommands(r.spec); err != nil {
 				return err
@@ -53,7 +54,8 @@ func (c *call) rerun(words []string) error {
 		if err == nil {
 			id, err = c.submit(r.spec)
 		}
-		if renamed[r.key] = ""; err != nil {
+		renamed[r.key] = ""
+		if err != nil {
 			c.fail(fmt.Errorf("job %s: %w", r.key, err))
 			continue
 		}
@@ -164,7 +166,8 @@ func (c *call) repeat(key state.Key, ended map[state.Key]history.Record) (r repe
 		return r, fmt.Errorf("job %s has not ended; wait for it, or cancel it first", key)
 	}
 	r.key = key
-	switch r.record, err = c.outcome(key, ended); {
+	r.record, err = c.outcome(key, ended)
+	switch {
 	case err != nil:
 		return r, err
 	case r.record.UID != os.Geteuid():
@@ -172,7 +175,8 @@ func (c *call) repeat(key state.Key, ended map[state.Key]history.Record) (r repe
 	case r.record.Reservation:
 		return r, fmt.Errorf("job %s was a reservation; make a new one with --reserve", key)
 	}
-	if r.stored, err = c.jobs.Store.Spec(r.record.ID); err == nil {
+	r.stored, err = c.jobs.Store.Spec(r.record.ID)
+	if err == nil {
 		r.spec = r.stored.Again(r.record.ID)
 		err = c.change(r.spec)
 	}

@@ -26,11 +26,13 @@ func (c *call) prepare() error {
 	spec := c.spec
 	spec.Umask = unix.Umask(0o077)
 	unix.Umask(spec.Umask)
-	if spec.Env = job.Env(os.Environ()).Without(terminal.FrontVariable, presetVariable); spec.Detached {
+	spec.Env = job.Env(os.Environ()).Without(terminal.FrontVariable, presetVariable)
+	if spec.Detached {
 		spec.Env = spec.Env.OutsideJob()
 	}
 	var err error
-	if spec.Dir, err = os.Getwd(); err != nil && spec.Detached {
+	spec.Dir, err = os.Getwd()
+	if err != nil && spec.Detached {
 		return fmt.Errorf("cannot tell the current directory (%w); cd to one that exists", err)
 	}
 	if spec.Log != "" && !filepath.IsAbs(spec.Log) {
@@ -78,10 +80,12 @@ func (c *call) checkMixture() error {
 
 // nameJobs finds the jobs that --after and --borrow name.
 func (c *call) nameJobs() (err error) {
-	if c.spec.After, err = c.dependencies(c.after, true); err != nil {
+	c.spec.After, err = c.dependencies(c.after, true)
+	if err != nil {
 		return fmt.Errorf("--after: %w", err)
 	}
-	if c.spec.AfterAny, err = c.dependencies(c.afterAny, false); err != nil {
+	c.spec.AfterAny, err = c.dependencies(c.afterAny, false)
+	if err != nil {
 		return fmt.Errorf("--after-any: %w", err)
 	}
 	if c.borrow != nil {
@@ -110,10 +114,12 @@ func (c *call) dependencies(words []string, mustSucceed bool) (keys []state.Key,
 		if _, live := c.jobs.Live(m.Key); !live && m.Ended == nil && m.Key.Sweep() != "" {
 			_, err = c.outcome(m.Key, c.jobs.Ended([]state.Key{m.Key}))
 		}
-		if err = errors.Join(err, c.jobs.CheckAfter(c.spec, m.Key)); err != nil {
+		err = errors.Join(err, c.jobs.CheckAfter(c.spec, m.Key))
+		if err != nil {
 			return nil, err
 		}
-		if keys = append(keys, m.Key); m.Ended != nil {
+		keys = append(keys, m.Key)
+		if m.Ended != nil {
 			break // one failure is enough
 		}
 	}
@@ -130,7 +136,10 @@ func (c *call) run() (err error) {
 	options := terminal.Options{TTY: c.spec.TTY, Prefix: job.Prefix, Quiet: c.spec.Quiet}
 	if c.sweeps() || c.spec.Reserve {
 		options.TTY = "never" // a sweep's runs write to logs
-	} else if options.Copy, err = c.openCopies(); err != nil {
+	} else {
+		options.Copy, err = c.openCopies()
+	}
+	if err != nil {
 		return err
 	}
 	if c.jobs.Queue != nil {
@@ -150,7 +159,8 @@ func (c *call) run() (err error) {
 	c.result, err = terminal.Keep(options, func(console *terminal.Console) (terminal.Result, error) {
 		c.console = console
 		result, err := b.Run(c.spec, console)
-		if c.result = result; err != nil {
+		c.result = result
+		if err != nil {
 			c.fail(err) // while there is a console to say it
 		}
 		return c.result, nil
@@ -172,7 +182,8 @@ func (c *call) openCopies() (copies io.Writer, err error) {
 	if preset := os.Getenv(presetVariable); terminal.Fronted() {
 		spec.Preset, _ = strconv.ParseInt(preset, 10, 64) // there may be none
 	} else if !spec.Detached && (named || spec.AutoMemory) {
-		if spec.Preset, err = c.jobs.NewID(); err != nil {
+		spec.Preset, err = c.jobs.NewID()
+		if err != nil {
 			return nil, err
 		}
 		os.Setenv(presetVariable, fmt.Sprint(spec.Preset))

@@ -70,7 +70,8 @@ func (t table) split(args []string) (*line, error) {
 		case attached && f.value == "":
 			return nil, fmt.Errorf("--%s takes no value; leave out %q", f.long, "="+text)
 		case f.takesWords():
-			if listening, l.options = f, append(l.options, typed); attached {
+			listening, l.options = f, append(l.options, typed)
+			if attached {
 				l.words[f.long] = append(l.words[f.long], text)
 			}
 		case attached || !f.takesValue():

@@ -29,8 +29,11 @@ func (c *call) wait(words []string) error {
 	keys, left := keysOf(matches), state.Key("")
 	if len(words) == 0 {
 		keys, left, err = c.awaitMine(deadline)
-	} else if err = c.checkAwaitable(keys); err == nil {
-		left = c.awaitAll(keys, deadline)
+	} else {
+		err = c.checkAwaitable(keys)
+		if err == nil {
+			left = c.awaitAll(keys, deadline)
+		}
 	}
 	if err != nil {
 		return err
@@ -84,7 +87,8 @@ func (c *call) awaitMine(deadline time.Time) (awaited []state.Key, left state.Ke
 				awaited, seen[j.Key] = append(awaited, j.Key), true
 			}
 		}
-		if left = c.awaitAll(awaited[before:], deadline); left != "" {
+		left = c.awaitAll(awaited[before:], deadline)
+		if left != "" {
 			return nil, left, nil
 		}
 	}
@@ -107,7 +111,8 @@ func (c *call) unreported(enclosing []state.Key) (keys []state.Key) {
 	seen := map[int64]bool{}
 	for _, r := range slices.Backward(records) {
 		latest := !seen[r.ID]
-		if seen[r.ID] = true; !latest || r.State == history.Succeeded || c.jobs.Store.Has(r.ID, reportedName) {
+		seen[r.ID] = true
+		if !latest || r.State == history.Succeeded || c.jobs.Store.Has(r.ID, reportedName) {
 			continue
 		}
 		if spec, err := c.jobs.Store.Spec(r.ID); err == nil && spec.Detached && (len(enclosing) == 0 || slices.Contains(enclosing, spec.From)) {
@@ -139,9 +144,11 @@ func (c *call) reportEnds(keys []state.Key, withCode bool) error {
 		if err != nil {
 			return err
 		}
-		if records = append(records, record); record.State != history.Succeeded {
+		records = append(records, record)
+		if record.State != history.Succeeded {
 			c.tell("job %s %s; %s", key, job.Failure(record), c.nextStep(key, record))
-			if c.result.Code = 1; withCode && record.ExitCode != nil {
+			c.result.Code = 1
+			if withCode && record.ExitCode != nil {
 				c.result.Code = *record.ExitCode
 			}
 			c.markReported(key, record.UID)

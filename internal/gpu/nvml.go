@@ -47,7 +47,8 @@ func (d *driver) open() error {
 	// Load it here first, because Init drops the loader's reason for failing.
 	path := libraryName
 	if err := dl.New(path, dl.RTLD_LAZY).Open(); err != nil {
-		if path = findLibrary(usualDirs); path == "" || dl.New(path, dl.RTLD_LAZY).Open() != nil {
+		path = findLibrary(usualDirs)
+		if path == "" || dl.New(path, dl.RTLD_LAZY).Open() != nil {
 			return fmt.Errorf("%w: %w", ErrNoDriver, err)
 		}
 	}

@@ -33,7 +33,8 @@ func (p *Probe) Sample(limit time.Duration) (Sample, error) {
 	c := p.child.Load()
 	if c == nil {
 		var err error
-		if c, err = startChild(); err != nil {
+		c, err = startChild()
+		if err != nil {
 			return Sample{}, fmt.Errorf("cannot ask the NVIDIA driver: %w", err)
 		}
 		p.child.Store(c)
@@ -123,7 +124,8 @@ func (c *child) ask(request byte, limit time.Duration) (Sample, error) {
 		line = append(line, part...)
 		// Waking long after the deadline means that this process was stopped,
 		// as by Ctrl-Z, which is not the driver's fault.
-		if again = errors.Is(err, os.ErrDeadlineExceeded) && time.Since(deadline) >= time.Second; again {
+		again = errors.Is(err, os.ErrDeadlineExceeded) && time.Since(deadline) >= time.Second
+		if again {
 			deadline = time.Now().Add(max(limit, 0))
 		}
 	}

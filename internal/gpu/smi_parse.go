@@ -77,7 +77,8 @@ func parseCards(text string) Sample {
 
 // faultIn finds the complaint, if any, that stands in place of a value.
 func faultIn(text string) string {
-	switch text = strings.ToLower(text); {
+	text = strings.ToLower(text)
+	switch {
 	case strings.Contains(text, "lost"):
 		return faultLost
 	case strings.Contains(text, "reset"):

@@ -30,7 +30,8 @@ func (m *Machine) limitAt() (warning, end time.Time) {
 	if limit == 0 || m.since.IsZero() || m.Kind >= Sweep || m.expired || m.Outcome.Cause >= TimedOut && m.bounded {
 		return warning, end
 	}
-	if end = m.since.Add(limit - m.counted); m.warnedOf != limit {
+	end = m.since.Add(limit - m.counted)
+	if m.warnedOf != limit {
 		lead := 5 * time.Minute
 		if m.Spec.Notify {
 			lead = time.Hour // its user may have to get to a terminal first
@@ -50,7 +51,8 @@ func (m *Machine) Due() time.Time {
 	case Settling:
 		times = []time.Time{m.releaseAt, m.verdictAt}
 	}
-	if times = slices.DeleteFunc(times, time.Time.IsZero); len(times) == 0 || m.Phase >= Ended {
+	times = slices.DeleteFunc(times, time.Time.IsZero)
+	if len(times) == 0 || m.Phase >= Ended {
 		return time.Time{}
 	}
 	return slices.MinFunc(times, time.Time.Compare)
@@ -71,7 +73,8 @@ func (s *step) keepTime() {
 	case s.gone != nil:
 	case s.passed(&end):
 		s.warn("job %s has reached its time limit of %s; stopping it", s.Key, limit)
-		if s.expired = true; s.Phase == Stopping && s.bounded {
+		s.expired = true
+		if s.Phase == Stopping && s.bounded {
 			s.raise(timedOut) // it keeps the time that it was given to save its work
 		} else {
 			s.stop(Stop{Outcome: timedOut})

@@ -13,7 +13,8 @@ type Env []string
 // Lookup finds a variable.
 func (e Env) Lookup(name string) (value string, set bool) {
 	for _, entry := range e {
-		if value, set = strings.CutPrefix(entry, name+"="); set {
+		value, set = strings.CutPrefix(entry, name+"=")
+		if set {
 			return value, true
 		}
 	}

@@ -69,7 +69,8 @@ func (s *step) ctrlZ() {
 }
 
 func (s *step) hold(hold Holds, asker Asker) {
-	if s.askers = append(s.askers, waiting{asker, hold}); s.Phase < Stopping {
+	s.askers = append(s.askers, waiting{asker, hold})
+	if s.Phase < Stopping {
 		s.fresh |= hold &^ s.Holds
 		s.Holds |= hold
 	}
@@ -91,7 +92,8 @@ func (s *step) pause(e Pause) {
 // saveHold lets --pause last through a reboot.
 func (s *step) saveHold() {
 	if held := s.Holds&ByUser != 0; held != s.Spec.Held {
-		if s.Spec.Held = held; !held {
+		s.Spec.Held = held
+		if !held {
 			s.Spec.Decrees &^= DecreedPause
 		}
 		s.do(Save)
@@ -107,7 +109,8 @@ func (s *step) yield(e Yield) {
 		s.killBy(s.now.Add(s.Spec.GraceFor(Preempted))) // after Ctrl-C it had no deadline
 	}
 	if s.Phase < Stopping {
-		if s.yielding = e; e.Insist && e.Resumable && !s.yielded && s.yieldBy.IsZero() {
+		s.yielding = e
+		if e.Insist && e.Resumable && !s.yielded && s.yieldBy.IsZero() {
 			s.yieldBy = s.now.Add(max(s.Spec.GraceFor(Preempted), time.Second))
 		}
 	}
@@ -133,7 +136,8 @@ func (s *step) resume(e Resume) {
 // that runs out of GPU memory can leave the process stuck for good.
 func (s *step) lift(holds Holds) {
 	held := s.Holds != 0
-	if s.Holds &^= holds; held && s.Holds == 0 && s.Memory == Checkpointed && s.Phase == Paused && !s.moving {
+	s.Holds &^= holds
+	if held && s.Holds == 0 && s.Memory == Checkpointed && s.Phase == Paused && !s.moving {
 		s.Holds, s.yielding, s.roomBy = ByYield, Yield{Why: "until its GPUs have room"}, s.now.Add(5*time.Second)
 	}
 }
@@ -149,7 +153,8 @@ func (s *step) moved(e Moved) {
 		return
 	}
 	reloading := s.Memory != OnGPU
-	switch s.moving, s.Memory, s.failure = false, e.Memory, e.Err; {
+	s.moving, s.Memory, s.failure = false, e.Memory, e.Err
+	switch {
 	case e.Err == nil:
 	case reloading:
 		s.Holds |= ByUser

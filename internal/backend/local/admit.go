@@ -42,7 +42,8 @@ func obey(s *job.Spec, policy config.Policy) (notices []string, err error) {
 	tell := func(format string, length time.Duration) {
 		notices = append(notices, "the machine policy ("+policy.Path+") "+fmt.Sprintf(format, display.Duration(length)))
 	}
-	if s.IdleReclaim = policy.IdleReclaim; os.Geteuid() != 0 {
+	s.IdleReclaim = policy.IdleReclaim
+	if os.Geteuid() != 0 {
 		s.MaxLimit, s.MaxGrace = policy.MaxTime, policy.MaxGrace
 	}
 	// A limit would mean nothing if the grace period after it had none.
@@ -149,7 +150,8 @@ func (a *admission) nest(parent *state.Job) error {
 		parent = nil
 	}
 	if parent != nil && parent.Num == 0 && a.spec.Num != 0 {
-		if set = list != ""; parent.Only != nil {
+		set = list != ""
+		if parent.Only != nil {
 			a.narrow(a.State.Claimed(&state.Job{Progress: state.Progress{GPUs: parent.Only}}), "the enclosing job "+string(parent.Key))
 		}
 		chain := a.State.Ancestors(parent.Key)
@@ -161,15 +163,18 @@ func (a *admission) nest(parent *state.Job) error {
 	switch {
 	case parent != nil:
 		a.Need.Parent, a.Remedy = parent.Key, "use fewer, or queue an independent job with -d"
-		if visible = slices.DeleteFunc(visible, func(g *state.GPU) bool { return !slices.Contains(parent.GPUs, g.Key()) }); len(visible) == 0 {
+		visible = slices.DeleteFunc(visible, func(g *state.GPU) bool { return !slices.Contains(parent.GPUs, g.Key()) })
+		if len(visible) == 0 {
 			visible = a.State.Claimed(parent)
 		}
-		if a.narrow(visible, "the enclosing job "+string(parent.Key)); len(visible) == 0 {
+		a.narrow(visible, "the enclosing job "+string(parent.Key))
+		if len(visible) == 0 {
 			return fmt.Errorf("the enclosing job %s has no GPUs to share out; queue an independent job with -d", parent.Key)
 		}
 	case set && a.spec.Borrow == "":
 		a.Remedy = "use fewer, or unset it"
-		if a.narrow(visible, "CUDA_VISIBLE_DEVICES="+display.Text(list)); len(visible) == 0 {
+		a.narrow(visible, "CUDA_VISIBLE_DEVICES="+display.Text(list))
+		if len(visible) == 0 {
 			return fmt.Errorf("%s hides every GPU of the pool; unset it", a.Limiter)
 		}
 	}

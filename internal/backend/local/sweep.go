@@ -170,7 +170,8 @@ func (s *sweeper) newRunKeeper(number int64) (*keeper, error) {
 		return nil, err
 	}
 	var q *queue.Queue
-	if err = r.Lock(number); err == nil {
+	err = r.Lock(number)
+	if err == nil {
 		q, err = s.takeQueue()
 	}
 	if err != nil {

@@ -39,7 +39,8 @@ func (d *Desk) Furnish() (bool, error) {
 		gpus, _ := d.pooled()
 		names, count := []string{}, 0
 		for _, g := range slices.Concat(gpus, allocatedGPUs()) {
-			if count = max(count, g.Index+1); !slices.Contains(names, g.String()) {
+			count = max(count, g.Index+1)
+			if !slices.Contains(names, g.String()) {
 				names = append(names, g.String())
 			}
 		}
@@ -47,7 +48,8 @@ func (d *Desk) Furnish() (bool, error) {
 		if err == nil {
 			err = dir.Replace(filepath.Base(q.Paths.Policy[0]), fmt.Appendf(nil, "gpus = %q\n", strings.Join(names, ",")))
 		}
-		if tx.PolicyGPUs = names; err == nil && !driver {
+		tx.PolicyGPUs = names
+		if err == nil && !driver {
 			err = tx.Declare(count)
 		}
 		return err

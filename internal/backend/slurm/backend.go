@@ -33,7 +33,8 @@ func (d *Desk) Accept(spec *job.Spec, options []string) error {
 			"after", "after-any", "detach", "each", "sweep", "max-parallel", "preemptible", "quiet", "dry-run", "json", "yes":
 			continue
 		case "max-wait", "no-wait":
-			if refusal.cause = " with -d or a sweep"; !logged {
+			refusal.cause = " with -d or a sweep"
+			if !logged {
 				continue
 			}
 		case "prefer", "force", "exclude":
@@ -63,7 +64,8 @@ func (d *Desk) Accept(spec *job.Spec, options []string) error {
 	if spec.TTY == "always" && !typed {
 		return errors.New("--tty always on Slurm needs a terminal as standard input; leave it out")
 	}
-	if d.terminal = spec.TTY == "always" || typed && isTerminal(1) && spec.Nodes == 0 && isPrompt(spec.Args); typed {
+	d.terminal = spec.TTY == "always" || typed && isTerminal(1) && spec.Nodes == 0 && isPrompt(spec.Args)
+	if typed {
 		spec.TTY = "always" // srun only polls its input, which the front cannot see
 	}
 	return nil
@@ -97,7 +99,8 @@ func (d *Desk) Lately() []status.Job {
 
 func (d *Desk) look() {
 	var err error
-	if d.live, err = d.refresh(); err != nil {
+	d.live, err = d.refresh()
+	if err != nil {
 		d.Queue.Warn(err.Error())
 	}
 	d.asked = time.Now()
@@ -135,7 +138,8 @@ func (d *Desk) Await(key state.Key, deadline time.Time) (ended bool) {
 	for began := time.Now(); d.unsettled(key); d.look() {
 		rest := pause(began)
 		if !deadline.IsZero() {
-			if rest = min(rest, time.Until(deadline)); rest < 0 {
+			rest = min(rest, time.Until(deadline))
+			if rest < 0 {
 				return false
 			}
 		}

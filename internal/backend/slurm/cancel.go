@@ -67,7 +67,8 @@ func (j *submission) signal(rows []row, run int64, signal string) (err error) {
 			return err
 		}
 	}
-	if rows, err = j.client().rows(); err != nil {
+	rows, err = j.client().rows()
+	if err != nil {
 		return err
 	}
 	var running, others []string

@@ -40,7 +40,8 @@ func (c client) ask(program string, args ...string) (string, error) {
 		return slices.ContainsFunc([]string{"SQUEUE_", "SCANCEL_", "SINFO_", "SLURM_CLUSTERS=", "SLURM_CONF="},
 			func(prefix string) bool { return strings.HasPrefix(entry, prefix) })
 	})
-	if env = append(env, "SLURM_TIME_FORMAT=%s"); c.conf != "" {
+	env = append(env, "SLURM_TIME_FORMAT=%s")
+	if c.conf != "" {
 		env = append(env, "SLURM_CONF="+c.conf)
 	}
 	out, _, err := c.run(env, "", program, args...)

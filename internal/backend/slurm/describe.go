@@ -31,7 +31,8 @@ func (j *submission) describe(rows map[int64]*row, answered bool) []status.Job {
 		}
 	}
 	whole := j.entry(0, next, answered)
-	if whole.Sweep = tally; tally.Waiting == 0 {
+	whole.Sweep = tally
+	if tally.Waiting == 0 {
 		whole.State, whole.Reason = "running", nil
 	}
 	return append([]status.Job{whole}, runs...)

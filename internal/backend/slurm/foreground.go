@@ -33,7 +33,8 @@ func (d *Desk) Run(spec *job.Spec, console *terminal.Console) (terminal.Result, 
 	}
 	console.KeepLog(func() terminal.Log { return d.Store.KeepTerminal(r.id) })
 	f := &foreground{request: r, Loop: life.New(job.NewMachine(state.NewKey(r.id, 0), job.Remote, spec), console)}
-	if r.spec = &f.Spec; spec.Retry > 0 || spec.Preemptible {
+	r.spec = &f.Spec
+	if spec.Retry > 0 || spec.Preemptible {
 		f.given = input.Watch(spec.Args)
 	}
 	f.Do, f.Queued, f.Task = f.obey, f.waits, f
@@ -77,7 +78,8 @@ func (f *foreground) obey(order job.Order) {
 
 func (f *foreground) leave() {
 	o := outcome{f.Outcome, f.times, f.Remarks}
-	if o.ended = cmp.Or(o.ended, time.Now()); o.Cause == job.Shutdown && f.cancelled(0) {
+	o.ended = cmp.Or(o.ended, time.Now())
+	if o.Cause == job.Shutdown && f.cancelled(0) {
 		o.Reason = byCancel
 	}
 	record := f.record(0, o)
@@ -151,7 +153,8 @@ func (f *foreground) explain() {
 		f.Console.Say(fmt.Sprintf("job %d waits as Slurm job %s: %s", f.id, f.row.id, display.Text(cmp.Or(f.row.reason, f.row.state))))
 		fallthrough
 	default:
-		if f.explained = true; len(f.conditions) == 0 {
+		f.explained = true
+		if len(f.conditions) == 0 {
 			return
 		}
 	}
@@ -240,7 +243,8 @@ func (f *foreground) conclude(code int) {
 		e.row.code = code
 	}
 	o := e.outcome()
-	if f.times.ended = o.ended; !o.started.IsZero() {
+	f.times.ended = o.ended
+	if !o.started.IsZero() {
 		f.times.started, f.times.attempts = cmp.Or(f.times.started, o.started), f.Spec.Attempts
 	}
 	switch {

@@ -51,7 +51,8 @@ const (
 
 func (e evidence) outcome() (o outcome) {
 	if r := e.row; r != nil {
-		if o.ended = r.end; r.node != "" {
+		o.ended = r.end
+		if r.node != "" {
 			o.started, o.attempts = r.start, 1
 		}
 	}

@@ -22,7 +22,8 @@ func (d *Desk) refresh() ([]status.Job, error) {
 	owned := map[int64]bool{}
 	for _, id := range openIDs(d.Store) {
 		j, err := d.load(id)
-		if trouble = cmp.Or(trouble, err); err == nil {
+		trouble = cmp.Or(trouble, err)
+		if err == nil {
 			jobs, owned[id] = append(jobs, j), j.Owner.alive()
 		}
 	}
@@ -43,7 +44,8 @@ func (d *Desk) refresh() ([]status.Job, error) {
 		if err == nil && !owned[j.id] {
 			over, err = j.settle(rows)
 		}
-		if trouble = cmp.Or(trouble, err); !over {
+		trouble = cmp.Or(trouble, err)
+		if !over {
 			live = append(live, j.describe(rows, a.err == nil)...)
 		}
 	}
@@ -75,12 +77,14 @@ func (j *submission) settle(rows map[int64]*row) (over bool, err error) {
 	if err := j.loadTicket(); err != nil {
 		return false, err
 	}
-	if j.Parts = parts; j.Settled == nil {
+	j.Parts = parts
+	if j.Settled == nil {
 		j.Settled = map[int64]string{}
 	}
 	for _, run := range due() {
 		o := j.evidence(run, rows[run]).outcome()
-		if err = j.Queue.Record(j.record(run, o)); err != nil {
+		err = j.Queue.Record(j.record(run, o))
+		if err != nil {
 			break
 		}
 		j.Settled[run] = o.State()
@@ -91,7 +95,8 @@ func (j *submission) settle(rows map[int64]*row) (over bool, err error) {
 			j.Ended = o.ended
 		}
 	}
-	if err = errors.Join(err, j.save()); err != nil || len(j.Settled) < len(j.runs()) {
+	err = errors.Join(err, j.save())
+	if err != nil || len(j.Settled) < len(j.runs()) {
 		return false, err
 	}
 	if j.plan != nil {

@@ -48,7 +48,8 @@ func (d *Desk) prepare(spec *job.Spec, say func(string)) (*request, error) {
 	j.Owner, j.Foreground, j.Token = self(), !j.batch(), strconv.FormatUint(rand.Uint64(), 36)
 	j.terminal = d.terminal && j.Foreground
 	j.Listens = !j.terminal
-	if j.Conf, _ = spec.Env.Lookup("SLURM_CONF"); j.Conf != "" && !filepath.IsAbs(j.Conf) {
+	j.Conf, _ = spec.Env.Lookup("SLURM_CONF")
+	if j.Conf != "" && !filepath.IsAbs(j.Conf) {
 		j.Conf = filepath.Join(spec.Dir, j.Conf)
 	}
 	r := &request{submission: j, program: "srun"}
@@ -73,22 +74,27 @@ func (d *Desk) prepare(spec *job.Spec, say func(string)) (*request, error) {
 			return nil, err
 		}
 	}
-	if r.conditions, r.doom, err = j.dependencies(); err != nil {
+	r.conditions, r.doom, err = j.dependencies()
+	if err != nil {
 		return nil, err
 	}
-	if r.options, err = j.options(); err != nil {
+	r.options, err = j.options()
+	if err != nil {
 		return nil, err
 	}
 	if script := directedScript(j.runSpec(j.runs()[0])); script != "" {
 		say("warning: the #SBATCH lines in " + display.Text(script) + " are not read; give them as gpurun's options, or with --slurm-arg")
 	}
-	if j.id = spec.Preset; j.id == 0 {
+	j.id = spec.Preset
+	if j.id == 0 {
 		stored, _ := d.Store.IDs() // with no home there are none
-		if j.id, err = d.Queue.TakeID(stored); err != nil {
+		j.id, err = d.Queue.TakeID(stored)
+		if err != nil {
 			return nil, err
 		}
 	}
-	if j.Parts = []part{{}}; plan != nil {
+	j.Parts = []part{{}}
+	if plan != nil {
 		j.Parts = nil
 	}
 	switch err := j.open(); {
@@ -173,7 +179,8 @@ func (r *request) sbatch(part int, body string, extra []string, say func(string)
 	if remarks != "" && !r.spec.Quiet {
 		say("sbatch: " + remarks)
 	}
-	if r.Parts[part].ID = parseSubmission(out); r.Parts[part].ID == "" {
+	r.Parts[part].ID = parseSubmission(out)
+	if r.Parts[part].ID == "" {
 		return &downError{"sbatch gave no job id, but " + display.Cut(display.Text(out), 200)}
 	}
 	return nil
@@ -209,7 +216,8 @@ func (r *request) submitArrays(say func(string)) error {
 		}
 		array, conditions := "--array="+display.List(indices), r.conditions
 		if r.spec.MaxParallel > 0 {
-			if array += "%" + strconv.Itoa(r.spec.MaxParallel); len(r.Parts) > 0 {
+			array += "%" + strconv.Itoa(r.spec.MaxParallel)
+			if len(r.Parts) > 0 {
 				conditions = append(slices.Clone(conditions), "afterany:"+r.Parts[len(r.Parts)-1].ID)
 			}
 		}

@@ -67,16 +67,22 @@ func (a *arrays) tally() status.Sweep {
 }
 
 func (a *arrays) follow() {
-	if tally := a.tally(); !a.unsettled(a.Key) {
+	tally := a.tally()
+	if !a.unsettled(a.Key) {
 		a.Send(job.Gone{})
-	} else if a.next = a.After(pause(a.since), a.follow); !a.Spec.Quiet {
-		a.Console.Progress(fmt.Sprintf("%d/%d done, %d failed, %d running", tally.Total-tally.Waiting-tally.Running, tally.Total, tally.Failed, tally.Running))
+		return
+	}
+	a.next = a.After(pause(a.since), a.follow)
+	if !a.Spec.Quiet {
+		done := tally.Total - tally.Waiting - tally.Running
+		a.Console.Progress(fmt.Sprintf("%d/%d done, %d failed, %d running", done, tally.Total, tally.Failed, tally.Running))
 	}
 }
 
 // signal has the nodes signalled.
 func (a *arrays) signal(name string) {
-	if a.since = time.Now(); a.stop(a.Key, name, job.Unset) != nil {
+	a.since = time.Now()
+	if a.stop(a.Key, name, job.Unset) != nil {
 		a.err = fmt.Errorf("job %s could not be stopped, and goes on in Slurm; try gpurun --cancel %[1]s", a.Key)
 		a.Send(job.Gone{})
 	} else if a.next.Stop() {

@@ -217,7 +217,8 @@ func (j *submission) save() error {
 
 func (j *submission) loadTicket() error {
 	data, err := j.Store.Read(j.id, ticketName)
-	if j.ticket = (ticket{}); err == nil {
+	j.ticket = (ticket{})
+	if err == nil {
 		err = json.Unmarshal(data, &j.ticket)
 	}
 	return err

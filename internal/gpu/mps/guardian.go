@@ -32,7 +32,8 @@ func ServeGuardian() int {
 	}
 	var d daemon
 	if await(jobs, unix.F_RDLCK) == nil && h.holds(jobs) {
-		if d, _ = h.readDaemon(); d.Program != "" && d.PID == 0 && d.Failure == "" && lock(jobs, unix.F_WRLCK) != nil {
+		d, _ = h.readDaemon()
+		if d.Program != "" && d.PID == 0 && d.Failure == "" && lock(jobs, unix.F_WRLCK) != nil {
 			h.startDaemon(&d)
 		}
 	}
@@ -101,7 +102,8 @@ func (h home) guard() error {
 			Path: "/proc/self/exe", Args: []string{GuardianName, string(h)}, Env: jobFreeEnv(), Dir: "/",
 			Stdin: dir, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
 		}
-		if err = cmd.Start(); err == nil {
+		err = cmd.Start()
+		if err == nil {
 			go func() { _ = cmd.Wait() }() // no matter if a subreaper's loop gets there first
 		}
 	}

@@ -42,13 +42,15 @@ func (h home) join(next daemon, deadline time.Time) (*os.File, error) {
 	for ; time.Now().Before(deadline); time.Sleep(2 * time.Millisecond) {
 		lease, err := h.openJobs()
 		if err != nil && !h.exists() {
-			if lease, err = h.create(next); errors.Is(err, fs.ErrExist) {
+			lease, err = h.create(next)
+			if errors.Is(err, fs.ErrExist) {
 				continue
 			}
 			return lease, err
 		}
 		if err != nil { // it may have been made just now
-			if lease, err = h.openJobs(); err != nil {
+			lease, err = h.openJobs()
+			if err != nil {
 				return nil, errTaken
 			}
 		}
@@ -140,7 +142,8 @@ func (h home) logTail() string {
 		tail, _ := io.ReadAll(io.LimitReader(f, 600))
 		f.Close()
 		for line := range strings.Lines(string(tail)) {
-			if line = display.OneLine(line); line != "" {
+			line = display.OneLine(line)
+			if line != "" {
 				lines = append(lines, line)
 			}
 		}

@@ -77,14 +77,16 @@ func start(r Request, tmp string, limit time.Duration) (*Session, error) {
 	// A name may be a stranger's, or that of a dead daemon whose jobs run on.
 	for slot := range 16 {
 		s.home = home(prefix + digest(fmt.Sprint(key, " ", slot)))
-		if s.lease, err = s.home.join(daemon{Program: program, Devices: devices}, deadline); !errors.Is(err, errTaken) {
+		s.lease, err = s.home.join(daemon{Program: program, Devices: devices}, deadline)
+		if !errors.Is(err, errTaken) {
 			break
 		}
 	}
 	if err != nil {
 		return nil, fmt.Errorf("cannot set up MPS in %s: %w", s.home, err)
 	}
-	if err = s.home.guard(); err == nil {
+	err = s.home.guard()
+	if err == nil {
 		go s.keepGuarded()
 		err = s.awaitAnswer(deadline)
 	}
@@ -146,7 +148,8 @@ func (s *Session) awaitAnswer(deadline time.Time) error {
 			if err == nil && slices.ContainsFunc(strings.Fields(reply), isNumber) {
 				return nil
 			}
-			if last = err; err == nil {
+			last = err
+			if err == nil {
 				last = fmt.Errorf("%s said %q", programName, reply)
 			}
 		}

@@ -70,7 +70,8 @@ func Each(specs []string) (*Plan, error) {
 		if slices.ContainsFunc(plan.Axes, func(other Axis) bool { return other.Name == axis.Name }) {
 			return nil, fmt.Errorf("%s is given twice; put all its values in one list, with commas", axis.Name)
 		}
-		if plan.Axes = append(plan.Axes, axis); plan.Len() > maxRuns {
+		plan.Axes = append(plan.Axes, axis)
+		if plan.Len() > maxRuns {
 			return nil, fmt.Errorf("with %s the grid has %d runs, and the limit is %d; split it into several sweeps", axis.Name, plan.Len(), maxRuns)
 		}
 	}
@@ -175,7 +176,8 @@ func parseItem(text string) (Item, error) {
 		if err != nil || i >= len(numbers) || number > maxBound || number < -maxBound || i == 2 && number < 1 {
 			return Item{}, errors.New("a range takes whole numbers, as in 0..9 or, with a step, 0..100..25; list other values with commas")
 		}
-		if numbers[i] = number; i < 2 && len(part) > 1 && part[0] == '0' {
+		numbers[i] = number
+		if i < 2 && len(part) > 1 && part[0] == '0' {
 			item.Width = max(item.Width, min(len(part), 64))
 		}
 	}

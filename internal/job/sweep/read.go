@@ -42,7 +42,8 @@ func Read(r io.Reader, name string) (*Plan, error) {
 		}
 		var continued bool
 		line, quote, continued = cutContinuation(strings.TrimRightFunc(line, blank), quote)
-		if command.WriteString(line); command.Len() > maxArgBytes {
+		command.WriteString(line)
+		if command.Len() > maxArgBytes {
 			return nil, fmt.Errorf("%s, line %d: the command is over Linux's limit of 128 KiB; put it in a script", name, number)
 		}
 		if continued {

@@ -32,7 +32,8 @@ type driver struct {
 // Slurm allocation narrows and renumbers. It is "" if there is no driver.
 func (q *Queue) View() string {
 	if d := &q.driver; !d.looked {
-		if d.looked = true; gpu.Installed() {
+		d.looked = true
+		if gpu.Installed() {
 			d.view = strconv.FormatInt(proc.Namespace("mnt"), 36) + os.Getenv("SLURM_JOB_ID")
 		}
 	}
@@ -72,7 +73,8 @@ func (q *Queue) Survey(since state.Time) error {
 		// Finding the holder is dear, and slows down every flock on the machine.
 		ourTurn := q.takeTurn() || tries%8 == 0 && q.turnIsStuck()
 		tries++
-		if s, _ = q.Peek(); s == nil {
+		s, _ = q.Peek()
+		if s == nil {
 			s = new(state.State) // the update will deal with it
 		}
 		if s.View == q.View() && s.DriverError == "" && surveyed(s, since, arrived) {
@@ -91,7 +93,8 @@ func (q *Queue) Survey(since state.Time) error {
 		q.driver.view, q.sample = "", nil // only the library is here
 		return err
 	}
-	if q.driver.cards = q.sample.cards; err != nil {
+	q.driver.cards = q.sample.cards
+	if err != nil {
 		q.driver.endTurn()
 	}
 	return err

@@ -35,7 +35,8 @@ func (q *Queue) makeLease(key state.Key, marks uint32) (int, error) {
 		return -1, err
 	}
 	fd := -1
-	if err = q.setMode(name, unix.S_IFIFO, leaseMode|marks); err == nil {
+	err = q.setMode(name, unix.S_IFIFO, leaseMode|marks)
+	if err == nil {
 		fd, err = q.openLease(key, unix.O_RDONLY)
 	}
 	if err != nil {

@@ -13,7 +13,8 @@ import (
 // state cannot be changed, the lease tells the next process that can.
 func (m *Member) Leave(record history.Record) (recorded bool) {
 	err := m.q.Record(record)
-	if m.Withdraw(job.Failure(record)); err != nil {
+	m.Withdraw(job.Failure(record))
+	if err != nil {
 		m.q.Warn(err.Error())
 	}
 	return err == nil
@@ -22,9 +23,12 @@ func (m *Member) Leave(record history.Record) (recorded bool) {
 // Withdraw is Leave with no line in the history.
 func (m *Member) Withdraw(failure string) {
 	defer m.Close()
-	if failure != "" {
+	if failure == "" {
+		m.mark(ended | succeeded)
+	} else {
 		m.mark(ended) // which cannot tell those who run after it how it failed
-	} else if m.mark(ended | succeeded); m.relieved() {
+	}
+	if failure == "" && m.relieved() {
 		return
 	}
 	own := m.Job
@@ -45,7 +49,7 @@ func (m *Member) Withdraw(failure string) {
 
 // relieved has the job that must act next take this one out, so that a hand-off is
 // one update and not two. Any update does that to a holder whose lease says that it has ended.
-// A job that is not yet marked so itself is sure to make one, or to pass the duty on.
+// The next job is sure to make an update, unless it has ended too; and then it has passed the duty on.
 func (m *Member) relieved() bool {
 	key := m.State.Head
 	if key != "" && m.Job.View != "" {

@@ -16,7 +16,8 @@ import (
 // claims into the state. The lock is kept until our own claims are mirrored.
 func (tx *Tx) readLegacy() {
 	var err error
-	if tx.legacy, err = legacy.Open(tx.q.Paths.Legacy, 50*time.Millisecond); errors.Is(err, legacy.ErrBusy) {
+	tx.legacy, err = legacy.Open(tx.q.Paths.Legacy, 50*time.Millisecond)
+	if errors.Is(err, legacy.ErrBusy) {
 		if tx.LegacyBusy == 0 || tx.LegacyBusy > tx.Now {
 			tx.LegacyBusy = tx.Now
 		}

@@ -186,7 +186,8 @@ func (m *Member) sync(thorough bool) {
 		}
 		return nil
 	}})
-	if m.failing = err != nil; m.failing {
+	m.failing = err != nil
+	if m.failing {
 		m.q.Complain(err)
 	}
 	m.arm()
@@ -198,7 +199,8 @@ func (m *Member) restore(tx *Tx) error {
 		return nil
 	}
 	tx.Jobs = slices.DeleteFunc(tx.Jobs, m.outdated)
-	if m.entry = tx.Job(m.Job.Key); m.entry == nil || m.entry.At != m.Job.At {
+	m.entry = tx.Job(m.Job.Key)
+	if m.entry == nil || m.entry.At != m.Job.At {
 		m.putBack(tx)
 	}
 	j := m.entry
@@ -310,7 +312,8 @@ func (m *Member) Requeue(front bool, memoryMiB int64, delay job.Delay) {
 		j.Enter(state.Waiting, "", tx.Now)
 		tx.PutOff(j, delay)
 		j.AtFront, j.Yielded, j.Offloaded, j.EvictedFor, j.DependencyFailed = front, false, false, "", ""
-		if j.ReleasedBy = ""; len(j.Over) == 0 {
+		j.ReleasedBy = ""
+		if len(j.Over) == 0 {
 			j.MemoryMiB = memoryMiB
 		}
 		if !front {

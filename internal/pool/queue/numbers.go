@@ -73,7 +73,8 @@ func (q *Queue) withLastID(use func(*os.File) error) error {
 	}
 	file, err := dir.OpenFile(lastIDName, os.O_WRONLY|os.O_CREATE)
 	if errors.Is(err, shareddir.ErrForeign) || errors.Is(err, os.ErrPermission) {
-		if _, err = dir.SetAside(lastIDName); err == nil {
+		_, err = dir.SetAside(lastIDName)
+		if err == nil {
 			file, err = dir.OpenFile(lastIDName, os.O_WRONLY|os.O_CREATE)
 		}
 	}

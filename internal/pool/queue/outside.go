@@ -43,7 +43,8 @@ func (tx *Tx) recordOutside() {
 		u.Outside, u.OutsideSince = 0, 0
 		tx.written = append(tx.written, func() {
 			dir, err := tx.q.Lasting()
-			if use.User = display.LocalUser(use.UID); err == nil {
+			use.User = display.LocalUser(use.UID)
+			if err == nil {
 				err = history.AppendOutside(dir, use)
 			}
 			if err != nil {

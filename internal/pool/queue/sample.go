@@ -42,7 +42,8 @@ func (sm *sample) mergeInto(s *state.State) {
 		if g == nil {
 			continue
 		}
-		if before[g] = g.Reading; g.Sampled <= sm.began {
+		before[g] = g.Reading
+		if g.Sampled <= sm.began {
 			g.Reading = sm.read(s, g, card)
 			chargeStrangers(s, g, before[g])
 		}

@@ -34,7 +34,8 @@ func account(s *state.State, j *state.Job, before map[*state.GPU]state.Reading) 
 		if !j.Shares() && last.EnergyMJ > 0 && g.EnergyMJ > last.EnergyMJ {
 			u.EnergyMJ += g.EnergyMJ - last.EnergyMJ
 		}
-		if utilization += g.Utilization; g.Utilization < 0 {
+		utilization += g.Utilization
+		if g.Utilization < 0 {
 			span = 0
 		}
 	}

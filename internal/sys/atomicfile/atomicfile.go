@@ -18,10 +18,12 @@ func Write(path string, data []byte, mode fs.FileMode, sync bool) error {
 		return err
 	}
 	_ = draft.Chmod(mode) // some file systems have no modes
-	if _, err = draft.Write(data); err == nil && sync {
+	_, err = draft.Write(data)
+	if err == nil && sync {
 		err = draft.Sync()
 	}
-	if err = cmp.Or(err, draft.Close()); err == nil {
+	err = cmp.Or(err, draft.Close())
+	if err == nil {
 		err = os.Rename(draft.Name(), path)
 	}
 	if err != nil {

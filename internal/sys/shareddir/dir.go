@@ -35,7 +35,8 @@ func Open(path string) (*Dir, error) {
 	}
 	fd, err := openDir(path)
 	if errors.Is(err, unix.ENOENT) {
-		if err = create(path, 0o777); err != nil {
+		err = create(path, 0o777)
+		if err != nil {
 			return nil, &fs.PathError{Op: "create", Path: path, Err: err}
 		}
 		fd, err = openDir(path)
@@ -71,14 +72,16 @@ func create(path string, mode uint32) error {
 	draft := draftName(path)
 	err := unix.Mkdir(draft, 0o700)
 	if parent := filepath.Dir(path); errors.Is(err, unix.ENOENT) && parent != path {
-		if err = create(parent, 0o755); err == nil {
+		err = create(parent, 0o755)
+		if err == nil {
 			err = unix.Mkdir(draft, 0o700)
 		}
 	}
 	if err != nil {
 		return err
 	}
-	if err = unix.Chmod(draft, mode); err == nil {
+	err = unix.Chmod(draft, mode)
+	if err == nil {
 		err = unix.Renameat2(unix.AT_FDCWD, draft, unix.AT_FDCWD, path, unix.RENAME_NOREPLACE)
 		if unsupported(err) {
 			err = unix.Rename(draft, path)

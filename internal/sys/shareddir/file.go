@@ -60,10 +60,12 @@ func (d *Dir) Replace(name string, data []byte) error {
 	if err != nil {
 		return d.fail("write", name, err)
 	}
-	if err = errors.Join(writeAll(fd, data), unix.Close(fd)); err == nil {
+	err = errors.Join(writeAll(fd, data), unix.Close(fd))
+	if err == nil {
 		// ext4 starts disk I/O when a file is renamed over another, but not
 		// when the two are exchanged.
-		if err = unix.Renameat2(d.fd, draft, d.fd, name, unix.RENAME_EXCHANGE); err != nil {
+		err = unix.Renameat2(d.fd, draft, d.fd, name, unix.RENAME_EXCHANGE)
+		if err != nil {
 			err = unix.Renameat(d.fd, draft, d.fd, name)
 		}
 	}
@@ -95,7 +97,8 @@ func (d *Dir) open(name string, flag int) (fd int, size int64, err error) {
 		if !create || !errors.Is(err, unix.ENOENT) {
 			break
 		}
-		if fd, err = d.createShared(name, flag); !errors.Is(err, unix.EEXIST) {
+		fd, err = d.createShared(name, flag)
+		if !errors.Is(err, unix.EEXIST) {
 			return fd, 0, err
 		}
 	}
@@ -106,7 +109,8 @@ func (d *Dir) open(name string, flag int) (fd int, size int64, err error) {
 		return -1, 0, err
 	}
 	var info unix.Stat_t
-	if err = unix.Fstat(fd, &info); err == nil && (info.Mode&unix.S_IFMT != unix.S_IFREG || info.Nlink > 1) {
+	err = unix.Fstat(fd, &info)
+	if err == nil && (info.Mode&unix.S_IFMT != unix.S_IFREG || info.Nlink > 1) {
 		err = ErrForeign
 	}
 	if err == nil {
@@ -126,7 +130,8 @@ func (d *Dir) createShared(name string, flag int) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	if err = unix.Renameat2(d.fd, draft, d.fd, name, unix.RENAME_NOREPLACE); err == nil {
+	err = unix.Renameat2(d.fd, draft, d.fd, name, unix.RENAME_NOREPLACE)
+	if err == nil {
 		return fd, nil
 	}
 	unix.Close(fd)

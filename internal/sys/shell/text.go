@@ -53,7 +53,8 @@ func (t Text) Word(w *syntax.Word) Text {
 	take := func(from, to int, escapes func(byte) bool) {
 		for i := from; i < to; i++ {
 			if t.Value[i] == '\\' && i+1 < to && escapes != nil && escapes(t.Value[i+1]) {
-				if i++; t.Value[i] == '\n' {
+				i++
+				if t.Value[i] == '\n' {
 					continue
 				}
 			}

@@ -65,7 +65,8 @@ func Listed(list, word string) bool { return slices.Contains(strings.Fields(list
 // Unwrap gives the command among a wrapper's arguments, or nothing if it runs none.
 func (w Wrapper) Unwrap(args []Text) (assignments, command []Text) {
 	if w.verbs != "" {
-		if args = w.SkipOptions(args); len(args) == 0 || !Listed(w.verbs, args[0].Value) {
+		args = w.SkipOptions(args)
+		if len(args) == 0 || !Listed(w.verbs, args[0].Value) {
 			return nil, nil
 		}
 		args = args[1:]

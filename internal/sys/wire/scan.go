@@ -46,12 +46,14 @@ func (c *Codec) more(end byte, first bool) bool {
 }
 
 func (c *Codec) nextKey(first bool) {
-	if c.key = ""; !c.more('}', first) {
+	c.key = ""
+	if !c.more('}', first) {
 		return
 	}
 	key := c.text()
 	c.expect(':')
-	if c.bad = c.bad || key == ""; !c.bad {
+	c.bad = c.bad || key == ""
+	if !c.bad {
 		c.key = key
 	}
 }

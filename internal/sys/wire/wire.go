@@ -51,7 +51,8 @@ func Marshal(out []byte, object Object) []byte {
 func Unmarshal(text string, object Object) error {
 	c := Codec{in: text}
 	c.object(object)
-	if c.peek(); c.bad || c.pos < len(c.in) {
+	c.peek()
+	if c.bad || c.pos < len(c.in) {
 		return fmt.Errorf("invalid JSON near byte %d", c.pos)
 	}
 	return nil
@@ -154,7 +155,10 @@ func Bool(c *Codec, name string, p *bool) {
 	c.field(name, func() {
 		if c.writing {
 			c.out = append(c.out, "true"...)
-		} else if *p = c.literal("true"); !*p && !c.literal("false") {
+			return
+		}
+		*p = c.literal("true")
+		if !*p && !c.literal("false") {
 			c.bad = true
 		}
 	})
@@ -286,7 +290,8 @@ func (c *Codec) object(object Object) {
 	var unknown *Unknown
 	for c.key != "" {
 		before := c.pos
-		if unknown = object.Fields(c); c.pos == before && c.key != "" {
+		unknown = object.Fields(c)
+		if c.pos == before && c.key != "" {
 			kept = append(appendString(append(kept, ','), c.key), ':')
 			kept = append(kept, c.skip()...)
 			c.nextKey(false)

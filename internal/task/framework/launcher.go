@@ -168,7 +168,8 @@ func (l *launcher) readSaved() {
 	for line := range strings.Lines(text) {
 		line, _, _ = strings.Cut(line, "#")
 		name, value, _ := strings.Cut(line, ":")
-		if value = strings.Trim(value, " \t\r\n,'\""); value != "null" {
+		value = strings.Trim(value, " \t\r\n,'\"")
+		if value != "null" {
 			l.saved[strings.Trim(name, " \t'\"")] = value
 		}
 	}

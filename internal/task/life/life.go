@@ -60,7 +60,8 @@ func (l *Loop) Run(begin func()) {
 	defer timer.Stop()
 	for begin(); l.Phase < job.Ended; {
 		if before := l.Phase; l.Follow != nil {
-			if l.Follow(); l.Phase != before {
+			l.Follow()
+			if l.Phase != before {
 				continue // the new phase may have something to follow at once
 			}
 		}
@@ -128,7 +129,8 @@ func (l *Loop) Now() time.Time {
 
 // Send puts an event through the machine. One that is sent from within an effect waits its turn.
 func (l *Loop) Send(event job.Event) {
-	if l.backlog = append(l.backlog, event); l.busy {
+	l.backlog = append(l.backlog, event)
+	if l.busy {
 		return
 	}
 	for l.busy = true; len(l.backlog) > 0; l.backlog = l.backlog[1:] {

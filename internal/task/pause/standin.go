@@ -30,7 +30,8 @@ func serveStandIn(dir string) (*standIn, error) {
 	}
 	s := &standIn{Server: Server{PID: os.Getpid()}}
 	// Set before bind, so the socket is never open to other users.
-	if err = unix.Fchmod(fd, 0o600); err == nil {
+	err = unix.Fchmod(fd, 0o600)
+	if err == nil {
 		s.Socket, err = bindFree(fd, dir)
 	}
 	if err == nil {
@@ -51,7 +52,8 @@ func bindFree(fd int, dir string) (path string, err error) {
 		if n == 0 {
 			path = fmt.Sprintf("%s/gpu_pause.%d.sock", dir, os.Getpid())
 		}
-		if err = unix.Bind(fd, &unix.SockaddrUnix{Name: path}); !errors.Is(err, unix.EADDRINUSE) {
+		err = unix.Bind(fd, &unix.SockaddrUnix{Name: path})
+		if !errors.Is(err, unix.EADDRINUSE) {
 			break
 		}
 	}

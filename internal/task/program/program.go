@@ -40,7 +40,8 @@ func Find(s *job.Spec, name string) (string, error) {
 	candidates := []string{name}
 	if !strings.Contains(name, "/") {
 		path, set := s.Env.Lookup("PATH")
-		if candidates = nil; !set {
+		candidates = nil
+		if !set {
 			path = "/usr/local/bin:/usr/bin:/bin"
 		}
 		for dir := range strings.SplitSeq(path, ":") {

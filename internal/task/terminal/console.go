@@ -74,7 +74,8 @@ func OpenConsole(options Options) (*Console, error) {
 		return nil, os.NewSyscallError("copy standard error", err)
 	}
 	c.speaker = newSpeaker(words)
-	if c.link, err = attach(c); err == nil && options.Copy != nil {
+	c.link, err = attach(c)
+	if err == nil && options.Copy != nil {
 		err = c.copyOutput()
 	}
 	if c.link != nil {
@@ -139,7 +140,8 @@ func (c *Console) Say(line string) {
 	for _, copier := range c.copiers {
 		copier.flush()
 	}
-	if line = c.options.Prefix + line; c.options.Words != nil {
+	line = c.options.Prefix + line
+	if c.options.Words != nil {
 		_, _ = io.WriteString(c.options.Words, line+"\n") // there is nobody else to tell
 	} else if !c.link.say(line) {
 		c.mu.Lock()
@@ -197,7 +199,8 @@ func (c *Console) KeepLog(start func() Log) {
 	if c.link != nil {
 		t := c.link.transcript
 		t.change(func() {
-			if t.log = start(); !c.link.attached() {
+			t.log = start()
+			if !c.link.attached() {
 				t.log.KeepAll()
 			}
 		})
@@ -247,7 +250,8 @@ func (c *Console) copyOutput() error {
 		}
 		var ends [2]int
 		original, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 3)
-		if err = errors.Join(err, unix.Pipe2(ends[:], unix.O_CLOEXEC)); err == nil {
+		err = errors.Join(err, unix.Pipe2(ends[:], unix.O_CLOEXEC))
+		if err == nil {
 			err = errors.Join(unix.Dup2(ends[1], fd), unix.Close(ends[1]))
 		}
 		if err != nil {

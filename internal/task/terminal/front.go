@@ -60,7 +60,8 @@ func findTerminal() (terminal, replace int) {
 		}
 		if err != nil {
 			// After su it cannot be opened again by name.
-			if terminal, err = unix.Open("/proc/self/fd/"+itoa(fd), terminalFlags|unix.O_NONBLOCK, 0); err != nil {
+			terminal, err = unix.Open("/proc/self/fd/"+itoa(fd), terminalFlags|unix.O_NONBLOCK, 0)
+			if err != nil {
 				terminal, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 3)
 			}
 		}
@@ -102,10 +103,12 @@ type front struct {
 }
 
 func (f *front) start(replace int) (err error) {
-	if f.master, err = openPty(); err != nil {
+	f.master, err = openPty()
+	if err != nil {
 		return fmt.Errorf("open a pseudo-terminal: %w", err)
 	}
-	if f.probe, err = openSlave(f.master, unix.O_NONBLOCK); err != nil {
+	f.probe, err = openSlave(f.master, unix.O_NONBLOCK)
+	if err != nil {
 		return fmt.Errorf("open a pseudo-terminal: %w", err)
 	}
 	f.copyModes()
@@ -225,7 +228,8 @@ func (f *front) handleSignal() bool {
 			f.signalForeground(unix.SIGINT)
 		}
 	case unix.SIGTSTP:
-		if f.speaker.midLine = !f.speaker.shown; isDeaf(f.task) {
+		f.speaker.midLine = !f.speaker.shown
+		if isDeaf(f.task) {
 			f.tell(unix.SIGTSTP)
 		} else {
 			f.signalForeground(unix.SIGTSTP)
@@ -257,7 +261,8 @@ func (f *front) handleMessage() bool {
 	text := string(data)
 	switch k {
 	case say:
-		if f.drain(); f.speaker.midLine && !f.speaker.terminal && len(f.filters) > 0 {
+		f.drain()
+		if f.speaker.midLine && !f.speaker.terminal && len(f.filters) > 0 {
 			writeAll(f.out, []byte("\r\n"), 0) // the words come back to the terminal through tee
 		}
 		f.speaker.say(text)
@@ -286,11 +291,13 @@ func (f *front) suspend() {
 	f.speaker.progress("")
 	f.suspended.Store(true)
 	typed := f.relaying
-	if f.restore(); typed && f.controlling {
+	f.restore()
+	if typed && f.controlling {
 		f.awaitFilters(time.Second)
 		sigaction.SendToOthers(unix.SIGTSTP) // as the terminal would have
 	}
-	if sigaction.Raise(unix.SIGTSTP); f.controlling {
+	sigaction.Raise(unix.SIGTSTP)
+	if f.controlling {
 		// If it was the keeper that woke us, a stopped tee would block the task.
 		sigaction.SendToOthers(unix.SIGCONT)
 	}

@@ -61,7 +61,8 @@ func (f *front) check() {
 		return
 	}
 	if f.terminal < 0 {
-		if f.relaying, f.listening = true, !f.inputEnded; f.inputEnded && len(f.unsentKeys) == 0 {
+		f.relaying, f.listening = true, !f.inputEnded
+		if f.inputEnded && len(f.unsentKeys) == 0 {
 			endInput(f.master, f.probe)
 		}
 		return
@@ -136,7 +137,8 @@ func (f *front) restore() {
 }
 
 func (f *front) readKeys() {
-	if f.check(); !f.relaying {
+	f.check()
+	if !f.relaying {
 		// A line is waiting. It is type-ahead for the shell, unless we are blind.
 		f.testReaders.Do(func() { f.greedy = !readersShow() })
 		f.listening = false
@@ -191,7 +193,8 @@ func (f *front) press(key byte, task *unix.Termios) {
 	if f.terminal >= 0 && has(task, unix.ISIG) && key != 0 {
 		switch key {
 		case task.Cc[unix.VINTR]:
-			if f.typedInterrupt = f.climbsLadder(); f.typedInterrupt {
+			f.typedInterrupt = f.climbsLadder()
+			if f.typedInterrupt {
 				f.tell(unix.SIGINT)
 				return
 			}
@@ -239,7 +242,8 @@ func isDeaf(task int) bool {
 func (f *front) copyModes() {
 	modes := getModes(f.terminal)
 	if !has(modes, unix.ICANON) || !inForeground(f.terminal) {
-		if modes = getModes(f.master); modes == nil {
+		modes = getModes(f.master)
+		if modes == nil {
 			return
 		}
 		modes.Iflag |= unix.IUTF8

@@ -43,14 +43,16 @@ func attach(c *Console) (*frontLink, error) {
 	l := &frontLink{console: c, streams: [3]int{0, 1, 2}, gone: make(chan struct{})}
 	var replace int
 	_, err := fmt.Sscanf(description, frontFormat, &l.pid, &replace, &l.socket, &l.master, &l.terminal)
-	if err = errors.Join(err, os.Unsetenv(FrontVariable)); err == nil {
+	err = errors.Join(err, os.Unsetenv(FrontVariable))
+	if err == nil {
 		l.slave, err = openSlave(l.master, 0)
 	}
 	if err == nil {
 		err = unix.IoctlSetInt(l.slave, unix.TIOCSCTTY, 0)
 	}
 	for fd := range l.replaced {
-		if l.replaced[fd] = replace>>fd&1 != 0; l.replaced[fd] && err == nil {
+		l.replaced[fd] = replace>>fd&1 != 0
+		if l.replaced[fd] && err == nil {
 			err = unix.Dup2(l.slave, fd)
 		}
 	}
@@ -91,7 +93,8 @@ func (l *frontLink) say(line string) bool {
 		return false
 	}
 	defer l.transcript.say(line)
-	if l.awaitHandOver(); l.send(say, line) {
+	l.awaitHandOver()
+	if l.send(say, line) {
 		return true
 	}
 	l.flush()
@@ -117,7 +120,8 @@ func (l *frontLink) ended() {
 	}
 	l.flush()
 	t := l.transcript
-	if t.change(func() { t.task, t.draining = 0, t.draining+1 }); !l.send(taskEnded, "") {
+	t.change(func() { t.task, t.draining = 0, t.draining+1 })
+	if !l.send(taskEnded, "") {
 		t.drained(1)
 	}
 }
@@ -167,7 +171,8 @@ func (l *frontLink) hangUp(interactive bool) {
 	t := l.transcript
 	t.change(func() {
 		// A session that has had a visitor is no longer that terminal's alone.
-		if interactive = interactive && t.typists == 0 && t.left.IsZero(); interactive {
+		interactive = interactive && t.typists == 0 && t.left.IsZero()
+		if interactive {
 			t.master, t.held = -1, nil
 		} else if t.log != nil {
 			t.log.KeepAll()
@@ -190,7 +195,8 @@ func (l *frontLink) hangUp(interactive bool) {
 func (l *frontLink) takeOver() {
 	l.addPump(l.master, l.unattended, func(data []byte) {
 		l.transcript.output(slices.Clone(data))
-		if data = untranslate(data); l.console.options.Copy != nil {
+		data = untranslate(data)
+		if l.console.options.Copy != nil {
 			_, _ = l.console.options.Copy.Write(data) // a full disk must not stop the task
 		}
 		l.emit(data)

@@ -26,7 +26,8 @@ type pipeline struct {
 const maxLooks = 12
 
 func (f *front) lookForFilters() {
-	if f.looks++; f.looks > maxLooks || !f.controlling {
+	f.looks++
+	if f.looks > maxLooks || !f.controlling {
 		return
 	}
 	var peers []proc.Process
@@ -38,7 +39,8 @@ func (f *front) lookForFilters() {
 		if peers == nil {
 			peers = groupMembers()
 		}
-		if f.filters = filtersOn(pipe, peers); f.filters != nil {
+		f.filters = filtersOn(pipe, peers)
+		if f.filters != nil {
 			post(f.socket, filterFound, fmt.Sprint(f.filters[0].PID, f.filters[0].Start, fd))
 			f.looks = maxLooks
 			return
@@ -110,7 +112,8 @@ func (f *front) awaitFilters(patience time.Duration) {
 		if len(alive) == 0 {
 			return
 		}
-		if calm++; slices.ContainsFunc(alive, func(p proc.Process) bool { return !proc.Sleeping(p.PID) }) {
+		calm++
+		if slices.ContainsFunc(alive, func(p proc.Process) bool { return !proc.Sleeping(p.PID) }) {
 			calm = 0
 		}
 	}

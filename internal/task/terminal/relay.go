@@ -31,7 +31,8 @@ func (f *front) relay() int {
 		_, _ = f.options.Copy.Write(untranslate(slices.Clone(data))) // a full disk must not stop the task
 	}
 	// Waking the keeper costs as much as relaying, so a flood goes to it in batches.
-	if f.batch = append(f.batch, data...); size < bulkSize || len(f.batch) >= batchSize {
+	f.batch = append(f.batch, data...)
+	if size < bulkSize || len(f.batch) >= batchSize {
 		f.reportOutput()
 	}
 	if !f.show(data) {

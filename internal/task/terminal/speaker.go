@@ -40,7 +40,8 @@ func (s *speaker) progress(line string) {
 		return
 	}
 	first := !s.begun
-	if s.shown, s.begun = false, true; !inForeground(s.fd) || len(s.unsent) > 0 {
+	s.shown, s.begun = false, true
+	if !inForeground(s.fd) || len(s.unsent) > 0 {
 		if first {
 			s.say(line) // it cannot be kept up to date over the shell's prompt
 		}

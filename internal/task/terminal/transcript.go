@@ -117,7 +117,8 @@ func (t *transcript) sayAll() {
 		if len(t.recent) > 0 && t.recent[len(t.recent)-1] != '\n' {
 			t.remember([]byte("\r\n"))
 		}
-		if t.remember([]byte(t.unsaid[0] + "\r\n")); t.log != nil {
+		t.remember([]byte(t.unsaid[0] + "\r\n"))
+		if t.log != nil {
 			t.log.Say(t.unsaid[0])
 		}
 	}
@@ -126,7 +127,8 @@ func (t *transcript) sayAll() {
 // pressed comes before the keys reach the pty.
 func (t *transcript) pressed(k keystroke) {
 	t.change(func() {
-		if t.press(k); k.raw {
+		t.press(k)
+		if k.raw {
 			t.interactive = t.interactive || slices.ContainsFunc(k.echo, isEnter)
 			t.watchSession()
 		}
@@ -141,7 +143,8 @@ func (t *transcript) watchSession() {
 			if t.away != away {
 				return
 			}
-			if t.away = nil; !t.atPrompt() {
+			t.away = nil
+			if !t.atPrompt() {
 				t.keep(t.resume())
 			}
 		})
@@ -157,7 +160,8 @@ func (t *transcript) atPrompt() bool {
 // drained says that the output of so many attempts is all here.
 func (t *transcript) drained(attempts int) {
 	t.change(func() {
-		if attempts = min(attempts, t.draining); attempts > 0 {
+		attempts = min(attempts, t.draining)
+		if attempts > 0 {
 			t.draining -= attempts
 			t.keep(t.resume())
 			t.sayAll()

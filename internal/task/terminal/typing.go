@@ -65,7 +65,8 @@ func (t *typing) press(k keystroke) {
 		t.lines--
 	}
 	t.session, t.held, t.answered, t.midLine = true, nil, false, !isEnter(k.echo[len(k.echo)-1])
-	if t.lines += bytes.Count(k.echo, []byte("\r")) + bytes.Count(k.echo, []byte("\n")); t.midLine {
+	t.lines += bytes.Count(k.echo, []byte("\r")) + bytes.Count(k.echo, []byte("\n"))
+	if t.midLine {
 		t.lines++
 	}
 }
@@ -74,17 +75,20 @@ func (t *typing) press(k keystroke) {
 func (t *typing) sift(data []byte, now time.Time, atPrompt func() bool) (kept []byte) {
 	data = t.withoutEcho(data, now)
 	if !t.session {
-		if kept, data, t.session = bytes.Cut(data, []byte(wholeScreen)); !t.session {
+		kept, data, t.session = bytes.Cut(data, []byte(wholeScreen))
+		if !t.session {
 			return kept
 		}
 	}
 	for t.answered = true; t.lines > 0 && len(data) > 0; {
 		var ended bool
-		if _, data, ended = bytes.Cut(data, []byte("\n")); ended {
+		_, data, ended = bytes.Cut(data, []byte("\n"))
+		if ended {
 			t.lines--
 		}
 	}
-	if t.held = append(t.held, data...); atPrompt() {
+	t.held = append(t.held, data...)
+	if atPrompt() {
 		t.held = nil
 	} else if len(t.held) > maxHeld {
 		return append(kept, t.resume()...)
@@ -112,7 +116,8 @@ func (t *typing) withoutEcho(data []byte, now time.Time) []byte {
 			before = nil
 		}
 		back := t.echo[:min(len(t.echo), len(data))]
-		if t.echo, t.doubted = t.echo[len(back):], (time.Time{}); bytes.HasSuffix(back, []byte("\n")) {
+		t.echo, t.doubted = t.echo[len(back):], (time.Time{})
+		if bytes.HasSuffix(back, []byte("\n")) {
 			before = append(before, '\n') // or the answer would run on from the question
 		}
 		return append(before, after...)

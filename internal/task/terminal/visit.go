@@ -67,7 +67,8 @@ func (c *Console) Host(visitor *os.File, interrupt func()) {
 		}
 	}
 	t.change(func() {
-		if gone = true; typist {
+		gone = true
+		if typist {
 			t.typists, t.left, t.prompted = t.typists-1, time.Now(), 0
 		}
 	})
@@ -78,7 +79,8 @@ func (c *Console) Host(visitor *os.File, interrupt func()) {
 
 // admitTypist takes back the end of file that may be lying ready.
 func (t *transcript) admitTypist(l *frontLink) {
-	if t.typists++; t.typists > 1 || l.attached() {
+	t.typists++
+	if t.typists > 1 || l.attached() {
 		return
 	}
 	// A keeper is in the background of its own terminal, which allows this only with SIGTTOU blocked.
@@ -133,7 +135,8 @@ func (t *transcript) show(visitor *os.File, prefix string, gone *bool) {
 		}
 		t.mu.Unlock()
 		_, err := visitor.Write(packet)
-		if t.mu.Lock(); err != nil {
+		t.mu.Lock()
+		if err != nil {
 			return
 		}
 	}

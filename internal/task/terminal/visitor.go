@@ -172,7 +172,8 @@ func (v *Visitor) Progress(line string) {
 // Close gives the keyboard back.
 func (v *Visitor) Close() {
 	v.Progress("")
-	if v.host.Close(); v.raw != nil {
+	v.host.Close()
+	if v.raw != nil {
 		writeAll(1, []byte("\x1b[0m\x1b[?25h"), 0) // the task may have left a colour on, or the cursor hidden
 	}
 	replaceModes(0, v.raw, v.saved)

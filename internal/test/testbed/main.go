@@ -86,7 +86,8 @@ func prepare() error {
 		return fmt.Errorf("cannot find the module: %w", err)
 	}
 	repo = filepath.Dir(string(goMod))
-	if root, err = os.MkdirTemp(publicTempDir(), "testbed"); err != nil {
+	root, err = os.MkdirTemp(publicTempDir(), "testbed")
+	if err != nil {
 		return err
 	}
 	// Copied, because other uids may have no way into the clone; and copied

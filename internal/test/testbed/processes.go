@@ -87,7 +87,8 @@ func killMarked(chosen func(bed string) bool) error {
 			removePauseSocket(p.PID)
 			_ = p.Signal(unix.SIGKILL) // it may have just gone
 		}
-		if emptyPasses++; len(found) > 0 {
+		emptyPasses++
+		if len(found) > 0 {
 			emptyPasses = 0
 		}
 		return emptyPasses == 2

@@ -53,7 +53,8 @@ func (s *script) setHomeApart(uid int) {
 	}()
 	s.Cleanup(func() {
 		err := d.inside(d.mend)
-		if close(d.calls); err != nil {
+		close(d.calls)
+		if err != nil {
 			s.Errorf("cannot mend the home: %v", err)
 		}
 	})

@@ -27,7 +27,8 @@ func (b *Bed) AwaitQuiet() {
 	// One empty pass proves little: a process in mid-exec shows no environment.
 	emptyPasses := 0
 	Eventually(b.t, "every process to end", func() bool {
-		if emptyPasses++; len(b.processes()) > 0 {
+		emptyPasses++
+		if len(b.processes()) > 0 {
 			emptyPasses = 0
 		}
 		return emptyPasses == 5

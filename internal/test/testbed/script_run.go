@@ -51,7 +51,8 @@ func (s *script) launch(f runFlags, output string, argv []string) *started {
 	}
 	cmd := command(s.ts.MkAbs("."), s.environ(), argv[0], argv[1:]...)
 	if f.uid == "user" {
-		if f.uid = ""; os.Geteuid() == 0 {
+		f.uid = ""
+		if os.Geteuid() == 0 {
 			f.uid = "1001"
 		}
 	}

@@ -85,7 +85,8 @@ func findSecret(text string, start, end int) (from, to int) {
 		}
 		return 0, 0
 	}
-	if from = skip(text, end, blanks+`\`); from > end {
+	from = skip(text, end, blanks+`\`)
+	if from > end {
 		to = wordEnd(text, from)
 		if next := text[from:to]; secretAfter(name, next) && !variable(next) {
 			if takesSecrets(name) {

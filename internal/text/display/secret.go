@@ -169,7 +169,8 @@ func knownToken(word string) bool {
 func longestRun(s string) int {
 	longest, run := 0, 0
 	for i := range len(s) {
-		if run++; !alphanumeric(s[i]) {
+		run++
+		if !alphanumeric(s[i]) {
 			run = 0
 		}
 		longest = max(longest, run)

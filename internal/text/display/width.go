@@ -30,7 +30,8 @@ func Cut(s string, width int) string {
 	}
 	used := 0
 	for i, r := range s {
-		if used += cells(r); used >= width {
+		used += cells(r)
+		if used >= width {
 			return s[:i] + ellipsis
 		}
 	}
@@ -55,7 +56,8 @@ func Wrap(s string, width int) []string {
 	for width > 0 && Width(s) > width {
 		end, used := len(s), 0
 		for i, r := range s {
-			if used += cells(r); used > width && i > 0 {
+			used += cells(r)
+			if used > width && i > 0 {
 				end = i
 				break
 			}

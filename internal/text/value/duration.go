@@ -52,7 +52,8 @@ func withUnits(s string) (nanoseconds float64, ok bool) {
 			return 0, false
 		}
 		nanoseconds += number * float64(unit)
-		if s = strings.TrimSpace(s); s == "" {
+		s = strings.TrimSpace(s)
+		if s == "" {
 			return nanoseconds, true
 		}
 	}

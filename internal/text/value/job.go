@@ -28,7 +28,8 @@ func (j Job) String() string {
 func Jobs(text string) ([]Job, error) {
 	var jobs []Job
 	for item := range strings.SplitSeq(text, ",") {
-		if item = strings.TrimSpace(item); item == "" {
+		item = strings.TrimSpace(item)
+		if item == "" {
 			// Most likely a shell variable that was never set.
 			return nil, fmt.Errorf("a job is missing in %q; write an id (12), a run of a sweep (12.3) or a name ('lr-*')", text)
 		}
@@ -46,11 +47,13 @@ func jobItem(item string) (job Job, err error) {
 	if !digits(id) || isRun && !digits(run) {
 		return Job{Pattern: item}, nil
 	}
-	if job.ID, err = strconv.ParseInt(id, 10, 64); err != nil || job.ID == 0 {
+	job.ID, err = strconv.ParseInt(id, 10, 64)
+	if err != nil || job.ID == 0 {
 		return Job{}, fmt.Errorf("%q is not a job id; ids count from 1, and --status lists them", item)
 	}
 	if isRun {
-		if job.Run, err = strconv.ParseInt(run, 10, 64); err != nil || job.Run == 0 {
+		job.Run, err = strconv.ParseInt(run, 10, 64)
+		if err != nil || job.Run == 0 {
 			return Job{}, fmt.Errorf("%q is not a run of a sweep; they count from 1, as in %d.1", item, job.ID)
 		}
 	}

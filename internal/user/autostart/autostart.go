@@ -28,7 +28,8 @@ func Enable(executable, poolDir string) (notes []string, err error) {
 	if err != nil {
 		return nil, err
 	}
-	if executable, err = filepath.Abs(executable); err != nil {
+	executable, err = filepath.Abs(executable)
+	if err != nil {
 		return nil, err
 	}
 	text, err := unitText(executable, environment(poolDir))
@@ -68,7 +69,8 @@ func locate(poolDir string) (dir, name, absolutePool string, err error) {
 		return "", "", "", errors.New("no place for a systemd unit: set HOME")
 	}
 	if poolDir != "" {
-		if absolutePool, err = filepath.Abs(poolDir); err != nil {
+		absolutePool, err = filepath.Abs(poolDir)
+		if err != nil {
 			return "", "", "", err
 		}
 	}

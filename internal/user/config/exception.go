@@ -113,7 +113,8 @@ func (p *Policy) tables(kind, text string) func(any) error {
 		for _, name := range slices.Sorted(maps.Keys(tables)) {
 			table, title := kind+"."+name, kind+"."+display.Cut(display.Text(name), 60)
 			e := Exception{Name: name, Group: kind == "groups", line: lineOf(lines, table)}
-			if e.settings, ok = tables[name].(map[string]any); !ok {
+			e.settings, ok = tables[name].(map[string]any)
+			if !ok {
 				mistakes[table] = fmt.Errorf("%s: %w", title, errShape)
 				continue
 			}

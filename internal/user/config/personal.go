@@ -68,7 +68,8 @@ func (p *Personal) decode(text string) error {
 
 func (p *Personal) setSlurm(raw any) error {
 	var ok bool
-	if p.Slurm, ok = raw.(bool); !ok {
+	p.Slurm, ok = raw.(bool)
+	if !ok {
 		return errors.New("it must be true or false, without quotes")
 	}
 	return nil

@@ -145,7 +145,8 @@ func durationInto(to *time.Duration) func(any) error {
 		if !ok && raw != int64(0) {
 			return errors.New(`it must be a duration in quotes, such as "45m" or "2d"`)
 		}
-		if *to = 0; ok {
+		*to = 0
+		if ok {
 			*to, err = value.Duration(text)
 		}
 		return err

@@ -119,7 +119,8 @@ func (in *inspection) assigned(source shell.Text, assignments []*syntax.Assign) 
 		if a.Name == nil || a.Naked {
 			continue
 		}
-		if in.moved = in.moved || a.Name.Value == queueVariable; a.Name.Value == devicesVariable {
+		in.moved = in.moved || a.Name.Value == queueVariable
+		if a.Name.Value == devicesVariable {
 			d, found = parseDevices(source.Word(a.Value).Value, in.cut(source.Span(a))), true
 		}
 	}
@@ -205,7 +206,8 @@ func (in *inspection) examine(source shell.Text, words []shell.Text, redirects [
 	switch operands, isLine := shell.Operands(args); {
 	case cause != "":
 	case shell.IsPython(program):
-		if cause = matchPython(in.patterns, shell.Values(args)); cause == "" && in.exported.count > 0 {
+		cause = matchPython(in.patterns, shell.Values(args))
+		if cause == "" && in.exported.count > 0 {
 			cause = setByHand
 		}
 	case program == "eval":

@@ -73,7 +73,8 @@ func linesBackward(text string) iter.Seq[string] {
 		for text != "" {
 			end := strings.LastIndexAny(text, "\r\n")
 			line := text[end+1:]
-			if text = text[:max(end, 0)]; strings.ContainsAny(line, "\x1b\b") {
+			text = text[:max(end, 0)]
+			if strings.ContainsAny(line, "\x1b\b") {
 				line = escape().ReplaceAllString(line, "")
 			}
 			if strings.TrimSpace(line) != "" && !bystander().MatchString(line) && !yield(line) {
@@ -106,7 +107,8 @@ func ending(text string) history.Output {
 	left, aboveTraceback := reach, false
 	for line := range linesBackward(text) {
 		last = cmp.Or(last, line)
-		if line = rank().ReplaceAllString(line, ""); strings.TrimSpace(line) == "" {
+		line = rank().ReplaceAllString(line, "")
+		if strings.TrimSpace(line) == "" {
 			continue
 		}
 		if signal, found := strings.CutPrefix(line, "  traceback : Signal "); found { // in torchrun's banner, the first to fail is last
@@ -117,7 +119,8 @@ func ending(text string) history.Output {
 			continue
 		}
 		// Past the exception, only those that it was raised from matter.
-		if left--; left < 0 || aboveTraceback && !hasAny(line, "the above exception", "The above exception") {
+		left--
+		if left < 0 || aboveTraceback && !hasAny(line, "the above exception", "The above exception") {
 			break
 		}
 		aboveTraceback = raised != "" && strings.Contains(line, "Traceback (most recent call last)")

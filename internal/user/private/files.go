@@ -31,7 +31,8 @@ func (s *Store) Write(id int64, name string, data []byte, durable bool) error {
 	}
 	err = atomicfile.Write(path, data, fileMode, durable)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = makeDirs(filepath.Dir(path)); err == nil {
+		err = makeDirs(filepath.Dir(path))
+		if err == nil {
 			err = atomicfile.Write(path, data, fileMode, durable)
 		}
 	}

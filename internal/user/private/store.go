@@ -139,7 +139,8 @@ func (s *Store) Lock(name string) (unlock func(), err error) {
 func makeDirs(path string) error {
 	err := os.Mkdir(path, dirMode)
 	if parent := filepath.Dir(path); errors.Is(err, fs.ErrNotExist) && parent != path {
-		if err = makeDirs(parent); err == nil {
+		err = makeDirs(parent)
+		if err == nil {
 			err = os.Mkdir(path, dirMode)
 		}
 	}
@@ -156,7 +157,8 @@ func create(path string, flag int) (*os.File, error) {
 	flag |= os.O_CREATE | unix.O_NOFOLLOW
 	file, err := os.OpenFile(path, flag, fileMode)
 	if errors.Is(err, fs.ErrNotExist) {
-		if err = makeDirs(filepath.Dir(path)); err == nil {
+		err = makeDirs(filepath.Dir(path))
+		if err == nil {
 			file, err = os.OpenFile(path, flag, fileMode)
 		}
 	}

@@ -58,7 +58,8 @@ func installIn(tmp string) (string, error) {
 		if installed(dir) {
 			return dir, nil
 		}
-		if err = write(dir); err == nil {
+		err = write(dir)
+		if err == nil {
 			return dir, nil
 		}
 	}

@@ -70,7 +70,8 @@ func (l *logind) read(text string) {
 	}
 	for line := range strings.Lines(text) {
 		key, value, _ := strings.Cut(line, "=")
-		switch value = strings.TrimSpace(value); strings.TrimSpace(key) {
+		value = strings.TrimSpace(value)
+		switch strings.TrimSpace(key) {
 		case "KillUserProcesses":
 			l.killing = slices.Contains([]string{"1", "y", "yes", "t", "true", "on"}, strings.ToLower(value))
 		case "KillOnlyUsers":

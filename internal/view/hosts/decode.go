@@ -52,7 +52,8 @@ func bounded(value any) any {
 		return math.Copysign(min(math.Abs(value), maxNumber), value)
 	case map[string]any:
 		for key, member := range value {
-			if value[key] = bounded(member); len(key) > maxTextBytes {
+			value[key] = bounded(member)
+			if len(key) > maxTextBytes {
 				delete(value, key)
 			}
 		}

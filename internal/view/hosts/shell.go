@@ -53,7 +53,8 @@ func connect(name string, deadline time.Time) (*shell, error) {
 	}
 	defer theirs.Close()
 	s.output, s.ssh.Stdout, s.ssh.Stderr, s.ssh.WaitDelay = output, theirs, &s.complaints, 200*time.Millisecond
-	if s.input, err = s.ssh.StdinPipe(); err == nil {
+	s.input, err = s.ssh.StdinPipe()
+	if err == nil {
 		err = s.ssh.Start()
 	}
 	if err != nil {

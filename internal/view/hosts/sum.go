@@ -16,7 +16,8 @@ func Sum(answers []Answer[usage.Report]) (sum usage.Report, names []string) {
 		if a.Report == nil {
 			continue
 		}
-		if names = append(names, a.Host); len(names) == 1 {
+		names = append(names, a.Host)
+		if len(names) == 1 {
 			sum.From, sum.To = a.Report.From, a.Report.To
 		}
 		for _, user := range a.Report.Users {

@@ -111,7 +111,8 @@ func (b builder) gpu(g *state.GPU) status.GPU {
 
 func (b builder) condition(g *state.GPU, holders []*state.Job) (condition, reason string) {
 	if g.Drain != nil {
-		if reason = g.Drain.Words(); g.Drain.Vacate {
+		reason = g.Drain.Words()
+		if g.Drain.Vacate {
 			reason = "vacated for " + g.Drain.User
 		}
 	}

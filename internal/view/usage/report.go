@@ -51,7 +51,8 @@ func (p Period) Report() Report {
 		if seen && report.Users[row].User == strconv.Itoa(r.UID) {
 			report.Users[row].User = r.Owner()
 		} else if !seen || r.Owner() != report.Users[row].User && r.Owner() != strconv.Itoa(r.UID) {
-			if row = slices.IndexFunc(report.Users, func(u User) bool { return u.User == r.Owner() }); row < 0 {
+			row = slices.IndexFunc(report.Users, func(u User) bool { return u.User == r.Owner() })
+			if row < 0 {
 				row, report.Users = len(report.Users), append(report.Users, User{User: r.Owner()})
 			}
 			rows[r.UID] = row

@@ -30,7 +30,8 @@ func (s *Span) join(start, end time.Time, grain time.Duration) bool {
 	if gap >= grain || length >= grain && (gap <= end.Sub(start)) != (2*s.HeldSeconds >= length.Seconds()) {
 		return false
 	}
-	if s.Jobs++; end.After(s.To) {
+	s.Jobs++
+	if end.After(s.To) {
 		s.HeldSeconds += min(end.Sub(start), end.Sub(s.To)).Seconds()
 		s.To = end
 	}

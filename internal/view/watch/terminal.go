@@ -75,7 +75,8 @@ func (t *terminal) readSingleKeys() {
 
 func (t *terminal) leave() {
 	_, _ = os.Stdout.WriteString(leaveScreen) // it may have hung up
-	if t.entered = false; t.saved != nil {
+	t.entered = false
+	if t.saved != nil {
 		_ = unix.IoctlSetTermios(int(t.keyboard.Fd()), unix.TCSETS, t.saved)
 	}
 }
@@ -124,7 +125,8 @@ func (t *terminal) draw(lines []string) error {
 			fmt.Fprintf(&out, "\x1b[%d;1H%s%s", row+1, line, eraseToEnd)
 		}
 	}
-	if t.shown = lines; out.Len() == 0 {
+	t.shown = lines
+	if out.Len() == 0 {
 		return nil
 	}
 	_, err := os.Stdout.WriteString(out.String())

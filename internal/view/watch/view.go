@@ -27,7 +27,8 @@ type view struct {
 }
 
 func (v *view) accept(a answer) {
-	if v.err = a.err; a.err == nil {
+	v.err = a.err
+	if a.err == nil {
 		v.report, v.render, v.taken = a.report, a.render, time.Now()
 	}
 }

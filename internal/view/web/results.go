@@ -103,11 +103,13 @@ func parseQuestion(query url.Values) (q question, err error) {
 	if err != nil {
 		return q, err
 	}
-	if q.failed, err = strconv.ParseBool(cmp.Or(query.Get("failed"), "0")); err != nil {
+	q.failed, err = strconv.ParseBool(cmp.Or(query.Get("failed"), "0"))
+	if err != nil {
 		return q, fmt.Errorf("failed: %q is neither 1 nor 0", query.Get("failed"))
 	}
 	if q.sweep != "" {
-		if q.id, err = strconv.ParseInt(q.sweep[strings.LastIndexByte(q.sweep, ':')+1:], 10, 64); err != nil || q.id <= 0 {
+		q.id, err = strconv.ParseInt(q.sweep[strings.LastIndexByte(q.sweep, ':')+1:], 10, 64)
+		if err != nil || q.id <= 0 {
 			return q, fmt.Errorf("sweep: %q is not a job's id", q.sweep)
 		}
 	} else if since > 0 {
@@ -138,7 +140,8 @@ func (q question) answer(results []result, warnings []string) ([]byte, error) {
 			over[r.key()] = true
 			continue
 		}
-		if a.Tallies[r.key()] = a.Tallies[r.key()].with(r); r.key() == q.sweep {
+		a.Tallies[r.key()] = a.Tallies[r.key()].with(r)
+		if r.key() == q.sweep {
 			asked = append(asked, r.record())
 		}
 	}
@@ -148,7 +151,8 @@ func (q question) answer(results []result, warnings []string) ([]byte, error) {
 		runs := a.Tallies[r.key()]
 		if r.Run == nil && r.Runs > 0 && r.State == history.Failed {
 			// Older versions count a cancelled run as a failed one, in the reason too.
-			if r.Reason = ""; runs.Failed == 0 && int64(runs.Succeeded+runs.Cancelled) == r.Runs {
+			r.Reason = ""
+			if runs.Failed == 0 && int64(runs.Succeeded+runs.Cancelled) == r.Runs {
 				r.State = history.Cancelled
 			}
 		}

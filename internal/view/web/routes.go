@@ -179,12 +179,14 @@ func (h *handler) history(query url.Values) ([]byte, error) {
 // parseQuery reads since and last, which mean what the flags of those names do.
 func parseQuery(query url.Values) (since time.Duration, last int, err error) {
 	if query.Has("since") {
-		if since, err = value.Duration(query.Get("since")); err != nil {
+		since, err = value.Duration(query.Get("since"))
+		if err != nil {
 			return 0, 0, fmt.Errorf("since: %w", err)
 		}
 	}
 	if query.Has("last") {
-		if last, err = strconv.Atoi(query.Get("last")); err != nil || last < 0 {
+		last, err = strconv.Atoi(query.Get("last"))
+		if err != nil || last < 0 {
 			return 0, 0, fmt.Errorf("last: %q is not a count; give a whole number, or 0 for all", query.Get("last"))
 		}
 	} else if since == 0 {

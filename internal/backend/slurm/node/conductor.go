@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"gpurun/internal/job"
-	"gpurun/internal/task/terminal"
 	"gpurun/wrap"
 )
 
@@ -29,7 +28,7 @@ func (a *attempt) conduct() (code int, err error) {
 	if a.files.Cancelled() {
 		return a.finish(inSlurm, remarks), nil
 	}
-	ended := make(chan terminal.Result, 1)
+	ended := make(chan wrap.Result, 1)
 	if err := a.startRanks(ended); err != nil {
 		return a.finish(job.Refuse(err), remarks), nil
 	}
@@ -55,7 +54,7 @@ func (a *attempt) conduct() (code int, err error) {
 }
 
 // startRanks puts srun out of reach of Slurm's SIGTERM, at which it would kill the tasks.
-func (a *attempt) startRanks(ended chan<- terminal.Result) error {
+func (a *attempt) startRanks(ended chan<- wrap.Result) error {
 	path, err := exec.LookPath("srun")
 	if err != nil {
 		return err
@@ -68,7 +67,7 @@ func (a *attempt) startRanks(ended chan<- terminal.Result) error {
 	}
 	_, err = wrap.Command{
 		Path: path, Args: append(args, order.Command(Call{Run: a.Run, Args: a.Args})...), Env: os.Environ(), Streams: a.streams(),
-		Grace: time.Second, GraceOnly: true, Outlive: true, Ended: func(result terminal.Result) { ended <- result },
+		Grace: time.Second, GraceOnly: true, Outlive: true, Ended: func(result wrap.Result) { ended <- result },
 	}.Start()
 	return err
 }

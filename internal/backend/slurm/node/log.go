@@ -30,7 +30,8 @@ func openLog(path, copyTo string) (*taskLog, error) {
 		return nil, err
 	}
 	l := &taskLog{lines: make(chan []byte, 64), closed: make(chan struct{}), writer: logfile.New(file)}
-	if l.output, l.input, err = os.Pipe(); err != nil {
+	l.output, l.input, err = os.Pipe()
+	if err != nil {
 		return nil, err
 	}
 	if copyTo != "" {

@@ -27,11 +27,11 @@ func ward(spec *job.Spec) (code int, err error) {
 		return 0, os.NewSyscallError("pipe", err)
 	}
 	unix.CloseOnExec(ends[1])
-	ended := make(chan terminal.Result, 1)
+	ended := make(chan wrap.Result, 1)
 	command := wrap.Command{
 		Path: "/proc/self/exe", Args: append([]string{supervisorName, strconv.Itoa(ends[0])}, os.Args[2:]...), Env: os.Environ(),
 		StopSignal: spec.NamedSignal(), Grace: spec.GraceFor(job.Cancelled), GraceOnly: true,
-		Outlive: true, Ended: func(result terminal.Result) { ended <- result },
+		Outlive: true, Ended: func(result wrap.Result) { ended <- result },
 	}
 	if _, err := command.Start(); err != nil {
 		return 0, err
