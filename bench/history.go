@@ -25,7 +25,7 @@ func (b *bench) withHistory() (*tool, error) {
 	lines := b.scaled(100_000)
 	for i := 0; i < lines && err == nil; i++ {
 		ended := time.Now().Add(time.Duration(i-lines) * time.Second).Truncate(time.Millisecond)
-		err = history.Append(dir, history.Record{
+		err = history.Append(dir, history.Line{
 			ID: int64(1 + i), UID: os.Geteuid(), Name: fmt.Sprint("old-", i), State: history.Succeeded, ExitCode: new(0),
 			Command: []string{"python", "train.py", "--seed", strconv.Itoa(i)}, Dir: "/data/project", Num: 1, GPUs: []string{"0"},
 			Submitted: ended.Add(-time.Minute), Started: ended.Add(-time.Second), Ended: ended, Ran: time.Second,

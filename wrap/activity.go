@@ -12,8 +12,8 @@ const workingShare = 0.05
 
 // activity tells whether some processes are at work, on a CPU or a GPU.
 type activity struct {
-	patience time.Duration
-	onGPU    func(pids []int) (present, computing bool)
+	idleLimit time.Duration
+	onGPU     func(pids []int) (present, computing bool)
 
 	since      time.Time     // when they were last found at work
 	spent      time.Duration // the CPU time that they have had, or waited for, since
@@ -25,9 +25,9 @@ type activity struct {
 	workers    map[int]bool          // those that were there when work was found
 }
 
-func newActivity(patience time.Duration, onGPU func([]int) (bool, bool)) activity {
+func newActivity(idleLimit time.Duration, onGPU func([]int) (bool, bool)) activity {
 	now := time.Now()
-	return activity{patience: patience, onGPU: onGPU, since: now, looked: now, gpuLooked: now, workers: map[int]bool{}}
+	return activity{idleLimit: idleLimit, onGPU: onGPU, since: now, looked: now, gpuLooked: now, workers: map[int]bool{}}
 }
 
 // look adds up what the processes have done since the last look. One that was
@@ -44,14 +44,14 @@ func (a *activity) look(processes []proc.Process) {
 		a.spent += took
 	}
 	a.cpu, a.busy, a.looked = cpu, busy, now
-	if a.spent.Seconds() >= workingShare*a.patience.Seconds() {
+	if a.spent.Seconds() >= workingShare*a.idleLimit.Seconds() {
 		a.foundAtWork(processes)
 	}
 }
 
-// lookAtGPU asks the driver a few times before patience runs out, since one reading may fall between two batches.
+// lookAtGPU asks the driver a few times before idleLimit runs out, since one reading may fall between two batches.
 func (a *activity) lookAtGPU(processes []proc.Process) {
-	if a.onGPU == nil || min(time.Since(a.since), time.Since(a.gpuLooked)) < a.patience/5 {
+	if a.onGPU == nil || min(time.Since(a.since), time.Since(a.gpuLooked)) < a.idleLimit/5 {
 		return
 	}
 	a.gpuLooked = time.Now()
@@ -73,7 +73,7 @@ func (a *activity) restart() { a.since, a.spent = time.Now(), 0 }
 
 func (a *activity) worked(pid int) bool { return a.workers[pid] }
 
-func (a *activity) idleTooLong() bool { return time.Since(a.since) >= a.patience }
+func (a *activity) idleTooLong() bool { return time.Since(a.since) >= a.idleLimit }
 
 // underWay reports whether to stop them now may cut work short. It errs on that side.
 func (a *activity) underWay() bool {

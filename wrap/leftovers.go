@@ -36,16 +36,16 @@ func (t *Task) awaitLeftovers(command Result) Result {
 		t.command.Lingers()
 	}
 	l := &leftovers{Task: t, result: command, mayWork: command.Code == 0 && !command.Stopped && !t.command.GraceOnly}
-	patience := t.command.Grace
+	idleLimit := t.command.Grace
 	if l.mayWork {
-		patience = max(patience, time.Second) // it takes a moment to tell work from idleness
+		idleLimit = max(idleLimit, time.Second) // it takes a moment to tell work from idleness
 	}
-	l.activity = newActivity(patience, t.command.OnGPU)
+	l.activity = newActivity(idleLimit, t.command.OnGPU)
 	deaths := make(chan os.Signal, 1)
 	signal.Notify(deaths, unix.SIGCHLD)
 	defer signal.Stop(deaths)
 	// A grandchild's death, or a server's exec, raises no SIGCHLD here.
-	looks := time.NewTicker(min(max(patience/4, 10*time.Millisecond), time.Second))
+	looks := time.NewTicker(min(max(idleLimit/4, 10*time.Millisecond), time.Second))
 	defer looks.Stop()
 	for looked := false; ; {
 		left := l.collect()

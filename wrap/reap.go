@@ -57,7 +57,7 @@ func (t *Task) awaitCommand() Result {
 		}
 		t.mu.Lock()
 		t.exited = err != nil || status.Exited() || status.Signaled()
-		exited, frozen, held := t.exited, t.frozen, t.stop != nil && t.stop.Holds(t.pid)
+		exited, frozen, held := t.exited, t.frozen, t.stop != nil && t.stop.Restrains(t.pid)
 		t.mu.Unlock()
 		if exited {
 			return t.commandResult(status, err)

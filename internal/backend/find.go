@@ -17,8 +17,8 @@ import (
 type Match struct {
 	Key     state.Key
 	ByName  bool
-	Loosely bool            // by a pattern
-	Ended   *history.Record // if it was found by name in the history
+	Loosely bool          // by a pattern
+	Ended   *history.Line // if it was found by name in the history
 }
 
 // names is the user's jobs that some words may mean by name.
@@ -170,9 +170,9 @@ func (j *Jobs) readNames() (all []named) {
 }
 
 // Ended looks jobs up in the history. One that is not there is not in the result.
-func (j *Jobs) Ended(keys []state.Key) map[state.Key]history.Record {
+func (j *Jobs) Ended(keys []state.Key) map[state.Key]history.Line {
 	const few = 8 // that are quicker to find one by one
-	found, wanted := map[state.Key]history.Record{}, map[[2]int64]bool{}
+	found, wanted := map[state.Key]history.Line{}, map[[2]int64]bool{}
 	for _, key := range keys {
 		if id, run := key.Split(); len(keys) > few {
 			wanted[[2]int64{id, run}] = true

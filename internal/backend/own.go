@@ -47,7 +47,7 @@ func (j *Jobs) ownName(key state.Key, uid int, shown string) string {
 }
 
 // Reveal gives a run of the user's that never started the values that it would have shown.
-func (j *Jobs) Reveal(r history.Record) history.Record {
+func (j *Jobs) Reveal(r history.Line) history.Line {
 	if !r.Skipped() || r.UID != os.Geteuid() {
 		return r
 	}

@@ -19,7 +19,7 @@ import (
 	"gpurun/status"
 )
 
-func (c *call) readHistory(filter history.Filter) ([]history.Record, error) {
+func (c *call) readHistory(filter history.Filter) ([]history.Line, error) {
 	q, err := c.open()
 	if err != nil {
 		return nil, err
@@ -34,13 +34,13 @@ func (c *call) onlyEnded(filter history.Filter) history.Filter {
 		return filter // the history can be read without
 	}
 	keep := filter.Keep
-	filter.Keep = func(r history.Record) bool { return (keep == nil || keep(r)) && !queue.Requeued(s, r) }
+	filter.Keep = func(r history.Line) bool { return (keep == nil || keep(r)) && !queue.Requeued(s, r) }
 	return filter
 }
 
 // walkHistory holds one record at a time. Once it has been gone through, err says how that went.
-func (c *call) walkHistory(filter history.Filter, err *error) iter.Seq[history.Record] {
-	return func(yield func(history.Record) bool) {
+func (c *call) walkHistory(filter history.Filter, err *error) iter.Seq[history.Line] {
+	return func(yield func(history.Line) bool) {
 		dir, failure := c.jobs.Queue.Lasting()
 		*err = failure
 		if failure == nil {
@@ -54,7 +54,7 @@ func (c *call) history(words []string) error {
 	if err != nil {
 		return err
 	}
-	keep := func(r history.Record) bool {
+	keep := func(r history.Line) bool {
 		return theirs(r) && (c.failed == c.succeeded || !r.Ended.IsZero() && (r.State == history.Succeeded) == c.succeeded) &&
 			!r.Ended.Before(c.since) && (c.until.IsZero() || !r.Ended.IsZero() && r.Ended.Before(c.until))
 	}
@@ -105,9 +105,9 @@ func (c *call) history(words []string) error {
 }
 
 // revealed is for the caller's eyes only, and so not for the page.
-func (c *call) revealed(records iter.Seq[history.Record]) iter.Seq[history.Record] {
-	return func(yield func(history.Record) bool) {
-		records(func(r history.Record) bool { return yield(c.jobs.Reveal(r)) })
+func (c *call) revealed(records iter.Seq[history.Line]) iter.Seq[history.Line] {
+	return func(yield func(history.Line) bool) {
+		records(func(r history.Line) bool { return yield(c.jobs.Reveal(r)) })
 	}
 }
 
@@ -125,7 +125,7 @@ func (c *call) howMany() int {
 }
 
 // reportOptions checks what the reports have in common, and returns the test for --user.
-func (c *call) reportOptions() (theirs func(history.Record) bool, err error) {
+func (c *call) reportOptions() (theirs func(history.Line) bool, err error) {
 	switch {
 	case c.json && c.csv:
 		return nil, errors.New("--csv does not go with --json; leave one of them out")
@@ -134,14 +134,14 @@ func (c *call) reportOptions() (theirs func(history.Record) bool, err error) {
 	case !c.until.IsZero() && !c.since.Before(c.until):
 		return nil, errors.New("--until must be later than --since; a date means the start of that day")
 	case c.user == "" || c.user == "all":
-		return func(history.Record) bool { return true }, nil
+		return func(history.Line) bool { return true }, nil
 	}
 	if uid, err := strconv.Atoi(c.user); err == nil {
-		return func(r history.Record) bool {
+		return func(r history.Line) bool {
 			return r.UID == uid || r.UID == state.Unknown && r.User == display.User(uid)
 		}, nil
 	}
-	theirs = func(r history.Record) bool { return r.Owner() == c.user }
+	theirs = func(r history.Line) bool { return r.Owner() == c.user }
 	_, err = lookUpUser(c.user)
 	if err != nil {
 		if records, _ := c.readHistory(history.Filter{Last: 1, Keep: theirs}); len(records) > 0 {
@@ -162,12 +162,12 @@ func lookUpUser(name string) (int, error) {
 	return uid, nil
 }
 
-func (c *call) printRecords(records []history.Record) error {
+func (c *call) printRecords(records []history.Line) error {
 	return c.streamRecords(c.revealed(slices.Values(records)), new(error))
 }
 
 // streamRecords leaves the document open if the reading has failed, so that no program takes it for whole.
-func (c *call) streamRecords(records iter.Seq[history.Record], readErr *error) error {
+func (c *call) streamRecords(records iter.Seq[history.Line], readErr *error) error {
 	c.reported = true
 	out, separator := bufio.NewWriter(os.Stdout), ""
 	fmt.Fprintf(out, "{\n  \"version\": %d,\n  \"jobs\": [", status.Version)
@@ -188,7 +188,7 @@ func (c *call) streamRecords(records iter.Seq[history.Record], readErr *error) e
 	return out.Flush()
 }
 
-func (c *call) printCSV(records iter.Seq[history.Record]) error {
+func (c *call) printCSV(records iter.Seq[history.Line]) error {
 	return history.WriteCSV(os.Stdout, records, c.output)
 }
 
@@ -198,7 +198,7 @@ func (c *call) view(width int) history.View {
 }
 
 // output is what the log says of one of the caller's own jobs.
-func (c *call) output(r history.Record) history.Output {
+func (c *call) output(r history.Line) history.Output {
 	if r.UID != os.Geteuid() || r.State == history.Waiting {
 		return history.Output{}
 	}

@@ -144,7 +144,7 @@ func isRoot() bool { return os.Geteuid() == 0 }
 func mayTouch(uid int) bool { return uid == os.Geteuid() || isRoot() }
 
 // outcome picks a job's line from those that were looked up, or says why it has none.
-func (c *call) outcome(key state.Key, ended map[state.Key]history.Record) (history.Record, error) {
+func (c *call) outcome(key state.Key, ended map[state.Key]history.Line) (history.Line, error) {
 	record, found := ended[key]
 	if found {
 		return record, nil

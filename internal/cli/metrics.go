@@ -8,7 +8,7 @@ import (
 )
 
 func (c *call) metrics([]string) error {
-	_ = c.jobs.Store.Doubt(homePatience) // only jobs in Slurm are then left out
+	_ = c.jobs.Store.Doubt(homeTimeout) // only jobs in Slurm are then left out
 	r, err := c.takePublicReport()
 	if err != nil {
 		return err

@@ -92,7 +92,7 @@ func releaseGPU(tx *queue.Tx, g *state.GPU) (done []string) {
 	for _, j := range sched.Releasable(tx.State, g) {
 		whose := fmt.Sprintf("job %s of %s", j.Key, display.User(j.UID))
 		if j.Phase == state.Reserved && len(j.GPUs) == 1 {
-			tx.End(j, queue.RecordOf(tx.State, j, history.Cancelled, "by "+who+", with --release"))
+			tx.End(j, queue.LineOf(tx.State, j, history.Cancelled, "by "+who+", with --release"))
 		}
 		j.ReleasedBy = who
 		if j.Booked {

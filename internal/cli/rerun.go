@@ -20,7 +20,7 @@ import (
 // A repeat is an ended job that is to run again.
 type repeat struct {
 	key    state.Key
-	record history.Record
+	record history.Line
 	stored *job.Spec
 	spec   *job.Spec
 }
@@ -161,7 +161,7 @@ func (r repeat) claim(claimed map[state.Key]bool) bool {
 	return len(r.spec.Runs) > 0
 }
 
-func (c *call) repeat(key state.Key, ended map[state.Key]history.Record) (r repeat, err error) {
+func (c *call) repeat(key state.Key, ended map[state.Key]history.Line) (r repeat, err error) {
 	if j, live := c.jobs.Live(key); live && !j.Stranded {
 		return r, fmt.Errorf("job %s has not ended; wait for it, or cancel it first", key)
 	}
@@ -302,10 +302,10 @@ func (c *call) dependants(repeats []repeat) (left []state.Key) {
 	for _, r := range repeats {
 		failed = append(failed, r.key, r.key.Sweep())
 	}
-	records, _ := c.jobs.Queue.History(history.Filter{UID: new(os.Geteuid()), Since: since, Keep: func(r history.Record) bool { // then none is named
+	records, _ := c.jobs.Queue.History(history.Filter{UID: new(os.Geteuid()), Since: since, Keep: func(r history.Line) bool { // then none is named
 		return r.State == history.Cancelled && r.Started.IsZero() && r.Run == 0
 	}})
-	slices.SortFunc(records, func(a, b history.Record) int { return int(a.ID - b.ID) })
+	slices.SortFunc(records, func(a, b history.Line) int { return int(a.ID - b.ID) })
 	for _, record := range records {
 		key := state.NewKey(record.ID, 0)
 		spec, err := c.jobs.Store.Spec(record.ID)

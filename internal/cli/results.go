@@ -19,7 +19,7 @@ import (
 
 // A row is a job or a run, ended or not.
 type row struct {
-	history.Record
+	history.Line
 	live *status.Job // nil if it has ended
 }
 
@@ -32,12 +32,12 @@ type results struct {
 }
 
 // asRecord lets a live job be listed among ended ones.
-func asRecord(j status.Job) history.Record {
+func asRecord(j status.Job) history.Line {
 	uid := state.Unknown // the status has only names
 	if j.User == display.User(os.Geteuid()) {
 		uid = os.Geteuid()
 	}
-	r := history.Record{
+	r := history.Line{
 		UID: uid, User: j.User, State: j.State, Name: j.Name, Command: j.Command, Dir: j.Dir, Num: j.Num, GPUs: j.Devices, Submitted: j.Submitted,
 		Reason: display.OrZero(j.Reason), Commit: display.OrZero(j.Commit), CPUs: display.OrZero(j.CPUs), RAMMiB: display.OrZero(j.RAMMiB), Started: display.OrZero(j.Started),
 		ID: j.ID, Run: display.OrZero(j.Run), Reservation: j.ReservedUntil != nil || j.ReservedFrom != nil,
@@ -52,7 +52,7 @@ func asRecord(j status.Job) history.Record {
 }
 
 // showJobs is --status and --history for named jobs. A sweep stands for all its runs.
-func (c *call) showJobs(r status.Report, words []string, keep func(history.Record) bool) error {
+func (c *call) showJobs(r status.Report, words []string, keep func(history.Line) bool) error {
 	matches, err := c.find(words)
 	if err != nil {
 		return err
@@ -79,7 +79,7 @@ func (c *call) showJobs(r status.Report, words []string, keep func(history.Recor
 	case c.json:
 		return c.printResults(r, all, keep)
 	case c.csv:
-		var records []history.Record
+		var records []history.Line
 		for _, res := range all {
 			if res.whole != nil && !res.isSweep() {
 				res.runs = []row{*res.whole}
@@ -94,7 +94,7 @@ func (c *call) showJobs(r status.Report, words []string, keep func(history.Recor
 // rowsOf has all that is live or recorded under the ids of these keys, by id and run.
 func (c *call) rowsOf(r status.Report, keys []state.Key) (map[int64]map[int64]row, error) {
 	rows := map[int64]map[int64]row{}
-	filter := history.Filter{Keep: func(r history.Record) bool { return rows[r.ID] != nil }}
+	filter := history.Filter{Keep: func(r history.Line) bool { return rows[r.ID] != nil }}
 	for _, key := range keys {
 		filter.ID, _ = key.Split()
 		rows[filter.ID] = map[int64]row{}
@@ -104,7 +104,7 @@ func (c *call) rowsOf(r status.Report, keys []state.Key) (map[int64]map[int64]ro
 	}
 	records, err := c.readHistory(filter)
 	for _, record := range records {
-		rows[record.ID][record.Run] = row{Record: c.jobs.Reveal(record)}
+		rows[record.ID][record.Run] = row{Line: c.jobs.Reveal(record)}
 	}
 	for i, j := range r.Jobs {
 		if rows[j.ID] != nil {
@@ -170,7 +170,7 @@ func (c *call) addUnstarted(id int64, rows map[int64]row) {
 		waits := own.live != nil && r.live == nil && listing.ToCome
 		if waits || !known && own.State == history.Cancelled {
 			info := spec.Run(plan, run).Info()
-			r = row{Record: history.Record{
+			r = row{Line: history.Line{
 				ID: id, Run: run, UID: own.UID, User: own.User, Name: info.Name, Command: info.Command, Dir: own.Dir, Num: own.Num, Commit: own.Commit,
 				Priority: own.Priority, CPUs: own.CPUs, RAMMiB: own.RAMMiB, Submitted: own.Submitted,
 				Params: info.Params, State: history.Cancelled, Reason: "with its sweep, before it started", Ended: own.Ended,
@@ -195,36 +195,36 @@ func (res results) isSweep() bool {
 }
 
 // picked is the rows that the options ask for.
-func (c *call) picked(rows []row, keep func(history.Record) bool) []row {
-	rows = slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !keep(r.Record) })
+func (c *call) picked(rows []row, keep func(history.Line) bool) []row {
+	rows = slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !keep(r.Line) })
 	if last := display.OrZero(c.last); last > 0 {
 		return rows[max(len(rows)-last, 0):]
 	}
 	return rows
 }
 
-func recordsOf(rows []row) []history.Record {
-	records := make([]history.Record, len(rows))
+func recordsOf(rows []row) []history.Line {
+	records := make([]history.Line, len(rows))
 	for i, r := range rows {
-		records[i] = r.Record
+		records[i] = r.Line
 	}
 	return records
 }
 
-func (c *call) printResults(r status.Report, all []results, keep func(history.Record) bool) error {
+func (c *call) printResults(r status.Report, all []results, keep func(history.Line) bool) error {
 	jobs, failures := []any{}, []history.Failure{}
 	for _, res := range all {
 		failures = append(failures, history.Failures(recordsOf(res.runs), c.output)...)
 		rows := c.picked(res.runs, keep)
 		// A sweep comes before its runs in the status. In the history it is asked for its runs alone.
-		if res.whole != nil && keep(res.whole.Record) && (!res.isSweep() || c.acts("status")) {
+		if res.whole != nil && keep(res.whole.Line) && (!res.isSweep() || c.acts("status")) {
 			rows = slices.Insert(rows, 0, *res.whole)
 		}
 		for _, r := range rows {
 			if r.live != nil {
 				jobs = append(jobs, r.live)
 			} else {
-				jobs = append(jobs, history.OwnJSON(r.Record, c.output(r.Record)))
+				jobs = append(jobs, history.OwnJSON(r.Line, c.output(r.Line)))
 			}
 		}
 	}
@@ -235,25 +235,25 @@ func (c *call) printResults(r status.Report, all []results, keep func(history.Re
 	return c.printJSON(document)
 }
 
-func (c *call) renderResults(all []results, keep func(history.Record) bool) string {
+func (c *call) renderResults(all []results, keep func(history.Line) bool) string {
 	var parts []string
-	var singles []history.Record
+	var singles []history.Line
 	s, inFull := screen(), c.acts("status")
 	single := func(r row) {
-		if !keep(r.Record) {
+		if !keep(r.Line) {
 			return
 		}
 		if r.live != nil && inFull {
 			parts = append(parts, s.RenderJob(*r.live))
 		} else {
-			singles = append(singles, r.Record)
+			singles = append(singles, r.Line)
 		}
 	}
 	for _, res := range all {
 		switch view := c.view(s.Width); {
 		case res.isSweep() || len(res.runs) > 1:
 			if res.whole != nil && inFull {
-				if !keep(res.whole.Record) {
+				if !keep(res.whole.Line) {
 					continue
 				}
 				parts = append(parts, c.heading(*res.whole))
@@ -268,7 +268,7 @@ func (c *call) renderResults(all []results, keep func(history.Record) bool) stri
 	parts = append(parts, c.view(s.Width).Jobs(singles))
 	for _, r := range singles {
 		if inFull && (len(singles) == 1 || r.Reason != "") {
-			parts = append(parts, c.heading(row{Record: r}))
+			parts = append(parts, c.heading(row{Line: r}))
 		}
 	}
 	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "\n")
@@ -279,11 +279,11 @@ func (c *call) heading(r row) string {
 	if r.live != nil {
 		return screen().RenderJob(*r.live)
 	}
-	text := fmt.Sprintf("job %s %s: %s", state.NewKey(r.ID, r.Run), cmp.Or(job.Failure(r.Record), "succeeded"), display.Text(r.Reason))
+	text := fmt.Sprintf("job %s %s: %s", state.NewKey(r.ID, r.Run), cmp.Or(job.Failure(r.Line), "succeeded"), display.Text(r.Reason))
 	text = strings.TrimSuffix(text, ": ") + "\n"
 	facts := [][2]string{{"command", display.Command(r.Command)}, {"directory", r.Dir}, {"commit", r.Commit}}
 	if !r.Fails() { // or the table has it
-		facts = append(facts, [2]string{"output", c.output(r.Record).Line})
+		facts = append(facts, [2]string{"output", c.output(r.Line).Line})
 	}
 	for _, fact := range facts {
 		if fact[1] != "" {

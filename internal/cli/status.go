@@ -10,8 +10,8 @@ import (
 	"gpurun/status"
 )
 
-// homePatience is how long a view waits for the user's home.
-const homePatience = 3 * time.Second
+// homeTimeout is how long a view waits for the user's home.
+const homeTimeout = 3 * time.Second
 
 // takeReport is the status, as every action that shows it has it.
 func (c *call) takeReport() (status.Report, error) {
@@ -22,7 +22,7 @@ func (c *call) takeReport() (status.Report, error) {
 	if err := c.jobs.EnterAllocation(false); err != nil {
 		return status.Report{}, err
 	}
-	homeErr := c.jobs.Store.Doubt(homePatience)
+	homeErr := c.jobs.Store.Doubt(homeTimeout)
 	r, err := report.Take(q, c.jobs.Store)
 	if err != nil {
 		return r, err
@@ -59,7 +59,7 @@ func (c *call) status(words []string) error {
 		return c.printJSON(r)
 	}
 	if c.csv {
-		records := make([]history.Record, len(r.Jobs))
+		records := make([]history.Line, len(r.Jobs))
 		for i, j := range r.Jobs {
 			records[i] = asRecord(j)
 		}

@@ -54,12 +54,12 @@ func (c *call) livePeriod(length time.Duration) (usage.Period, error) {
 	if err != nil {
 		return usage.Period{}, err
 	}
-	var live []history.Record
+	var live []history.Line
 	for _, j := range s.Jobs {
 		if j.Sweep != nil && j.Sweep.Left == 0 {
 			continue
 		}
-		record := queue.RecordOf(s, j, usage.Running, "")
+		record := queue.LineOf(s, j, usage.Running, "")
 		if !j.Holds() {
 			record.State = usage.Waiting
 		}

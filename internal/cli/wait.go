@@ -107,7 +107,7 @@ func (c *call) unreported(enclosing []state.Key) (keys []state.Key) {
 		j, _ := c.jobs.Live(enclosing[0])
 		since = j.Submitted
 	}
-	records, _ := c.jobs.Queue.History(history.Filter{UID: new(os.Geteuid()), Since: since, Keep: func(r history.Record) bool { return r.Run == 0 }}) // then none is known
+	records, _ := c.jobs.Queue.History(history.Filter{UID: new(os.Geteuid()), Since: since, Keep: func(r history.Line) bool { return r.Run == 0 }}) // then none is known
 	seen := map[int64]bool{}
 	for _, r := range slices.Backward(records) {
 		latest := !seen[r.ID]
@@ -129,7 +129,7 @@ func (c *call) markReported(key state.Key, uid int) {
 }
 
 // nextStep says what to do about a job that has not succeeded.
-func (c *call) nextStep(key state.Key, record history.Record) string {
+func (c *call) nextStep(key state.Key, record history.Line) string {
 	if record.State == history.Lost && record.UID == os.Geteuid() && c.jobs.Store.Unfinished(record.ID) {
 		return "see gpurun --restore"
 	}
@@ -137,7 +137,7 @@ func (c *call) nextStep(key state.Key, record history.Record) string {
 }
 
 func (c *call) reportEnds(keys []state.Key, withCode bool) error {
-	var records []history.Record
+	var records []history.Line
 	ended := c.jobs.Ended(keys)
 	for _, key := range keys {
 		record, err := c.outcome(key, ended)

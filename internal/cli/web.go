@@ -19,7 +19,7 @@ func (c *call) web(words []string) error {
 	return c.serve(words, web.Source{
 		Status: c.takePublicReport,
 		Period: c.readPeriod,
-		History: func(filter history.Filter) ([]history.Record, error) {
+		History: func(filter history.Filter) ([]history.Line, error) {
 			_, _ = c.snapshot() // records the jobs that have died; the history can be read without
 			if _, err := c.open(); err != nil {
 				return nil, err

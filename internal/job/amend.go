@@ -6,32 +6,32 @@ import (
 	"gpurun/internal/text/display"
 )
 
-// Decrees is what root has decided about another user's job.
-type Decrees int
+// RootSettings is what root has decided about another user's job.
+type RootSettings int
 
 // Its owner may go further, but not back.
 const (
-	DecreedLimit Decrees = 1 << iota
-	DecreedPriority
-	DecreedPause
+	LimitByRoot RootSettings = 1 << iota
+	PriorityByRoot
+	PauseByRoot
 )
 
 func (s *step) amend(e Amend) error {
 	if err := s.mayAmend(e); err != nil {
 		return err
 	}
-	var decrees Decrees
+	var settings RootSettings
 	if e.Limit != nil {
-		s.Spec.Limit, s.Spec.Limited, decrees = *e.Limit, s.Spec.Limited && *e.Limit == s.Spec.Limit, DecreedLimit
+		s.Spec.Limit, s.Spec.Limited, settings = *e.Limit, s.Spec.Limited && *e.Limit == s.Spec.Limit, LimitByRoot
 	}
 	if e.Priority != nil {
-		s.Spec.Priority, decrees = *e.Priority, decrees|DecreedPriority
+		s.Spec.Priority, settings = *e.Priority, settings|PriorityByRoot
 	}
 	if e.MaxParallel != nil {
 		s.Spec.MaxParallel = *e.MaxParallel
 	}
 	if e.ByRoot {
-		s.Spec.Decrees |= decrees
+		s.Spec.SetByRoot |= settings
 	}
 	s.do(Save)
 	return nil
@@ -44,9 +44,9 @@ func (m *Machine) mayAmend(e Amend) error {
 	case e.MaxParallel != nil && m.Kind != Sweep:
 		return fmt.Errorf("--max-parallel limits a sweep, and job %s is none", m.Key)
 	case e.ByRoot:
-	case e.Priority != nil && *e.Priority > spec.Priority && spec.Decrees&DecreedPriority != 0:
+	case e.Priority != nil && *e.Priority > spec.Priority && spec.SetByRoot&PriorityByRoot != 0:
 		return fmt.Errorf("root has set its priority to %d; ask root to raise it", spec.Priority)
-	case longer && spec.Decrees&DecreedLimit != 0:
+	case longer && spec.SetByRoot&LimitByRoot != 0:
 		return fmt.Errorf("root has set its time limit to %s; ask root for more", display.Duration(spec.Limit))
 	case longer && *e.Limit == 0 && spec.MaxLimit > 0:
 		return fmt.Errorf("the machine policy's max_time is %s, so the job must have a time limit", display.Duration(spec.MaxLimit))

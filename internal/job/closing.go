@@ -14,7 +14,7 @@ import (
 const Prefix = "gpurun: "
 
 // ClosingLine tells its user how a job has ended.
-func ClosingLine(r history.Record) string {
+func ClosingLine(r history.Line) string {
 	line := "job " + string(state.NewKey(r.ID, r.Run))
 	r.Reason = display.Text(r.Reason)
 	if r.Started.IsZero() && r.State == history.Cancelled {
@@ -55,7 +55,7 @@ func aside(reason string) string {
 }
 
 // FailedRuns is what the keeper of a sweep says of the runs that did not succeed.
-func FailedRuns(key state.Key, count int, run func(i int) history.Record) (lines []string) {
+func FailedRuns(key state.Key, count int, run func(i int) history.Line) (lines []string) {
 	const listed = 20
 	for i := range min(count, listed) {
 		r, code := run(i), ""
@@ -87,7 +87,7 @@ func clock(t, now time.Time) string {
 }
 
 // Failure says how a job did not succeed, or "" if it did.
-func Failure(record history.Record) string {
+func Failure(record history.Line) string {
 	switch record.State {
 	case history.Succeeded:
 		return ""

@@ -36,7 +36,7 @@ func (s *Spec) Info() state.Info {
 }
 
 // Public masks the job's secrets in what its record has besides its Info.
-func (s *Spec) Public(r history.Record) history.Record {
+func (s *Spec) Public(r history.Line) history.Line {
 	r = r.Hiding(s.secrets())
 	r.Masked = true
 	return r

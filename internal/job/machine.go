@@ -51,7 +51,7 @@ type Machine struct {
 	Spec Spec
 
 	Phase   Phase
-	Holds   Holds
+	Pauses  Pauses
 	Outcome Outcome // of this attempt so far, and in the end of the job. Its cause only rises
 	Try     int     // counts the times that it has been given GPUs
 	AtFront bool    // it waits again through no fault of its own
@@ -84,8 +84,8 @@ type attempt struct {
 // NewMachine is a job that has just joined the queue.
 func NewMachine(key state.Key, kind Kind, spec *Spec) Machine {
 	m := Machine{Key: key, Kind: kind, Spec: *spec}
-	if spec.Held {
-		m.Holds = ByUser
+	if spec.PausedByUser {
+		m.Pauses = ByUser
 	}
 	return m
 }
@@ -135,7 +135,7 @@ func (s *step) advance() bool {
 		s.Try++
 		s.do(Prepare)
 
-	case p == Starting && s.Holds != 0:
+	case p == Starting && s.Pauses != 0:
 		s.rejoin(true, Delay{})
 
 	case p == Starting && s.prepared:
@@ -150,11 +150,11 @@ func (s *step) advance() bool {
 		s.Phase = Stopping
 		s.ask()
 
-	case p == Running && s.taskHolds() != 0 && !s.moving:
+	case p == Running && s.taskPauses() != 0 && !s.moving:
 		s.Phase = Paused
 		s.stopClock()
 
-	case p == Paused && s.taskHolds() == 0 && !s.moving && s.Memory == OnGPU:
+	case p == Paused && s.taskPauses() == 0 && !s.moving && s.Memory == OnGPU:
 		s.Phase, s.since = Running, s.now
 
 	case p == Settling && (stopped || !s.now.Before(s.verdictAt)):
@@ -238,7 +238,7 @@ func (m *Machine) Reason() string {
 }
 
 func (s *step) rejoin(front bool, delay Delay) {
-	s.Phase, s.AtFront, s.Delay, s.Outcome, s.Holds = Waiting, front, delay, Outcome{}, s.Holds&^ByYield
+	s.Phase, s.AtFront, s.Delay, s.Outcome, s.Pauses = Waiting, front, delay, Outcome{}, s.Pauses&^ByYield
 	s.attempt = attempt{pausing: pausing{askers: s.askers, suspended: s.suspended}}
 	s.do(Rejoin)
 }
@@ -291,7 +291,7 @@ func (s *step) take(event Event) {
 type Public struct {
 	Phase     state.Phase
 	Note      string
-	Holds     Holds
+	Pauses    Pauses
 	Yielded   bool
 	Offloaded bool
 	Cancelled string
@@ -301,7 +301,7 @@ type Public struct {
 
 // Public describes the job to the queue.
 func (m *Machine) Public() Public {
-	p := Public{Holds: m.Holds, Yielded: m.yielded, Offloaded: m.Memory != OnGPU, Priority: m.Spec.Priority, Limit: m.Spec.Limit}
+	p := Public{Pauses: m.Pauses, Yielded: m.yielded, Offloaded: m.Memory != OnGPU, Priority: m.Spec.Priority, Limit: m.Spec.Limit}
 	switch m.Phase {
 	case Waiting:
 	case Paused:

@@ -69,7 +69,7 @@ func (w *world) send(event Event) {
 	if w.Machine, effects = w.Step(w.now, event); w.tamper != nil {
 		effects = w.tamper(w, event, effects)
 	}
-	w.trail = append(w.trail, fmt.Sprintf("%T%+[1]v -> phase %d, holds %d, %v", event, w.Phase, w.Holds, effects))
+	w.trail = append(w.trail, fmt.Sprintf("%T%+[1]v -> phase %d, holds %d, %v", event, w.Phase, w.Pauses, effects))
 	for _, effect := range effects {
 		w.carryOut(effect)
 	}
@@ -80,7 +80,7 @@ func (w *world) send(event Event) {
 		w.lent = false
 	}
 	// Only a task that is to save its work, or to move its memory, runs while it is held.
-	if still := w.frozen || w.moving || w.memory != OnGPU && !w.lent; w.alive && !w.asked && (w.paused || w.lent || w.Holds != 0) {
+	if still := w.frozen || w.moving || w.memory != OnGPU && !w.lent; w.alive && !w.asked && (w.paused || w.lent || w.Pauses != 0) {
 		w.expect(still, heldStill)
 	}
 	if w.cancelled && w.Phase < Ended {
@@ -174,15 +174,15 @@ var happenings = []func(w *world, pick func(int) int){
 		w.send(Signal{Signal: []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGTSTP, syscall.SIGCONT, syscall.SIGUSR1}[pick(5)]})
 	},
 	func(w *world, _ func(int) int) {
-		w.send(Pause{Asker: w.request(func() { w.paused = w.Phase < Stopping || w.Holds&ByUser != 0 })})
+		w.send(Pause{Asker: w.request(func() { w.paused = w.Phase < Stopping || w.Pauses&ByUser != 0 })})
 	},
 	func(w *world, _ func(int) int) {
-		before := w.Holds
-		if w.Holds&ByYield == 0 {
+		before := w.Pauses
+		if w.Pauses&ByYield == 0 {
 			w.paused = false
 		}
 		w.send(Resume{Asker: w.request(nil)})
-		w.expect(before&ByYield == 0 || w.Holds == before, heldStill) // a refusal changes nothing
+		w.expect(before&ByYield == 0 || w.Pauses == before, heldStill) // a refusal changes nothing
 	},
 	func(w *world, pick func(int) int) {
 		w.send(Yield{Insist: pick(2) == 0, Resumable: pick(2) == 0, Asker: w.request(func() { w.lent = w.lent || w.Public().Yielded })})

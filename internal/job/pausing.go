@@ -10,12 +10,12 @@ import (
 	"gpurun/internal/text/display"
 )
 
-// Holds is why a job is not to run. It goes on when none is left.
-type Holds int
+// Pauses is why a job is not to run. It goes on when none is left.
+type Pauses int
 
-// The holds. The first two last through a requeue.
+// The pauses. The first two last through a requeue.
 const (
-	ByCtrlZ Holds = 1 << iota
+	ByCtrlZ Pauses = 1 << iota
 	ByUser
 	ByYield // until nobody else wants its GPUs
 )
@@ -30,13 +30,13 @@ const (
 	Checkpointed        // by cuda-checkpoint
 )
 
-// pausing is what has been done to a task for its holds.
+// pausing is what has been done to a task for its pauses.
 type pausing struct {
 	Memory    Memory
-	moving    bool  // an Offload or a Reload is under way
-	tried     bool  // to offload, since it was last free to run
-	fresh     Holds // those for which it is being offloaded
-	failure   error // of the last move
+	moving    bool   // an Offload or a Reload is under way
+	tried     bool   // to offload, since it was last free to run
+	fresh     Pauses // those for which it is being offloaded
+	failure   error  // of the last move
 	frozen    bool
 	suspended bool
 
@@ -49,52 +49,52 @@ type pausing struct {
 // waiting is a request that is answered once the task has come to rest.
 type waiting struct {
 	asker Asker
-	hold  Holds // 0 for --resume
+	pause Pauses // 0 for --resume
 }
 
-// taskHolds is the holds that stop a task. A sweep that is paused only starts no more runs.
-func (m *Machine) taskHolds() Holds {
+// taskPauses is those that stop a task. A sweep that is paused only starts no more runs.
+func (m *Machine) taskPauses() Pauses {
 	if m.Kind == Sweep {
-		return m.Holds &^ ByUser
+		return m.Pauses &^ ByUser
 	}
-	return m.Holds
+	return m.Pauses
 }
 
 func (s *step) ctrlZ() {
 	if s.Phase >= Settling {
 		return
 	}
-	s.Holds |= ByCtrlZ
+	s.Pauses |= ByCtrlZ
 	s.frozen = s.frozen || s.moving // the terminal may have stopped it, and it must finish first
 }
 
-func (s *step) hold(hold Holds, asker Asker) {
-	s.askers = append(s.askers, waiting{asker, hold})
+func (s *step) addPause(addPause Pauses, asker Asker) {
+	s.askers = append(s.askers, waiting{asker, addPause})
 	if s.Phase < Stopping {
-		s.fresh |= hold &^ s.Holds
-		s.Holds |= hold
+		s.fresh |= addPause &^ s.Pauses
+		s.Pauses |= addPause
 	}
 }
 
 func (s *step) pause(e Pause) {
 	if e.ByRoot && s.Phase < Stopping {
-		s.Spec.Decrees |= DecreedPause
+		s.Spec.SetByRoot |= PauseByRoot
 		s.do(Save)
 	}
-	if s.Holds&ByUser != 0 && !s.moving {
+	if s.Pauses&ByUser != 0 && !s.moving {
 		s.reply(e.Asker, fmt.Sprintf("job %s is paused already", s.Key), nil)
 		return
 	}
-	s.hold(ByUser, e.Asker)
-	s.saveHold()
+	s.addPause(ByUser, e.Asker)
+	s.savePause()
 }
 
-// saveHold lets --pause last through a reboot.
-func (s *step) saveHold() {
-	if held := s.Holds&ByUser != 0; held != s.Spec.Held {
-		s.Spec.Held = held
-		if !held {
-			s.Spec.Decrees &^= DecreedPause
+// savePause lets --pause last through a reboot.
+func (s *step) savePause() {
+	if wasPaused := s.Pauses&ByUser != 0; wasPaused != s.Spec.PausedByUser {
+		s.Spec.PausedByUser = wasPaused
+		if !wasPaused {
+			s.Spec.SetByRoot &^= PauseByRoot
 		}
 		s.do(Save)
 	}
@@ -114,37 +114,37 @@ func (s *step) yield(e Yield) {
 			s.yieldBy = s.now.Add(max(s.Spec.GraceFor(Preempted), time.Second))
 		}
 	}
-	s.hold(ByYield, e.Asker)
+	s.addPause(ByYield, e.Asker)
 }
 
 func (s *step) resume(e Resume) {
 	switch {
-	case s.Holds&ByYield != 0:
+	case s.Pauses&ByYield != 0:
 		s.reply(e.Asker, "", fmt.Errorf("job %s has given way to other work, and goes on by itself when its GPUs are free", s.Key))
-	case s.Holds&ByUser != 0 && s.Spec.Decrees&DecreedPause != 0 && !e.ByRoot:
+	case s.Pauses&ByUser != 0 && s.Spec.SetByRoot&PauseByRoot != 0 && !e.ByRoot:
 		s.reply(e.Asker, "", fmt.Errorf("root has paused job %s; ask root to resume it, or cancel it", s.Key))
-	case s.Holds == 0 && s.Phase != Paused:
+	case s.Pauses == 0 && s.Phase != Paused:
 		s.reply(e.Asker, fmt.Sprintf("job %s is not paused", s.Key), nil)
 	default:
 		s.askers = append(s.askers, waiting{asker: e.Asker})
 		s.lift(ByUser | ByCtrlZ)
-		s.saveHold()
+		s.savePause()
 	}
 }
 
 // lift has the queue find room for a checkpoint before it is put back: a restore
 // that runs out of GPU memory can leave the process stuck for good.
-func (s *step) lift(holds Holds) {
-	held := s.Holds != 0
-	s.Holds &^= holds
-	if held && s.Holds == 0 && s.Memory == Checkpointed && s.Phase == Paused && !s.moving {
-		s.Holds, s.yielding, s.roomBy = ByYield, Yield{Why: "until its GPUs have room"}, s.now.Add(5*time.Second)
+func (s *step) lift(pauses Pauses) {
+	wasPaused := s.Pauses != 0
+	s.Pauses &^= pauses
+	if wasPaused && s.Pauses == 0 && s.Memory == Checkpointed && s.Phase == Paused && !s.moving {
+		s.Pauses, s.yielding, s.roomBy = ByYield, Yield{Why: "until its GPUs have room"}, s.now.Add(5*time.Second)
 	}
 }
 
 func (s *step) vacant() {
 	if s.yielded {
-		s.Holds, s.yielded, s.roomBy = s.Holds&^ByYield, false, time.Time{}
+		s.Pauses, s.yielded, s.roomBy = s.Pauses&^ByYield, false, time.Time{}
 	}
 }
 
@@ -157,29 +157,29 @@ func (s *step) moved(e Moved) {
 	switch {
 	case e.Err == nil:
 	case reloading:
-		s.Holds |= ByUser
+		s.Pauses |= ByUser
 		s.failure = fmt.Errorf("job %s could not be resumed (%w); try again with gpurun --resume %[1]s", s.Key, e.Err)
 		s.warn("%v", s.failure)
-	case s.Holds&ByYield == 0 || !s.yielding.Insist:
-		s.Holds, s.tried = s.Holds&^s.fresh, false // the request is refused, and the task goes on
-		s.saveHold()
+	case s.Pauses&ByYield == 0 || !s.yielding.Insist:
+		s.Pauses, s.tried = s.Pauses&^s.fresh, false // the request is refused, and the task goes on
+		s.savePause()
 	}
 }
 
 // moveMemory frees the GPUs in the gentlest way that the task offers, or fills them again.
 func (s *step) moveMemory() {
-	holds, stopped := s.taskHolds(), s.Outcome.Cause != Exited
+	pauses, stopped := s.taskPauses(), s.Outcome.Cause != Exited
 	switch {
 	case !s.Phase.HasTask() || s.moving || s.gone != nil:
-	case s.Memory != OnGPU && (holds == 0 || s.Phase == Stopping && !s.yielded && s.failure == nil):
+	case s.Memory != OnGPU && (pauses == 0 || s.Phase == Stopping && !s.yielded && s.failure == nil):
 		s.move(Reload) // a task that is stopped gets it back to save with, unless the GPU is another's
 	case stopped:
-	case holds&^ByCtrlZ == 0:
+	case pauses&^ByCtrlZ == 0:
 		s.tried = false
 	case s.Memory == OnGPU && !s.tried:
 		s.tried = true
 		s.move(Offload)
-	case holds&ByYield == 0:
+	case pauses&ByYield == 0:
 	case s.Memory == OnGPU && s.yielding.Resumable && !s.yielded:
 		s.giveWay()
 	default:
@@ -215,9 +215,9 @@ func (s *step) freeze(frozen bool) {
 // A task that has offloaded for another is frozen too: were its keeper killed,
 // it would otherwise take the GPU back.
 func (s *step) stand() {
-	ctrlZ := s.Holds&ByCtrlZ != 0
+	ctrlZ := s.Pauses&ByCtrlZ != 0
 	if s.Phase.HasTask() {
-		rests := s.Phase == Paused && (s.Memory != Offloaded || s.Holds != ByUser)
+		rests := s.Phase == Paused && (s.Memory != Offloaded || s.Pauses != ByUser)
 		s.freeze(!s.moving && (rests || ctrlZ))
 	}
 	switch suspended := ctrlZ && !s.moving && s.Kind != Run && s.Phase < Settling; {
@@ -243,13 +243,13 @@ func (m *Machine) memoryWords() string {
 
 func (m *Machine) pauseNote() string {
 	switch {
-	case m.Holds&ByYield != 0:
+	case m.Pauses&ByYield != 0:
 		return m.yielding.Why + "; it " + m.memoryWords()
-	case m.Holds&ByUser != 0 && m.failure != nil:
+	case m.Pauses&ByUser != 0 && m.failure != nil:
 		return "it could not be resumed"
-	case m.Holds&ByUser != 0:
+	case m.Pauses&ByUser != 0:
 		return "until --resume; it " + m.memoryWords()
-	case m.Holds != 0:
+	case m.Pauses != 0:
 		return "by Ctrl-Z"
 	}
 	return "it is getting its GPU memory back"
@@ -259,10 +259,10 @@ func (m *Machine) pauseNote() string {
 func (s *step) answer() {
 	roomless := s.passed(&s.roomBy)
 	s.askers = slices.DeleteFunc(s.askers, func(w waiting) bool {
-		if s.Phase < Stopping && (s.moving || w.hold == 0 && !s.roomBy.IsZero()) {
+		if s.Phase < Stopping && (s.moving || w.pause == 0 && !s.roomBy.IsZero()) {
 			return false
 		}
-		words, refusal := s.answerTo(w.hold, roomless)
+		words, refusal := s.answerTo(w.pause, roomless)
 		if w.asker == nil && refusal == nil {
 			s.note("job %s %s", s.Key, words)
 		}
@@ -271,31 +271,31 @@ func (s *step) answer() {
 	})
 }
 
-func (s *step) answerTo(hold Holds, roomless bool) (words string, refusal error) {
+func (s *step) answerTo(pause Pauses, roomless bool) (words string, refusal error) {
 	switch {
 	case s.Phase >= Settling:
 		return "has ended", nil
-	case hold == ByYield && s.Phase == Stopping && s.Outcome.Cause == Preempted:
+	case pause == ByYield && s.Phase == Stopping && s.Outcome.Cause == Preempted:
 		return fmt.Sprintf("is asked to stop %s, has %s to save its work, and will run again", s.yielding.Why, display.Duration(s.Spec.GraceFor(Preempted))), nil
-	case hold != ByUser && s.Phase == Stopping:
+	case pause != ByUser && s.Phase == Stopping:
 		return "is stopping", nil
-	case hold == ByYield && s.Phase == Waiting:
+	case pause == ByYield && s.Phase == Waiting:
 		return "had not started, and waits again", nil
-	case s.Phase == Stopping && s.Holds&ByUser == 0:
+	case s.Phase == Stopping && s.Pauses&ByUser == 0:
 		return "", fmt.Errorf("job %s cannot be paused: it is stopping", s.Key)
-	case hold != 0 && s.Holds&hold == 0:
+	case pause != 0 && s.Pauses&pause == 0:
 		return "", fmt.Errorf("job %s cannot be paused: %w", s.Key, cmp.Or(s.failure, errResumed))
-	case hold == ByYield:
+	case pause == ByYield:
 		return fmt.Sprintf("is paused %s: it %s", s.yielding.Why, s.memoryWords()), nil
-	case hold == ByUser && s.Kind == Sweep:
+	case pause == ByUser && s.Kind == Sweep:
 		return "starts no more runs until --resume; those that have started go on", nil
-	case hold == ByUser && s.Phase != Paused:
+	case pause == ByUser && s.Phase != Paused:
 		return "does not start until --resume, and keeps its place", nil
-	case hold == ByUser:
+	case pause == ByUser:
 		return "is paused, and keeps its GPUs: it " + s.memoryWords(), nil
-	case roomless || s.Holds&ByYield != 0:
+	case roomless || s.Pauses&ByYield != 0:
 		return "goes on as soon as its GPUs have room; see gpurun --status", nil
-	case s.Holds&ByUser != 0:
+	case s.Pauses&ByUser != 0:
 		return "", cmp.Or(s.failure, fmt.Errorf("job %s has been paused again", s.Key))
 	case s.Phase == Running:
 		return "is running", nil

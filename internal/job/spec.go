@@ -79,20 +79,20 @@ type Granted struct {
 	MaxLimit    time.Duration
 	IdleReclaim time.Duration
 	MaxGrace    time.Duration
-	Decrees     Decrees
+	SetByRoot   RootSettings
 	Limited     bool // Limit is the policy's
 }
 
 // Progress is how far a job has got, for one that is put back after a crash.
 type Progress struct {
-	ID        int64
-	Submitted int64 // Unix milliseconds
-	Attempts  int
-	Retried   int
-	Ran       time.Duration // in the attempts that are over
-	Origin    int64         // the first of the jobs that this one repeats
-	Preset    int64         // an id that was taken for it before it joined
-	Held      bool          // by --pause
+	ID           int64
+	Submitted    int64 // Unix milliseconds
+	Attempts     int
+	Retried      int
+	Ran          time.Duration // in the attempts that are over
+	Origin       int64         // the first of the jobs that this one repeats
+	Preset       int64         // an id that was taken for it before it joined
+	PausedByUser bool          // by --pause
 }
 
 // NewSpec has the defaults.
@@ -143,7 +143,7 @@ func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "max_limit", &s.MaxLimit)
 	wire.Int(c, "idle_reclaim", &s.IdleReclaim)
 	wire.Int(c, "max_grace", &s.MaxGrace)
-	wire.Int(c, "decrees", &s.Decrees)
+	wire.Int(c, "decrees", &s.SetByRoot)
 	wire.Bool(c, "limited", &s.Limited)
 
 	wire.Int(c, "id", &s.ID)
@@ -153,7 +153,7 @@ func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "ran", &s.Ran)
 	wire.Int(c, "origin", &s.Origin)
 	wire.Int(c, "preset", &s.Preset)
-	wire.Bool(c, "held", &s.Held)
+	wire.Bool(c, "held", &s.PausedByUser)
 	return &s.unknown
 }
 

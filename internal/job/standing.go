@@ -20,7 +20,7 @@ type Standing struct {
 	Asked   bool    // its task has had the stop signal
 	Expired bool    // its time is up
 
-	Holds   Holds
+	Pauses  Pauses
 	Memory  Memory
 	Yielded bool
 
@@ -43,7 +43,7 @@ func (m *Machine) Standing(now time.Time) Standing {
 func (m *Machine) facts() Standing {
 	st := Standing{
 		Outcome: m.Outcome, Asked: !m.asked.IsZero(), Expired: m.expired,
-		Holds: m.Holds &^ ByCtrlZ, Memory: m.Memory, Yielded: m.yielded,
+		Pauses: m.Pauses &^ ByCtrlZ, Memory: m.Memory, Yielded: m.yielded,
 		Attempts: m.Spec.Attempts, Retried: m.Spec.Retried, Began: m.Started, Limit: m.Spec.Limit,
 	}
 	switch {
@@ -73,7 +73,7 @@ const AfterCrash = "after a crash or a reboot"
 func (s *step) adopt(e KeeperLost) {
 	s.Spec.Attempts, s.Spec.Retried, s.Spec.Limit, s.Spec.Ran = e.Attempts, e.Retried, e.Limit, e.Ran
 	s.Started, s.counted, s.expired = e.Began, e.Counted, e.Expired
-	s.Outcome, s.Holds, s.Spec.Held = e.Outcome, e.Holds&ByUser, e.Holds&ByUser != 0
+	s.Outcome, s.Pauses, s.Spec.PausedByUser = e.Outcome, e.Pauses&ByUser, e.Pauses&ByUser != 0
 	switch {
 	case e.Stage == Over:
 		s.Phase = Ended
@@ -98,9 +98,9 @@ func (s *step) adoptWaiting() {
 
 func (s *step) adoptTask(e KeeperLost) {
 	s.Phase, s.launched, s.since = Running, true, s.now
-	s.Holds, s.yielded = e.Holds, e.Yielded
-	s.frozen = s.Holds == 0 // so that it is thawed, should its keeper have been killed just before it did that
-	if s.Holds != 0 {
+	s.Pauses, s.yielded = e.Pauses, e.Yielded
+	s.frozen = s.Pauses == 0 // so that it is thawed, should its keeper have been killed just before it did that
+	if s.Pauses != 0 {
 		// Whoever had it offload is gone, so it reloads by itself as soon as it runs.
 		s.Phase, s.since, s.tried = Paused, time.Time{}, true
 		s.yielding = Yield{Why: "for other work", Resumable: e.Resumable}

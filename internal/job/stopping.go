@@ -51,7 +51,7 @@ func (s *step) killBy(deadline time.Time) {
 // ask happens once in an attempt: a second signal would re-enter the task's
 // checkpoint handler. It thaws the task, which could not otherwise hear.
 func (s *step) ask() {
-	s.Holds &^= ByCtrlZ
+	s.Pauses &^= ByCtrlZ
 	s.asked, s.frozen = s.now, false
 	if s.since.IsZero() {
 		s.since = s.now

@@ -91,7 +91,7 @@ func admit(q *queue.Queue, s *state.State, spec *job.Spec, driverErr error) (*ad
 	enclosing := q.Enclosing(s, tag)
 	err := a.nest(enclosing)
 	_, narrowed := spec.Env.Lookup("CUDA_VISIBLE_DEVICES")
-	switch hostErr := a.SettleHost(); {
+	switch hostErr := a.AdmitHost(); {
 	case hostErr != nil:
 		return nil, hostErr
 	case spec.Num == 0:
@@ -108,7 +108,7 @@ func admit(q *queue.Queue, s *state.State, spec *job.Spec, driverErr error) (*ad
 		err = a.resolveLists()
 	}
 	if err == nil && (!a.Patient || len(a.Known) > 0) {
-		err = a.Settle(need.Num == job.AllGPUs)
+		err = a.Admit(need.Num == job.AllGPUs)
 	}
 	return a, err
 }

@@ -270,7 +270,7 @@ func (k *keeper) inherit(f finding, entry *state.Job, own *supervision, ended *r
 			a.adoptTask(f, nil)
 		}
 		event := job.KeeperLost{Standing: f.Standing, TaskLives: true, Resumable: k.Spec.Preemptible}
-		if unrecorded := time.Since(f.Written); f.Holds == 0 && unrecorded > 0 {
+		if unrecorded := time.Since(f.Written); f.Pauses == 0 && unrecorded > 0 {
 			event.Ran, event.Counted = event.Ran+unrecorded, event.Counted+unrecorded
 		}
 		k.Send(event)

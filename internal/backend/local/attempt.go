@@ -47,12 +47,12 @@ type attempt struct {
 	pid         int
 	askedBefore bool    // to stop, by a process that has since been killed
 	report      *report // once it has ended
-	heldBack    *job.Gone
+	awaitingLog *job.Gone
 
 	began  time.Time
 	host   hostUse
-	held   pause.Held // its GPU memory
-	told   state.Time // of the idleness that began then
+	parked pause.Parked // its GPU memory
+	told   state.Time   // of the idleness that began then
 	strays strays
 }
 
@@ -176,8 +176,8 @@ func (a *attempt) end(r *report) {
 	}
 	a.report = r
 	a.ports.Release()
-	if a.held != nil {
-		a.home.urgent.try(homeTimeout/2, a.held.Resume) // there is nobody left to resume, but this takes us off the gpu_pause stack
+	if a.parked != nil {
+		a.home.urgent.try(homeTimeout/2, a.parked.Resume) // there is nobody left to resume, but this takes us off the gpu_pause stack
 	}
 	r.Stopped = r.Stopped || a.askedBefore
 	gone := job.Exit(r.Result).Event()
@@ -247,12 +247,12 @@ func (a *attempt) Freeze() {
 }
 
 // move runs what can take minutes, and tells the machine where it has left the GPU memory.
-func (a *attempt) move(work func() (pause.Held, job.Moved)) {
+func (a *attempt) move(work func() (pause.Parked, job.Moved)) {
 	go func() {
 		held, moved := work()
 		a.Post(func() {
 			if a.underWay() {
-				a.held = held
+				a.parked = held
 				a.Send(moved)
 			} else if held != nil {
 				a.home.urgent.try(homeTimeout/2, held.Resume) // as at the end
@@ -267,8 +267,8 @@ func (a *attempt) offload() {
 		return
 	}
 	mayCheckpoint, task := a.Spec.Checkpoint, a.task
-	a.move(func() (pause.Held, job.Moved) {
-		var held pause.Held
+	a.move(func() (pause.Parked, job.Moved) {
+		var held pause.Parked
 		err := pause.ErrNotOffered
 		// The gpu_pause stack is in the home too.
 		if stack := new(errands); stack.await(stack.do(func() { _, _ = pause.Stack() }), 3*homeTimeout) {
@@ -293,13 +293,13 @@ func (a *attempt) offload() {
 }
 
 func (a *attempt) reload() {
-	held, memory := a.held, a.Memory
-	a.held = nil
+	held, memory := a.parked, a.Memory
+	a.parked = nil
 	if held == nil && memory == job.Checkpointed {
 		a.Console.Say("warning: the gpurun process that checkpointed the job was killed; " +
 			"if cuda-checkpoint has its GPU memory, give that back with cuda-checkpoint --toggle --pid PID")
 	}
-	a.move(func() (pause.Held, job.Moved) {
+	a.move(func() (pause.Parked, job.Moved) {
 		if held == nil {
 			return nil, job.Moved{} // a task whose pauser has gone reloads by itself
 		}

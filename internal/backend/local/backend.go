@@ -148,7 +148,7 @@ func (b *Backend) Await(key state.Key, deadline time.Time) (ended bool) {
 			if b.over(key) { // one look at the state serves for all the jobs that had ended by then
 				return true
 			}
-			if s, err := b.Queue.Unsettled(); err == nil {
+			if s, err := b.Queue.SnapshotForWait(); err == nil {
 				b.latest = s
 				if b.over(key) {
 					return true
@@ -180,7 +180,7 @@ func (b *Backend) over(key state.Key) bool {
 	return ended && !cutShort(record, sweep)
 }
 
-func (b *Backend) endedRuns(id int64) map[int64]history.Record {
+func (b *Backend) endedRuns(id int64) map[int64]history.Line {
 	if b.ends[id] == nil {
 		b.ends[id] = new(queue.Ends)
 	}

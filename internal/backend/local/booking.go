@@ -116,7 +116,7 @@ func (b *Backend) changeReservation(key state.Key, amend job.Action) error {
 			return nil
 		}
 		if verb == job.VerbCancel {
-			tx.End(j, queue.RecordOf(tx.State, j, history.Cancelled, reason))
+			tx.End(j, queue.LineOf(tx.State, j, history.Cancelled, reason))
 			calledOff := func(a *state.Appointment) bool { return a == coming }
 			tx.Calendar.Appointments = slices.DeleteFunc(tx.Appointments(), calledOff)
 		} else if err := lengthen(tx, j, limit, root); err != nil {

@@ -48,7 +48,7 @@ func (f finding) close(q *queue.Queue, store *private.Store) error {
 }
 
 // enter adds the verdict to the history, unless the line that is there already will do.
-func (f finding) enter(q *queue.Queue, spec *job.Spec, last history.Record) error {
+func (f finding) enter(q *queue.Queue, spec *job.Spec, last history.Line) error {
 	if f.InHistory {
 		return nil
 	}
@@ -58,7 +58,7 @@ func (f finding) enter(q *queue.Queue, spec *job.Spec, last history.Record) erro
 	line := f.line(spec)
 	saysNoMore := last.State == history.Lost && line.State == history.Lost && !f.record.Spec.Detached
 	if !final(last) && !saysNoMore {
-		if err := q.Record(line); err != nil {
+		if err := q.Enter(line); err != nil {
 			return err
 		}
 	}
@@ -67,23 +67,23 @@ func (f finding) enter(q *queue.Queue, spec *job.Spec, last history.Record) erro
 }
 
 // final tells a verdict from a stranger's note that the job's processes had gone.
-func final(line history.Record) bool { return line.State != "" && line.State != history.Lost }
+func final(line history.Line) bool { return line.State != "" && line.State != history.Lost }
 
 // lastLine is the job's latest line in the history, and not that of another with its id.
-func lastLine(q *queue.Queue, key state.Key, spec *job.Spec) history.Record {
+func lastLine(q *queue.Queue, key state.Key, spec *job.Spec) history.Line {
 	id, run := key.Split()
-	lines, _ := q.History(history.Filter{ID: id, UID: new(os.Geteuid()), Last: 1, Keep: func(r history.Record) bool { // then it has none
+	lines, _ := q.History(history.Filter{ID: id, UID: new(os.Geteuid()), Last: 1, Keep: func(r history.Line) bool { // then it has none
 		return r.Run == run && r.Submitted.UnixMilli() == spec.Submitted
 	}})
 	if len(lines) == 0 {
-		return history.Record{}
+		return history.Line{}
 	}
 	return lines[0]
 }
 
 // closeRuns enters the verdict of each run that has one, and has no keeper to do so.
 func closeRuns(q *queue.Queue, r *record.Record, store *private.Store, cancelled bool) error {
-	specOf, lines := runSpecs(r, store), map[int64]history.Record(nil)
+	specOf, lines := runSpecs(r, store), map[int64]history.Line(nil)
 	for run, slot := range r.Runs() {
 		if slot.InHistory || r.Lock(run) != nil {
 			continue

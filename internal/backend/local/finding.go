@@ -74,7 +74,7 @@ func (f finding) verdict() (ended finding, known bool) {
 }
 
 func (f finding) concluded(m *job.Machine) finding {
-	if f.Stage == job.Started && f.Task.Ended.After(f.Written) && f.Holds == 0 {
+	if f.Stage == job.Started && f.Task.Ended.After(f.Written) && f.Pauses == 0 {
 		m.Spec.Ran += f.Task.Ended.Sub(f.Written)
 	}
 	f.Standing = m.Standing(time.Now())
@@ -133,13 +133,13 @@ func (f finding) survivors() []proc.Process {
 }
 
 // line is the history's line for a job that is Over. spec is the run's own, or else its sweep's.
-func (f finding) line(spec *job.Spec) history.Record {
+func (f finding) line(spec *job.Spec) history.Line {
 	entry, o := *f.record.Entry, f.Outcome
 	entry.Key = f.key()
 	if spec != f.record.Spec {
 		entry.Info = spec.Info().Pack()
 	}
-	line := queue.RecordOf(new(state.State), &entry, o.State(), o.Reason)
+	line := queue.LineOf(new(state.State), &entry, o.State(), o.Reason)
 	line.Started, line.Ended = f.Began, f.Written
 	if f.Task.Ended.After(line.Ended) {
 		line.Ended = f.Task.Ended
@@ -161,20 +161,20 @@ func (f finding) line(spec *job.Spec) history.Record {
 
 // Verdict is how one of the user's jobs has ended, going by its record. That knows
 // what the history does not, while the disk is full or the job's keeper is dead.
-func Verdict(q *queue.Queue, key state.Key) (history.Record, bool) {
+func Verdict(q *queue.Queue, key state.Key) (history.Line, bool) {
 	id, run := key.Split()
 	r, err := openRecord(q, os.Geteuid(), id)
 	if err != nil {
-		return history.Record{}, false
+		return history.Line{}, false
 	}
 	defer r.Close()
 	if run > r.LastRun {
-		return history.Record{}, false
+		return history.Line{}, false
 	}
 	found := examine(r, run)
 	f, known := found.verdictUnlessKept()
 	if !known || found.Written.IsZero() { // a run that its sweep never came to has no verdict
-		return history.Record{}, false
+		return history.Line{}, false
 	}
 	return f.line(r.Spec), true
 }

@@ -28,7 +28,7 @@ type submission struct {
 	surveys     int
 	driverErr   error
 	floor       int64 // its id must be above this
-	ended       map[state.Key]history.Record
+	ended       map[state.Key]history.Line
 }
 
 func (k *keeper) refuse(err error) {
@@ -37,7 +37,7 @@ func (k *keeper) refuse(err error) {
 }
 
 func (k *keeper) submit() {
-	s := &submission{keeper: k, began: time.Now(), ended: map[state.Key]history.Record{}}
+	s := &submission{keeper: k, began: time.Now(), ended: map[state.Key]history.Line{}}
 	if k.Spec.Submitted == 0 {
 		k.Spec.Submitted = s.began.UnixMilli()
 	}
@@ -164,7 +164,7 @@ func (s *submission) enter(member *queue.Member) {
 			s.note("%s", notice)
 		}
 	}
-	s.settleIn(member)
+	s.becomeMember(member)
 }
 
 // taken reports whether an id still names an older job of the user's.
@@ -183,8 +183,8 @@ func (s *submission) warnOfSurprises(member *queue.Member) {
 	}
 }
 
-// settleIn makes the member the keeper's own.
-func (k *keeper) settleIn(member *queue.Member) {
+// becomeMember makes the member the keeper's own.
+func (k *keeper) becomeMember(member *queue.Member) {
 	k.Key = member.Job.Key
 	if k.Kind != job.Run {
 		k.home.id, _ = k.Key.Split()
@@ -232,7 +232,7 @@ func (s *submission) entry(tx *queue.Tx) (*state.Job, error) {
 		return nil, err
 	}
 	entry := &state.Job{UID: os.Geteuid(), At: tx.Now, Need: need}
-	entry.Held, entry.Ran = s.Spec.Held, s.Standing(s.Now()).Counted
+	entry.PausedByUser, entry.Ran = s.Spec.PausedByUser, s.Standing(s.Now()).Counted
 	if s.Spec.ID+s.Spec.Preset != 0 {
 		entry.Key = state.NewKey(s.Spec.ID+s.Spec.Preset, 0)
 		tx.KnowID(s.Spec.ID + s.Spec.Preset)

@@ -47,8 +47,8 @@ type keeper struct {
 	waited   bool                   // it did not start at once
 	peak     int64                  // of GPU memory, in MiB, as far as -m auto knows
 	wait     wait
-	attempt  *attempt        // the latest
-	released *history.Record // as it stood when its GPUs were given back
+	attempt  *attempt      // the latest
+	released *history.Line // as it stood when its GPUs were given back
 }
 
 // OpenQueue opens the pool, with the user's records behind its history.
@@ -188,7 +188,7 @@ func (k *keeper) followHolder() {
 	} else if len(entry.GPUs) == 0 && entry.Num > 0 {
 		k.queue.Warn("this job's GPUs were released; it runs on, but others may be given them")
 	}
-	if victor := k.member.Job.EvictedFor; victor != "" && k.Spec.Preemptible && k.Holds&job.ByYield == 0 && !k.Bounded() {
+	if victor := k.member.Job.EvictedFor; victor != "" && k.Spec.Preemptible && k.Pauses&job.ByYield == 0 && !k.Bounded() {
 		k.Send(job.Yield{Why: "for job " + string(victor), Insist: true, Resumable: true})
 	}
 	if k.Public().Yielded && !k.member.Job.Yielded && !k.member.Behind() {
@@ -231,9 +231,9 @@ func (k *keeper) publish() {
 
 // standAside tells the member whether to pass up offers, and reports whether that is news.
 func (k *keeper) standAside() (changed bool) {
-	m, suspended, held := k.member, k.Holds&^job.ByYield != 0 || k.stuck, k.Holds&job.ByUser != 0
-	changed = m.Suspended != suspended || m.Held != held
-	m.Suspended, m.Held = suspended, held
+	m, suspended, held := k.member, k.Pauses&^job.ByYield != 0 || k.stuck, k.Pauses&job.ByUser != 0
+	changed = m.Suspended != suspended || m.PausedByUser != held
+	m.Suspended, m.PausedByUser = suspended, held
 	return changed
 }
 

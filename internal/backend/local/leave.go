@@ -20,7 +20,7 @@ func (k *keeper) release() {
 }
 
 // line is the job's line for the history, were it to end now.
-func (k *keeper) line() history.Record {
+func (k *keeper) line() history.Line {
 	own, o := k.member.Job, k.Outcome
 	// Others add to the job's usage as they sample the driver.
 	if own.View != "" && k.Spec.Ran > announceAfter {
@@ -28,7 +28,7 @@ func (k *keeper) line() history.Record {
 			own.Usage = s.Job(own.Key).Usage
 		}
 	}
-	line := queue.RecordOf(k.member.State, own, o.State(), k.Reason())
+	line := queue.LineOf(k.member.State, own, o.State(), k.Reason())
 	if own.ReleasedBy != "" {
 		line.Reason = strings.TrimPrefix(line.Reason+"; its GPUs were released by "+display.Text(own.ReleasedBy), "; ")
 	}

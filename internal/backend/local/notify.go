@@ -30,7 +30,7 @@ func (k *keeper) notifyStart(waited time.Duration) {
 	if !k.Spec.Notify || waited < noticedWait {
 		return
 	}
-	record := queue.RecordOf(k.member.State, k.member.Job, notify.Running, "")
+	record := queue.LineOf(k.member.State, k.member.Job, notify.Running, "")
 	record.Started, record.Ended, record.Attempts = time.Now(), time.Time{}, k.Spec.Attempts+1
 	text := fmt.Sprintf("job %s has started", k.Key)
 	if len(record.GPUs) > 0 {
@@ -42,14 +42,14 @@ func (k *keeper) notifyStart(waited time.Duration) {
 // notifyWarning passes on a warning that the job is about to be stopped.
 func (k *keeper) notifyWarning(text string) {
 	if k.Spec.Notify {
-		record := queue.RecordOf(k.member.State, k.member.Job, notify.Running, text)
+		record := queue.LineOf(k.member.State, k.member.Job, notify.Running, text)
 		record.Ended, record.Attempts = time.Time{}, k.Spec.Attempts
 		k.deliver(context.Background(), record, text)
 	}
 }
 
 // notifyEnd runs after the GPUs have been given back. A signal cuts it short.
-func (k *keeper) notifyEnd(record history.Record) {
+func (k *keeper) notifyEnd(record history.Line) {
 	if !k.Spec.Notify {
 		return
 	}
@@ -61,9 +61,9 @@ func (k *keeper) notifyEnd(record history.Record) {
 	}
 }
 
-func (k *keeper) deliver(ctx context.Context, record history.Record, text string) {
+func (k *keeper) deliver(ctx context.Context, record history.Line, text string) {
 	// A notice may go to a channel that others read.
-	record, text = k.Spec.Public(record), k.Spec.Public(history.Record{Reason: text}).Reason
+	record, text = k.Spec.Public(record), k.Spec.Public(history.Line{Reason: text}).Reason
 	// Only a line that is said reaches the terminal while no task runs.
 	console, ringing := k.Console, fmt.Sprintf("job %s: %s\a", k.Key, strings.ReplaceAll(record.State, "_", " "))
 	notice := notify.Notice{Job: record, Text: text, Env: k.Spec.Env.OutsideJob(), Bell: func() bool {

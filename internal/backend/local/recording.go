@@ -70,7 +70,7 @@ func syncNewRecord(q *queue.Queue, r *record.Record) error {
 func (k *keeper) life() record.Life {
 	life := record.Life{Standing: k.Standing(k.Now()), At: k.member.Job.At, Written: time.Now(), InHistory: k.inHistory}
 	if reason := &life.Outcome.Reason; *reason != "" {
-		*reason = k.Spec.Public(history.Record{Reason: *reason}).Reason
+		*reason = k.Spec.Public(history.Line{Reason: *reason}).Reason
 	}
 	if k.attempt != nil {
 		life.GPUs = state.Names(k.attempt.gpus)

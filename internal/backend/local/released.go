@@ -146,8 +146,8 @@ func (m *marked) jobSlot(isSweep bool) record.Slot {
 	spec := m.spec
 	slot := record.Slot{Life: record.Life{Written: time.Now()}}
 	slot.Attempts, slot.Retried, slot.Limit, slot.Ran = spec.Attempts, spec.Retried, spec.Limit, spec.Ran
-	if spec.Held {
-		slot.Holds = job.ByUser
+	if spec.PausedByUser {
+		slot.Pauses = job.ByUser
 	}
 	info, err := os.Lstat(m.mark(""))
 	if !isSweep && (m.store.Has(m.id, "started") || err == nil && info.Mode()&0o100 != 0 || m.witnessed(0, "started")) {
@@ -167,7 +167,7 @@ func (m *marked) jobSlot(isSweep bool) record.Slot {
 var endUnknown = job.Outcome{Cause: job.Lost, Reason: "it has ended, and how is not on record"}
 
 // runSlot takes a run that has left a log and no trace for ended, even if the history has lost its line.
-func (m *marked) runSlot(run int64, last history.Record) (slot record.Slot, begun bool) {
+func (m *marked) runSlot(run int64, last history.Line) (slot record.Slot, begun bool) {
 	slot.Written, slot.Limit = time.Now(), m.spec.Limit
 	logged, traced := exists(m.store.LogPath(m.id, run)), m.store.Has(m.id, private.RunFile(traceName, run))
 	switch {
@@ -183,7 +183,7 @@ func (m *marked) runSlot(run int64, last history.Record) (slot record.Slot, begu
 	return slot, true
 }
 
-func outcomeOf(line history.Record) job.Outcome {
+func outcomeOf(line history.Line) job.Outcome {
 	causes := map[string]job.Cause{history.Cancelled: job.Cancelled, history.TimedOut: job.TimedOut}
 	o := job.Outcome{Cause: causes[line.State], Reason: line.Reason}
 	if line.State != history.Succeeded {

@@ -196,8 +196,8 @@ func (b *Backend) giveUpUnrecorded(id int64) (words string, err error) {
 			words = fmt.Sprintf("job %d had ended, and is not run again; see gpurun --history %[1]d", id)
 		}
 		if last.State == "" {
-			line := queue.RecordOf(new(state.State), entryOf(key, spec), history.Lost, "its record is gone")
-			if err := b.Queue.Record(spec.Public(line)); err != nil {
+			line := queue.LineOf(new(state.State), entryOf(key, spec), history.Lost, "its record is gone")
+			if err := b.Queue.Enter(spec.Public(line)); err != nil {
 				return "", err
 			}
 		}

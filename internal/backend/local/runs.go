@@ -12,7 +12,7 @@ import (
 )
 
 // cutShort reports whether a run's line is from before its sweep was restored, which runs it again.
-func cutShort(run history.Record, sweep *state.Job) bool {
+func cutShort(run history.Line, sweep *state.Job) bool {
 	return run.State == history.Lost && run.Ended.Before(queue.Wall(sweep.At))
 }
 

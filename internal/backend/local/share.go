@@ -20,7 +20,7 @@ const noFigures = "-m auto stays on whole GPUs, since the driver gives no figure
 // recentPeak is the most that the last runs of the job's command have needed, or 0.
 func (k *keeper) recentPeak() (peak int64) {
 	info := k.Spec.Info()
-	records, _ := k.queue.History(history.Filter{UID: new(os.Geteuid()), Last: 10, Since: time.Now().AddDate(0, 0, -30), Keep: func(r history.Record) bool { // then it is measured
+	records, _ := k.queue.History(history.Filter{UID: new(os.Geteuid()), Last: 10, Since: time.Now().AddDate(0, 0, -30), Keep: func(r history.Line) bool { // then it is measured
 		return r.State == history.Succeeded && r.PeakMiB != nil && r.Dir == info.Dir && slices.Equal(r.Command, info.Command)
 	}})
 	for _, r := range records {
@@ -64,7 +64,7 @@ func (a *attempt) mayBeCramped(gone job.Gone) bool {
 // ran out of GPU memory. However long the home takes, the GPUs are not kept for it.
 func (a *attempt) lookForCramp(gone job.Gone) {
 	const forever = 1000 * time.Hour
-	a.heldBack = &gone
+	a.awaitingLog = &gone
 	slow := a.After(homeTimeout, a.release)
 	a.Console.Flush()
 	h, from := a.home, a.logStart
@@ -78,8 +78,8 @@ func (a *attempt) lookForCramp(gone job.Gone) {
 }
 
 func (a *attempt) letGo(cramped bool) {
-	if gone := a.heldBack; gone != nil {
-		a.heldBack, gone.Cramped = nil, cramped
+	if gone := a.awaitingLog; gone != nil {
+		a.awaitingLog, gone.Cramped = nil, cramped
 		a.Send(*gone)
 	}
 }

@@ -49,10 +49,10 @@ func (s *sweeper) endWaiting(runs []int64, o job.Outcome) (err error) {
 	for _, run := range runs {
 		spec := s.runSpec(run)
 		entry := &state.Job{Key: state.NewKey(id, run), UID: os.Geteuid(), Need: s.member.Job.Need, Info: spec.Info().Pack()}
-		line := queue.RecordOf(s.member.State, entry, o.State(), o.Reason)
+		line := queue.LineOf(s.member.State, entry, o.State(), o.Reason)
 		line.ExitCode = &o.Code
-		s.countFailure(history.Record{Run: run, State: line.State, ExitCode: &o.Code})
-		failure := errors.Join(s.record.WriteLife(run, life), s.queue.Record(spec.Public(line)))
+		s.countFailure(history.Line{Run: run, State: line.State, ExitCode: &o.Code})
+		failure := errors.Join(s.record.WriteLife(run, life), s.queue.Enter(spec.Public(line)))
 		if failure == nil {
 			failure = s.record.WriteLife(run, entered)
 		}
@@ -68,7 +68,7 @@ func (s *sweeper) endWaiting(runs []int64, o job.Outcome) (err error) {
 			own.Sweep.Failed += int64(len(runs))
 		}
 		for _, run := range runs {
-			tx.Announce(state.NewKey(id, run), job.Failure(history.Record{State: o.State()}))
+			tx.Announce(state.NewKey(id, run), job.Failure(history.Line{State: o.State()}))
 		}
 	})
 	return err

@@ -29,7 +29,7 @@ type sweeper struct {
 	plan     *sweep.Plan
 	todo     []int64 // the runs that it has not started
 	tally    state.Sweep
-	failures []history.Record
+	failures []history.Line
 
 	runs      map[int64]*run
 	queues    []*queue.Queue // that runs have done with
@@ -123,7 +123,7 @@ func (s *sweeper) tick() {
 
 func (s *sweeper) runSpec(run int64) *job.Spec {
 	spec := s.Spec.Run(s.plan, run)
-	spec.MaxWait, spec.Quiet, spec.Notify, spec.Held = job.Unset, true, false, false
+	spec.MaxWait, spec.Quiet, spec.Notify, spec.PausedByUser = job.Unset, true, false, false
 	spec.Progress = job.Progress{ID: s.home.id, Submitted: spec.Submitted}
 	return spec
 }
@@ -154,7 +154,7 @@ func (s *sweeper) startRun(number int64) error {
 	copyTo := k.Spec.LogFile(k.Key)
 	go func() {
 		k.Run(func() {
-			k.settleIn(member)
+			k.becomeMember(member)
 			k.log.do(func() { _ = k.log.open(k.home, copyTo) }) // with no home the run goes on all the same
 		})
 		s.Post(func() { s.hear(number, k) })
@@ -220,13 +220,13 @@ func (s *sweeper) hear(number int64, k *keeper) {
 		}
 		return
 	}
-	s.countFailure(history.Record{Run: number, State: k.Outcome.State(), ExitCode: new(k.Outcome.Code)})
+	s.countFailure(history.Line{Run: number, State: k.Outcome.State(), ExitCode: new(k.Outcome.Code)})
 	if k.Outcome.State() == history.Cancelled {
 		s.member.Sync()
 	}
 }
 
-func (s *sweeper) countFailure(r history.Record) {
+func (s *sweeper) countFailure(r history.Line) {
 	s.tally.Count(false, r.State == history.Cancelled)
 	s.failures = append(s.failures, r)
 }
@@ -295,8 +295,8 @@ func (s *sweeper) showProgress() {
 
 func (s *sweeper) conclude() {
 	s.member.Job.Sweep = &s.tally
-	slices.SortFunc(s.failures, func(a, b history.Record) int { return int(a.Run - b.Run) })
-	for _, line := range job.FailedRuns(s.Key, len(s.failures), func(i int) history.Record {
+	slices.SortFunc(s.failures, func(a, b history.Line) int { return int(a.Run - b.Run) })
+	for _, line := range job.FailedRuns(s.Key, len(s.failures), func(i int) history.Line {
 		s.failures[i].Command = s.runSpec(s.failures[i].Run).Info().Command
 		return s.failures[i]
 	}) {

@@ -49,7 +49,7 @@ func (k *keeper) followQueue() {
 	k.followRuns()
 	switch entry := k.member.Job; {
 	case k.member.Behind():
-	case entry.Holds() || k.sweep != nil && k.Holds == 0 && (entry.Phase == state.Offered || len(k.sweep.todo) == 0):
+	case entry.Holds() || k.sweep != nil && k.Pauses == 0 && (entry.Phase == state.Offered || len(k.sweep.todo) == 0):
 		k.Console.Progress("")
 		k.notifyStart(time.Since(k.wait.began))
 		k.Send(job.Offered{})

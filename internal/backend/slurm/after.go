@@ -19,7 +19,7 @@ func (j *submission) dependencies() (conditions []string, doom string, err error
 		if mustSucceed {
 			kind = "afterok:"
 		}
-		if !j.unsettled(key) {
+		if !j.unended(key) {
 			record, found := j.Queue.Ended(key)
 			switch {
 			case !found:

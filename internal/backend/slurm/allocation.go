@@ -35,7 +35,7 @@ func (d *Desk) Furnish() (bool, error) {
 		d.enrol()
 	}
 	driver := q.View() != ""
-	_, err := q.Update(patience, func(tx *queue.Tx) error {
+	_, err := q.Update(timeout, func(tx *queue.Tx) error {
 		gpus, _ := d.pooled()
 		names, count := []string{}, 0
 		for _, g := range slices.Concat(gpus, allocatedGPUs()) {

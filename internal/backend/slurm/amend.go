@@ -125,8 +125,8 @@ func (j *submission) retime(rows map[int64]*row, run int64, limit time.Duration)
 	return err
 }
 
-// hold keeps what waits from starting, or lets it.
-func (d *Desk) hold(key state.Key, on bool) (string, error) {
+// pauseWaiting keeps what waits from starting, or lets it.
+func (d *Desk) pauseWaiting(key state.Key, on bool) (string, error) {
 	j, rows, err := d.unfinished(key)
 	if err != nil {
 		return "", err

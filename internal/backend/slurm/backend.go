@@ -135,7 +135,7 @@ func (d *Desk) Runs(sweep state.Key) (runs []job.Listing) {
 
 // Await implements backend.Backend.
 func (d *Desk) Await(key state.Key, deadline time.Time) (ended bool) {
-	for began := time.Now(); d.unsettled(key); d.look() {
+	for began := time.Now(); d.unended(key); d.look() {
 		rest := pause(began)
 		if !deadline.IsZero() {
 			rest = min(rest, time.Until(deadline))
@@ -161,7 +161,7 @@ func (d *Desk) Ask(key state.Key, action job.Action) (string, error) {
 	case job.VerbAmend:
 		return "", d.amend(key, action)
 	case job.VerbPause, job.VerbResume:
-		return d.hold(key, action.Verb == job.VerbPause)
+		return d.pauseWaiting(key, action.Verb == job.VerbPause)
 	}
 	return "", fmt.Errorf("--%s does not work for job %s, which is in Slurm; see scontrol", action.Verb, key)
 }

@@ -17,12 +17,12 @@ import (
 	"gpurun/internal/text/display"
 )
 
-const patience = node.Patience
+const timeout = node.Timeout
 
 // A client runs Slurm's programs against one cluster.
 type client struct {
-	conf     string // SLURM_CONF as it was at submission
-	patience time.Duration
+	conf    string // SLURM_CONF as it was at submission
+	timeout time.Duration
 }
 
 func find(program string) (string, error) {
@@ -53,7 +53,7 @@ func (c client) run(env []string, input, program string, args ...string) (out, r
 	if err != nil {
 		return "", "", err
 	}
-	limit := cmp.Or(c.patience, patience)
+	limit := cmp.Or(c.timeout, timeout)
 	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	var stdout, stderr bytes.Buffer

@@ -84,9 +84,9 @@ func (j *submission) entry(run int64, r *row, answered bool) status.Job {
 	return entry
 }
 
-// unsettled reports whether key is a job, or a sweep's run, that was still in
+// unended reports whether key is a job, or a sweep's run, that was still in
 // Slurm at the last refresh.
-func (d *Desk) unsettled(key state.Key) bool {
+func (d *Desk) unended(key state.Key) bool {
 	if !isOpen(d.Store, key) {
 		return false
 	}

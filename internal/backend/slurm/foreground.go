@@ -83,7 +83,7 @@ func (f *foreground) leave() {
 		o.Reason = byCancel
 	}
 	record := f.record(0, o)
-	err := f.Queue.Record(record)
+	err := f.Queue.Enter(record)
 	if isOpen(f.Store, f.Key) { // with no home it never was
 		err = errors.Join(err, f.close())
 	}
@@ -162,8 +162,8 @@ func (f *foreground) explain() {
 }
 
 // findRow asks squeue, and reports whether it has answered.
-func (f *foreground) findRow(patience time.Duration) bool {
-	rows, err := client{f.Conf, patience}.rows()
+func (f *foreground) findRow(timeout time.Duration) bool {
+	rows, err := client{f.Conf, timeout}.rows()
 	if err == nil {
 		f.row = f.pick(rows)[0]
 	}
@@ -176,7 +176,7 @@ func (f *foreground) waits() bool {
 		return false
 	}
 	if f.row == nil {
-		return !f.Store.Has(f.id, node.ResultName) && time.Since(f.began) < patience
+		return !f.Store.Has(f.id, node.ResultName) && time.Since(f.began) < timeout
 	}
 	return f.row.phase() == "waiting"
 }

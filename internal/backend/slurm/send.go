@@ -22,14 +22,14 @@ type sender struct {
 	say     func(string)
 }
 
-// pleaPatience is how long after a job's start its node may still ask.
-const pleaPatience = 2 * time.Minute
+// pleaTimeout is how long after a job's start its node may still ask.
+const pleaTimeout = 2 * time.Minute
 
 // standBy returns once the node has a gpurun, or srun is gone.
 func (s sender) standBy(gone <-chan struct{}) {
 	began := time.Now()
 	var started time.Time
-	for started.IsZero() || time.Since(started) < pleaPatience {
+	for started.IsZero() || time.Since(started) < pleaTimeout {
 		rest := pause(began)
 		if !started.IsZero() {
 			rest = time.Since(started)

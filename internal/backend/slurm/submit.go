@@ -124,7 +124,7 @@ func dependencyOptions(conditions []string) []string {
 func (r *request) abandon(say func(string)) error {
 	record := r.record(0, outcome{Outcome: job.Cancel(r.doom), times: times{ended: time.Now()}})
 	say(job.ClosingLine(record))
-	return errors.Join(r.Queue.Record(record), r.close())
+	return errors.Join(r.Queue.Enter(record), r.close())
 }
 
 // Submit queues a job with sbatch, or a sweep as job arrays.

@@ -31,7 +31,7 @@ func (d *Desk) runSweep(spec *job.Spec, console *terminal.Console) (terminal.Res
 		return terminal.Result{}, err
 	}
 	a := &arrays{Desk: d, Loop: life.New(job.NewMachine(state.NewKey(id, 0), job.Sweep, spec), console), since: time.Now()}
-	if !spec.Quiet && d.unsettled(a.Key) {
+	if !spec.Quiet && d.unended(a.Key) {
 		console.Say(sweepLine(id))
 	}
 	a.Task, a.Queued = a, func() bool { tally := a.tally(); return tally.Total > 0 && tally.Waiting == tally.Total }
@@ -68,7 +68,7 @@ func (a *arrays) tally() status.Sweep {
 
 func (a *arrays) follow() {
 	tally := a.tally()
-	if !a.unsettled(a.Key) {
+	if !a.unended(a.Key) {
 		a.Send(job.Gone{})
 		return
 	}
@@ -109,7 +109,7 @@ func sweepLine(id int64) string {
 }
 
 // closingLines tell how a sweep has ended.
-func (d *Desk) closingLines(record history.Record, quiet bool) []string {
+func (d *Desk) closingLines(record history.Line, quiet bool) []string {
 	key, ended := state.NewKey(record.ID, 0), d.Queue.EndedRuns(record.ID)
 	var failed []int64
 	for run, r := range ended {
@@ -118,7 +118,7 @@ func (d *Desk) closingLines(record history.Record, quiet bool) []string {
 		}
 	}
 	slices.Sort(failed)
-	lines := job.FailedRuns(key, len(failed), func(i int) history.Record { return ended[failed[i]] })
+	lines := job.FailedRuns(key, len(failed), func(i int) history.Line { return ended[failed[i]] })
 	if quiet {
 		return lines
 	}

@@ -13,14 +13,14 @@ import (
 const currentName = "history.jsonl"
 
 // Append adds a record. It waits for no other process.
-func Append(dir *shareddir.Dir, r Record) error {
+func Append(dir *shareddir.Dir, r Line) error {
 	if err := appendWithin(dir, r, limits{fileBytes: fileBytes, keptBytes: keptBytes}); err != nil {
 		return fmt.Errorf("cannot add job %d to the history: %w", r.ID, err)
 	}
 	return nil
 }
 
-func appendWithin(dir *shareddir.Dir, r Record, limit limits) error {
+func appendWithin(dir *shareddir.Dir, r Line, limit limits) error {
 	file, size, err := openCurrent(dir)
 	if err != nil {
 		return err

@@ -14,7 +14,7 @@ import (
 )
 
 // paramNames lists the --each names of some records, as they first appear.
-func paramNames(records iter.Seq[Record]) (names []string) {
+func paramNames(records iter.Seq[Line]) (names []string) {
 	seen := map[string]bool{}
 	for r := range records {
 		for _, param := range r.Params {
@@ -28,7 +28,7 @@ func paramNames(records iter.Seq[Record]) (names []string) {
 
 // WriteCSV writes a row for each record, under the names that JSON has, and a
 // column for each --each name. It goes through the records twice.
-func WriteCSV(out io.Writer, records iter.Seq[Record], output func(Record) Output) error {
+func WriteCSV(out io.Writer, records iter.Seq[Line], output func(Line) Output) error {
 	const fixed = "id run user name state exit_code cause reason last_output command dir commit changed " +
 		"num devices cpus ram_mib submitted started ended ran_seconds attempts " +
 		"peak_memory_mib peak_ram_mib mean_utilization energy_joules"

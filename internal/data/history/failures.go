@@ -28,10 +28,10 @@ type Failure struct {
 }
 
 // Fails reports whether the job ended badly. One that was cancelled did not.
-func (r Record) Fails() bool { return r.State == Failed || r.State == TimedOut || r.State == Lost }
+func (r Line) Fails() bool { return r.State == Failed || r.State == TimedOut || r.State == Lost }
 
 // Cause says in a few words why a job failed, or is "" if it did not.
-func (r Record) Cause(output Output) string {
+func (r Line) Cause(output Output) string {
 	const signalled = 128
 	code := *cmp.Or(r.ExitCode, new(0))
 	signal := unix.SignalName(syscall.Signal(max(code-signalled, 0)))
@@ -57,11 +57,11 @@ func (r Record) Cause(output Output) string {
 }
 
 // exitCause is all that can be said of a failure whose log names no error.
-func (r Record) exitCause() string { return "exit code " + r.exit() }
+func (r Line) exitCause() string { return "exit code " + r.exit() }
 
 // Failures groups the failed ones of a sweep's runs by cause, the largest group
 // first. With a nil output, the causes are those that anybody may see.
-func Failures(runs []Record, output func(Record) Output) []Failure {
+func Failures(runs []Line, output func(Line) Output) []Failure {
 	groups, byKind, having, described := []Failure{}, map[string]int{}, map[string]int{}, 0
 	for _, r := range runs {
 		for _, param := range r.Params {

@@ -36,9 +36,9 @@ func newDir(t testing.TB) *shareddir.Dir {
 
 func epoch() time.Time { return time.Unix(1_800_000_000, 123456789) }
 
-func ordinary(id int64) Record {
+func ordinary(id int64) Line {
 	ended := epoch().Add(time.Duration(id) * time.Minute)
-	return Record{
+	return Line{
 		ID: id, UID: 1000 + int(id%3), Name: "lr-sweep", State: Succeeded, Dir: "/home/someone/projects/language-model",
 		Command: []string{"python", "train.py", "--config", "configs/7b.yaml", "--lr", "3e-4"},
 		Num:     2, GPUs: []string{"0", "1"}, PID: 412123, Attempts: 1, ExitCode: new(0), Ran: time.Hour,
@@ -47,7 +47,7 @@ func ordinary(id int64) Record {
 	}
 }
 
-func full() Record {
+func full() Line {
 	r := ordinary(7)
 	r.Run, r.Priority, r.Reason, r.Runs, r.RunsFailed = 3, -2, "because", 10, 4
 	r.Params, r.Commit, r.Changed, r.User = []string{"lr=0.1"}, "0a1b2c3", []string{"train.py"}, "alice"
@@ -56,7 +56,7 @@ func full() Record {
 	return r
 }
 
-func add(t testing.TB, dir *shareddir.Dir, records ...Record) {
+func add(t testing.TB, dir *shareddir.Dir, records ...Line) {
 	t.Helper()
 	for _, r := range records {
 		must(t, Append(dir, r))
@@ -111,10 +111,10 @@ func FuzzEncodeAgreesWithEncodingJSON(f *testing.F) {
 		if len(text) > 1000 || math.IsNaN(share) || math.IsInf(share, 0) || share == 0 && math.Signbit(share) {
 			t.Skip()
 		}
-		for _, r := range []Record{full(), {}} {
+		for _, r := range []Line{full(), {}} {
 			r.Name, r.State, r.Command, r.Runs, r.Share = text, text, []string{text, "", text}, number, share
 			r.Submitted, r.Started, r.Ended = r.Submitted.UTC(), r.Started.UTC(), r.Ended.UTC()
-			reference, err := json.Marshal(storedRecord{Version: version, Record: r})
+			reference, err := json.Marshal(storedRecord{Version: version, Line: r})
 			must(t, err)
 			line := encode(nil, r)
 			var got, want any
@@ -127,8 +127,8 @@ func FuzzEncodeAgreesWithEncodingJSON(f *testing.F) {
 }
 
 func TestALineStartsWithItsHead(t *testing.T) {
-	for _, r := range []Record{full(), {ID: 1}} {
-		if h, ok := parseHead(encode(nil, Record{ID: r.ID, Run: r.Run, UID: r.UID, State: Lost})); !ok || h.id != r.ID || h.run != r.Run || h.uid != int64(r.UID) {
+	for _, r := range []Line{full(), {ID: 1}} {
+		if h, ok := parseHead(encode(nil, Line{ID: r.ID, Run: r.Run, UID: r.UID, State: Lost})); !ok || h.id != r.ID || h.run != r.Run || h.uid != int64(r.UID) {
 			t.Errorf("job %d.%d has the head %+v (%v)", r.ID, r.Run, h, ok)
 		}
 	}
@@ -140,11 +140,11 @@ func FuzzDecodeAgreesWithEncodingJSON(f *testing.F) {
 	f.Fuzz(func(t *testing.T, text string, number int64, share float64) {
 		r := full()
 		r.Name, r.Command, r.PeakMiB, r.EnergyJoules = text, []string{text, ""}, &number, &share
-		line, err := json.Marshal(storedRecord{Version: version, Record: r})
+		line, err := json.Marshal(storedRecord{Version: version, Line: r})
 		if err != nil {
 			t.Skip()
 		}
-		var want Record
+		var want Line
 		must(t, json.Unmarshal(line, &want))
 		want.Submitted, want.Started, want.Ended = want.Submitted.Local(), want.Started.Local(), want.Ended.Local()
 		if got, ok := decode(line); !ok || !reflect.DeepEqual(got, want) {
@@ -155,7 +155,7 @@ func FuzzDecodeAgreesWithEncodingJSON(f *testing.F) {
 
 func TestExtremeRecordIsCutAndKept(t *testing.T) {
 	long := strings.Repeat("\x01", 1<<20)
-	r := Record{ID: 1, State: long, Name: long, Dir: long, Reason: long, SlurmID: long, Command: []string{long},
+	r := Line{ID: 1, State: long, Name: long, Dir: long, Reason: long, SlurmID: long, Command: []string{long},
 		GPUs: make([]string, 1<<20), EnergyJoules: new(math.NaN()), Share: math.Inf(1)}
 	if size := len(encode(nil, r)); size > maxLineBytes {
 		t.Errorf("the line has %d bytes", size)
@@ -176,7 +176,7 @@ func TestFilters(t *testing.T) {
 	wantIDs(t, dir, Filter{UID: new(0)})
 	wantIDs(t, dir, Filter{Since: ordinary(4).Ended}, 4, 5, 6)
 	wantIDs(t, dir, Filter{ID: 3}, 3)
-	wantIDs(t, dir, Filter{Last: 2, Keep: func(r Record) bool { return r.ID%2 == 1 }}, 3, 5)
+	wantIDs(t, dir, Filter{Last: 2, Keep: func(r Line) bool { return r.ID%2 == 1 }}, 3, 5)
 }
 
 func TestFindAndLastID(t *testing.T) {
@@ -184,7 +184,7 @@ func TestFindAndLastID(t *testing.T) {
 	if id := LastID(dir); id != 0 {
 		t.Errorf("an empty history's last id is %d", id)
 	}
-	add(t, dir, Record{ID: 9}, Record{ID: 4, State: Lost}, Record{ID: 4, State: Succeeded}, Record{ID: 4, Run: 2, State: Failed})
+	add(t, dir, Line{ID: 9}, Line{ID: 4, State: Lost}, Line{ID: 4, State: Succeeded}, Line{ID: 4, Run: 2, State: Failed})
 	addRaw(t, dir, `{"version":1,"id":9223372036854775807,"run":0,"uid":0,"state":"lost"}`+"\n")
 	for run, want := range []string{Succeeded, "", Failed} {
 		if r, found := Find(dir, 4, int64(run)); r.State != want || found != (want != "") {
@@ -324,7 +324,7 @@ func TestRotationDuringAReadRepeatsNothing(t *testing.T) {
 	dir := newDir(t)
 	add(t, dir, ordinary(1))
 	rotateOnce := sync.OnceFunc(func() { must(t, dir.Rename(currentName, archiveName(1))) })
-	wantIDs(t, dir, Filter{Keep: func(Record) bool { rotateOnce(); return true }}, 1)
+	wantIDs(t, dir, Filter{Keep: func(Line) bool { rotateOnce(); return true }}, 1)
 }
 
 func FuzzReadSurvivesAnyFile(f *testing.F) {
@@ -376,11 +376,11 @@ func TestFilterByNameReadsNamesThatAreEscaped(t *testing.T) {
 func TestCursorReadsOnlyWhatIsNew(t *testing.T) {
 	dir := newDir(t)
 	var cursor Cursor
-	for _, added := range [][]Record{{ordinary(1), ordinary(2)}, nil, {ordinary(3)}} {
+	for _, added := range [][]Line{{ordinary(1), ordinary(2)}, nil, {ordinary(3)}} {
 		add(t, dir, added...)
 		records, err := cursor.Read(dir, Filter{})
 		must(t, err)
-		if !slices.EqualFunc(records, added, func(a, b Record) bool { return a.ID == b.ID }) {
+		if !slices.EqualFunc(records, added, func(a, b Line) bool { return a.ID == b.ID }) {
 			t.Errorf("it read %v, want %v", records, added)
 		}
 	}

@@ -57,10 +57,10 @@ type publicJob struct {
 }
 
 // JSON returns a record in the shape of one job of `--history --json`.
-func JSON(r Record) any { return OwnJSON(r, Output{}) }
+func JSON(r Line) any { return OwnJSON(r, Output{}) }
 
 // OwnJSON is JSON with what the job's log says.
-func OwnJSON(r Record, output Output) any {
+func OwnJSON(r Line, output Output) any {
 	job := publicJob{
 		ID: r.ID, Run: display.NullIfZero(r.Run), Name: r.Name, User: r.Owner(), State: r.State,
 		Command: append([]string{}, r.Command...), Dir: r.Dir,

@@ -20,7 +20,7 @@ const (
 // storedRecord is a line of the history.
 type storedRecord struct {
 	Version int `json:"version"`
-	Record
+	Line
 	unknown wire.Unknown
 }
 
@@ -67,16 +67,16 @@ func (r *storedRecord) Fields(c *wire.Codec) *wire.Unknown {
 	return &r.unknown
 }
 
-func encode(buffer []byte, r Record) []byte {
+func encode(buffer []byte, r Line) []byte {
 	r = r.Withheld()
 	for _, text := range []*string{&r.State, &r.Name, &r.Dir, &r.Reason, &r.SlurmID} {
 		*text = clip(*text, maxTextBytes)
 	}
 	r.Command, r.GPUs = clipList(r.Command), clipList(r.GPUs)
-	return append(wire.Marshal(buffer, &storedRecord{Version: version, Record: r}), '\n')
+	return append(wire.Marshal(buffer, &storedRecord{Version: version, Line: r}), '\n')
 }
 
-func decode(line []byte) (Record, bool) {
+func decode(line []byte) (Line, bool) {
 	var r storedRecord
 	err := wire.Unmarshal(string(line), &r)
 	return r.Withheld().remasked(), err == nil && r.Version == version && r.ID > 0 && r.ID <= maxID

@@ -14,7 +14,7 @@ import (
 
 // Hiding masks the secrets in the record's words about the job. A new field that may
 // quote the command needs its line here.
-func (r Record) Hiding(secrets display.Secrets) Record {
+func (r Line) Hiding(secrets display.Secrets) Line {
 	if len(secrets) == 0 {
 		return r
 	}
@@ -27,10 +27,10 @@ func (r Record) Hiding(secrets display.Secrets) Record {
 
 // Skipped reports whether it is a sweep's run that was cancelled before it started.
 // Only its owner may see its values, and has them from the sweep's spec.
-func (r Record) Skipped() bool { return r.Run > 0 && r.State == Cancelled && r.Started.IsZero() }
+func (r Line) Skipped() bool { return r.Run > 0 && r.State == Cancelled && r.Started.IsZero() }
 
 // Withheld is the record without the values of a run that was skipped.
-func (r Record) Withheld() Record {
+func (r Line) Withheld() Line {
 	if !r.Skipped() {
 		return r
 	}
@@ -45,7 +45,7 @@ func (r Record) Withheld() Record {
 // remasked applies today's rules to a line that was not written under them, as far as
 // the line itself can tell. A value that is missing from a masked command is taken to
 // be what was masked there.
-func (r Record) remasked() Record {
+func (r Line) remasked() Line {
 	if r.Masked {
 		return r
 	}

@@ -16,7 +16,7 @@ type Filter struct {
 	ID    int64     // the job and all its runs
 	Key   func(id, run int64) bool
 	Name  func(string) bool
-	Keep  func(Record) bool
+	Keep  func(Line) bool
 
 	AllTime bool // for adding up running time: also the lines that are Superseded
 }
@@ -30,7 +30,7 @@ func (f Filter) rulesOut(line []byte) bool {
 		f.Name != nil && h.namedOtherwise(f.Name))
 }
 
-func (f Filter) picks(r Record) bool {
+func (f Filter) picks(r Line) bool {
 	return (f.ID == 0 || r.ID == f.ID) &&
 		(f.Key == nil || f.Key(r.ID, r.Run)) &&
 		(f.UID == nil || r.UID == *f.UID) &&
@@ -52,7 +52,7 @@ func newReading(dir *shareddir.Dir, filter Filter) *reading {
 }
 
 // pick is the only way from a line to a reader.
-func (g *reading) pick(line []byte) (r Record, picked bool) {
+func (g *reading) pick(line []byte) (r Line, picked bool) {
 	if g.filter.rulesOut(line) {
 		return r, false
 	}
@@ -64,14 +64,14 @@ func (g *reading) pick(line []byte) (r Record, picked bool) {
 }
 
 // Read returns the records that the filter picks, oldest first.
-func Read(dir *shareddir.Dir, filter Filter) ([]Record, error) { return new(Cursor).Read(dir, filter) }
+func Read(dir *shareddir.Dir, filter Filter) ([]Line, error) { return new(Cursor).Read(dir, filter) }
 
 // A Cursor is for reading a history again and again.
 type Cursor struct{ newest string }
 
 // Read leaves out the lines that were there at the last call. Some may yet come twice.
-func (c *Cursor) Read(dir *shareddir.Dir, filter Filter) ([]Record, error) {
-	var records []Record
+func (c *Cursor) Read(dir *shareddir.Dir, filter Filter) ([]Line, error) {
+	var records []Line
 	seen, newest := c.newest, ""
 	reading := newReading(dir, filter)
 	defer reading.close()
@@ -96,7 +96,7 @@ func (c *Cursor) Read(dir *shareddir.Dir, filter Filter) ([]Record, error) {
 }
 
 // Walk is Read for any number of records, since it holds one at a time. It ignores filter.Last.
-func Walk(dir *shareddir.Dir, filter Filter, visit func(Record) (more bool)) error {
+func Walk(dir *shareddir.Dir, filter Filter, visit func(Line) (more bool)) error {
 	reading := newReading(dir, filter)
 	defer reading.close()
 	err := reading.forward(func(line []byte) bool {
@@ -111,7 +111,7 @@ func Walk(dir *shareddir.Dir, filter Filter, visit func(Record) (more bool)) err
 
 // Latest shows visit the newest records first, until it has had enough or a
 // file's worth has been read. It is for adding up running time, as Filter.AllTime is.
-func Latest(dir *shareddir.Dir, visit func(Record) (more bool)) error {
+func Latest(dir *shareddir.Dir, visit func(Line) (more bool)) error {
 	reading := newReading(dir, Filter{AllTime: true})
 	defer reading.close()
 	return reading.backward(fileBytes, func(line []byte) bool {
@@ -121,7 +121,7 @@ func Latest(dir *shareddir.Dir, visit func(Record) (more bool)) error {
 }
 
 // Tail is the last so many lines as they were written, newest first. It is for writers, which must not repeat one.
-func Tail(dir *shareddir.Dir, count int) (records []Record) {
+func Tail(dir *shareddir.Dir, count int) (records []Line) {
 	files := newSnapshot(dir)
 	defer files.close()
 	_ = files.backward(allBytes, func(line []byte) bool { // at worst a line is there twice
@@ -134,7 +134,7 @@ func Tail(dir *shareddir.Dir, count int) (records []Record) {
 }
 
 // Find returns the newest record of a job, or of one of its runs.
-func Find(dir *shareddir.Dir, id, run int64) (record Record, found bool) {
+func Find(dir *shareddir.Dir, id, run int64) (record Line, found bool) {
 	records, _ := Read(dir, Filter{Key: func(i, r int64) bool { return i == id && r == run }, Last: 1})
 	if len(records) == 0 {
 		return record, false

@@ -39,9 +39,9 @@ const (
 	Waiting = "waiting"
 )
 
-// Record is one ended job, or one ended run of a sweep. A new field also needs
+// Line is one ended job, or one ended run of a sweep. A new field also needs
 // its line in storedRecord.Fields.
-type Record struct {
+type Line struct {
 	ID        int64     `json:"id"`
 	Run       int64     `json:"run"` // 0 unless it is a sweep's run
 	UID       int       `json:"uid"`
@@ -88,7 +88,7 @@ type Record struct {
 }
 
 // Owner is the name that the job's user had when it ended.
-func (r Record) Owner() string {
+func (r Line) Owner() string {
 	if r.User == "" || r.User == strconv.Itoa(r.UID) {
 		return display.User(r.UID)
 	}

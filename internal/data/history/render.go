@@ -13,19 +13,19 @@ import (
 
 // View lays records out for people.
 type View struct {
-	Output func(Record) Output
+	Output func(Line) Output
 	Width  int // 0 is no limit
 	Color  bool
 	Now    time.Time
 }
 
 // Jobs gives the table of `--history`, or "" if there are no records.
-func (v View) Jobs(records []Record) string {
+func (v View) Jobs(records []Line) string {
 	if len(records) == 0 {
 		return ""
 	}
-	oneDir := !slices.ContainsFunc(records, func(r Record) bool { return r.Dir != records[0].Dir })
-	oneUser := !slices.ContainsFunc(records, func(r Record) bool { return r.Owner() != records[0].Owner() })
+	oneDir := !slices.ContainsFunc(records, func(r Line) bool { return r.Dir != records[0].Dir })
+	oneUser := !slices.ContainsFunc(records, func(r Line) bool { return r.Owner() != records[0].Owner() })
 	table := display.Table{Width: v.Width, Color: v.Color, Columns: []display.Column{
 		{Title: "JOB", Right: true},
 		{Title: "USER", Min: 8, Optional: oneUser},
@@ -58,21 +58,21 @@ func (v View) Jobs(records []Record) string {
 	return out.String() + table.LeftOut()
 }
 
-func (r Record) key() string {
+func (r Line) key() string {
 	if r.Run == 0 {
 		return strconv.FormatInt(r.ID, 10)
 	}
 	return fmt.Sprintf("%d.%d", r.ID, r.Run)
 }
 
-func (r Record) exit() string {
+func (r Line) exit() string {
 	if r.ExitCode == nil {
 		return "-"
 	}
 	return strconv.Itoa(*r.ExitCode)
 }
 
-func (r Record) took() string {
+func (r Line) took() string {
 	switch {
 	case r.Started.IsZero():
 		return "-"
@@ -82,7 +82,7 @@ func (r Record) took() string {
 	return display.Duration(r.Ran)
 }
 
-func (r Record) cells(now time.Time) []display.Cell {
+func (r Line) cells(now time.Time) []display.Cell {
 	clock := func(at time.Time) display.Cell {
 		if at.IsZero() {
 			return display.Cell{Text: "-"}
@@ -95,7 +95,7 @@ func (r Record) cells(now time.Time) []display.Cell {
 	}
 }
 
-func (r Record) result() display.Cell {
+func (r Line) result() display.Cell {
 	cell := display.Cell{Text: strings.ReplaceAll(display.Cut(display.Text(r.State), len(Succeeded)), "_", " ")}
 	switch {
 	case r.Fails():
@@ -108,7 +108,7 @@ func (r Record) result() display.Cell {
 	return cell
 }
 
-func (r Record) label() string {
+func (r Line) label() string {
 	what := display.Command(r.Command)
 	if r.Reservation {
 		what = "reservation"
@@ -122,7 +122,7 @@ func (r Record) label() string {
 	return what
 }
 
-func (v View) notes(r Record) []string {
+func (v View) notes(r Line) []string {
 	var notes []string
 	if r.Runs > 0 {
 		notes = append(notes, fmt.Sprintf("a sweep of %s; see gpurun --history %d", display.Count(int(r.Runs), "run"), r.ID))

@@ -9,13 +9,13 @@ import (
 	"gpurun/internal/text/display"
 )
 
-func saying(line string) func(Record) Output {
-	return func(Record) Output { return Output{Line: line} }
+func saying(line string) func(Line) Output {
+	return func(Line) Output { return Output{Line: line} }
 }
 
 func TestRenderShowsEachJobWithItsNotes(t *testing.T) {
 	day := func(hour int) time.Time { return time.Date(2030, 3, 4, hour, 0, 0, 0, time.Local) }
-	records := []Record{
+	records := []Line{
 		{ID: 8, UID: 54321, State: Succeeded, ExitCode: new(0), GPUs: []string{"0", "1"}, Command: []string{"python", "train.py"},
 			Dir: "/data/lm", Submitted: day(9), Started: day(10), Ended: day(12), Ran: 2 * time.Hour},
 		{ID: 9, Run: 2, UID: 54321, State: Failed, ExitCode: new(1), GPUs: []string{"3"}, Name: "lr", Command: []string{"echo", "a b"},
@@ -39,9 +39,9 @@ func TestRenderShowsEachJobWithItsNotes(t *testing.T) {
 
 func TestRenderFitsAndKeepsTextAsText(t *testing.T) {
 	odd := "\x1b[2J\n" + strings.Repeat("長", 100)
-	r := Record{ID: 1, State: odd, Name: odd, Dir: odd, Reason: odd, Command: []string{odd}, GPUs: []string{odd}}
+	r := Line{ID: 1, State: odd, Name: odd, Dir: odd, Reason: odd, Command: []string{odd}, GPUs: []string{odd}}
 	for _, width := range []int{20, 80, 200} {
-		got := View{Output: saying(odd), Width: width}.Jobs([]Record{r})
+		got := View{Output: saying(odd), Width: width}.Jobs([]Line{r})
 		if strings.Contains(got, "\x1b") || strings.Count(got, "\n")-strings.Count(got, "No room") != 4 {
 			t.Errorf("got %q", got)
 		}
@@ -57,10 +57,10 @@ func TestJSONUsesNullAndEmptyLists(t *testing.T) {
 	mig := full()
 	mig.GPUs, mig.Ended = []string{"2:0", "2:1", "3"}, time.Date(2030, 3, 4, 5, 6, 7, 0, time.UTC)
 	for _, test := range []struct {
-		record Record
+		record Line
 		want   string
 	}{
-		{Record{ID: 1, UID: 54321, State: Lost}, `"id":1 "run":null "name":"" "user":"54321" "state":"lost" "command":[] "dir":"" "num":0
+		{Line{ID: 1, UID: 54321, State: Lost}, `"id":1 "run":null "name":"" "user":"54321" "state":"lost" "command":[] "dir":"" "num":0
 			"gpus":[] "devices":[] "priority":0 "pid":null "submitted":null "started":null "reason":null "expected_start":null
 			"ended":null "exit_code":null "peak_memory_mib":null "mean_utilization":null "energy_joules":null "idle_seconds":null`},
 		{mig, `"run":3 "gpus":[2,3] "devices":["2:0","2:1","3"] "ended":"2030-03-04T05:06:07Z" "exit_code":0 "idle_seconds":60`},
@@ -77,11 +77,11 @@ func TestJSONUsesNullAndEmptyLists(t *testing.T) {
 
 func TestRenderGivesASweepItsWholeTimeAndOneNote(t *testing.T) {
 	end := time.Date(2026, 1, 2, 12, 0, 0, 0, time.UTC)
-	sweep := Record{
+	sweep := Line{
 		ID: 1, State: Failed, Reason: "2 of 4 runs did not succeed", Runs: 4, RunsFailed: 2,
 		Started: end.Add(-45 * time.Minute), Ended: end,
 	}
-	if text := (View{Output: saying(""), Now: end}).Jobs([]Record{sweep}); !strings.Contains(text, " 45m ") || strings.Count(text, "2 of 4") != 1 {
+	if text := (View{Output: saying(""), Now: end}).Jobs([]Line{sweep}); !strings.Contains(text, " 45m ") || strings.Count(text, "2 of 4") != 1 {
 		t.Errorf("got:\n%s", text)
 	}
 }

@@ -12,10 +12,10 @@ import (
 )
 
 // Runs gives a row for each of one sweep's runs, and a column for each of its --each names.
-func (v View) Runs(runs []Record) string {
+func (v View) Runs(runs []Line) string {
 	names := paramNames(slices.Values(runs))
 	// The lines of a file have no values, nor have the runs that the first release recorded.
-	bare := slices.ContainsFunc(runs, func(r Record) bool { return len(r.Params) == 0 && !r.Skipped() }) || len(names) == 0
+	bare := slices.ContainsFunc(runs, func(r Line) bool { return len(r.Params) == 0 && !r.Skipped() }) || len(names) == 0
 	table := display.Table{Width: v.Width, Color: v.Color, Columns: []display.Column{{Title: "RUN"}}}
 	for _, name := range names {
 		table.Columns = append(table.Columns, display.Column{Title: display.Text(name), Min: 6, Keep: 24})
@@ -64,12 +64,12 @@ func CutLogs(runs int) string {
 }
 
 // gpurunIntervened reports whether the reason says more than the result does, such as what gpurun has killed.
-func (r Record) gpurunIntervened() bool {
+func (r Line) gpurunIntervened() bool {
 	return r.Reason != "" && r.Reason != AtTimeLimit && r.State != Lost
 }
 
 // what tells a run that has no values from the others.
-func (r Record) what() string {
+func (r Line) what() string {
 	if len(r.Command) == 3 && r.Command[1] == "-c" && !strings.Contains(r.Name, "=") {
 		return r.Command[2]
 	}
@@ -78,7 +78,7 @@ func (r Record) what() string {
 
 // Summary counts a sweep's runs by state, and says why those that failed did.
 // unlisted counts, by state, the runs of which there is no record.
-func (v View) Summary(id int64, runs []Record, unlisted map[string]int) string {
+func (v View) Summary(id int64, runs []Line, unlisted map[string]int) string {
 	counts, total, changed := map[string]int{}, 0, map[string]bool{}
 	maps.Copy(counts, unlisted)
 	for _, r := range runs {

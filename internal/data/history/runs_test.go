@@ -8,14 +8,14 @@ import (
 	"gpurun/internal/text/display"
 )
 
-func grid() (runs []Record, output func(Record) Output) {
+func grid() (runs []Line, output func(Line) Output) {
 	for i, state := range []string{Succeeded, Cancelled, Failed, Failed, TimedOut, Waiting} {
-		runs = append(runs, Record{
+		runs = append(runs, Line{
 			ID: 7, Run: int64(i + 1), State: state, ExitCode: new(1), Started: epoch(),
 			Params: []string{"data=c4", "model=" + []string{"small", "large", "huge"}[i/2], fmt.Sprint("seed=", i%2)},
 		})
 	}
-	return runs, func(r Record) Output {
+	return runs, func(r Line) Output {
 		return Output{Line: fmt.Sprintf("ValueError: NaN at step %d00", r.Run), Error: true}
 	}
 }
@@ -33,9 +33,9 @@ func TestSummaryGroupsMessagesThatDifferOnlyInNumbers(t *testing.T) {
 
 func TestANarrowTableKeepsWhatTellsRowsApart(t *testing.T) {
 	runs, output := grid()
-	var jobs []Record
+	var jobs []Line
 	for _, lr := range []string{"0.001", "0.002"} {
-		jobs = append(jobs, Record{ID: 1, Dir: "/home/someone/projects/language/try-" + lr[4:], Command: strings.Fields("python train.py --config configs/large.yaml --lr " + lr)})
+		jobs = append(jobs, Line{ID: 1, Dir: "/home/someone/projects/language/try-" + lr[4:], Command: strings.Fields("python train.py --config configs/large.yaml --lr " + lr)})
 	}
 	view := View{Output: output, Width: 60}
 	for table, wanted := range map[string][]string{

@@ -22,10 +22,10 @@ type identity struct {
 	submitted int64
 }
 
-func (r Record) identity() identity { return identity{r.ID, r.Run, r.UID, r.Submitted.UnixMilli()} }
+func (r Line) identity() identity { return identity{r.ID, r.Run, r.UID, r.Submitted.UnixMilli()} }
 
 // SameJob reports whether two records are of one job, and not only of one id.
-func (r Record) SameJob(other Record) bool { return r.identity() == other.identity() }
+func (r Line) SameJob(other Line) bool { return r.identity() == other.identity() }
 
 // A stretch is the running time that a line tells of.
 type stretch struct {
@@ -33,11 +33,11 @@ type stretch struct {
 	ran            time.Duration
 }
 
-func (r Record) stretch() stretch { return stretch{r.Started, r.Ended, r.Ran} }
+func (r Line) stretch() stretch { return stretch{r.Started, r.Ended, r.Ran} }
 
 // Includes reports whether the record's running time takes in that of an earlier line of its job.
 // It does not if the job began its count anew when it was restored, as the first releases had it.
-func (r Record) Includes(earlier Record) bool { return r.stretch().includes(earlier.stretch()) }
+func (r Line) Includes(earlier Line) bool { return r.stretch().includes(earlier.stretch()) }
 
 func (s stretch) includes(earlier stretch) bool {
 	if !s.started.IsZero() && s.started.Before(earlier.ended) {
@@ -70,7 +70,7 @@ type judge struct {
 }
 
 // admit reports whether a reader is to show a line, and in which form. r is the decoded line.
-func (j *judge) admit(line []byte, r Record) (Record, bool) {
+func (j *judge) admit(line []byte, r Line) (Line, bool) {
 	if r.State != Lost {
 		return r, true
 	}
@@ -103,7 +103,7 @@ func (j *judge) admit(line []byte, r Record) (Record, bool) {
 }
 
 // locate finds a line among those of its job.
-func (j *judge) locate(line []byte, r Record) (lines []entry, at int) {
+func (j *judge) locate(line []byte, r Line) (lines []entry, at int) {
 	lines, hash := j.jobs[r.identity()], maphash.Bytes(j.seed, line)
 	for i, e := range slices.Backward(lines) {
 		if e.hash == hash {

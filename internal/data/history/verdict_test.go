@@ -11,14 +11,14 @@ import (
 )
 
 // lineOf is a line of job 1, with times in hours since it was submitted.
-func lineOf(state string, started, ended, ran time.Duration) Record {
-	return Record{
+func lineOf(state string, started, ended, ran time.Duration) Line {
+	return Line{
 		ID: 1, UID: 1000, State: state, Submitted: epoch(),
 		Started: epoch().Add(started * time.Hour), Ended: epoch().Add(ended * time.Hour), Ran: ran * time.Hour,
 	}
 }
 
-func verdicts(records []Record) string {
+func verdicts(records []Line) string {
 	var words []string
 	for _, r := range records {
 		if r.ID == 1 {
@@ -28,9 +28,9 @@ func verdicts(records []Record) string {
 	return strings.Join(words, ", ")
 }
 
-func walked(t *testing.T, dir *shareddir.Dir, filter Filter) (records []Record) {
+func walked(t *testing.T, dir *shareddir.Dir, filter Filter) (records []Line) {
 	t.Helper()
-	must(t, Walk(dir, filter, func(r Record) bool {
+	must(t, Walk(dir, filter, func(r Line) bool {
 		records = append(records, r)
 		return true
 	}))
@@ -44,21 +44,21 @@ func TestALostLineIsProvisional(t *testing.T) {
 	otherZone := lineOf(Succeeded, 0, 9, 3)
 	otherZone.Submitted = epoch().In(time.FixedZone("", 3600))
 	for name, c := range map[string]struct {
-		lines         []Record
+		lines         []Line
 		want, allTime string
 	}{
-		"alone":                 {[]Record{lost}, "lost 2", "lost 2"},
-		"twice":                 {[]Record{lost, lost}, "lost 2", "lost 2"},
-		"overruled":             {[]Record{lost, lineOf(Succeeded, 0, 9, 3)}, "succeeded 3", "succeeded 3"},
-		"from its last start":   {[]Record{lost, lineOf(Succeeded, 8, 9, 3)}, "succeeded 3", "succeeded 3"},
-		"in another time zone":  {[]Record{lost, otherZone}, "succeeded 3", "succeeded 3"},
-		"second":                {[]Record{lineOf(Failed, 0, 1, 1), lost}, "failed 1", "failed 1"},
-		"counted anew":          {[]Record{lost, lineOf(Succeeded, 8, 9, 1)}, "succeeded 1", "superseded 2, succeeded 1"},
-		"lost again":            {[]Record{lost, lineOf(Lost, 8, 9, 1)}, "lost 1", "superseded 2, lost 1"},
-		"given up with no time": {[]Record{lost, lineOf(Lost, 0, 9, 0)}, "lost 0", "superseded 2, lost 0"},
-		"another user's":        {[]Record{lost, otherUser}, "lost 2, failed 1", "lost 2, failed 1"},
-		"an id used again":      {[]Record{lost, otherTime}, "lost 2, failed 1", "lost 2, failed 1"},
-		"another run":           {[]Record{lost, otherRun}, "lost 2, failed 1", "lost 2, failed 1"},
+		"alone":                 {[]Line{lost}, "lost 2", "lost 2"},
+		"twice":                 {[]Line{lost, lost}, "lost 2", "lost 2"},
+		"overruled":             {[]Line{lost, lineOf(Succeeded, 0, 9, 3)}, "succeeded 3", "succeeded 3"},
+		"from its last start":   {[]Line{lost, lineOf(Succeeded, 8, 9, 3)}, "succeeded 3", "succeeded 3"},
+		"in another time zone":  {[]Line{lost, otherZone}, "succeeded 3", "succeeded 3"},
+		"second":                {[]Line{lineOf(Failed, 0, 1, 1), lost}, "failed 1", "failed 1"},
+		"counted anew":          {[]Line{lost, lineOf(Succeeded, 8, 9, 1)}, "succeeded 1", "superseded 2, succeeded 1"},
+		"lost again":            {[]Line{lost, lineOf(Lost, 8, 9, 1)}, "lost 1", "superseded 2, lost 1"},
+		"given up with no time": {[]Line{lost, lineOf(Lost, 0, 9, 0)}, "lost 0", "superseded 2, lost 0"},
+		"another user's":        {[]Line{lost, otherUser}, "lost 2, failed 1", "lost 2, failed 1"},
+		"an id used again":      {[]Line{lost, otherTime}, "lost 2, failed 1", "lost 2, failed 1"},
+		"another run":           {[]Line{lost, otherRun}, "lost 2, failed 1", "lost 2, failed 1"},
 	} {
 		// With the second gap, the lines lie in different files, and not all in the history's tail.
 		for _, gap := range []int{0, 2 * tailBytes} {
@@ -93,7 +93,7 @@ func TestEveryReaderDropsAProvisionalLine(t *testing.T) {
 	add(t, dir, lineOf(Lost, 0, 2, 2))
 
 	wantIDs(t, dir, Filter{Last: 2}, 1, 3)
-	wantIDs(t, dir, Filter{Keep: Record.Fails})
+	wantIDs(t, dir, Filter{Keep: Line.Fails})
 	wantIDs(t, dir, Filter{Since: epoch().Add(90 * time.Minute)})
 	if r, _ := Find(dir, 1, 0); r.State != Succeeded {
 		t.Errorf("Find gave %q", r.State)
@@ -102,7 +102,7 @@ func TestEveryReaderDropsAProvisionalLine(t *testing.T) {
 		t.Errorf("the cursor gave %q", verdicts(fresh))
 	}
 	var latest []int64
-	must(t, Latest(dir, func(r Record) bool {
+	must(t, Latest(dir, func(r Line) bool {
 		latest = append(latest, r.ID)
 		return true
 	}))

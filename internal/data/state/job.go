@@ -89,7 +89,7 @@ type Progress struct {
 	AnswerBy         Time   // it has been called, and is away if it has not answered by then
 	NotBefore        Time   // it is not to start sooner
 	Away             bool   // it does not answer, so it is passed over
-	Held             bool   // its user has paused it, so it is not to start
+	PausedByUser     bool   // its user has paused it, so it is not to start
 	Cancelled        string // by whom, once it has been: whatever else ends it, that is its end
 	ReleasedBy       string // who has taken GPUs from it with --release
 	Booked           bool   // it is a booking that has begun, whose user's jobs may use its GPUs
@@ -98,10 +98,10 @@ type Progress struct {
 	DependencyFailed string // why it must be cancelled
 	Note             string // why it is paused or stopping
 
-	EvictedFor Key  // it is asked to give way to this job
-	Yielded    bool // it is paused until nobody else wants its GPUs
-	Offloaded  bool // its GPU memory is free while it is paused
-	Pauses     bool // it has given way by pausing, which frees none of the host's memory
+	EvictedFor      Key  // it is asked to give way to this job
+	Yielded         bool // it is paused until nobody else wants its GPUs
+	Offloaded       bool // its GPU memory is free while it is paused
+	YieldsByPausing bool // it has given way by pausing, which frees none of the host's memory
 
 	Task  *Task
 	Usage *Usage
@@ -127,7 +127,7 @@ func (j *Job) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "answer_by", &j.AnswerBy)
 	wire.Int(c, "not_before", &j.NotBefore)
 	wire.Bool(c, "away", &j.Away)
-	wire.Bool(c, "held", &j.Held)
+	wire.Bool(c, "held", &j.PausedByUser)
 	wire.String(c, "cancelled", &j.Cancelled)
 	wire.String(c, "released_by", &j.ReleasedBy)
 	wire.Bool(c, "booked", &j.Booked)
@@ -138,7 +138,7 @@ func (j *Job) Fields(c *wire.Codec) *wire.Unknown {
 	wire.String(c, "evicted_for", &j.EvictedFor)
 	wire.Bool(c, "yielded", &j.Yielded)
 	wire.Bool(c, "offloaded", &j.Offloaded)
-	wire.Bool(c, "pauses", &j.Pauses)
+	wire.Bool(c, "pauses", &j.YieldsByPausing)
 	wire.Nested(c, "task", &j.Task)
 	wire.Nested(c, "usage", &j.Usage)
 	wire.Nested(c, "sweep", &j.Sweep)

@@ -48,7 +48,7 @@ func (p *Plan) maskValues(face *Face, run int, name string) (shown []string) {
 	values, hidden := p.values(run), p.secretAxes(face.Template, name)
 	for i, axis := range p.Axes {
 		found := axis.secretsOf(values[i], hidden[i])
-		hidden[i] = slices.Contains(found, values[i]) || face.Secrets.Holds(values[i])
+		hidden[i] = slices.Contains(found, values[i]) || face.Secrets.Contains(values[i])
 		if hidden[i] {
 			face.Secrets = face.Secrets.With(values[i])
 		}

@@ -98,7 +98,7 @@ func (tx *Tx) loadCalendar() {
 			tx.KnowID(id)
 		}
 	}
-	tx.restoreStanding()
+	tx.reloadStanding()
 }
 
 // SaveCalendar stores the calendar where a reboot leaves it, and has the watcher look at it.

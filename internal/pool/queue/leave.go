@@ -11,8 +11,8 @@ import (
 
 // Leave records the job's end and gives its GPUs back. It cannot fail: if the
 // state cannot be changed, the lease tells the next process that can.
-func (m *Member) Leave(record history.Record) (recorded bool) {
-	err := m.q.Record(record)
+func (m *Member) Leave(record history.Line) (recorded bool) {
+	err := m.q.Enter(record)
 	m.Withdraw(job.Failure(record))
 	if err != nil {
 		m.q.Warn(err.Error())

@@ -24,7 +24,7 @@ type Member struct {
 
 	// Suspended makes the job pass up offers and keep its place. Held says that
 	// this is by its user's wish.
-	Suspended, Held bool
+	Suspended, PausedByUser bool
 
 	// Correct, if set, sees the job's entry in every update.
 	Correct func(*Tx, *state.Job)
@@ -88,7 +88,7 @@ func (q *Queue) Adopt(known *state.Job, serve func(Request)) *Member {
 	if j := m.State.Job(known.Key); j != nil && j.At == known.At && j.Holds() {
 		m.Job = j
 	}
-	m.Held = m.Job.Held
+	m.PausedByUser = m.Job.PausedByUser
 	// The task holds the old lease. Without that, the first update makes both files anew.
 	m.lease, _ = q.openLease(known.Key, unix.O_RDONLY)
 	if m.lease >= 0 && !q.Answers(known.Key) {
@@ -193,8 +193,8 @@ func (m *Member) sync(thorough bool) {
 	m.arm()
 }
 
-// restore finds the job's entry, or puts it back.
-func (m *Member) restore(tx *Tx) error {
+// findEntry finds the job's entry, or puts it back.
+func (m *Member) findEntry(tx *Tx) error {
 	if !m.joined() {
 		return nil
 	}
@@ -228,10 +228,10 @@ func (m *Member) standAside() {
 	if !m.joined() {
 		return
 	}
-	m.entry.Held = m.Held
+	m.entry.PausedByUser = m.PausedByUser
 	switch {
 	case m.entry.Holds():
-	case m.Held:
+	case m.PausedByUser:
 		m.entry.Retract()
 		m.entry.AnswerBy = 0
 	case m.Suspended:

@@ -77,6 +77,6 @@ func (o owners) describe(pid int) suspect {
 		p, err = proc.Read(p.Parent)
 	}
 	process.jobs = slices.DeleteFunc(process.jobs, func(key state.Key) bool { return key == "" })
-	process.contained = len(process.jobs) == 0 && container.Holds(pid)
+	process.contained = len(process.jobs) == 0 && container.Contains(pid)
 	return process
 }

@@ -78,7 +78,7 @@ type Queue struct {
 	AwaitsDriver bool
 
 	// Verdict, if set, knows how some jobs have ended of which the history does not.
-	Verdict func(*Queue, state.Key) (history.Record, bool)
+	Verdict func(*Queue, state.Key) (history.Line, bool)
 
 	file    *lockfile.File
 	dir     *shareddir.Dir

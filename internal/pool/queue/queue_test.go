@@ -241,7 +241,7 @@ func TestJobThatEndsUnderAStuckLockIsFreedAllTheSame(t *testing.T) {
 	dir := t.TempDir()
 	m := join(t, dir)
 	_, err := openPool(t, dir).Update(timeout, func(*Tx) error {
-		m.Leave(RecordOf(m.State, m.Job, history.Succeeded, ""))
+		m.Leave(LineOf(m.State, m.Job, history.Succeeded, ""))
 		return nil
 	})
 	check(t, err)
@@ -315,6 +315,6 @@ func FuzzUpdate(f *testing.F) {
 		}
 		_, err := m.q.Snapshot()
 		check(t, err)
-		m.Leave(RecordOf(m.State, m.Job, history.Succeeded, ""))
+		m.Leave(LineOf(m.State, m.Job, history.Succeeded, ""))
 	})
 }

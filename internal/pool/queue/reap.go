@@ -53,7 +53,7 @@ func (tx *Tx) reap(thorough bool, gone []string) {
 
 func (tx *Tx) expire(reservation *state.Job) {
 	if over := reservation.Elapsed(tx.Now) - reservation.Limit; over >= 0 {
-		record := RecordOf(tx.State, reservation, history.Succeeded, "")
+		record := LineOf(tx.State, reservation, history.Succeeded, "")
 		record.Ended, record.Ran = record.Ended.Add(-over), reservation.Limit
 		tx.End(reservation, record)
 	}
@@ -61,7 +61,7 @@ func (tx *Tx) expire(reservation *state.Job) {
 
 // lose takes out a job whose keeper has died. A sweep stays for as long as its runs do.
 func (tx *Tx) lose(j *state.Job) {
-	record := RecordOf(tx.State, j, history.Lost, "its gpurun process was killed")
+	record := LineOf(tx.State, j, history.Lost, "its gpurun process was killed")
 	switch sweep := j.Sweep; {
 	case sweep != nil && slices.ContainsFunc(tx.Jobs, func(run *state.Job) bool { return run.Key.Sweep() == j.Key }):
 		j.PassOver()
@@ -76,8 +76,8 @@ func (tx *Tx) lose(j *state.Job) {
 }
 
 // End takes out a job that has no keeper to do so.
-func (tx *Tx) End(j *state.Job, record history.Record) {
-	tx.records = append(tx.records, record)
+func (tx *Tx) End(j *state.Job, record history.Line) {
+	tx.lines = append(tx.lines, record)
 	tx.remove(j, job.Failure(record))
 }
 

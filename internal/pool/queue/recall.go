@@ -25,7 +25,7 @@ func (q *Queue) recall() *state.State {
 		return past
 	}
 	runs, sweeps, read := map[int][]state.Run{}, map[int64]state.Kind{}, 0
-	_ = history.Latest(dir, func(r history.Record) bool { // what cannot be read is forgiven
+	_ = history.Latest(dir, func(r history.Line) bool { // what cannot be read is forgiven
 		ago := wall.Sub(r.Ended)
 		read++
 		switch {

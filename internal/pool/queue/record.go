@@ -11,10 +11,10 @@ import (
 	"gpurun/internal/text/display"
 )
 
-// RecordOf is the history's line for a job that ends now.
-func RecordOf(s *state.State, j *state.Job, outcome, reason string) history.Record {
+// LineOf is the history's line for a job that ends now.
+func LineOf(s *state.State, j *state.Job, outcome, reason string) history.Line {
 	info, gpus := j.Describe(), s.Claimed(j)
-	record := history.Record{
+	record := history.Line{
 		UID: j.UID, Name: info.Name, Command: info.Command, Dir: info.Dir, State: outcome, Reason: reason,
 		Params: info.Params, Commit: info.Commit, CPUs: j.CPUs, RAMMiB: j.RAMMiB,
 		Num: j.Num, Priority: j.Priority, Reservation: j.Reserve,
@@ -50,8 +50,8 @@ func RecordOf(s *state.State, j *state.Job, outcome, reason string) history.Reco
 	return record
 }
 
-// Record adds a line to the history.
-func (q *Queue) Record(record history.Record) error {
+// Enter adds a line to the history.
+func (q *Queue) Enter(record history.Line) error {
 	record.User = display.LocalUser(record.UID)
 	dir, err := q.Lasting()
 	if err == nil {
@@ -63,27 +63,27 @@ func (q *Queue) Record(record history.Record) error {
 	return nil
 }
 
-// recordOthers adds the lines of the jobs that this update has taken out. That
+// enterOthers adds the lines of the jobs that this update has taken out. That
 // comes before the write, so that whoever finds a job gone also finds its end.
 // An earlier update may have got as far, and then failed to write.
-func (tx *Tx) recordOthers() {
-	if len(tx.records) == 0 {
+func (tx *Tx) enterOthers() {
+	if len(tx.lines) == 0 {
 		return
 	}
-	var latest []history.Record
+	var latest []history.Line
 	if dir, err := tx.q.Lasting(); err == nil {
-		latest = history.Tail(dir, len(tx.records)+100)
+		latest = history.Tail(dir, len(tx.lines)+100)
 	}
-	seen := map[state.Key]history.Record{}
+	seen := map[state.Key]history.Line{}
 	for _, r := range slices.Backward(latest) {
 		seen[state.NewKey(r.ID, r.Run)] = r
 	}
-	for _, r := range tx.records {
+	for _, r := range tx.lines {
 		last := seen[state.NewKey(r.ID, r.Run)]
 		if last.SameJob(r) && last.State == r.State && last.PID == r.PID {
 			continue
 		}
-		if err := tx.q.Record(r); err != nil {
+		if err := tx.q.Enter(r); err != nil {
 			tx.warn(err.Error())
 		}
 	}
@@ -91,7 +91,7 @@ func (tx *Tx) recordOthers() {
 
 // Requeued reports whether a line calls a job lost that is now back in the queue.
 // A run is back as soon as its sweep is.
-func Requeued(s *state.State, r history.Record) bool {
+func Requeued(s *state.State, r history.Line) bool {
 	if r.State != history.Lost {
 		return false
 	}
@@ -103,7 +103,7 @@ func Requeued(s *state.State, r history.Record) bool {
 }
 
 // Ended finds how a job has ended.
-func (q *Queue) Ended(key state.Key) (line history.Record, found bool) {
+func (q *Queue) Ended(key state.Key) (line history.Line, found bool) {
 	if dir, err := q.Lasting(); err == nil {
 		id, run := key.Split()
 		line, found = history.Find(dir, id, run)
@@ -112,7 +112,7 @@ func (q *Queue) Ended(key state.Key) (line history.Record, found bool) {
 }
 
 // Correct puts the job's own verdict in the place of a line that is missing, or only calls it lost.
-func (q *Queue) Correct(key state.Key, line history.Record, found bool) (history.Record, bool) {
+func (q *Queue) Correct(key state.Key, line history.Line, found bool) (history.Line, bool) {
 	if q.Verdict == nil || found && line.State != history.Lost {
 		return line, found
 	}
@@ -123,18 +123,18 @@ func (q *Queue) Correct(key state.Key, line history.Record, found bool) (history
 }
 
 // EndedRuns is the latest line in the history of each run of a sweep.
-func (q *Queue) EndedRuns(id int64) map[int64]history.Record { return new(Ends).Read(q, id) }
+func (q *Queue) EndedRuns(id int64) map[int64]history.Line { return new(Ends).Read(q, id) }
 
 // Ends is EndedRuns for one who keeps asking of the same sweep.
 type Ends struct {
 	cursor history.Cursor
-	latest map[int64]history.Record
+	latest map[int64]history.Line
 }
 
 // Read costs only as much as is new in the history.
-func (e *Ends) Read(q *Queue, id int64) map[int64]history.Record {
+func (e *Ends) Read(q *Queue, id int64) map[int64]history.Line {
 	if e.latest == nil {
-		e.latest = map[int64]history.Record{}
+		e.latest = map[int64]history.Line{}
 	}
 	if dir, err := q.Lasting(); err == nil {
 		records, _ := e.cursor.Read(dir, history.Filter{ID: id}) // what cannot be read is missing
@@ -146,7 +146,7 @@ func (e *Ends) Read(q *Queue, id int64) map[int64]history.Record {
 }
 
 // History reads the records that the filter picks, oldest first.
-func (q *Queue) History(filter history.Filter) ([]history.Record, error) {
+func (q *Queue) History(filter history.Filter) ([]history.Line, error) {
 	dir, err := q.Lasting()
 	if err != nil {
 		return nil, err

@@ -12,9 +12,9 @@ import (
 // can, and otherwise reads it as it is, so it works while the lock is stuck.
 func (q *Queue) Snapshot() (*state.State, error) { return q.snapshot(false) }
 
-// Unsettled is Snapshot for one who waits to hear how a job has ended. While the
+// SnapshotForWait is Snapshot for one who waits to hear how a job has ended. While the
 // lock is busy, a job that has died stays in it, since its record is still to come.
-func (q *Queue) Unsettled() (*state.State, error) { return q.snapshot(true) }
+func (q *Queue) SnapshotForWait() (*state.State, error) { return q.snapshot(true) }
 
 func (q *Queue) snapshot(patient bool) (*state.State, error) {
 	var s *state.State

@@ -26,8 +26,8 @@ func (tx *Tx) saveStanding() {
 	}
 }
 
-// restoreStanding fills a new state from the calendar that has just been read.
-func (tx *Tx) restoreStanding() {
+// reloadStanding fills a new state from the calendar that has just been read.
+func (tx *Tx) reloadStanding() {
 	standing := tx.Calendar.Standing
 	if standing == nil {
 		return

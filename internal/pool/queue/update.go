@@ -28,7 +28,7 @@ type Tx struct {
 	rings    []state.Key // still to be rung
 	removed  []state.Key
 	suspects []*state.Job
-	records  []history.Record
+	lines    []history.Line
 	warnings []string
 	written  []func()
 }
@@ -104,7 +104,7 @@ func (q *Queue) transact(u update) (*Tx, error) {
 		if err := tx.load(stored); err != nil {
 			return err
 		}
-		if err := tx.self.restore(tx); err != nil {
+		if err := tx.self.findEntry(tx); err != nil {
 			return err
 		}
 		tx.reap(u.thorough, u.gone)
@@ -127,11 +127,11 @@ func (q *Queue) transact(u update) (*Tx, error) {
 			tx.checkVictims()
 			tx.checkHead()
 		}
-		tx.settle()
+		tx.planUntilSure()
 		tx.self.showPresence()
 		tx.saveStanding()
 		tx.mirror()
-		tx.recordOthers()
+		tx.enterOthers()
 		tx.recordOutside()
 		stored.State = tx.State
 		return nil
@@ -204,9 +204,9 @@ func (tx *Tx) call(j *state.Job, answerTime time.Duration) {
 	tx.Ring(j.Key)
 }
 
-// settle plans, and plans again for as long as a job that was counted on turns
+// planUntilSure plans, and plans again for as long as a job that was counted on turns
 // out to be dead or stopped.
-func (tx *Tx) settle() {
+func (tx *Tx) planUntilSure() {
 	for again := true; again; {
 		tx.decide()
 		tx.appoint()

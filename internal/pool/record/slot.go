@@ -127,7 +127,7 @@ func (l *Life) fields(c *codec) {
 	number(c, &l.Stage)
 	number(c, &o.Cause)
 	number(c, &o.Code)
-	number(c, &l.Holds)
+	number(c, &l.Pauses)
 	number(c, &l.Memory)
 	number(c, &l.Attempts)
 	number(c, &l.Retried)

@@ -36,7 +36,7 @@ func (p *planner) makeRoom(j *state.Job) {
 	}
 	fits := func(gone func(*state.Job) bool) bool {
 		freesHost := func(other *state.Job) bool {
-			return gone(other) && (!other.Pauses || j.RAMMiB <= 0 || other.RAMMiB <= 0)
+			return gone(other) && (!other.YieldsByPausing || j.RAMMiB <= 0 || other.RAMMiB <= 0)
 		}
 		return p.lacks(j, freesHost) == nil && p.enough(j, func(s *slot) bool { return p.available(j, s, gone) })
 	}

@@ -137,7 +137,7 @@ func (p *planner) obstacle(j *state.Job) string {
 	switch {
 	case j.DependencyFailed != "":
 		return j.DependencyFailed
-	case j.Held:
+	case j.PausedByUser:
 		return "it is paused until --resume; it keeps its place"
 	case j.Away || slices.Contains(p.Lapsed, j):
 		return "it is stopped or does not answer; it keeps its place"

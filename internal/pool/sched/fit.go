@@ -78,9 +78,9 @@ func (f *Fit) unfit(g *state.GPU) string {
 	return ""
 }
 
-// Settle refuses a need that could never be met. With all, it first sets the
+// Admit refuses a need that could never be met. With all, it first sets the
 // count to as many GPUs as will do.
-func (f *Fit) Settle(all bool) error {
+func (f *Fit) Admit(all bool) error {
 	n := f.Need
 	for _, g := range f.Known {
 		if !slices.Contains(n.Force, g.Key()) {

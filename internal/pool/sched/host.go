@@ -140,8 +140,8 @@ func (p *planner) hostObstacle(j *state.Job) string {
 	return ""
 }
 
-// SettleHost refuses a need for more CPUs or memory than there could ever be.
-func (f *Fit) SettleHost() error {
+// AdmitHost refuses a need for more CPUs or memory than there could ever be.
+func (f *Fit) AdmitHost() error {
 	for _, r := range resources {
 		source, most := r.source(f.State, f.Need)
 		owner, origin := "this machine has", f.State.Job(f.Need.From)

@@ -73,7 +73,7 @@ func (d Decisions) Apply(s *state.State, now state.Time) {
 		eviction.Victim.EvictedFor = eviction.For.Key
 	}
 	for _, j := range d.Resumed {
-		j.Yielded, j.EvictedFor, j.Pauses = false, "", true
+		j.Yielded, j.EvictedFor, j.YieldsByPausing = false, "", true
 	}
 	if !d.Keeping {
 		s.KeptSince = 0
@@ -269,7 +269,7 @@ func (p *planner) serve(l *line) {
 // ready reports whether the job would take GPUs if it were given them.
 func (p *planner) ready(j *state.Job) bool {
 	dependent := len(j.After)+len(j.AfterAny) > 0 || j.DependencyFailed != ""
-	if j.Away || j.Held || dependent || j.NotBefore > p.now || p.lending(j) {
+	if j.Away || j.PausedByUser || dependent || j.NotBefore > p.now || p.lending(j) {
 		return false
 	}
 	if j.Sweep == nil {

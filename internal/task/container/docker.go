@@ -119,8 +119,8 @@ func Mentioned(args []string) bool {
 
 func isEngine(word string) bool { return path.Base(word) == "docker" || path.Base(word) == "podman" }
 
-// Holds reports whether a process is in a container other than our own.
-func Holds(pid int) bool {
+// Contains reports whether a process is in a container other than our own.
+func Contains(pid int) bool {
 	status, _ := proc.File(pid, "status")
 	_, pids, _ := strings.Cut(string(status), "\nNSpid:")
 	pids, _, _ = strings.Cut(pids, "\n")

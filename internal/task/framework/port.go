@@ -20,7 +20,7 @@ type Ports struct{ sockets []int }
 func (p *Ports) Take() string {
 	for range 100 {
 		port := firstPort + rand.IntN(portCount)
-		if unused(port) && p.hold(port) == nil {
+		if unused(port) && p.take(port) == nil {
 			return strconv.Itoa(port)
 		}
 	}
@@ -28,7 +28,7 @@ func (p *Ports) Take() string {
 }
 
 // Clashes holds a port that the user has chosen, and reports whether another job has it.
-func (p *Ports) Clashes(port int) bool { return errors.Is(p.hold(port), unix.EADDRINUSE) }
+func (p *Ports) Clashes(port int) bool { return errors.Is(p.take(port), unix.EADDRINUSE) }
 
 // Release gives them all back.
 func (p *Ports) Release() {
@@ -38,7 +38,7 @@ func (p *Ports) Release() {
 	p.sockets = nil
 }
 
-func (p *Ports) hold(port int) error {
+func (p *Ports) take(port int) error {
 	socket, err := bind(unix.AF_UNIX, &unix.SockaddrUnix{Name: "@gpurun/port/" + strconv.Itoa(port)})
 	if err == nil {
 		p.sockets = append(p.sockets, socket)

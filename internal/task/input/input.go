@@ -79,10 +79,10 @@ func describeFile(info *unix.Stat_t, copying bool) job.Input {
 }
 
 // closed reports whether the pipe's writers have gone, or do so in time.
-func closed(fd int, patience time.Duration) bool {
+func closed(fd int, timeout time.Duration) bool {
 	fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}
 	for {
-		if _, err := unix.Poll(fds, int(patience.Milliseconds())); !errors.Is(err, unix.EINTR) {
+		if _, err := unix.Poll(fds, int(timeout.Milliseconds())); !errors.Is(err, unix.EINTR) {
 			return fds[0].Revents != 0
 		}
 	}

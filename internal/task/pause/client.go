@@ -30,8 +30,8 @@ const (
 
 var errStranger = errors.New("it belongs to another user")
 
-// Held is a paused job.
-type Held interface {
+// Parked is a paused job.
+type Parked interface {
 	// Resume gives the job its GPU memory back. After a failure it may be
 	// called again, and tries only what is left.
 	Resume() error

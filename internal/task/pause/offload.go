@@ -23,7 +23,7 @@ var ErrNotOffered = errors.New("the job has no gpu_pause server")
 // Offload asks every gpu_pause server among pids to move its GPU memory out,
 // and waits up to 300 s. After a failure the job is running again. A server
 // that somebody else had paused is left for them to resume.
-func Offload(pids []int) (Held, error) {
+func Offload(pids []int) (Parked, error) {
 	return offload(pids, "/tmp", 300*time.Second)
 }
 
@@ -34,7 +34,7 @@ type offloaded struct {
 	standIn *standIn // nil when we are not on the stack
 }
 
-func offload(pids []int, socketDir string, limit time.Duration) (Held, error) {
+func offload(pids []int, socketDir string, limit time.Duration) (Parked, error) {
 	stack, stackErr := Stack()
 	servers, registered := candidates(pids, stack, socketDir)
 	if len(servers) == 0 {

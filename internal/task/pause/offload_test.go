@@ -134,7 +134,7 @@ func TestUnrelatedJobsResumeInEitherOrder(t *testing.T) {
 	home := newHome(t)
 	jobs := []trainer{train(t, "True", "pass"), train(t, "True", "pass")}
 	for first := range jobs {
-		var held []Held
+		var held []Parked
 		for _, job := range jobs {
 			h, err := offload([]int{job.PID}, home, patience)
 			must(t, err)

@@ -49,8 +49,8 @@ func (r *Request) Asked(group int) bool { return slices.Contains(r.asked, group)
 // Interrupted reports whether the process got SIGINT in the signal's place.
 func (r *Request) Interrupted(pid int) bool { return slices.Contains(r.interrupted, pid) }
 
-// Holds reports whether the process is being kept from running.
-func (r *Request) Holds(pid int) bool {
+// Restrains reports whether the process is being kept from running.
+func (r *Request) Restrains(pid int) bool {
 	return slices.ContainsFunc(r.later, func(d deferred) bool { return d.PID == pid && d.release != nil })
 }
 
@@ -68,7 +68,7 @@ func (r *Request) Ask(processes []proc.Process, group int) {
 		case isHelper(p):
 			r.later = append(r.later, deferred{Process: p, due: func() bool { return orphaned(p) }})
 		case len(wards) > 0:
-			r.later = append(r.later, deferred{p, func() bool { return !slices.ContainsFunc(wards, alive) }, hold(p)})
+			r.later = append(r.later, deferred{p, func() bool { return !slices.ContainsFunc(wards, alive) }, restrain(p)})
 			ranks = append(ranks, wards...)
 		case isMultiprocessing(p):
 			r.later = append(r.later, deferred{Process: p, due: whenNoWorker(p, cpuToStart)})

@@ -208,8 +208,8 @@ func (c *Console) KeepLog(start func() Log) {
 }
 
 // FlushLog reports whether that log has all the output so far in time.
-func (c *Console) FlushLog(patience time.Duration) bool {
-	return c.link == nil || c.link.transcript.flush(patience)
+func (c *Console) FlushLog(timeout time.Duration) bool {
+	return c.link == nil || c.link.transcript.flush(timeout)
 }
 
 // Flush delivers the task's output so far.

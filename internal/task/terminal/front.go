@@ -163,12 +163,12 @@ func (f *front) run() Result {
 		fds := []unix.PollFd{
 			{Fd: int32(f.socket), Events: unix.POLLIN}, {Fd: int32(f.signals), Events: unix.POLLIN}, {Fd: -1}, {Fd: -1}, {Fd: -1},
 		}
-		patience := forever
+		timeout := forever
 		if !f.detached {
 			fds[terminal].Fd = int32(f.terminal) // for POLLHUP
 		}
 		if !f.detached && (f.task != 0 || f.looks < maxLooks) {
-			patience = f.checkWhenDue()
+			timeout = f.checkWhenDue()
 		}
 		if !f.detached {
 			fds[master] = unix.PollFd{Fd: int32(f.master), Events: unix.POLLIN}
@@ -181,9 +181,9 @@ func (f *front) run() Result {
 			}
 		}
 		if len(f.batch) > 0 {
-			patience = minCheck
+			timeout = minCheck
 		}
-		if n, err := unix.Poll(fds, int(patience.Milliseconds())); err != nil {
+		if n, err := unix.Poll(fds, int(timeout.Milliseconds())); err != nil {
 			continue
 		} else if n == 0 {
 			f.reportOutput()
@@ -278,7 +278,7 @@ func (f *front) handleMessage() bool {
 		f.drain()
 		f.task = 0
 		f.report(drained, nil)
-		f.restore()
+		f.resetModes()
 	case suspend:
 		f.suspend()
 	}
@@ -291,7 +291,7 @@ func (f *front) suspend() {
 	f.speaker.progress("")
 	f.suspended.Store(true)
 	typed := f.relaying
-	f.restore()
+	f.resetModes()
 	if typed && f.controlling {
 		f.awaitFilters(time.Second)
 		sigaction.SendToOthers(unix.SIGTSTP) // as the terminal would have
@@ -316,7 +316,7 @@ func (f *front) hangUp() {
 	if f.task != 0 && f.atPrompt() {
 		k = hungUpInteractive
 	}
-	f.restore()
+	f.resetModes()
 	f.detached, f.task = true, 0
 	unix.Close(f.master)
 	f.master = -1
@@ -336,7 +336,7 @@ func (f *front) atPrompt() bool {
 func (f *front) finish() Result {
 	f.drain()
 	f.speaker.progress("")
-	f.restore()
+	f.resetModes()
 	f.speaker.flush(forever)
 	var status unix.WaitStatus
 	for {

@@ -84,7 +84,7 @@ func (f *front) check() {
 		// A reader that has yet to wake up to its line may want no other.
 		f.listening = ready(f.probe, unix.POLLIN, 0) == 0
 		if !beingRead(f.probe) {
-			f.restore()
+			f.resetModes()
 			f.listening = true
 			return
 		}
@@ -128,8 +128,8 @@ func rawModes(modes unix.Termios, task *unix.Termios) unix.Termios {
 	return modes
 }
 
-// restore puts the modes back, unless somebody else has set theirs since.
-func (f *front) restore() {
+// resetModes puts the modes back, unless somebody else has set theirs since.
+func (f *front) resetModes() {
 	f.relaying, f.listening = false, false
 	if f.raw != nil && replaceModes(f.terminal, f.raw, f.saved) {
 		f.raw = nil

@@ -103,11 +103,11 @@ func (f *front) interruptShell() {
 }
 
 // awaitFilters lets the filters write out their last lines.
-func (f *front) awaitFilters(patience time.Duration) {
+func (f *front) awaitFilters(timeout time.Duration) {
 	// While the task or a calling script holds the pipe they do not end, and it
 	// is enough that they have nothing left to do.
 	calm := 0
-	for limit := time.Now().Add(patience); calm < 20 && time.Now().Before(limit); time.Sleep(5 * time.Millisecond) {
+	for limit := time.Now().Add(timeout); calm < 20 && time.Now().Before(limit); time.Sleep(5 * time.Millisecond) {
 		alive := slices.DeleteFunc(slices.Clone(f.filters), func(p proc.Process) bool { return !proc.Alive(p.PID, p.Start) })
 		if len(alive) == 0 {
 			return

@@ -21,24 +21,24 @@ const (
 func itoa(n int) string { return strconv.Itoa(n) }
 
 // ready waits for a descriptor, and returns its events, or 0 if time ran out.
-func ready(fd int, events int16, patience time.Duration) int16 {
+func ready(fd int, events int16, timeout time.Duration) int16 {
 	fds := []unix.PollFd{{Fd: int32(fd), Events: events}}
 	for {
-		if _, err := unix.Poll(fds, int(patience.Milliseconds())); !errors.Is(err, unix.EINTR) {
+		if _, err := unix.Poll(fds, int(timeout.Milliseconds())); !errors.Is(err, unix.EINTR) {
 			return fds[0].Revents
 		}
 	}
 }
 
 // writeAll returns what could not be written.
-func writeAll(fd int, data []byte, patience time.Duration) []byte {
+func writeAll(fd int, data []byte, timeout time.Duration) []byte {
 	for len(data) > 0 {
 		n, err := unix.Write(fd, data)
 		switch {
 		case err == nil:
 			data = data[n:]
 		case errors.Is(err, unix.EINTR):
-		case !errors.Is(err, unix.EAGAIN) || ready(fd, unix.POLLOUT, patience) != unix.POLLOUT:
+		case !errors.Is(err, unix.EAGAIN) || ready(fd, unix.POLLOUT, timeout) != unix.POLLOUT:
 			return data
 		}
 	}
@@ -76,14 +76,14 @@ type pump struct {
 func startPump(from int, idle func(), deliver func([]byte) bool) *pump {
 	p := &pump{from: from, deliver: deliver, buffer: make([]byte, chunkSize)}
 	_ = unix.SetNonblock(from, true) // cannot fail on an open descriptor
-	patience := forever
+	timeout := forever
 	if idle != nil {
-		patience = time.Second
+		timeout = time.Second
 	}
 	go func() {
 		defer unix.Close(from)
 		for p.flush() {
-			if ready(from, unix.POLLIN, patience) == 0 && idle != nil {
+			if ready(from, unix.POLLIN, timeout) == 0 && idle != nil {
 				idle()
 			}
 		}

@@ -50,11 +50,11 @@ func (f *front) reportOutput() {
 	if len(f.batch) == 0 {
 		return
 	}
-	patience := 2 * time.Second
+	timeout := 2 * time.Second
 	if f.unreported > 0 {
-		patience = 0
+		timeout = 0
 	}
-	if ready(f.socket, unix.POLLOUT, patience) == 0 {
+	if ready(f.socket, unix.POLLOUT, timeout) == 0 {
 		f.unreported += len(f.batch)
 	} else {
 		if f.unreported > 0 && post(f.socket, missed, itoa(f.unreported)) {

@@ -57,8 +57,8 @@ func (s *speaker) progress(line string) {
 	writeAll(s.fd, []byte(eraseLine+line), 0)
 }
 
-func (s *speaker) flush(patience time.Duration) {
-	if len(s.unsent) > 0 && ready(s.fd, unix.POLLOUT, patience) != 0 {
+func (s *speaker) flush(timeout time.Duration) {
+	if len(s.unsent) > 0 && ready(s.fd, unix.POLLOUT, timeout) != 0 {
 		writeAll(s.fd, s.unsent, forever)
 		s.unsent = nil
 	}

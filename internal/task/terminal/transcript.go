@@ -18,7 +18,7 @@ type Log interface {
 	KeepAll()
 
 	// Flush reports whether all so far is written in time.
-	Flush(patience time.Duration) bool
+	Flush(timeout time.Duration) bool
 }
 
 const (
@@ -62,11 +62,11 @@ func (t *transcript) change(do func()) {
 }
 
 // await reports whether done comes true in time.
-func (t *transcript) await(patience time.Duration, done func() bool) bool {
+func (t *transcript) await(timeout time.Duration, done func() bool) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	late := false
-	defer time.AfterFunc(patience, func() { t.change(func() { late = true }) }).Stop()
+	defer time.AfterFunc(timeout, func() { t.change(func() { late = true }) }).Stop()
 	for !done() && !late {
 		t.changed.Wait()
 	}
@@ -169,10 +169,10 @@ func (t *transcript) drained(attempts int) {
 	})
 }
 
-func (t *transcript) flush(patience time.Duration) bool {
+func (t *transcript) flush(timeout time.Duration) bool {
 	var log Log
-	limit := time.Now().Add(patience)
-	return t.await(patience, func() bool {
+	limit := time.Now().Add(timeout)
+	return t.await(timeout, func() bool {
 		log = t.log
 		return t.draining == 0
 	}) && (log == nil || log.Flush(time.Until(limit)))
@@ -180,12 +180,12 @@ func (t *transcript) flush(patience time.Duration) bool {
 
 // close gives the front, the disk and the visitors a last moment each.
 func (t *transcript) close() {
-	const patience = 2 * time.Second
-	t.await(patience, func() bool { return t.draining == 0 })
+	const timeout = 2 * time.Second
+	t.await(timeout, func() bool { return t.draining == 0 })
 	t.drained(allAttempts)
-	t.flush(patience)
+	t.flush(timeout)
 	t.change(func() { t.over = true })
-	t.await(patience, func() bool { return t.visitors == 0 })
+	t.await(timeout, func() bool { return t.visitors == 0 })
 }
 
 const allAttempts = 1 << 30

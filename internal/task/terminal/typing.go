@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	echoPatience = time.Second
-	maxHeld      = 1 << 20
+	echoTimeout = time.Second
+	maxHeld     = 1 << 20
 
 	// wholeScreen is how vim, less and the like begin.
 	wholeScreen = "\x1b[?1049h"
@@ -103,7 +103,7 @@ func (t *typing) resume() (held []byte) {
 }
 
 func (t *typing) withoutEcho(data []byte, now time.Time) []byte {
-	if !t.doubted.IsZero() && now.Sub(t.doubted) > echoPatience {
+	if !t.doubted.IsZero() && now.Sub(t.doubted) > echoTimeout {
 		t.echo, t.doubted = nil, time.Time{}
 	}
 	if len(t.echo) == 0 {

@@ -35,7 +35,7 @@ func TestSift(t *testing.T) {
 			case 'r':
 				sieve.press(strike(text, &unix.Termios{}))
 			case 'w':
-				now = now.Add(2 * echoPatience)
+				now = now.Add(2 * echoTimeout)
 			default:
 				kept = append(kept, sieve.sift(text, now, func() bool { return step[0] == 'p' })...)
 			}

@@ -18,8 +18,8 @@ const (
 	// RecentLines is how much of the past a visitor is shown.
 	RecentLines = 20
 
-	// promptPatience is how long a prompt with no terminal waits for a visitor, holding its GPUs.
-	promptPatience = 30 * time.Minute
+	// promptTimeout is how long a prompt with no terminal waits for a visitor, holding its GPUs.
+	promptTimeout = 30 * time.Minute
 )
 
 // visits is what a keeper knows of those who have come back to its terminal.
@@ -73,7 +73,7 @@ func (c *Console) Host(visitor *os.File, interrupt func()) {
 		}
 	})
 	if typist {
-		c.link.restoreSize()
+		c.link.resetSize()
 	}
 }
 
@@ -155,18 +155,18 @@ func lastLines(text []byte, n int) []byte {
 func (l *frontLink) unattended() {
 	t, waits := l.transcript, false
 	t.change(func() {
-		patient := time.Since(t.left) < promptPatience
+		patient := time.Since(t.left) < promptTimeout
 		if t.typists == 0 && t.task != 0 && !has(getModes(l.master), unix.ICANON) {
 			waits = t.prompted == 0
 			t.prompted += time.Second
-			patient = t.prompted <= promptPatience
+			patient = t.prompted <= promptTimeout
 		}
 		if t.typists == 0 && !patient {
 			endInput(l.master, l.slave)
 		}
 	})
 	if waits && !l.console.options.Quiet {
-		l.record(l.console.options.Prefix + "the task is at a prompt, which waits " + display.Duration(promptPatience) + " for gpurun --attach and then gets end of file")
+		l.record(l.console.options.Prefix + "the task is at a prompt, which waits " + display.Duration(promptTimeout) + " for gpurun --attach and then gets end of file")
 	}
 }
 
@@ -180,7 +180,7 @@ func (l *frontLink) record(line string) {
 	})
 }
 
-func (l *frontLink) restoreSize() {
+func (l *frontLink) resetSize() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.terminalOff {

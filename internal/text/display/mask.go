@@ -85,8 +85,8 @@ func (s Secrets) Hide(text string) string { return cover(text, occurrences(text,
 // A secret of distinctBytes is taken for itself even within a word, and a shorter one only as a word.
 const distinctBytes = 8
 
-// Holds reports whether part is too much of some secret to be there by chance.
-func (s Secrets) Holds(part string) bool {
+// Contains reports whether part is too much of some secret to be there by chance.
+func (s Secrets) Contains(part string) bool {
 	return len(part) >= distinctBytes && slices.ContainsFunc(s, func(secret string) bool { return strings.Contains(secret, part) })
 }
 

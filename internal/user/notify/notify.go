@@ -23,7 +23,7 @@ const Running = "running"
 
 // Notice is one thing to tell.
 type Notice struct {
-	Job  history.Record
+	Job  history.Line
 	Text string   // what has happened, in a line
 	Env  []string // for the programs that deliver it
 	Bell func() (rung bool)

@@ -22,7 +22,7 @@ import (
 const secret = "s3cret"
 
 func notice(command ...string) Notice {
-	return Notice{Job: history.Record{ID: 7, State: history.Failed, Command: command}, Text: "job 7 failed", Env: os.Environ()}
+	return Notice{Job: history.Line{ID: 7, State: history.Failed, Command: command}, Text: "job 7 failed", Env: os.Environ()}
 }
 
 type received struct {

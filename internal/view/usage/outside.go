@@ -11,7 +11,7 @@ import (
 // addOutside counts use outside gpurun, also of those who have had no job.
 func (r *Report) addOutside(p Period) {
 	for _, use := range p.Outside {
-		who, inside := history.Record{UID: use.UID, User: use.User}, p.overlap(use.From, use.To)
+		who, inside := history.Line{UID: use.UID, User: use.User}, p.overlap(use.From, use.To)
 		if inside <= 0 || p.Keep != nil && !p.Keep(who) {
 			continue
 		}

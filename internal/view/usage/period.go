@@ -24,17 +24,17 @@ const (
 // Period is a stretch of time, and its jobs.
 type Period struct {
 	From, To time.Time
-	Ended    []history.Record
-	Live     []history.Record // as if they ended now; read before Ended was
+	Ended    []history.Line
+	Live     []history.Line // as if they ended now; read before Ended was
 	Outside  []history.Outside
 
-	Stream iter.Seq[history.Record]  // if set, it stands for Ended, which may be too long to hold
-	Keep   func(history.Record) bool // if set, only these count
+	Stream iter.Seq[history.Line]  // if set, it stands for Ended, which may be too long to hold
+	Keep   func(history.Line) bool // if set, only these count
 }
 
 // jobs yields each job that counts, once, and the stretches of time that are history.Superseded.
-func (p Period) jobs() iter.Seq[history.Record] {
-	return func(yield func(history.Record) bool) {
+func (p Period) jobs() iter.Seq[history.Line] {
+	return func(yield func(history.Line) bool) {
 		live := p.liveByKey()
 		ended := p.Stream
 		if ended == nil {
@@ -63,9 +63,9 @@ func (p Period) jobs() iter.Seq[history.Record] {
 }
 
 // Verdicts is Ended, less the lines of jobs that have gone on since.
-func (p Period) Verdicts() []history.Record {
+func (p Period) Verdicts() []history.Line {
 	live := p.liveByKey()
-	return slices.DeleteFunc(slices.Clone(p.Ended), func(r history.Record) bool {
+	return slices.DeleteFunc(slices.Clone(p.Ended), func(r history.Line) bool {
 		now, isLive := live[keyOf(r)]
 		return r.State == history.Superseded || isLive && cutShort(r, now)
 	})
@@ -73,10 +73,10 @@ func (p Period) Verdicts() []history.Record {
 
 type key struct{ id, run int64 }
 
-func keyOf(r history.Record) key { return key{r.ID, r.Run} }
+func keyOf(r history.Line) key { return key{r.ID, r.Run} }
 
-func (p Period) liveByKey() map[key]history.Record {
-	live := make(map[key]history.Record, len(p.Live))
+func (p Period) liveByKey() map[key]history.Line {
+	live := make(map[key]history.Line, len(p.Live))
 	for _, r := range p.Live {
 		live[keyOf(r)] = r
 	}
@@ -84,11 +84,11 @@ func (p Period) liveByKey() map[key]history.Record {
 }
 
 // cutShort reports whether a line of a live job is from before it was restored.
-func cutShort(line, live history.Record) bool {
+func cutShort(line, live history.Line) bool {
 	return line.State == history.Superseded || line.State == history.Lost && line.Ended.Before(live.Ended)
 }
 
-func (p Period) counts(r history.Record) bool {
+func (p Period) counts(r history.Line) bool {
 	if cmp.Or(r.Submitted, began(r)).After(p.To) || p.Keep != nil && !p.Keep(r) {
 		return false
 	}
@@ -97,7 +97,7 @@ func (p Period) counts(r history.Record) bool {
 
 // gpusOf is the job's size in whole GPUs. One that ended while it waited to run
 // again has no list.
-func gpusOf(r history.Record) float64 {
+func gpusOf(r history.Line) float64 {
 	count := float64(len(r.GPUs))
 	if count == 0 {
 		count = float64(r.Num)
@@ -109,7 +109,7 @@ func gpusOf(r history.Record) float64 {
 }
 
 // began is when the job first had GPUs, or when it ended if it never did.
-func began(r history.Record) time.Time {
+func began(r history.Line) time.Time {
 	latest := r.Ended.Add(-max(r.Ran, 0))
 	if r.Started.IsZero() || r.Started.After(latest) {
 		return latest

@@ -67,7 +67,7 @@ func (p Period) Report() Report {
 	return report
 }
 
-func (f *Figures) add(p Period, r history.Record) {
+func (f *Figures) add(p Period, r history.Line) {
 	isJob := r.State != history.Superseded
 	if isJob {
 		f.Jobs++

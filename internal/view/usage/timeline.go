@@ -50,7 +50,7 @@ func (p Period) Timeline() []Span {
 	}
 	grain := p.To.Sub(p.From) / grains
 	spans, joinable := []Span{}, map[holder]int{}
-	for _, r := range slices.SortedStableFunc(p.jobs(), func(a, b history.Record) int { return began(a).Compare(began(b)) }) {
+	for _, r := range slices.SortedStableFunc(p.jobs(), func(a, b history.Line) int { return began(a).Compare(began(b)) }) {
 		start := began(r)
 		length := p.overlap(start, r.Ended)
 		if length == 0 {
@@ -76,7 +76,7 @@ func (p Period) Timeline() []Span {
 	return spans
 }
 
-func title(r history.Record) string {
+func title(r history.Line) string {
 	text := display.Command(r.Command)
 	if r.Name != "" {
 		text = display.Text(r.Name)

@@ -11,7 +11,7 @@ import (
 	"gpurun/internal/text/display"
 )
 
-type records = []history.Record
+type records = []history.Line
 
 // hour is in the future, since Render words a period that is over otherwise.
 func hour(h float64) time.Time {
@@ -19,8 +19,8 @@ func hour(h float64) time.Time {
 }
 
 // job waits for an hour, and then runs on two GPUs.
-func job(id int64, from, to float64, changes ...func(*history.Record)) history.Record {
-	r := history.Record{
+func job(id int64, from, to float64, changes ...func(*history.Line)) history.Line {
+	r := history.Line{
 		ID: id, UID: 54321, State: history.Succeeded, Num: 2, GPUs: []string{"0", "1"}, Command: []string{"train"},
 		Submitted: hour(from - 1), Started: hour(from), Ended: hour(to), Ran: hour(to).Sub(hour(from)),
 	}
@@ -30,9 +30,9 @@ func job(id int64, from, to float64, changes ...func(*history.Record)) history.R
 	return r
 }
 
-func in(state string) func(*history.Record) { return func(r *history.Record) { r.State = state } }
+func in(state string) func(*history.Line) { return func(r *history.Line) { r.State = state } }
 
-func measured(r *history.Record) { r.Idle, r.EnergyJoules = r.Ran/4, new(7.2e6) }
+func measured(r *history.Line) { r.Idle, r.EnergyJoules = r.Ran/4, new(7.2e6) }
 
 func day(ended, live records) Period {
 	return Period{From: hour(0), To: hour(24), Ended: ended, Live: live}
@@ -47,12 +47,12 @@ func TestWhatCounts(t *testing.T) {
 		"whole":            {records{job(1, 2, 5)}, nil, 1, 6},
 		"begun earlier":    {records{job(1, -10, 5)}, nil, 1, 10},
 		"ends in future":   {records{job(1, 23, 30)}, nil, 1, 2},
-		"paused":           {records{job(1, 2, 6, func(r *history.Record) { r.Ran = time.Hour })}, nil, 1, 2},
-		"share":            {records{job(1, 2, 6, func(r *history.Record) { r.Share = 0.25 })}, nil, 1, 2},
-		"requeued":         {records{job(1, 2, 6, func(r *history.Record) { r.GPUs = nil })}, nil, 1, 8},
-		"nested":           {records{job(1, 2, 6, func(r *history.Record) { r.Nested = true })}, nil, 0, 0},
-		"sweep's own line": {records{job(1, 2, 6, func(r *history.Record) { r.Runs = 9 })}, nil, 0, 0},
-		"on Slurm":         {records{job(1, 2, 6, func(r *history.Record) { r.SlurmID = "7" })}, nil, 0, 0},
+		"paused":           {records{job(1, 2, 6, func(r *history.Line) { r.Ran = time.Hour })}, nil, 1, 2},
+		"share":            {records{job(1, 2, 6, func(r *history.Line) { r.Share = 0.25 })}, nil, 1, 2},
+		"requeued":         {records{job(1, 2, 6, func(r *history.Line) { r.GPUs = nil })}, nil, 1, 8},
+		"nested":           {records{job(1, 2, 6, func(r *history.Line) { r.Nested = true })}, nil, 0, 0},
+		"sweep's own line": {records{job(1, 2, 6, func(r *history.Line) { r.Runs = 9 })}, nil, 0, 0},
+		"on Slurm":         {records{job(1, 2, 6, func(r *history.Line) { r.SlurmID = "7" })}, nil, 0, 0},
 		"running":          {nil, records{job(1, 20, 24, in(Running))}, 1, 8},
 		"just ended":       {records{job(1, 20, 24)}, records{job(1, 20, 24, in(Running))}, 1, 8},
 		"restored":         {records{job(1, 2, 3, in(history.Lost))}, records{job(1, 20, 24, in(Running))}, 1, 10},
@@ -64,15 +64,15 @@ func TestWhatCounts(t *testing.T) {
 }
 
 func TestABookingsLeadTimeIsNoWait(t *testing.T) {
-	booking := job(1, 20, 22, func(r *history.Record) { r.Submitted, r.Reservation = hour(1), true })
+	booking := job(1, 20, 22, func(r *history.Line) { r.Submitted, r.Reservation = hour(1), true })
 	if got := day(records{booking}, nil).Report().Total; got.MaxWaitSeconds != nil || got.Jobs != 1 {
 		t.Errorf("got %+v", got)
 	}
 }
 
 func TestRender(t *testing.T) {
-	waiter := history.Record{ID: 4, UID: 54322, State: Waiting, Num: 1, Submitted: hour(21), Ended: hour(24)}
-	report := day(records{job(1, -8, 8, measured), job(2, 10, 14, func(r *history.Record) { r.UID = 54322 })}, records{waiter}).Report()
+	waiter := history.Line{ID: 4, UID: 54322, State: Waiting, Num: 1, Submitted: hour(21), Ended: hour(24)}
+	report := day(records{job(1, -8, 8, measured), job(2, 10, 14, func(r *history.Line) { r.UID = 54322 })}, records{waiter}).Report()
 	const want = `Use in the last 1d, since Mar 4 00:00. In the bars, □ is idle.
 
 USER   JOBS  GPU-HOURS  IDLE   ENERGY  MEAN WAIT  MAX WAIT
@@ -94,9 +94,9 @@ total     3       24.0   4.0  1.0 kWh         2h        3h
 
 func TestSpoiltRecordsStillGiveAReport(t *testing.T) {
 	period := day(records{
-		job(1, 5, 2), job(2, 2, 5, func(r *history.Record) { r.Ran, r.Idle, r.Share = math.MaxInt64, math.MinInt64, -1 }),
-		job(3, 2, 5, func(r *history.Record) { r.EnergyJoules = new(math.MaxFloat64) }),
-		job(4, 2, 5, func(r *history.Record) { r.EnergyJoules, r.Started = new(math.MaxFloat64), time.Time{} }), {Num: 1},
+		job(1, 5, 2), job(2, 2, 5, func(r *history.Line) { r.Ran, r.Idle, r.Share = math.MaxInt64, math.MinInt64, -1 }),
+		job(3, 2, 5, func(r *history.Line) { r.EnergyJoules = new(math.MaxFloat64) }),
+		job(4, 2, 5, func(r *history.Line) { r.EnergyJoules, r.Started = new(math.MaxFloat64), time.Time{} }), {Num: 1},
 	}, nil)
 	if _, err := json.Marshal([]any{period.Report(), period.Timeline()}); err != nil || period.Report().Render(80, true) == "" {
 		t.Error(err)

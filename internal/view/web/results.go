@@ -35,7 +35,7 @@ type result struct {
 	Runs          int64             `json:"runs"`
 }
 
-func resultOf(r history.Record) result {
+func resultOf(r history.Line) result {
 	job := result{
 		ID: r.ID, Name: r.Name, User: r.Owner(), State: r.State, Command: r.Command, Submitted: r.Submitted, Started: r.Started, Ended: r.Ended,
 		ExitCode: r.ExitCode, Reason: r.Reason, RanSeconds: r.Ran.Seconds(), PeakMemoryMiB: r.PeakMiB, Runs: r.Runs,
@@ -58,11 +58,11 @@ func (r result) key() string {
 
 func (r result) run() int64 { return *cmp.Or(r.Run, new(int64)) }
 
-func (r result) failed() bool { return history.Record{State: r.State}.Fails() }
+func (r result) failed() bool { return history.Line{State: r.State}.Fails() }
 
 // record has what history.Failures goes by.
-func (r result) record() history.Record {
-	record := history.Record{ID: r.ID, Run: r.run(), State: r.State, Started: r.Started, ExitCode: r.ExitCode, Reason: r.Reason}
+func (r result) record() history.Line {
+	record := history.Line{ID: r.ID, Run: r.run(), State: r.State, Started: r.Started, ExitCode: r.ExitCode, Reason: r.Reason}
 	for _, name := range slices.Sorted(maps.Keys(r.Params)) {
 		record.Params = append(record.Params, name+"="+r.Params[name])
 	}
@@ -133,7 +133,7 @@ type resultsAnswer struct {
 func (q question) answer(results []result, warnings []string) ([]byte, error) {
 	a := resultsAnswer{Version: status.Version, Jobs: []result{}, Tallies: map[string]tally{}, Warnings: append([]string{}, warnings...)}
 	results = latest(results)
-	var asked []history.Record
+	var asked []history.Line
 	over := map[string]bool{}
 	for _, r := range slices.Backward(results) {
 		if r.Run == nil {
@@ -217,7 +217,7 @@ func (h *handler) results(query url.Values) ([]byte, error) {
 	for _, job := range h.report.Jobs {
 		reachBack(job.Sweep != nil, job.Submitted)
 	}
-	var records []history.Record
+	var records []history.Line
 	h.read(func() {
 		records, err = h.source.History(filter)
 		read := filter.Since

@@ -15,7 +15,7 @@ import (
 )
 
 // record puts jobs into the history, as if they had run on GPU 0.
-func (s *site) record(records ...history.Record) {
+func (s *site) record(records ...history.Line) {
 	dir, err := shareddir.Open(s.Path("pool"))
 	must(s.t, err)
 	defer dir.Close()
@@ -34,17 +34,17 @@ const nameless = 54321 // a uid
 func (s *site) lastNight() {
 	ago := func(minutes time.Duration) time.Time { return time.Now().Add(-minutes * time.Minute) }
 	s.record(
-		history.Record{ID: 106, Run: 1, Ended: ago(2800), State: history.Failed, ExitCode: new(1), Params: []string{"lr=0.1", "model=<b>big</b>"}},
-		history.Record{ID: 101, Ended: ago(90), State: history.Failed, ExitCode: new(3), UID: nameless},
-		history.Record{ID: 102, Ended: ago(80), State: history.Cancelled},
-		history.Record{ID: 103, Ended: ago(70), State: history.TimedOut},
-		history.Record{ID: 104, Ended: ago(60), State: history.Lost},
-		history.Record{ID: 104, Ended: ago(50), State: history.Succeeded},
-		history.Record{ID: 105, Run: 1, Ended: ago(42), State: history.Succeeded},
-		history.Record{ID: 105, Run: 2, Ended: ago(41), State: history.Cancelled},
-		history.Record{ID: 105, Ended: ago(40), State: history.Failed, Runs: 2, RunsFailed: 1, Reason: "1 of 2 runs failed"}, // as the last release has it
-		history.Record{ID: 106, Run: 2, Ended: ago(31), State: history.Succeeded, Params: []string{"lr=0.01", "model=small"}},
-		history.Record{ID: 106, Ended: ago(30), State: history.Failed, Runs: 2, RunsFailed: 1, Submitted: ago(2900)},
+		history.Line{ID: 106, Run: 1, Ended: ago(2800), State: history.Failed, ExitCode: new(1), Params: []string{"lr=0.1", "model=<b>big</b>"}},
+		history.Line{ID: 101, Ended: ago(90), State: history.Failed, ExitCode: new(3), UID: nameless},
+		history.Line{ID: 102, Ended: ago(80), State: history.Cancelled},
+		history.Line{ID: 103, Ended: ago(70), State: history.TimedOut},
+		history.Line{ID: 104, Ended: ago(60), State: history.Lost},
+		history.Line{ID: 104, Ended: ago(50), State: history.Succeeded},
+		history.Line{ID: 105, Run: 1, Ended: ago(42), State: history.Succeeded},
+		history.Line{ID: 105, Run: 2, Ended: ago(41), State: history.Cancelled},
+		history.Line{ID: 105, Ended: ago(40), State: history.Failed, Runs: 2, RunsFailed: 1, Reason: "1 of 2 runs failed"}, // as the last release has it
+		history.Line{ID: 106, Run: 2, Ended: ago(31), State: history.Succeeded, Params: []string{"lr=0.01", "model=small"}},
+		history.Line{ID: 106, Ended: ago(30), State: history.Failed, Runs: 2, RunsFailed: 1, Submitted: ago(2900)},
 	)
 }
 
@@ -111,9 +111,9 @@ func TestResultsAndTimelineInABrowser(t *testing.T) {
 	program := findChromium(t)
 	s := newSite(t)
 	for i := range 96 {
-		s.record(history.Record{ID: int64(i + 1), Ended: time.Now().Add(time.Duration(i-200) * 30 * time.Minute), Ran: 20 * time.Second, State: history.Succeeded, UID: nameless + 1})
+		s.record(history.Line{ID: int64(i + 1), Ended: time.Now().Add(time.Duration(i-200) * 30 * time.Minute), Ran: 20 * time.Second, State: history.Succeeded, UID: nameless + 1})
 	}
-	s.record(history.Record{ID: 100, Ended: time.Now().Add(-30 * time.Hour), Ran: 5 * time.Hour, State: history.Succeeded})
+	s.record(history.Line{ID: 100, Ended: time.Now().Add(-30 * time.Hour), Ran: 5 * time.Hour, State: history.Succeeded})
 	s.lastNight()
 	b := openBrowser(s, program)
 	b.awaitColumn("results", 3, "failed,cancelled,succeeded,timed out,cancelled,failed")

@@ -24,7 +24,7 @@ import (
 // Source is where the answers come from. Its functions are called one at a time.
 type Source struct {
 	Status  func() (status.Report, error)
-	History func(history.Filter) ([]history.Record, error)
+	History func(history.Filter) ([]history.Line, error)
 	Period  func(length time.Duration) (usage.Period, error)
 	Unread  func() error // what History and Period have passed over
 

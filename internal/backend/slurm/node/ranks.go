@@ -17,7 +17,7 @@ import (
 // This file is what the nodes of --nodes have to do with each other. The first
 // whose task fails or is stopped decides how the attempt ends.
 
-const meetPatience = 5 * time.Minute
+const meetTimeout = 5 * time.Minute
 
 var errAbandoned = errors.New("the job has ended on another node")
 
@@ -88,7 +88,7 @@ func (a *attempt) host(port string) error {
 }
 
 func (a *attempt) awaitHost() (host, port string, err error) {
-	for limit := time.Now().Add(meetPatience); time.Now().Before(limit); time.Sleep(100 * time.Millisecond) {
+	for limit := time.Now().Add(meetTimeout); time.Now().Before(limit); time.Sleep(100 * time.Millisecond) {
 		a.files.refresh()
 		if a.overtaken() || a.abandoned() {
 			return "", "", errAbandoned

@@ -15,12 +15,12 @@ import (
 	"gpurun/internal/text/display"
 )
 
-// Patience is longer than Slurm's programs take to give up on a controller.
-const Patience = time.Minute
+// Timeout is longer than Slurm's programs take to give up on a controller.
+const Timeout = time.Minute
 
 // ask runs one of Slurm's programs, without the user's defaults for it.
 func ask(program string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), Timeout)
 	defer cancel()
 	var remarks strings.Builder
 	cmd := exec.CommandContext(ctx, program, args...)

@@ -17,8 +17,8 @@ import (
 )
 
 const (
-	lookEvery    = time.Second     // for --amend and --cancel --grace
-	homePatience = 2 * time.Second // after which a stop goes ahead of the stop file
+	lookEvery   = time.Second     // for --amend and --cancel --grace
+	homeTimeout = 2 * time.Second // after which a stop goes ahead of the stop file
 )
 
 // inSlurm is a stop that has come as SIGTERM. The host knows whether --cancel sent it.
@@ -155,7 +155,7 @@ func (s *supervisor) Ask(sig syscall.Signal) {
 	}()
 	select {
 	case <-written:
-	case <-time.After(homePatience):
+	case <-time.After(homeTimeout):
 	}
 	s.Task.Ask(sig)
 }

@@ -42,7 +42,7 @@ func (d *Desk) refresh() ([]status.Job, error) {
 		rows, over := j.pick(a.rows), false
 		err := a.err
 		if err == nil && !owned[j.id] {
-			over, err = j.settle(rows)
+			over, err = j.enterEnds(rows)
 		}
 		trouble = cmp.Or(trouble, err)
 		if !over {
@@ -52,8 +52,8 @@ func (d *Desk) refresh() ([]status.Job, error) {
 	return live, trouble
 }
 
-// settle records what has ended, and reports whether that is all of the job.
-func (j *submission) settle(rows map[int64]*row) (over bool, err error) {
+// enterEnds records what has ended, and reports whether that is all of the job.
+func (j *submission) enterEnds(rows map[int64]*row) (over bool, err error) {
 	due := func() (runs []int64) {
 		for _, run := range j.runs() {
 			if r := rows[run]; j.Settled[run] == "" && (r == nil && !j.inTransit(run) || r != nil && r.ended()) {
@@ -83,7 +83,7 @@ func (j *submission) settle(rows map[int64]*row) (over bool, err error) {
 	}
 	for _, run := range due() {
 		o := j.evidence(run, rows[run]).outcome()
-		err = j.Queue.Record(j.record(run, o))
+		err = j.Queue.Enter(j.record(run, o))
 		if err != nil {
 			break
 		}
@@ -101,7 +101,7 @@ func (j *submission) settle(rows map[int64]*row) (over bool, err error) {
 	}
 	if j.plan != nil {
 		record := j.sweepRecord()
-		if err := j.Queue.Record(record); err != nil {
+		if err := j.Queue.Enter(record); err != nil {
 			return false, err
 		}
 		j.tell(j.closingLines(record, false)...)
@@ -111,13 +111,13 @@ func (j *submission) settle(rows map[int64]*row) (over bool, err error) {
 
 // inTransit allows for an sbatch that has outlived the gpurun which started it.
 func (j *submission) inTransit(run int64) bool {
-	return time.Since(time.UnixMilli(j.spec.Submitted)) < patience && j.slurmID(run) == ""
+	return time.Since(time.UnixMilli(j.spec.Submitted)) < timeout && j.slurmID(run) == ""
 }
 
-func (j *submission) record(run int64, o outcome) history.Record {
+func (j *submission) record(run int64, o outcome) history.Line {
 	spec := j.runSpec(run)
 	info := spec.Info()
-	record := history.Record{
+	record := history.Line{
 		ID: j.id, Run: run, UID: os.Geteuid(), Name: info.Name, Command: info.Command, Dir: info.Dir, Num: j.spec.Num,
 		State: o.State(), Reason: o.reason(), Attempts: o.attempts, SlurmID: j.slurmID(run),
 		Params: info.Params, Commit: info.Commit, CPUs: j.spec.CPUs, RAMMiB: j.spec.RAMMiB,
@@ -148,7 +148,7 @@ func (j *submission) tally() (t status.Sweep) {
 	return t
 }
 
-func (j *submission) sweepRecord() history.Record {
+func (j *submission) sweepRecord() history.Line {
 	t := j.tally()
 	o := outcome{Outcome: job.Tallied(t.Total, t.Succeeded), times: times{started: j.Started, ended: j.Ended}}
 	if t.Succeeded < t.Total && j.cancelled(0) {

@@ -10,11 +10,11 @@ import (
 	"gpurun/internal/sys/proc"
 )
 
-// hold keeps a launcher from acting until it is released. Only its main thread
+// restrain keeps a launcher from acting until it is released. Only its main thread
 // is stopped, as a debugger would: another thread of torchrun serves the store
 // through which the ranks meet, and saving may need it. Where tracing is
 // forbidden, all of it is stopped, and the SIGCONT after its signal ends that.
-func hold(p proc.Process) (release func()) {
+func restrain(p proc.Process) (release func()) {
 	held, released := make(chan struct{}), make(chan struct{})
 	go func() {
 		// The tracer is a thread. It must not end, or a task that it once started
