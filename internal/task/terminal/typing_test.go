@@ -60,7 +60,7 @@ func TestPromptWithNobodyThereGetsEndOfFileInTheEnd(t *testing.T) {
 	setModes(master, new(rawModes(*getModes(master), &unix.Termios{})))
 	l := &frontLink{console: &Console{}, master: master, slave: slave, transcript: newTranscript(master)}
 	l.transcript.task = 1
-	for range promptPatience / time.Second {
+	for range promptTimeout / time.Second {
 		l.unattended()
 	}
 	if ready(slave, unix.POLLIN, 0) != 0 {
