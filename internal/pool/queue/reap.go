@@ -68,9 +68,8 @@ func (tx *Tx) lose(j *state.Job) {
 		return
 	case j.Cancelled != "":
 		record.State, record.Reason, record.ExitCode = history.Cancelled, j.Cancelled, new(job.ExitCancelled)
-	case sweep != nil && sweep.Succeeded+sweep.Failed == sweep.Total:
-		o := job.Tallied(sweep.Total, sweep.Succeeded)
-		record.State, record.Reason, record.ExitCode = o.State(), o.Reason, &o.Code
+	case sweep != nil && sweep.Succeeded == sweep.Total: // a run that counts as failed may only be lost
+		record.State, record.Reason, record.ExitCode = history.Succeeded, "", new(0)
 	}
 	tx.End(j, record)
 }
