@@ -3,6 +3,7 @@ package local
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"slices"
 	"strings"
@@ -48,10 +49,13 @@ func (c *child) adopt(order commission) error {
 	}
 	id, run := order.Adopt.Split()
 	r, err := openRecord(q, os.Geteuid(), id)
-	if err != nil {
-		return err
+	if err == nil {
+		err = r.Lock(run)
 	}
-	if err := r.Lock(run); err != nil {
+	if errors.Is(err, fs.ErrNotExist) || err == nil && r.Removed() {
+		return record.ErrKept // it has been closed or replanted since it was found
+	}
+	if err != nil {
 		return err
 	}
 	a := &adoption{examine(r, run), order, q, storeOf(r, private.Open(q.Paths.Live)), c}
