@@ -173,6 +173,11 @@ func Verdict(q *queue.Queue, key state.Key) (history.Line, bool) {
 	}
 	found := examine(r, run)
 	f, known := found.verdictUnlessKept()
+	if !known && (found.Task.Stage == record.Gone || found.kind() == job.Sweep) {
+		// Nothing follows a success, and whoever has the lock may only be writing it down.
+		f, known = found.verdict()
+		known = known && f.Outcome.Succeeded()
+	}
 	if !known || found.Written.IsZero() { // a run that its sweep never came to has no verdict
 		return history.Line{}, false
 	}
