@@ -232,7 +232,7 @@ func (a *adoption) requeue(m job.Machine) error {
 		words += fmt.Sprintf(", with the %d runs that had not finished", len(k.sweep.todo))
 	case spec.Retried > a.Retried:
 		words += fmt.Sprintf(", for retry %d of %d", spec.Retried, spec.Retry)
-	case a.Stage != job.Queued:
+	case a.Stage != job.Queued && !a.neverLaunched():
 		words += ", to resume"
 	}
 	return a.child.keep(k, words)

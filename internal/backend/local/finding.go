@@ -43,6 +43,12 @@ func (f finding) kind() job.Kind {
 func (f finding) event(resumable bool) job.KeeperLost {
 	// A sweep goes on where it left off, and has each run that was cut short again.
 	e := job.KeeperLost{Standing: f.Standing, Resumable: resumable || f.kind() != job.Plain}
+	if f.neverLaunched() {
+		e.Stage, e.Attempts = job.Queued, e.Attempts-1
+		if e.Attempts == 0 {
+			e.Began = time.Time{}
+		}
+	}
 	if f.Task.Stage == record.Gone {
 		e.Gone = new(job.Exit(resultOf(f.Task)).Event())
 	}
@@ -52,6 +58,14 @@ func (f finding) event(resumable bool) job.KeeperLost {
 		}
 	}
 	return e
+}
+
+// neverLaunched reports whether the keeper was killed before a supervisor took up the attempt.
+// That writes its part first, but a power cut may have undone it.
+func (f finding) neverLaunched() bool {
+	supervised := f.record.Spec.Detached && f.kind() != job.Sweep
+	return supervised && f.Stage == job.Started && f.Outcome.Cause == job.Exited &&
+		f.Task.Stage == record.NoTask && f.Boot == record.ThisBoot()
 }
 
 // conclusion is where a job that has no keeper and no task stands: it has ended, or it waits to run.

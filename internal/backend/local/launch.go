@@ -112,13 +112,18 @@ func (k *keeper) launch() {
 		k.Send(job.Gone{})
 	case k.unwritten != nil && k.Spec.Detached:
 		k.Task = a
-		a.end(&report{Refusal: "cannot write its record: " + k.unwritten.Error(), Unstarted: true, Result: wrap.Result{Code: job.ExitRefused}})
+		a.end(unrecorded(k.unwritten))
 	default:
 		k.Task, a.began = a, time.Now()
 		if err := a.start(); err != nil {
 			a.end(refusal(k.Spec.Args[0], a.taskDir(), err))
 		}
 	}
+}
+
+// unrecorded is the report on a task that is not started, since nobody would know that it was.
+func unrecorded(err error) *report {
+	return &report{Result: wrap.Result{Code: job.ExitRefused}, Refusal: "cannot write its record: " + err.Error(), Unstarted: true}
 }
 
 func (a *attempt) taskDir() string {

@@ -69,6 +69,7 @@ func syncNewRecord(q *queue.Queue, r *record.Record) error {
 
 func (k *keeper) life() record.Life {
 	life := record.Life{Standing: k.Standing(k.Now()), At: k.member.Job.At, Written: time.Now(), InHistory: k.inHistory}
+	life.Boot = record.ThisBoot()
 	if reason := &life.Outcome.Reason; *reason != "" {
 		*reason = k.Spec.Public(history.Line{Reason: *reason}).Reason
 	}

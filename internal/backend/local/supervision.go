@@ -42,13 +42,16 @@ func newSupervision(a *assignment, console *terminal.Console, h *home, r *record
 }
 
 // write cannot fail for want of room. After any other failure the verdict is at worst lost.
-func (s *supervision) write(change func(*record.Task)) {
+func (s *supervision) write(change func(*record.Task)) { _ = s.tryWrite(change) }
+
+func (s *supervision) tryWrite(change func(*record.Task)) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change(&s.facts)
-	if s.record != nil {
-		_ = s.record.WriteTask(s.Run, s.facts)
+	if s.record == nil {
+		return nil
 	}
+	return s.record.WriteTask(s.Run, s.facts)
 }
 
 func (s *supervision) writeResult(stage record.TaskStage, result wrap.Result) {

@@ -218,7 +218,12 @@ func (s *supervisor) start(input, logEnd, output *os.File) {
 	// Should this process be killed, the keeper inherits the task and goes on from these.
 	command.Exited = func(result wrap.Result) { task.writeResult(record.Exited, result) }
 	command.Lingers = func() { task.write(func(t *record.Task) { t.Stage = record.Running }) }
-	task.write(func(*record.Task) {})
+	// Without this write the attempt counts as never launched.
+	if err := task.tryWrite(func(*record.Task) {}); err != nil {
+		output.Close()
+		s.end(unrecorded(err))
+		return
+	}
 	if err := task.start(command); err != nil {
 		output.Close()
 		s.end(refusal(task.Args[0], task.Dir, err))

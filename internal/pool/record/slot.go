@@ -41,6 +41,7 @@ type Life struct {
 	InHistory bool
 	At        state.Time // when it joined the queue, which its processes carry in their tag
 	Written   time.Time
+	Boot      int64 // in which it was, or 0
 	PeakMiB   int64
 	GPUs      []string // by name
 }
@@ -138,6 +139,7 @@ func (l *Life) fields(c *codec) {
 	number(c, &l.PeakMiB)
 	c.time(&l.Began)
 	c.time(&l.Written)
+	number(c, &l.Boot)
 }
 
 func (t *Task) fields(c *codec) {
