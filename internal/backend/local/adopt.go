@@ -296,7 +296,7 @@ func (a *attempt) adoptTask(f finding, exited *wrap.Result) {
 	if f.Task.Namespace == proc.PIDNamespace() {
 		orphan.PID, orphan.Start = f.Task.PID, f.Task.PIDStart
 	}
-	if left := f.survivors(); orphan.PID == 0 && len(left) > 0 {
+	if left := f.survivors(); orphan.PID == 0 && len(left) > 0 && left[0].Session == left[0].PID {
 		orphan.PID, orphan.Start = left[0].PID, left[0].Start // it was killed before it could write the pid down
 	}
 	s := newSupervision(a.terms(), a.Console, a.home, a.record)
@@ -326,6 +326,10 @@ func (a *attempt) replaceSupervisor() {
 		a.adoptTask(f, new(resultOf(f.Task)))
 	default:
 		a.askedBefore = a.Phase == job.Stopping
-		a.adoptTask(f, nil)
+		if f.Task.PID == 0 {
+			a.adoptUnnamed(f)
+		} else {
+			a.adoptTask(f, nil)
+		}
 	}
 }

@@ -49,6 +49,8 @@ type attempt struct {
 	report      *report // once it has ended
 	awaitingLog *job.Gone
 
+	launched state.Time // by the clock that dates processes
+
 	began  time.Time
 	host   hostUse
 	parked pause.Parked // its GPU memory

@@ -14,6 +14,7 @@ import (
 	"gpurun/internal/data/state"
 	"gpurun/internal/gpu/mps"
 	"gpurun/internal/job"
+	"gpurun/internal/pool/queue"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/wire"
 	"gpurun/internal/task/framework"
@@ -222,7 +223,7 @@ func (a *attempt) startApart(tell func()) error {
 	if a.Spec.Detached {
 		a.assignment.Spec = wire.Raw(bytes.TrimSpace(a.Spec.Encode()))
 	}
-	a.task = a.supervisor
+	a.task, a.launched = a.supervisor, queue.Now()
 	defer a.supervisor.wake()
 	return a.supervisor.hand(message{Kind: doStart, Assignment: a.assignment},
 		a.record.Fd(), a.member.Lease(), int(a.stdin.Fd()), pipe[0], pipe[1])
