@@ -44,11 +44,9 @@ type Command struct {
 	// Started is called before any of the task's output is relayed.
 	Started func(pid int)
 
-	// Exited is told how the command has ended while that can still be learnt by
-	// another, should this process be killed. Lingers is then called if the command
-	// has left processes, which may change the result.
-	Exited  func(Result)
-	Lingers func()
+	// Exited is told the result so far, when the command exits and whenever what it has left
+	// changes that. It is told while another could still learn it, should this process be killed.
+	Exited func(Result)
 
 	// Ended is called when the task's last process is gone.
 	Ended func(Result)

@@ -21,6 +21,7 @@ import (
 type leftovers struct {
 	*Task
 	result   Result
+	began    time.Time
 	mayWork  bool
 	activity activity
 	pressed  bool // they have been asked to stop
@@ -32,10 +33,7 @@ func (t *Task) awaitLeftovers(command Result) Result {
 	if !t.hasLeftovers() {
 		return command
 	}
-	if t.command.Lingers != nil {
-		t.command.Lingers()
-	}
-	l := &leftovers{Task: t, result: command, mayWork: command.Code == 0 && !command.Stopped && !t.command.GraceOnly}
+	l := &leftovers{Task: t, result: command, began: time.Now(), mayWork: command.Code == 0 && !command.Stopped && !t.command.GraceOnly}
 	idleLimit := t.command.Grace
 	if l.mayWork {
 		idleLimit = max(idleLimit, time.Second) // it takes a moment to tell work from idleness
@@ -96,18 +94,28 @@ func (l *leftovers) collect() []proc.Process {
 	}
 }
 
-// countDeaths takes the first failure for the task's, and reports whether any process has died.
+// countDeaths takes the first failure of the user's work for the task's, and reports whether any process has died.
 func (l *leftovers) countDeaths() bool {
-	deaths := l.reap()
-	for _, d := range deaths {
+	dead := l.deadOrphans()
+	for _, p := range dead {
 		if !l.pressed && l.beingKilled() {
-			l.noteStop([]proc.Process{d.process}) // SIGKILL does not wait for press
+			l.noteStop([]proc.Process{p}) // SIGKILL does not wait for press
 		}
-		if l.mayWork && !l.pressed && l.result.Code == 0 && d.Code != 0 && !l.dismissed(d) {
-			l.result.Code, l.result.Signal, l.result.Failed = d.Code, d.Signal, describe(d.process)
+		status, err := peekAtExit(p.PID)
+		end := resultOf(status)
+		if err == nil && l.mayWork && !l.pressed && l.result.Code == 0 && end.Code != 0 && l.wasWork(p, end.Code) {
+			l.result.Code, l.result.Signal, l.result.Failed = end.Code, end.Signal, describe(p)
+			l.tellResult()
 		}
+		_, _ = unix.Wait4(p.PID, nil, unix.WNOHANG, nil) // its status has been read
 	}
-	return len(deaths) > 0
+	return len(dead) > 0
+}
+
+func (l *leftovers) tellResult() {
+	if l.command.Exited != nil {
+		l.command.Exited(l.result)
+	}
 }
 
 func (l *leftovers) beingKilled() bool {
@@ -116,11 +124,24 @@ func (l *leftovers) beingKilled() bool {
 	return l.killing
 }
 
-// dismissed picks what a script has ended on its way out, as with `kill $monitor`:
-// it died of a signal that asks for that, before any work had been seen.
-func (l *leftovers) dismissed(d death) bool {
+// lastAct is how shortly before a command's end a process has started, if starting it was what the command was for.
+const lastAct = 500 * time.Millisecond
+
+// wasWork tells the user's work from what only went along with the command, such
+// as a monitor or a filter of its output. How those end says nothing of the job.
+func (l *leftovers) wasWork(p proc.Process, code int) bool {
+	const timedOut = 124
 	dismissals := []syscall.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGPIPE, unix.SIGKILL}
-	return !l.activity.worked(d.process.PID) && slices.Contains(dismissals, syscall.Signal(d.Code-128))
+	switch age := p.Age(); {
+	case proc.Filter(p.Name), l.wasThereBefore(p):
+		return false
+	case l.activity.worked(p.PID):
+		return true
+	case slices.Contains(dismissals, syscall.Signal(code-128)), p.Name == "timeout" && code == timedOut:
+		return false // as with `kill $monitor`
+	default:
+		return age-time.Since(l.began) < lastAct || p.CPU().Seconds() >= workingShare*age.Seconds()
+	}
 }
 
 // press applies a stop that is under way to processes that have not had it.
@@ -154,6 +175,7 @@ func (l *leftovers) noteStop(left []proc.Process) {
 	default:
 		l.result.Left = describeAll(left)
 	}
+	l.tellResult()
 }
 
 // judge says what the task waits for, and stops it if it has been idle for long enough.
@@ -171,6 +193,7 @@ func (l *leftovers) judge(left []proc.Process) {
 	case !l.pressed && l.activity.idleTooLong():
 		l.command.Terminal.Note("stopping what the command left running: " + describeAll(left))
 		l.pressed, l.result.Left = true, describeAll(left)
+		l.tellResult()
 		l.Ask(l.command.StopSignal)
 		time.AfterFunc(l.command.Grace, l.Kill)
 	case l.mayWork && !l.pressed && l.activity.everWorked:

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"slices"
 	"time"
 	"unsafe"
 
@@ -82,13 +83,10 @@ func (t *Task) commandResult(status unix.WaitStatus, err error) Result {
 
 // peekAtExit waits for a child to end, and leaves it unreaped.
 func peekAtExit(pid int) (unix.WaitStatus, error) {
-	// What the kernel puts in a siginfo for a child, on 64-bit machines.
-	type childInfo struct{ _, _, code, _, _, _, status int32 }
-	const exited, killed, dumped = 1, 2, 3
 	for {
 		var info unix.Siginfo
 		err := unix.Waitid(unix.P_PID, pid, &info, unix.WEXITED|unix.WNOWAIT, nil)
-		switch child := (*childInfo)(unsafe.Pointer(&info)); {
+		switch child := childOf(&info); {
 		case errors.Is(err, unix.EINTR):
 		case err != nil:
 			return 0, err
@@ -109,10 +107,12 @@ func (t *Task) reapOrphans(quit <-chan struct{}) {
 	signal.Notify(deaths, unix.SIGCHLD)
 	defer signal.Stop(deaths)
 	for {
-		if !t.commandRuns() {
+		if hasExited(t.pid) || t.commandReaped() {
 			return // what dies from now on is a leftover, whose exit code may count
 		}
-		t.reap()
+		for _, p := range t.deadOrphans() {
+			_, _ = unix.Wait4(p.PID, nil, unix.WNOHANG, nil) // how it ended is the command's business
+		}
 		select {
 		case <-deaths:
 		case <-quit:
@@ -121,33 +121,33 @@ func (t *Task) reapOrphans(quit <-chan struct{}) {
 	}
 }
 
-func (t *Task) commandRuns() bool {
-	var info unix.Siginfo
-	err := unix.Waitid(unix.P_PID, t.pid, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)
-	return err == nil && info.Signo == 0
-}
-
-// A death is how an adopted orphan has ended.
-type death struct {
-	process proc.Process
-	Result
-}
-
-// reap collects the adopted orphans that have died.
-func (t *Task) reap() (deaths []death) {
+func (t *Task) commandReaped() bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	for _, p := range t.roots() {
-		if p.PID == t.pid && !t.exited {
-			continue
-		}
-		var status unix.WaitStatus
-		if pid, _ := unix.Wait4(p.PID, &status, unix.WNOHANG, nil); pid > 0 {
-			deaths = append(deaths, death{p, resultOf(status)})
-		}
-	}
-	return deaths
+	return t.exited
 }
+
+// deadOrphans lists the processes that we have inherited, and that are waiting to be reaped.
+func (t *Task) deadOrphans() []proc.Process {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.DeleteFunc(t.roots(), func(p proc.Process) bool { return p.PID == t.pid && !t.exited || !hasExited(p.PID) })
+}
+
+// hasExited reports whether the pid is that of a child which has.
+func hasExited(pid int) bool {
+	var info unix.Siginfo
+	err := unix.Waitid(unix.P_PID, pid, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)
+	return err == nil && info.Signo != 0 && childOf(&info).code <= dumped
+}
+
+// childInfo is what the kernel puts in a siginfo for a child, on 64-bit machines.
+type childInfo struct{ _, _, code, _, _, _, status int32 }
+
+// Its codes for an end.
+const exited, killed, dumped = 1, 2, 3
+
+func childOf(info *unix.Siginfo) *childInfo { return (*childInfo)(unsafe.Pointer(info)) }
 
 func describe(p proc.Process) string { return fmt.Sprintf("%s (pid %d)", display.Text(p.Name), p.PID) }
 

@@ -35,8 +35,12 @@ func (t *Task) roots() []proc.Process {
 		if p.Session != 0 && (p.Group == group || p.Session == session && !t.onTerminal) {
 			return true
 		}
-		return !p.Dead() && slices.ContainsFunc(t.earlier, func(e proc.Process) bool { return e.PID == p.PID && e.Start == p.Start })
+		return !p.Dead() && t.wasThereBefore(p)
 	})
+}
+
+func (t *Task) wasThereBefore(p proc.Process) bool {
+	return slices.ContainsFunc(t.earlier, func(e proc.Process) bool { return e.PID == p.PID && e.Start == p.Start })
 }
 
 // descend lists a process and all below it, parents first.

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"gpurun/internal/data/history"
 	"gpurun/internal/data/state"
 	"gpurun/internal/job"
@@ -84,7 +86,9 @@ func (a *adoption) overrule() error {
 	}
 	last := lastLine(a.queue, a.key(), a.record.Spec)
 	switch {
-	case final(last): // it can only keep the job from running
+	case a.Intent == toTend:
+		return nil
+	case final(last) && (a.kind() != job.Sweep || last.State == history.Cancelled): // it can only keep the job from running
 		a.Outcome, a.InHistory = job.Cancel(last.Reason), true
 	case a.Intent == toCancel:
 		a.Outcome = job.Cancel(a.Reason)
@@ -126,12 +130,13 @@ func (a *adoption) storedSpec() (*job.Spec, error) {
 // tend keeps a job whose task has outlived both its keeper and its supervisor.
 func (a *adoption) tend() error {
 	var spec *job.Spec
-	if a.record.Spec.Detached && !a.Outcome.Cause.Final() {
+	if a.record.Spec.Detached && !a.Outcome.Cause.Final() && !a.ByRoot { // who cannot give a task its user's groups
 		stored, err := a.storedSpec()
 		if err != nil {
 			return err
 		}
 		spec = stored
+		unix.Umask(spec.Umask)
 	}
 	k := a.newKeeper(a.queue, spec, a.child.console, a.store)
 	k.log = new(taskLog)
@@ -186,13 +191,7 @@ func (a *adoption) finish(ended finding) error {
 	if err := ended.close(a.queue, a.store); err != nil {
 		return err
 	}
-	_, err := a.queue.Update(queue.LockWait, func(tx *queue.Tx) error {
-		tx.Drop(a.key(), a.At, job.Failure(line))
-		return nil
-	})
-	if err != nil {
-		a.queue.Complain(err) // whoever next changes the state takes it out
-	}
+	ended.drop(a.queue)
 	var words string
 	switch id := a.record.ID(); {
 	case line.State == history.Lost:
@@ -238,12 +237,12 @@ func (a *adoption) requeue(m job.Machine) error {
 	return a.child.keep(k, words)
 }
 
-// newKeeper is for a job whose task is under way. Without its spec the job can only be brought to its end.
+// newKeeper is for a job whose task is under way. Without its spec it cannot start another.
 func (f finding) newKeeper(q *queue.Queue, spec *job.Spec, console *terminal.Console, store *private.Store) *keeper {
 	partial := spec == nil
 	if partial {
 		spec = new(*f.record.Spec)
-		spec.Notify, spec.Retry, spec.Quiet = false, 0, spec.Quiet || f.run > 0
+		spec.Notify, spec.Quiet = false, spec.Quiet || f.run > 0
 	}
 	k := newKeeper(q, job.NewMachine(f.key(), f.kind(), spec), console, store)
 	k.record, k.partial, k.inHistory = f.record, partial, f.InHistory
@@ -301,7 +300,7 @@ func (a *attempt) adoptTask(f finding, exited *wrap.Result) {
 	}
 	s := newSupervision(a.terms(), a.Console, a.home, a.record)
 	s.facts.PID, s.facts.PIDStart, s.facts.Session = orphan.PID, orphan.Start, f.Task.Session
-	s.write(func(*record.Task) {})
+	s.write(func(*record.Task) {}) // what is on record of its command was good only for the keeper that saw its supervisor die
 	s.Task = s.command().Adopt(orphan)
 	a.supervise(s)
 }
@@ -323,6 +322,7 @@ func (a *attempt) replaceSupervisor() {
 	case record.Gone:
 		a.end(&report{Result: resultOf(f.Task)})
 	case record.Exited:
+		a.askedBefore = a.Phase == job.Stopping
 		a.adoptTask(f, new(resultOf(f.Task)))
 	default:
 		a.askedBefore = a.Phase == job.Stopping

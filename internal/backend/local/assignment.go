@@ -23,8 +23,9 @@ type assignment struct {
 	Grace      time.Duration
 	GraceOnly  bool
 
-	UUIDs []string
-	MPS   *mpsRequest
+	FirstLines []string // of its log
+	UUIDs      []string
+	MPS        *mpsRequest
 
 	// For taking the keeper's place.
 	Entry *state.Job
@@ -45,6 +46,7 @@ func (a *assignment) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "grace", &a.Grace)
 	wire.Bool(c, "grace_only", &a.GraceOnly)
 	wire.Strings(c, "uuids", &a.UUIDs)
+	wire.Strings(c, "first_lines", &a.FirstLines)
 	wire.Nested(c, "mps", &a.MPS)
 	wire.Nested(c, "entry", &a.Entry)
 	wire.Verbatim(c, "spec", &a.Spec)

@@ -31,14 +31,15 @@ type task interface {
 type attempt struct {
 	*keeper
 	places
-	gpus     []*state.GPU
-	command  *framework.Command
-	ports    framework.Ports
-	path     string
-	stdin    *os.File
-	failure  error    // why it cannot start
-	logStart int64    // where its output begins
-	changed  []string // files, while the job waited
+	gpus       []*state.GPU
+	command    *framework.Command
+	ports      framework.Ports
+	path       string
+	stdin      *os.File
+	failure    error    // why it cannot start
+	firstLines []string // for its log
+	logStart   int64    // where its output begins
+	changed    []string // files, while the job waited
 
 	task        task
 	assignment  *assignment

@@ -68,6 +68,7 @@ func (b *Backend) adopt(order commission, uid int) error {
 	}
 	var as *syscall.Credential
 	if info, err := r.File().Stat(); err == nil && uid != os.Geteuid() {
+		order.ByRoot = true
 		as = &syscall.Credential{Uid: uint32(uid), Gid: info.Sys().(*syscall.Stat_t).Gid}
 	}
 	_, _, err = startKeeper(order, as, func(string) {})

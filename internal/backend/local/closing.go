@@ -23,7 +23,7 @@ import (
 // close does both for a job that is Over.
 func (f finding) close(q *queue.Queue, store *private.Store) error {
 	if f.kind() == job.Sweep {
-		if err := closeRuns(q, f.record, store, f.Outcome.Cause.Final()); err != nil {
+		if err := closeRuns(q, f.record, store, true); err != nil {
 			return err
 		}
 	}
@@ -45,6 +45,17 @@ func (f finding) close(q *queue.Queue, store *private.Store) error {
 		f.record.Remove(dir)
 	}
 	return err
+}
+
+// drop takes a job that is Over out of the state, and tells those who follow it how it has ended.
+func (f finding) drop(q *queue.Queue) {
+	_, err := q.Update(queue.LockWait, func(tx *queue.Tx) error {
+		tx.Drop(f.key(), f.At, job.Failure(history.Line{State: f.Outcome.State()}))
+		return nil
+	})
+	if err != nil {
+		q.Complain(err) // whoever next changes the state takes it out
+	}
 }
 
 // enter adds the verdict to the history, unless the line that is there already will do.
@@ -82,22 +93,30 @@ func lastLine(q *queue.Queue, key state.Key, spec *job.Spec) history.Line {
 }
 
 // closeRuns enters the verdict of each run that has one, and has no keeper to do so.
-func closeRuns(q *queue.Queue, r *record.Record, store *private.Store, cancelled bool) error {
-	specOf, lines := runSpecs(r, store), map[int64]history.Line(nil)
+// If the sweep is over, a run that had begun and has no verdict is cancelled with it.
+func closeRuns(q *queue.Queue, r *record.Record, store *private.Store, sweepIsOver bool) error {
+	specOf := runSpecs(r, store)
+	lines := sync.OnceValue(func() map[int64]history.Line { return q.EndedRuns(r.ID()) })
 	for run, slot := range r.Runs() {
 		if slot.InHistory || r.Lock(run) != nil {
 			continue
 		}
-		f := examine(r, run)
-		if f.Stage != job.Over && f.Task.Stage != record.Gone && cancelled {
+		last := lines()[run]
+		if last.UID != os.Geteuid() || last.Submitted.UnixMilli() != r.Spec.Submitted {
+			last = history.Line{}
+		}
+		f, known := examine(r, run).verdict()
+		switch {
+		case known:
+		case final(last): // the keeper of a release has ended it since it was imported
+			f.Stage, f.Outcome, known = job.Over, outcomeOf(last), true
+		case sweepIsOver:
 			f.Outcome = job.Cancel("with its sweep")
+			f, known = f.verdict()
 		}
 		var err error
-		if ended, known := f.verdict(); known {
-			if lines == nil {
-				lines = q.EndedRuns(r.ID())
-			}
-			err = ended.enter(q, specOf(run), lines[run])
+		if known {
+			err = f.enter(q, specOf(run), last)
 		}
 		r.Unlock(run)
 		if err != nil {

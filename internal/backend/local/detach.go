@@ -45,6 +45,7 @@ type commission struct {
 	Adopt  state.Key
 	Intent intent
 	Reason string // for cancelling it
+	ByRoot bool
 
 	unknown wire.Unknown
 }
@@ -54,6 +55,7 @@ func (c *commission) Fields(codec *wire.Codec) *wire.Unknown {
 	wire.String(codec, "adopt", &c.Adopt)
 	wire.Int(codec, "intent", &c.Intent)
 	wire.String(codec, "reason", &c.Reason)
+	wire.Bool(codec, "by_root", &c.ByRoot)
 	return &c.unknown
 }
 

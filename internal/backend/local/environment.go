@@ -60,15 +60,15 @@ func (a *attempt) fit(devices []string) (*framework.Launch, error) {
 	}
 	for _, port := range launch.OwnPorts {
 		if a.ports.Clashes(port) {
-			a.Console.Say(fmt.Sprintf("warning: another job has port %d too, so their ranks may meet; "+
+			a.sayFirst(fmt.Sprintf("warning: another job has port %d too, so their ranks may meet; "+
 				"name no port, and gpurun gives each job its own", port))
 		}
 	}
 	for _, warning := range launch.Warnings {
-		a.Console.Say("warning: " + warning)
+		a.sayFirst("warning: " + warning)
 	}
 	if launch.Notice != "" {
-		a.Console.Say(launch.Notice)
+		a.sayFirst(launch.Notice)
 	}
 	return launch, nil
 }

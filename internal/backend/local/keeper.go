@@ -242,6 +242,10 @@ func (k *keeper) rejoin() {
 	if k.attempt != nil {
 		k.attempt.dismiss()
 	}
+	if k.partial {
+		k.Send(job.Stop{Outcome: job.Outcome{Cause: job.Shutdown}}) // which leaves it for --restore
+		return
+	}
 	k.standAside()
 	if k.sweep == nil {
 		k.member.Requeue(k.AtFront, k.Spec.MemoryMiB, k.Delay)

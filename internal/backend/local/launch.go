@@ -148,7 +148,7 @@ func (a *attempt) start() error {
 	}
 	for _, g := range a.gpus {
 		if g.Sampled == 0 && a.member.Job.View != "" {
-			a.Console.Say("warning: the driver shows no GPU " + g.Name() +
+			a.sayFirst("warning: the driver shows no GPU " + g.Name() +
 				", so the task may run on the CPU; gpurun --init auto goes back to the real ones")
 		}
 	}
@@ -165,7 +165,19 @@ func (a *attempt) start() error {
 	if a.log == nil {
 		return a.startHere(func(pid int) { a.note("%s, pid %d%s", where, pid, launch.Summary()) })
 	}
-	return a.startApart(func() { a.note("%s%s", where, launch.Summary()) })
+	if !a.Spec.Quiet {
+		a.sayFirst(where + launch.Summary())
+	}
+	return a.startApart()
+}
+
+// sayFirst says what must come before the task's own output.
+func (a *attempt) sayFirst(line string) {
+	if a.log == nil {
+		a.Console.Say(line)
+	} else {
+		a.firstLines = append(a.firstLines, line)
+	}
 }
 
 // terms is the part of an assignment that an adopted task has too.
@@ -203,7 +215,7 @@ func (a *attempt) startHere(tell func(pid int)) error {
 }
 
 // startApart hands the task to the attempt's supervisor.
-func (a *attempt) startApart(tell func()) error {
+func (a *attempt) startApart() error {
 	defer a.stdin.Close()
 	var pipe [2]int
 	if err := unix.Pipe2(pipe[:], unix.O_CLOEXEC); err != nil {
@@ -218,8 +230,7 @@ func (a *attempt) startApart(tell func()) error {
 		return errSupervisorDied
 	}
 	a.log.supervisor.Store(a.supervisor)
-	tell()
-	a.assignment.Entry = a.member.Job
+	a.assignment.Entry, a.assignment.FirstLines = a.member.Job, a.firstLines
 	if a.Spec.Detached {
 		a.assignment.Spec = wire.Raw(bytes.TrimSpace(a.Spec.Encode()))
 	}

@@ -62,6 +62,6 @@ func changedFiles(spec *job.Spec) (changed []string) {
 
 func (a *attempt) tellOfChanges() {
 	if len(a.changed) > 0 && (a.log != nil || !a.Spec.Quiet) {
-		a.Console.Say("warning: " + display.Command(a.changed) + " changed while job " + string(a.Key) + " waited; it runs with what is there now")
+		a.sayFirst("warning: " + display.Command(a.changed) + " changed while job " + string(a.Key) + " waited; it runs with what is there now")
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
@@ -66,6 +67,9 @@ func importJob(store *private.Store, q *queue.Queue, id int64) {
 	}
 	defer unlock()
 	if m.kept() || !m.pending() && !m.cancelled() { // in this order, since a keeper clears the mark before it exits
+		return
+	}
+	if _, err := store.Read(id, private.SpecName); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return
 	}
 	m.spec, err = store.Spec(id)

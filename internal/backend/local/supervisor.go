@@ -206,18 +206,20 @@ func (s *supervisor) start(input, logEnd, output *os.File) {
 	h := &home{Store: s.store, id: s.assignment.ID, run: s.assignment.Run}
 	log := new(taskLog)
 	log.do(func() { _ = log.open(h, "") }) // with no home the task runs all the same
-	log.drain(logEnd)
 	s.log = log
 	s.said.direct(log)
+	for _, line := range s.assignment.FirstLines {
+		s.console.Say(line)
+	}
+	log.drain(logEnd)
 
 	task := newSupervision(s.assignment, s.console, h, s.record)
 	command := task.command()
 	command.Streams, command.Inherit = []uintptr{input.Fd(), output.Fd(), output.Fd()}, []int{int(s.lease.Fd())}
 	command.Outlive = true
 	command.Started = func(pid int) { s.tell(message{Kind: newsStarted, PIDs: []int{pid}}) }
-	// Should this process be killed, the keeper inherits the task and goes on from these.
+	// Should this process be killed, the keeper inherits the task and goes on from this.
 	command.Exited = func(result wrap.Result) { task.writeResult(record.Exited, result) }
-	command.Lingers = func() { task.write(func(t *record.Task) { t.Stage = record.Running }) }
 	// Without this write the attempt counts as never launched.
 	if err := task.tryWrite(func(*record.Task) {}); err != nil {
 		output.Close()
@@ -226,6 +228,7 @@ func (s *supervisor) start(input, logEnd, output *os.File) {
 	}
 	if err := task.start(command); err != nil {
 		output.Close()
+		task.write(func(t *record.Task) { t.Stage = record.NoTask })
 		s.end(refusal(task.Args[0], task.Dir, err))
 		return
 	}
@@ -264,6 +267,7 @@ func (s *supervisor) takeOver() {
 	found := examine(r, a.Run)
 	if found.Stage != job.Started {
 		if found.Stage == job.Over {
+			found.drop(q)
 			_ = found.close(q, s.store) // or the next to find it does
 		}
 		return

@@ -212,7 +212,7 @@ func (s *sweeper) hear(number int64, k *keeper) {
 	delete(s.runs, number)
 	s.putBack(k)
 	s.failedStarts = 0
-	s.unentered = s.unentered || k.Phase == job.Ended && !k.inHistory
+	s.unentered = s.unentered || !k.inHistory
 	if k.Outcome.Succeeded() {
 		s.tally.Succeeded++
 		if s.Spec.AutoMemory {

@@ -19,8 +19,8 @@ type habit struct {
 }
 
 var (
-	backgrounds = habit{mayBackground, func(file *syntax.File) bool { return endsInBackground(file.Stmts) },
-		"ends in &, so the job ends at once and what it started is stopped; leave out the &, or end with wait"}
+	hidesFailures = habit{mayBackground, endsInBareWait,
+		"ends in a bare wait, which returns 0 even if what it waits for fails; leave it out, and gpurun waits and gives the true result"}
 	onlyPrepares = habit{mayOnlyPrepare, func(file *syntax.File) bool { return preparations(file.Stmts...) },
 		"only prepares a shell, and each line has a shell of its own; do that before gpurun, or on each line, with &&"}
 )
@@ -36,7 +36,7 @@ func (p *Plan) Warnings() []string {
 		}
 	}
 	parser := syntax.NewParser()
-	for _, h := range []habit{backgrounds, onlyPrepares} {
+	for _, h := range []habit{hidesFailures, onlyPrepares} {
 		if i := slices.IndexFunc(p.Lines, func(line string) bool { return h.in(parser, line) }); i >= 0 {
 			line := display.Cut(display.Text(display.Mask(p.Lines[i : i+1])[0]), 40)
 			warnings = append(warnings, fmt.Sprintf("run %d (%s) %s", i+1, line, h.advice))
@@ -47,8 +47,8 @@ func (p *Plan) Warnings() []string {
 
 // ScriptWarnings is Warnings for the string of -c.
 func ScriptWarnings(script string) []string {
-	if backgrounds.in(syntax.NewParser(), script) {
-		return []string{"the command " + backgrounds.advice}
+	if hidesFailures.in(syntax.NewParser(), script) {
+		return []string{"the command " + hidesFailures.advice}
 	}
 	return nil
 }
@@ -92,25 +92,12 @@ func mayBackground(script string) bool {
 	return strings.Count(script, "&") > 2*strings.Count(script, "&&")+strings.Count(script, ">&")
 }
 
-func endsInBackground(list []*syntax.Stmt) bool {
-	if len(list) == 0 {
+func endsInBareWait(file *syntax.File) bool {
+	if len(file.Stmts) < 2 {
 		return false
 	}
-	last := list[len(list)-1]
-	var inner []*syntax.Stmt
-	switch command := last.Cmd.(type) {
-	case *syntax.BinaryCmd:
-		inner = []*syntax.Stmt{command.Y}
-	case *syntax.Block:
-		inner = command.Stmts
-	case *syntax.Subshell:
-		inner = command.Stmts
-	case *syntax.ForClause:
-		inner = command.Do
-	case *syntax.WhileClause:
-		inner = command.Do
-	}
-	return last.Background || endsInBackground(inner)
+	call, is := file.Stmts[len(file.Stmts)-1].Cmd.(*syntax.CallExpr)
+	return is && len(call.Args) == 1 && call.Args[0].Lit() == "wait"
 }
 
 // preparing reports whether a command that starts so changes only its own shell.

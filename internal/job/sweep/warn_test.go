@@ -25,10 +25,10 @@ func TestValuesThatWereMeantAsSeveral(t *testing.T) {
 }
 
 func TestHabitsOfShellScripts(t *testing.T) {
-	const background, prepares = "ends in &", "only prepares"
+	const bareWait, prepares = "ends in a bare wait", "only prepares"
 	for line, want := range map[string]string{
-		"a &": background, "nohup a >log 2>&1 & # b": background, "cd x && a&": background, "for i in 1 2; do a & done": background, "(a &)": background,
-		"a & b": "", "a & b & wait": "", "a '&'": "", `a \&`: "", "a &>log": "", "a # &": "", "a && b": "", "a ( &": "",
+		"a & b & wait": bareWait, "for i in 1 2; do a & done; wait # b": bareWait,
+		"a &": "", "a & wait $!": "", "a & wait; b": "", "a && b; wait": "", "a & echo wait": "",
 
 		"cd x": prepares, "export A=1": prepares, "source venv/bin/activate": prepares, ". ./env.sh": prepares, "A=1 B='c d'": prepares,
 		"cd x && export A=1": prepares, "conda activate x": prepares, "set -e": prepares, "wait": prepares, "cd\tx # a && b": prepares,

@@ -52,7 +52,7 @@ type TaskStage int
 // The stages.
 const (
 	NoTask  TaskStage = iota
-	Running           // or what its command has left still is
+	Running           
 	Exited            // its command has, with Result, but it may have left processes
 	Gone              // all its processes are, and Result is the task's
 )

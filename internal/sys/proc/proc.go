@@ -70,6 +70,13 @@ func (p Process) Busy() bool { return p.state == 'R' || p.state == 'D' }
 // CPU is the time that the process and its ended children have taken.
 func (p Process) CPU() time.Duration { return time.Duration(p.ticks) * time.Second / TicksPerSecond }
 
+// Age is how long ago the process started.
+func (p Process) Age() time.Duration {
+	var now unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &now) // in Linux since 2.6.39
+	return time.Duration(now.Nano()) - time.Duration(p.Start)*time.Second/TicksPerSecond
+}
+
 // Alive reports whether the process with this pid and start time still runs.
 // One that hidepid hides counts as alive.
 func Alive(pid int, start int64) bool {

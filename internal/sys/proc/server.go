@@ -24,3 +24,13 @@ func (p Process) InServer(since int64) bool {
 	}
 	return false
 }
+
+// Filter picks, by its name, a program that only passes on what another prints.
+func Filter(name string) bool {
+	switch name {
+	case "tee", "cat", "grep", "egrep", "rg", "sed", "awk", "gawk", "mawk", "cut", "tr", "ts", "nl", "fold",
+		"sort", "uniq", "wc", "tail", "jq", "gzip", "zstd", "xz", "logger":
+		return true
+	}
+	return false
+}

@@ -67,7 +67,7 @@ func groupMembers() (members []proc.Process) {
 func filtersOn(pipe string, peers []proc.Process) (filters []proc.Process) {
 	for pipe != "" && len(filters) < len(peers) {
 		i := slices.IndexFunc(peers, func(p proc.Process) bool { return pipeAt(p.PID, 0) == pipe })
-		if i < 0 || !isFilter(peers[i].Name) {
+		if i < 0 || !proc.Filter(peers[i].Name) {
 			return nil
 		}
 		filters = append(filters, peers[i])
@@ -82,15 +82,6 @@ func pipeAt(pid, fd int) string {
 		return ""
 	}
 	return target
-}
-
-func isFilter(name string) bool {
-	switch name {
-	case "tee", "cat", "grep", "egrep", "rg", "sed", "awk", "gawk", "mawk", "cut", "tr", "ts", "nl", "fold",
-		"sort", "uniq", "wc", "tail", "jq", "gzip", "zstd", "xz", "logger":
-		return true
-	}
-	return false
 }
 
 // interruptShell stops a loop in the shells that judge a pipeline by its last
