@@ -121,7 +121,7 @@ func (s *step) adoptRemains(e KeeperLost) {
 	s.Phase, s.launched = Running, true
 	lost := Gone{Outcome: Outcome{Cause: Lost, Reason: AfterCrash, Resumable: e.Resumable, Unseen: !s.Spec.Detached}}
 	switch cause := s.Outcome.Cause; {
-	case e.Stage == CutOff, cause == Shutdown && s.Spec.Detached:
+	case e.Stage == CutOff && !cause.Final(), cause == Shutdown && s.Spec.Detached:
 		s.Outcome, s.gone = Outcome{}, &lost
 	case e.Gone != nil:
 		s.gone = e.Gone
