@@ -175,10 +175,21 @@ func (k *keeper) closeRecord() {
 	}
 	k.writeRecord()
 	r := k.record
-	if !k.inHistory || k.Kind == job.Run || k.sweep != nil && k.sweep.unentered {
+	if !k.inHistory || k.Kind == job.Run || k.sweep != nil && lacksVerdicts(r) {
 		return // the next of its user's gpuruns to find it tries again
 	}
 	if h.stored.try(5*time.Second, func() error { return putAway(r, h.Store) }) {
 		k.removeRecord()
 	}
+}
+
+// lacksVerdicts reports whether a sweep has a run that has begun and is not in the
+// history, as after a full disk, or when it was cut off and the sweep then cancelled.
+func lacksVerdicts(r *record.Record) bool {
+	for _, slot := range r.Runs() {
+		if !slot.InHistory {
+			return true
+		}
+	}
+	return false
 }

@@ -35,7 +35,7 @@ func (s *sweeper) skip(runs []int64, o job.Outcome) (trouble string, refusal err
 		return "", errors.New("that run is not waiting; see gpurun --status and --history")
 	}
 	if err := s.endWaiting(waiting, o); err != nil {
-		s.unentered, trouble = true, err.Error()
+		trouble = err.Error()
 	}
 	return trouble, nil
 }

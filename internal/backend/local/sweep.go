@@ -31,11 +31,10 @@ type sweeper struct {
 	tally    state.Sweep
 	failures []history.Line
 
-	runs      map[int64]*run
-	queues    []*queue.Queue // that runs have done with
-	spent     *state.Job     // its entry, as it was when the offer in it was taken up
-	unentered bool           // the history lacks a run's verdict
-	ticking   bool
+	runs    map[int64]*run
+	queues  []*queue.Queue // that runs have done with
+	spent   *state.Job     // its entry, as it was when the offer in it was taken up
+	ticking bool
 	crowding
 
 	unmeasured bool // it has said that -m auto has no figure
@@ -212,7 +211,6 @@ func (s *sweeper) hear(number int64, k *keeper) {
 	delete(s.runs, number)
 	s.putBack(k)
 	s.failedStarts = 0
-	s.unentered = s.unentered || !k.inHistory
 	if k.Outcome.Succeeded() {
 		s.tally.Succeeded++
 		if s.Spec.AutoMemory {
