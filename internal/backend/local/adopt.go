@@ -269,7 +269,7 @@ func (k *keeper) inherit(f finding, entry *state.Job, own *supervision, ended *r
 		case own != nil:
 			a.supervise(own)
 		default:
-			a.askedBefore = f.Asked
+			a.askedBefore = f.Task.Stopped
 			a.adoptTask(f, nil)
 		}
 		event := job.KeeperLost{Standing: f.Standing, TaskLives: true, Resumable: k.Spec.Preemptible}
@@ -300,7 +300,8 @@ func (a *attempt) adoptTask(f finding, exited *wrap.Result) {
 	}
 	s := newSupervision(a.terms(), a.Console, a.home, a.record)
 	s.facts.PID, s.facts.PIDStart, s.facts.Session = orphan.PID, orphan.Start, f.Task.Session
-	s.write(func(*record.Task) {}) // what is on record of its command was good only for the keeper that saw its supervisor die
+	// What is on record of its command was good only for the keeper that saw its supervisor die.
+	s.write(func(t *record.Task) { t.Stopped = f.Task.Stopped })
 	s.Task = s.command().Adopt(orphan)
 	a.supervise(s)
 }
@@ -325,11 +326,14 @@ func (a *attempt) replaceSupervisor() {
 		a.askedBefore = a.Phase == job.Stopping
 		a.adoptTask(f, new(resultOf(f.Task)))
 	default:
-		a.askedBefore = a.Phase == job.Stopping
+		a.askedBefore = f.Task.Stopped
 		if f.Task.PID == 0 {
 			a.adoptUnnamed(f)
 		} else {
 			a.adoptTask(f, nil)
+		}
+		if a.Phase == job.Stopping {
+			a.Ask(a.askedWith) // the order may have died with the supervisor
 		}
 	}
 }

@@ -46,6 +46,7 @@ type attempt struct {
 	supervisor  *link    // runs the task, or stands by
 	output      *os.File // the end of its pipe that the supervisor reads
 	pid         int
+	askedWith   syscall.Signal
 	askedBefore bool    // to stop, by a process that has since been killed
 	report      *report // once it has ended
 	awaitingLog *job.Gone
@@ -207,6 +208,7 @@ func (a *attempt) end(r *report) {
 
 // Ask implements life.Task, as do the four after it.
 func (a *attempt) Ask(sig syscall.Signal) {
+	a.askedWith = sig
 	switch {
 	case !a.underWay():
 	case a.askedBefore:

@@ -80,7 +80,11 @@ func (s *supervision) command() wrap.Command {
 		Path: s.Path, Args: s.Args, Env: s.Env, Dir: s.Dir, Terminal: s.console,
 		StopSignal: s.StopSignal, Grace: s.Grace, GraceOnly: s.GraceOnly,
 	}
-	command.Independent, command.BeforeStop = independent, s.home.raiseStopFile
+	command.Independent = independent
+	command.BeforeStop = func() {
+		s.home.raiseStopFile()
+		s.write(func(t *record.Task) { t.Stopped = true }) // so that it gets no second signal from another
+	}
 	command.OnGPU = func(pids []int) (bool, bool) { return gpu.UseOf(gpu.Named(s.UUIDs, queue.DriverLimit()), pids) }
 	command.Ended = func(result wrap.Result) {
 		s.writeResult(record.Gone, result)
