@@ -30,7 +30,7 @@ var scenarios = []scenario{
 		codes: map[int64][]int{0: {7, 8}}, after: []string{"1"},
 	},
 	{
-		name: "cancel", options: []string{"--retry=1"}, script: "exec sleep 600",
+		name: "cancel", options: []string{"--retry=1", "--grace=5s"}, script: "sleep 600 & wait",
 		codes: map[int64][]int{0: {0, 0}}, cancelled: true, after: []string{"1"},
 	},
 	{

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"strings"
 
-	"gpurun/internal/pool/history"
-	"gpurun/internal/pool/state"
+	"gpurun/internal/data/history"
+	"gpurun/internal/data/state"
 )
 
 // A journal is what the tasks have done, by the key of their job or run.
@@ -116,6 +116,11 @@ func (t *trial) judgeRun(run int64, v verdict, attempts []attempt) string {
 		return ""
 	case t.cancelled && (v.State != history.Cancelled || len(attempts) != 1):
 		return "was cancelled in its first attempt"
+	case t.cancelled && attempts[0].code != exitOnStop && t.crash.write.says == "stopping" && t.crash.after:
+		t.totals.add("stop signals lost, where nobody could have known") // a second one would be worse
+		return ""
+	case t.cancelled && attempts[0].code != exitOnStop:
+		return "was killed, with no stop signal"
 	case t.cancelled:
 		return ""
 	case len(attempts) == 0 || len(attempts) < due && !unknowable:

@@ -53,6 +53,9 @@ func describe(c call, data []byte) (write, error) {
 	slot := r.Slot(run)
 	if c.offset%slotSize != 0 {
 		says := []string{"no task", "running", "exited", "gone"}[slot.Task.Stage]
+		if slot.Task.Stage == record.Running && slot.Task.Stopped {
+			says = "stopping"
+		}
 		return write{writer: supervisor, run: run, attempt: slot.Attempts, says: says}, nil
 	}
 	says := []string{"queued", "started", "cut off", "over"}[slot.Stage]

@@ -53,7 +53,10 @@ func newTrial(t *testing.T, s scenario, full bool, c crash, totals *counts) *tri
 }
 
 // prelude has a task keep the journal. $0 is the id of its job.
-const prelude = `echo "$0 $1 start ${GPURUN_RESUME:-0}" >>journal; key="$0 $1"; end() { echo "$key exit $1" >>journal; exit "$1"; }; `
+const prelude = `key="$0 $1"; end() { echo "$key exit $1" >>journal; exit "$1"; }; trap 'end 3' TERM
+echo "$key start ${GPURUN_RESUME:-0}" >>journal; `
+
+const exitOnStop = 3
 
 func (t *trial) run() {
 	release := sync.OnceFunc(func() { close(t.ready) })

@@ -27,9 +27,14 @@ type job struct {
 	preemptible, detached, terminal bool
 	meddling                        meddling
 
+	id atomic.Int64 // if it is detached, and its submission has got as far as to say
+
 	hits      atomic.Int64 // how often its processes got SIGKILL or SIGTERM
+	kills     atomic.Int64 // of those, SIGKILL to one of gpurun's
+	taskHits  atomic.Int64 // and any to the task
 	bereft    atomic.Bool  // files were removed while it was under way
 	cancelled atomic.Bool  // its owner has tried to
+	refused   atomic.Bool  // for want of room, before it was taken
 	over      atomic.Int64 // when gpurun first said that it was cancelled or had ended, in ticks
 }
 
@@ -37,6 +42,20 @@ func (j *job) hit() bool { return j.hits.Load() > 0 }
 
 // spared reports whether the job must run as if it were alone.
 func (j *job) spared() bool { return !j.hit() && !j.cancelled.Load() }
+
+// unharmed also holds after one kill, from which a detached job must recover in full.
+func (j *job) unharmed() bool {
+	killedOnce := j.hits.Load() == 1 && j.kills.Load() == 1
+	return j.spared() || killedOnce && j.id.Load() != 0 && !j.cancelled.Load() && !j.bereft.Load()
+}
+
+// handle names the job to gpurun. A rerun has its name too.
+func (j *job) handle() string {
+	if id := j.id.Load(); id != 0 {
+		return strconv.FormatInt(id, 10)
+	}
+	return j.name()
+}
 
 func (j *job) name() string { return "j" + strconv.Itoa(j.job) }
 
@@ -68,7 +87,7 @@ func newJob(seed uint64, number int) *job {
 	if j.preemptible = j.manner != escaping && percent(12); j.preemptible {
 		j.ms += 10
 	}
-	j.detached, j.terminal = percent(8), percent(12)
+	j.detached, j.terminal = percent(15), percent(12)
 	if percent(10) {
 		j.retry = 1 + random.IntN(2)
 	}
@@ -102,8 +121,9 @@ func (j *job) args() []string {
 }
 
 func (j *job) String() string {
-	return fmt.Sprintf("`gpurun %s` (user %d, terminal %v, meddling %q, hits %d, bereft %v)",
-		strings.Join(j.args(), " "), j.user, j.terminal, j.meddling, j.hits.Load(), j.bereft.Load())
+	return fmt.Sprintf("`gpurun %s` (user %d, terminal %v, meddling %q, hits %d, kills %d, task hits %d, bereft %v, id %d)",
+		strings.Join(j.args(), " "), j.user, j.terminal, j.meddling, j.hits.Load(), j.kills.Load(), j.taskHits.Load(),
+		j.bereft.Load(), j.id.Load())
 }
 
 // submit runs the job to its end, and returns its exit code and what gpurun said.
@@ -119,12 +139,20 @@ func (m *machine) submit(j *job) (code int, words string, err error) {
 	if !j.detached || code != 0 {
 		return code, words, err
 	}
+	j.id.Store(idIn(words))
+	if j.id.Load() == 0 {
+		return code, words, fmt.Errorf("it printed no id")
+	}
+	return m.follow(j, j.handle())
+}
+
+func idIn(words string) int64 {
 	for line := range strings.Lines(words) {
-		if id, notID := strconv.Atoi(strings.TrimSpace(line)); notID == nil {
-			return m.follow(j, strconv.Itoa(id))
+		if id, err := strconv.ParseInt(strings.TrimSpace(line), 10, 64); err == nil {
+			return id
 		}
 	}
-	return code, words, fmt.Errorf("it printed no id")
+	return 0
 }
 
 // marked is a gpurun command whose processes count as the job's.

@@ -4,55 +4,88 @@ import (
 	"bufio"
 	"fmt"
 	"os"
-	"strconv"
-	"strings"
 )
 
-// A tally is what the journal has of one job, or of one run of a sweep.
+// A work is a job, or one run of a sweep, or the same in its rerun.
+type work struct {
+	job, run int
+	rerun    bool
+}
+
+func (m *machine) workOf(number, run int, id int64) work {
+	own := m.jobs[number].id.Load()
+	return work{number, run, m.jobs[number].meddling == race && own != 0 && id != own}
+}
+
+// A tally is what the journal has of a work.
 type tally struct {
 	started, resumed, finished int
 	lastStart                  int64 // in ticks
+	lastLeft, lastFinished     bool  // what its last attempt has done
+	repeated                   bool  // it started again after it had finished
 }
 
-func (m *machine) readJournal() [][]tally {
+func (n tally) attempts() int { return n.started + n.resumed }
+
+func (m *machine) readJournal() map[work]tally {
 	journal, err := os.Open(m.bed.Path(journalName))
 	if err != nil {
 		m.t.Fatal(err)
 	}
 	defer journal.Close()
-	tallies := make([][]tally, len(m.jobs))
-	for number, j := range m.jobs {
-		tallies[number] = make([]tally, j.runs)
-	}
+	tallies := map[work]tally{}
 	for lines := bufio.NewScanner(journal); lines.Scan(); {
 		var event string
 		var number, run int
-		var start int64
-		if _, err := fmt.Sscan(lines.Text(), &event, &number, &run, &start); err != nil {
+		var start, id int64
+		if _, err := fmt.Sscan(lines.Text(), &event, &number, &run, &start, &id); err != nil {
 			m.t.Fatalf("the journal has %q: %v", lines.Text(), err)
 		}
-		switch n := &tallies[number][run]; event {
-		case finished:
-			n.finished++
-		case resumed:
-			n.resumed, n.lastStart = n.resumed+1, max(n.lastStart, start)
-		default:
-			n.started, n.lastStart = n.started+1, max(n.lastStart, start)
-		}
+		w := m.workOf(number, run, id)
+		n := tallies[w]
+		n.note(event, start)
+		tallies[w] = n
 	}
 	return tallies
 }
 
+func (n *tally) note(event string, start int64) {
+	switch event {
+	case finished:
+		n.finished++
+		n.lastFinished = true
+		return
+	case left:
+		n.lastLeft = true
+		return
+	case resumed:
+		n.resumed++
+	default:
+		n.started++
+	}
+	n.lastStart, n.repeated = max(n.lastStart, start), n.finished > 0
+	n.lastLeft, n.lastFinished = false, false
+}
+
 // checkJournal returns how many jobs were spared.
-func (m *machine) checkJournal() (spared int) {
-	for number, runs := range m.readJournal() {
-		j := m.jobs[number]
-		if j.spared() {
+func (m *machine) checkJournal(journal map[work]tally) (spared int) {
+	for number, j := range m.jobs {
+		switch {
+		case j.spared():
 			spared += j.runs
+		case j.unharmed():
+			m.add("detached jobs that ran exactly as often as they should, after one kill", j.runs)
 		}
-		for run, n := range runs {
+		for run := range j.runs {
+			n, again := journal[work{number, run, false}], journal[work{number, run, true}]
 			if wrong := j.judge(n); wrong != "" {
 				m.t.Errorf("%v: run %d %s: %+v, over at %d", j, run, wrong, n, j.over.Load())
+			}
+			if wrong := j.judgeLimit(again); wrong != "" {
+				m.t.Errorf("%v: run %d of its rerun %s: %+v", j, run, wrong, again)
+			}
+			if again.attempts() > 0 && n.lastStart > again.lastStart {
+				m.t.Errorf("%v: run %d started after its rerun had: %+v, and %+v", j, run, n, again)
 			}
 		}
 	}
@@ -61,55 +94,43 @@ func (m *machine) checkJournal() (spared int) {
 
 // judge says what is wrong with how often the job ran, if anything.
 func (j *job) judge(n tally) string {
-	lives := 1
-	if j.runs > 1 && j.detached {
-		lives += int(j.hits.Load()) // --restore starts a run over if it was cut off
-	}
 	due := 1
 	if j.code != 0 {
 		due += j.retry
 	}
-	switch attempts, over := n.started+n.resumed, j.over.Load(); {
+	switch over := j.over.Load(); {
 	case over != 0 && n.lastStart > over:
 		return "started after it was cancelled or had ended"
-	case n.started > lives:
-		return "was not told that it had run before"
-	case j.preemptible:
-		// A pre-emption can come before the first line, or after the last.
-		if j.spared() && n.finished < due {
-			return "did not finish"
-		}
-	case attempts > lives*(1+j.retry) || n.finished > attempts:
-		return "ran more often than it may"
-	case j.spared() && (attempts != due || n.finished != due):
+	case j.unharmed() && n.finished < due:
+		return "did not finish"
+	case j.unharmed() && !j.preemptible && (n.attempts() != due || n.finished != due):
 		return fmt.Sprintf("did not run exactly %d times", due)
+	}
+	return j.judgeLimit(n)
+}
+
+// judgeLimit holds whatever has been done to the job.
+func (j *job) judgeLimit(n tally) string {
+	lives := 1
+	if j.runs > 1 && j.detached {
+		lives += int(j.hits.Load()) // --restore starts a run over if it was cut off
+	}
+	switch {
+	case n.started > 1:
+		return "was not told that it had run before"
+	case j.preemptible: // a pre-emption can come before the first line, or after the last
+	case n.attempts() > lives*(1+j.retry) || n.finished > n.attempts():
+		return "ran more often than it may"
+	case n.repeated && j.code == 0 && !j.mayBeLost():
+		return "ran again after it had succeeded"
 	}
 	return ""
 }
 
-// checkHistory looks at as much as the history has kept.
-func (m *machine) checkHistory() {
-	seen := map[string]string{}
-	for _, record := range m.report("--history", "--last", "20000").Jobs {
-		number, err := strconv.Atoi(strings.TrimPrefix(record.Name, "j"))
-		if err != nil {
-			continue
-		}
-		j, key, want := m.jobs[number], fmt.Sprintf("%s run %s", record.ID, record.Run), "succeeded"
-		if j.code != 0 {
-			want = "failed"
-		}
-		switch earlier := seen[key]; {
-		case earlier == "succeeded" && record.State == "succeeded":
-			m.t.Errorf("%v: job %s has succeeded twice", j, key)
-		case j.spared() && !j.bereft.Load() && (earlier != "" || record.State != want):
-			m.t.Errorf("%v was spared, and the history has job %s as %s (and before as %q)", j, key, record.State, earlier)
-		}
-		if seen[key] != "succeeded" {
-			seen[key] = record.State
-		}
+// mayBeLost is false where somebody must have seen how the task ended.
+func (j *job) mayBeLost() bool {
+	if j.detached {
+		return j.hits.Load() > 1 || j.hits.Load() > j.kills.Load() || j.hit() && j.bereft.Load()
 	}
-	if len(seen) == 0 {
-		m.t.Error("the history has none of the jobs")
-	}
+	return j.hit()
 }

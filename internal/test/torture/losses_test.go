@@ -52,7 +52,8 @@ func (m *machine) loseFiles(random *rand.Rand) bool {
 	m.remove(key, files)
 	lock.Close()
 
-	m.count("lose " + strings.Join(files, " "))
+	m.count("losses")
+	m.count("losses: " + strings.Join(files, " "))
 	for user := range users {
 		m.restore(user)
 	}

@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,10 +21,11 @@ const (
 	cancelRunning meddling = "cancel"
 	pause         meddling = "pause"
 	borrow        meddling = "borrow"
+	race          meddling = "race"
 )
 
 func (j *job) meddleWith(random *rand.Rand) {
-	choices := []meddling{cancelWaiting, cancelRunning}
+	choices := []meddling{cancelWaiting, cancelRunning, race}
 	if j.runs == 1 {
 		choices = append(choices, pause)
 	}
@@ -31,7 +33,7 @@ func (j *job) meddleWith(random *rand.Rand) {
 		choices = append(choices, borrow, borrow)
 	}
 	j.meddling = choices[random.IntN(len(choices))]
-	j.detached = j.detached || random.IntN(3) == 0 // so that --restore could bring it back
+	j.detached = j.detached || j.meddling == race || random.IntN(3) == 0 // so that --restore could bring it back
 	j.retry = max(j.retry, random.IntN(2))
 }
 
@@ -65,6 +67,15 @@ func (m *machine) meddle(j *job, ended <-chan struct{}) {
 		time.AfterFunc(100*time.Millisecond, letGo) // --cancel waits for a stubborn task
 		m.cancel(j)
 		return
+	case race:
+		for j.id.Load() == 0 {
+			if hasEnded(time.Millisecond) {
+				return
+			}
+		}
+		time.AfterFunc(rand.N(40*time.Millisecond), letGo) // so that its own end is in the race too
+		m.race(j, hasEnded)
+		return
 	case pause:
 		m.try("pause", m.gpurun(j.user, "--pause", j.name()))
 	case borrow:
@@ -86,15 +97,48 @@ func (m *machine) meddle(j *job, ended <-chan struct{}) {
 	}
 }
 
-func (m *machine) cancel(j *job) {
+// race gives all commands at about the same time, and then sees the job and any rerun to their ends.
+func (m *machine) race(j *job, hasEnded func(within time.Duration) bool) {
+	var cancelled bool
+	var rerun int64
+	var racing sync.WaitGroup
+	for _, command := range []func(){
+		func() { cancelled = m.cancel(j) },
+		func() { m.restore(j.user) },
+		func() { rerun = m.rerun(j) },
+		func() { m.try("amend", m.gpurun(j.user, "--amend", j.handle(), "-t", "1h")) },
+		func() { m.try("pause", m.gpurun(j.user, "--pause", j.handle())) },
+	} {
+		racing.Go(func() {
+			time.Sleep(rand.N(30 * time.Millisecond))
+			command()
+		})
+	}
+	racing.Wait()
+	m.count("races")
+	for !cancelled && !hasEnded(200*time.Millisecond) { // it may have been left paused
+		cancelled = m.cancel(j)
+	}
+	if rerun != 0 {
+		_, _, _ = m.follow(j, strconv.FormatInt(rerun, 10)) // the history is checked
+	}
+}
+
+func (m *machine) rerun(j *job) (id int64) {
+	words, _ := m.hear("rerun", m.marked(j, "--rerun", j.handle()))
+	return idIn(words)
+}
+
+func (m *machine) cancel(j *job) bool {
 	j.cancelled.Store(true)
-	if !m.try("cancel", m.gpurun(j.user, "--cancel", j.name())) {
-		return
+	if !m.try("cancel", m.gpurun(j.user, "--cancel", j.handle())) {
+		return false
 	}
 	if j.runs > 1 {
-		m.try("wait", m.gpurun(j.user, "--wait", j.name())) // a runner may not have heard yet
+		m.try("wait", m.gpurun(j.user, "--wait", j.handle())) // a run may not have heard yet
 	}
 	j.markOver()
+	return true
 }
 
 func (m *machine) isQueued(j *job) bool {
@@ -106,12 +150,17 @@ func (m *machine) restore(user int) { m.try("restore", m.gpurun(user, "--restore
 
 // try counts a command that succeeds. It may be refused, since jobs end as they please.
 func (m *machine) try(kind string, cmd *exec.Cmd) bool {
+	_, ok := m.hear(kind, cmd)
+	return ok
+}
+
+func (m *machine) hear(kind string, cmd *exec.Cmd) (words string, ok bool) {
 	code, words, err := inFile(cmd)
 	if err != nil || strings.Contains(words, "goroutine ") {
 		m.fault(fmt.Sprintf("%v has crashed: %v\n%s", cmd.Args, err, words))
 	}
 	if code == 0 {
-		m.count(kind)
+		m.count("command: " + kind)
 	}
-	return code == 0
+	return words, code == 0
 }

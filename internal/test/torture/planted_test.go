@@ -1,6 +1,7 @@
 package torture
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"os/exec"
@@ -9,6 +10,7 @@ import (
 	"testing"
 	"time"
 
+	"gpurun/internal/pool/record"
 	"gpurun/internal/test/testbed"
 )
 
@@ -26,9 +28,11 @@ func TestPlanted(t *testing.T) {
 			return errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, 257<<20), os.Chmod(path, 0o666))
 		},
 	}
+	uid := cmp.Or(os.Geteuid(), firstUID)
 	for _, name := range []string{
 		"state.json", "state.json.new", "lock", "probe", "last_id", "pool", "history.jsonl", "config.toml", "gpu_scheduler_info",
 		"1.lease", "1.bell", "2.lease", "2.bell", "3.lease", "3.bell",
+		record.Name(uid, 1), record.Name(uid, 2), record.Name(uid, 3),
 	} {
 		for kind, plant := range kinds {
 			t.Run(name+"/"+kind, func(t *testing.T) {

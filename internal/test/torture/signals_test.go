@@ -19,11 +19,15 @@ type process struct {
 	role, program string
 }
 
-var roles = []string{"front", "keeper", "waiter", "sweeper", "task"}
+var roles = []string{"front", "keeper", "waiter", "sweeper", "supervisor", "task"}
+
+const supervisorName = "job-supervisor"
+
+func (m *machine) owns(pid int) bool { return proc.Getenv(pid, "TESTBED") == m.bed.Dir }
 
 // identify returns false for any process that this machine's jobs did not start.
 func (m *machine) identify(pid int) (process, bool) {
-	if proc.Getenv(pid, "TESTBED") != m.bed.Dir {
+	if !m.owns(pid) {
 		return process{}, false
 	}
 	number, err := strconv.Atoi(proc.Getenv(pid, jobVariable))
@@ -33,18 +37,22 @@ func (m *machine) identify(pid int) (process, bool) {
 		return process{}, false
 	}
 	found := process{Process: p, job: m.job(number), role: "waiter", program: args[0]}
-	isTask := func(p proc.Process) bool { return slices.Index(proc.Args(p.PID), taskName) == 0 }
+	isKept := func(p proc.Process) bool {
+		return p.Name == supervisorName || slices.Index(proc.Args(p.PID), taskName) == 0
+	}
 	switch j := found.job; {
 	case args[0] == taskName:
 		found.role = "task"
 	case args[0] == "gpurun-probe":
 		found.role = "probe"
-	case slices.ContainsFunc(proc.Children(pid), isTask):
-		found.role = "keeper"
+	case args[0] == supervisorName:
+		found.role = "supervisor"
 	case p.Parent == os.Getpid() && (j.terminal || j.detached):
 		found.role = "front"
-	case j.runs > 1 && args[0] != "gpurun-run":
+	case j.runs > 1:
 		found.role = "sweeper"
+	case slices.ContainsFunc(proc.Children(pid), isKept):
+		found.role = "keeper"
 	}
 	return found, true
 }
@@ -81,12 +89,12 @@ func (m *machine) signalJob(j *job, role string, sig unix.Signal) {
 	}
 }
 
-// harass sends signals and removes files until done is closed. A signal for every
+// harass sends signals, removes files and fills the disk until done is closed. A signal for every
 // few jobs leaves enough of them unhit on a machine of any speed. Losses come
 // ever more rarely, because each may hold the queue up for seconds.
 func (m *machine) harass(done <-chan struct{}) {
 	random := rand.New(rand.NewPCG(m.seed, 1<<63))
-	for sent, nextLoss := int64(0), int64(50); ; {
+	for sent, nextLoss, nextFill := int64(0), int64(50), int64(75); ; {
 		var target *job
 		select {
 		case <-done:
@@ -95,7 +103,11 @@ func (m *machine) harass(done <-chan struct{}) {
 			time.Sleep(time.Duration(random.IntN(40)) * time.Millisecond)
 		case <-time.After(time.Duration(random.IntN(20_000)) * time.Microsecond):
 		}
-		if ended := m.ended.Load(); ended >= nextLoss {
+		if ended := m.ended.Load(); ended >= nextFill {
+			m.fillDisk(time.Duration(50+random.IntN(250)) * time.Millisecond)
+			nextFill = ended + min(ended, 500)
+		}
+		if ended := m.ended.Load(); ended >= nextLoss && !m.full.Load() {
 			if m.loseFiles(random) {
 				nextLoss = ended + min(ended, 1000)
 			}
@@ -106,7 +118,10 @@ func (m *machine) harass(done <-chan struct{}) {
 		}
 		role := roles[random.IntN(len(roles))]
 		if target != nil || random.IntN(3) == 0 {
-			role = "keeper" // the most is at stake there, and it is the hardest to catch
+			role = []string{"keeper", "supervisor"}[random.IntN(2)] // the most is at stake there, and they are the hardest to catch
+		}
+		if target != nil && target.runs > 1 && role == "keeper" {
+			role = "sweeper"
 		}
 		sig := []unix.Signal{unix.SIGKILL, unix.SIGKILL, unix.SIGTERM, unix.SIGSTOP}[random.IntN(4)]
 		pause := time.Duration(random.IntN(100)) * time.Millisecond
@@ -115,8 +130,13 @@ func (m *machine) harass(done <-chan struct{}) {
 		}
 		all := pids()
 		random.Shuffle(len(all), func(a, b int) { all[a], all[b] = all[b], all[a] })
+		if target == nil && random.IntN(8) == 0 {
+			if slices.ContainsFunc(all, func(pid int) bool { return m.stall(pid, random) }) {
+				sent++
+			}
+			continue
+		}
 		if slices.ContainsFunc(all, func(pid int) bool { return m.strike(pid, target, role, sig, pause) }) {
-			m.count(role + " " + unix.SignalName(sig))
 			sent++
 		}
 	}
@@ -128,12 +148,35 @@ func (m *machine) strike(pid int, target *job, role string, sig unix.Signal, pau
 	if !ours || p.role != role || target != nil && p.job != target || p.job.bereft.Load() && sig != unix.SIGSTOP {
 		return false
 	}
+	if !m.send(p, sig) {
+		return false
+	}
+	if sig == unix.SIGSTOP {
+		time.AfterFunc(pause, func() { p.signal(unix.SIGCONT) })
+	}
+	// Chance alone would hardly ever kill both.
+	if sig == unix.SIGKILL && role == "supervisor" && pause%(3*time.Millisecond) == 0 {
+		if keeper, ours := m.identify(p.Parent); ours {
+			m.send(keeper, sig)
+		}
+	}
+	return true
+}
+
+func (m *machine) send(p process, sig unix.Signal) bool {
 	if sig != unix.SIGSTOP {
 		p.job.hits.Add(1)
 	}
-	sent := p.signal(sig)
-	if sent && sig == unix.SIGSTOP {
-		time.AfterFunc(pause, func() { p.signal(unix.SIGCONT) })
+	switch {
+	case sig != unix.SIGSTOP && p.role == "task":
+		p.job.taskHits.Add(1)
+	case sig == unix.SIGKILL:
+		p.job.kills.Add(1)
 	}
-	return sent
+	if !p.signal(sig) {
+		return false
+	}
+	m.count("signals")
+	m.count("signals: " + unix.SignalName(sig) + " to a " + p.role)
+	return true
 }

@@ -73,6 +73,7 @@ func runTask() int {
 	}
 	if t.manner == escaping {
 		t.escape()
+		t.note(left)
 		return t.code
 	}
 	for _, device := range t.devices() {
@@ -192,6 +193,7 @@ func (t task) occupy(device string) {
 const (
 	started  = "started"
 	resumed  = "resumed" // it started, and was told that it has run before
+	left     = "left"    // it exits, and leaves the work to a child
 	finished = "finished"
 )
 
@@ -204,7 +206,8 @@ func (t task) note(event string) {
 	if err != nil {
 		t.violation("cannot read its own start: %v", err)
 	}
-	appendLine(journalName, fmt.Sprintln(event, t.job, t.run, self.Start))
+	id, _, _ := strings.Cut(os.Getenv("GPURUN_JOB_ID"), ".")
+	appendLine(journalName, fmt.Sprintln(event, t.job, t.run, self.Start, id))
 }
 
 func (t task) violation(format string, args ...any) {

@@ -9,6 +9,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -36,8 +37,11 @@ const (
 )
 
 func TestMain(m *testing.M) {
-	if os.Args[0] == taskName {
+	switch os.Args[0] {
+	case taskName:
 		os.Exit(runTask())
+	case stallerName:
+		os.Exit(runStaller())
 	}
 	testbed.Main(m)
 }
@@ -60,6 +64,7 @@ func TestTorture(t *testing.T) {
 type machine struct {
 	t     *testing.T
 	bed   *testbed.Bed
+	disk  *testbed.Disk // under the pool; nil without the right to mount
 	seed  uint64
 	users [users]*exec.Cmd // gpurun, as each of them runs it
 
@@ -70,6 +75,7 @@ type machine struct {
 	done     map[string]int // to the jobs and files, by kind
 	ended    atomic.Int64
 	losses   int // only the harasser counts them
+	full     atomic.Bool
 	faults   chan string
 	targets  chan *job // being meddled with, so that a signal now is a second cause
 }
@@ -87,6 +93,7 @@ func newMachine(t *testing.T, equip func(*testbed.Bed)) *machine {
 		t.Log("not root, so all jobs run as one user")
 	}
 	equip(m.bed)
+	m.mountDisk()
 	self, err := os.ReadFile("/proc/self/exe") // copied, because other users may have no way to it
 	err = errors.Join(err, os.WriteFile(m.bed.Path(taskName), self, 0o755))
 	names := []string{journalName, violationsName}
@@ -135,10 +142,12 @@ func (m *machine) job(number int) *job {
 	return m.jobs[number]
 }
 
-func (m *machine) count(kind string) {
+func (m *machine) count(kind string) { m.add(kind, 1) }
+
+func (m *machine) add(kind string, n int) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.done[kind]++
+	m.done[kind] += n
 }
 
 // fault keeps only the first.
@@ -176,22 +185,34 @@ func (m *machine) torture() {
 	harassing.Go(func() { m.harass(drained) })
 	m.watch(drained)
 	harassing.Wait()
+	m.disk.Free()
+	took := time.Since(began)
 
 	// What was cut off comes back now, and nothing else.
 	m.awaitQuiet()
+	m.ageRecords()
 	for user := range users {
 		m.restore(user)
 	}
 	m.checkNothingIsLeft()
-	spared := m.checkJournal()
-	m.checkHistory()
-	m.t.Logf("%d jobs in %d submissions, in %v. The %d that were neither hit nor cancelled ran exactly as often as they should",
-		m.runs, len(m.jobs), time.Since(began).Round(time.Second), spared)
+	journal := m.readJournal()
+	spared := m.checkJournal(journal)
+	m.checkHistory(journal)
+	m.t.Logf("%d jobs in %d submissions, in %v: %.0f a second", m.runs, len(m.jobs), took.Round(time.Second), float64(m.runs)/took.Seconds())
+	m.t.Logf("The %d that were neither hit nor cancelled ran exactly as often as they should", spared)
 	for _, kind := range slices.Sorted(maps.Keys(m.done)) {
 		m.t.Logf("%6d %s", m.done[kind], kind)
 	}
 	if spared == 0 || spared == m.runs {
 		m.t.Errorf("%d of %d jobs were spared, which tests too little", spared, m.runs)
+	}
+}
+
+// ageRecords has --restore remove those whose keepers were killed while they made them.
+func (m *machine) ageRecords() {
+	records, _ := filepath.Glob(m.bed.Path("pool/*.record")) // the pattern is sound
+	for _, path := range records {
+		_ = os.Chtimes(path, time.Time{}, time.Now().Add(-2*time.Hour)) // or it is reported as left over
 	}
 }
 
@@ -202,7 +223,7 @@ func (m *machine) keepSubmitting(began time.Time) {
 		if j.meddling != "" {
 			meddling.Go(func() { m.meddle(j, ended) })
 		}
-		code, words, err := m.submit(j)
+		code, words, err := m.submitWhenThereIsRoom(j)
 		if code == j.code && (j.detached || !j.hit()) {
 			j.markOver()
 		}
@@ -271,14 +292,10 @@ func (m *machine) processes() (lines []string) {
 	return lines
 }
 
-// report is what this test needs of --status and --history.
+// report is what this test needs of --status.
 type report struct {
 	GPUs []struct{ State string }
-	Jobs []struct {
-		ID          json.RawMessage
-		Run         json.RawMessage
-		Name, State string
-	}
+	Jobs []struct{ Name, State string }
 }
 
 func (m *machine) report(args ...string) (r report) {
@@ -291,7 +308,8 @@ func (m *machine) report(args ...string) (r report) {
 func (m *machine) awaitQuiet() {
 	// A process in mid-exec shows no environment, so one empty list proves little.
 	for empty := 0; empty < 3; time.Sleep(20 * time.Millisecond) {
-		if empty++; len(m.live()) > 0 {
+		empty++
+		if slices.ContainsFunc(pids(), m.owns) {
 			empty = 0
 		}
 		if journal, err := os.Stat(m.bed.Path(journalName)); err != nil || time.Since(journal.ModTime()) > 2*testbed.Patience {
