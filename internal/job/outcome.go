@@ -41,6 +41,7 @@ type Outcome struct {
 	Cause  Cause
 	Code   int
 	Reason string // for people only
+	Class  string // of a failure's cause, such as GPUError, or "" if none is known
 
 	HungUp    bool // the task is to hear it as SIGHUP
 	Resumable bool // starting it again repeats no work

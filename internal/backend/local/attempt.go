@@ -199,11 +199,7 @@ func (a *attempt) end(r *report) {
 	if gone.Unstarted && a.crowded != nil {
 		a.crowded(r.Refusal)
 	}
-	if a.mayBeCramped(gone) {
-		a.lookForCramp(gone)
-		return
-	}
-	a.Send(gone)
+	a.classify(gone)
 }
 
 // Ask implements life.Task, as do the four after it.

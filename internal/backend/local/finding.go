@@ -154,7 +154,7 @@ func (f finding) line(spec *job.Spec) history.Line {
 		entry.Info = spec.Info().Pack()
 	}
 	line := queue.LineOf(new(state.State), &entry, o.State(), o.Reason)
-	line.Started, line.Ended = f.Began, f.Written
+	line.Started, line.Ended, line.CauseClass = f.Began, f.Written, o.Class
 	if f.Task.Ended.After(line.Ended) {
 		line.Ended = f.Task.Ended
 	}

@@ -195,7 +195,7 @@ func (k *keeper) followHolder() {
 		k.Send(job.Vacant{})
 	}
 	if k.Phase == job.Stopping {
-		k.attempt.letGo(false) // nobody waits for a home to say what no longer matters
+		k.attempt.letGo("") // nobody waits for a home to say what no longer matters
 	}
 	if k.Phase.HasTask() && k.attempt.underWay() {
 		k.attempt.warnOfIdleness()

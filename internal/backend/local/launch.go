@@ -21,7 +21,6 @@ import (
 	"gpurun/internal/task/input"
 	"gpurun/internal/task/program"
 	"gpurun/internal/text/display"
-	"gpurun/internal/user/logfile"
 	"gpurun/status"
 	"gpurun/wrap"
 )
@@ -70,8 +69,8 @@ func (a *attempt) gather(spec *job.Spec, waited bool) {
 	if waited {
 		a.changed = changedFiles(spec)
 	}
-	if spec.AutoMemory {
-		a.logStart = logfile.End(a.home.LogPath(a.home.id, a.home.run))
+	if spec.Attempts > 0 || spec.AutoMemory {
+		a.logStart = a.home.logEnd()
 	}
 }
 

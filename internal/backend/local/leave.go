@@ -32,7 +32,7 @@ func (k *keeper) line() history.Line {
 	if own.ReleasedBy != "" {
 		line.Reason = strings.TrimPrefix(line.Reason+"; its GPUs were released by "+display.Text(own.ReleasedBy), "; ")
 	}
-	line.Started = k.Started
+	line.Started, line.CauseClass = k.Started, o.Class
 	if o.Cause != job.Lost {
 		line.ExitCode = &o.Code
 	}

@@ -114,23 +114,32 @@ func (l *taskLog) catchUp() {
 	}
 }
 
-// flush reports whether all so far is written in time.
+// flush reports whether all so far is written in time, to --log's file too.
 func (l *taskLog) flush(timeout time.Duration) bool {
+	copier, written := l.flushOwn(timeout)
+	return written && copier.CatchUp(timeout)
+}
+
+// flushOwn does not wait for --log's file, and returns what writes that.
+func (l *taskLog) flushOwn(timeout time.Duration) (_ *logfile.Copy, written bool) {
 	if l == nil {
-		return true
+		return nil, true
 	}
 	if supervisor := l.supervisor.Load(); supervisor != nil {
 		if _, answered := supervisor.ask(askFlush, timeout); !answered {
-			return false
+			return nil, false
 		}
 	}
 	var copier *logfile.Copy
-	written := l.try(timeout, func() error {
+	written = l.try(timeout, func() error {
 		l.catchUp()
 		copier = l.copy
 		return nil
 	})
-	return written && copier.CatchUp(timeout)
+	if !written {
+		return nil, false
+	}
+	return copier, true
 }
 
 // close waits for the file of --log, which may be slow, but not for a home that hangs.

@@ -60,30 +60,6 @@ func (a *attempt) mayBeCramped(gone job.Gone) bool {
 	return a.Spec.AutoMemory && a.Spec.MemoryMiB > 0 && gone.Code != 0 && !gone.Stopped && a.report.Refusal == "" && a.Phase != job.Stopping
 }
 
-// lookForCramp holds the verdict back until the log has shown whether the task
-// ran out of GPU memory. However long the home takes, the GPUs are not kept for it.
-func (a *attempt) lookForCramp(gone job.Gone) {
-	const forever = 1000 * time.Hour
-	a.awaitingLog = &gone
-	slow := a.After(homeTimeout, a.release)
-	a.Console.Flush()
-	h, from := a.home, a.logStart
-	go func() {
-		a.Console.FlushLog(forever)
-		a.log.flush(forever)
-		cramped := h.OutOfGPUMemory(h.id, h.run, from)
-		slow.Stop()
-		a.Post(func() { a.letGo(cramped) })
-	}()
-}
-
-func (a *attempt) letGo(cramped bool) {
-	if gone := a.awaitingLog; gone != nil {
-		a.awaitingLog, gone.Cramped = nil, cramped
-		a.Send(*gone)
-	}
-}
-
 // learn packs the sweep's further runs by the most that one has needed.
 func (s *sweeper) learn(peak int64) {
 	if peak == 0 && s.peak == 0 && s.member.Job.View != "" && !s.unmeasured {

@@ -126,6 +126,9 @@ func (j *submission) record(run int64, o outcome) history.Line {
 	if o.Cause != job.Lost {
 		record.ExitCode = &o.Code
 	}
+	if o.NeedsLog() {
+		record.CauseClass = o.Classified(j.Store.Class(j.id, run, 0)).Class
+	}
 	if !o.started.IsZero() {
 		record.Ran = max(o.ended.Sub(o.started), 0)
 	}

@@ -12,11 +12,11 @@ import (
 
 // Output is the line of a job's log that says most about it. Only its owner has one.
 type Output struct {
-	Line           string
-	Error          bool // the line is an error message, and not just the last
-	OutOfGPUMemory bool
-	CutBytes       int64  // that the log has lost for lack of room
-	CutNote        string // says so
+	Line     string
+	Error    bool   // the line is an error message, and not just the last
+	Class    string // of that error
+	CutBytes int64  // that the log has lost for lack of room
+	CutNote  string // says so
 }
 
 // Failure is the runs of a sweep that have failed for one cause.
@@ -35,6 +35,7 @@ func (r Line) Cause(output Output) string {
 	const signalled = 128
 	code := *cmp.Or(r.ExitCode, new(0))
 	signal := unix.SignalName(syscall.Signal(max(code-signalled, 0)))
+	class := cmp.Or(output.Class, r.CauseClass)
 	switch {
 	case !r.Fails():
 		return ""
@@ -44,16 +45,16 @@ func (r Line) Cause(output Output) string {
 		return "lost"
 	case signal == "SIGKILL" || signal == "SIGTERM": // from outside, whatever it had printed
 		return cmp.Or(r.Reason, "killed by "+signal)
-	case output.OutOfGPUMemory:
-		return "out of GPU memory"
-	case signal != "":
+	case class == OutOfGPUMemory:
+		return class
+	case signal != "" && !blamesGPU(class):
 		return "killed by " + signal
 	case output.Error:
 		return output.Line
 	case r.Started.IsZero() || r.ExitCode == nil || r.Runs > 0:
 		return cmp.Or(r.Reason, Failed)
 	}
-	return r.exitCause()
+	return cmp.Or(class, r.exitCause())
 }
 
 // exitCause is all that can be said of a failure whose log names no error.

@@ -51,6 +51,7 @@ type publicJob struct {
 	RAMMiB     *int64            `json:"ram_mib"`
 	PeakRAMMiB *int64            `json:"peak_ram_mib"`
 	Cause      *string           `json:"cause"`
+	CauseClass *string           `json:"cause_class"`
 	LastOutput *string           `json:"last_output"`
 
 	LogCutBytes *int64 `json:"log_cut_bytes"`
@@ -75,7 +76,7 @@ func OwnJSON(r Line, output Output) any {
 		Params: Values(r.Params), Commit: display.NullIfZero(r.Commit), Changed: append([]string{}, r.Changed...),
 		CPUs: display.NullIfZero(r.CPUs), RAMMiB: display.NullIfZero(r.RAMMiB), PeakRAMMiB: display.NullIfZero(r.PeakRAMMiB),
 		Cause: display.NullIfZero(r.Cause(output)), LastOutput: display.NullIfZero(output.Line),
-		LogCutBytes: display.NullIfZero(output.CutBytes),
+		CauseClass: display.NullIfZero(r.CauseClass), LogCutBytes: display.NullIfZero(output.CutBytes),
 	}
 	if r.Runs > 0 {
 		job.RunsFailed = &r.RunsFailed

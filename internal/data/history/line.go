@@ -64,6 +64,7 @@ func (r *storedRecord) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "idle_ns", &r.Idle)
 	wire.Float(c, "share", &r.Share)
 	wire.Bool(c, "masked", &r.Masked)
+	wire.String(c, "cause_class", &r.CauseClass)
 	return &r.unknown
 }
 

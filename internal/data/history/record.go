@@ -62,6 +62,8 @@ type Line struct {
 	Reason   string        `json:"reason,omitempty"`
 	Attempts int           `json:"attempts,omitempty"`
 
+	CauseClass string `json:"cause_class,omitempty"` // of a failure; see class.go
+
 	// Set on a sweep's own closing line, whose Run is 0.
 	Runs       int64 `json:"runs,omitempty"`
 	RunsFailed int64 `json:"runs_failed,omitempty"`

@@ -46,7 +46,7 @@ func (v View) Runs(runs []Line) string {
 		if cause := r.Cause(said); cause != "" && (said.Line == "" || cause != r.exitCause()) {
 			said.Line = cause
 		}
-		if r.State == Cancelled || r.gpurunIntervened() && !said.Error && !said.OutOfGPUMemory {
+		if r.State == Cancelled || r.gpurunIntervened() && !said.Error {
 			said.Line = r.Reason
 		}
 		outcome := []display.Cell{r.result(), {Text: r.took()}, {Text: r.exit()}, {Text: peak}, {Text: said.Line}}

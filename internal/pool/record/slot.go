@@ -160,7 +160,7 @@ func (t *Task) fields(c *codec) {
 func (l Life) encode(part []byte) {
 	c := codec{writing: true}
 	l.fields(&c)
-	seal(part[:lifeSize], append(c.data, strings.Join(l.GPUs, ",")+"\n"+l.Outcome.Reason...))
+	seal(part[:lifeSize], append(c.data, l.Outcome.Class+"\n"+strings.Join(l.GPUs, ",")+"\n"+l.Outcome.Reason...))
 }
 
 func seal(part, content []byte) {
@@ -181,8 +181,9 @@ func decode(data []byte) (s Slot) {
 	}
 	c := codec{data: life[4:]}
 	s.Life.fields(&c)
-	gpus, reason, _ := strings.Cut(strings.TrimRight(string(c.data), "\x00"), "\n")
-	s.Outcome.Reason = strings.ToValidUTF8(reason, "")
+	class, text, _ := strings.Cut(strings.TrimRight(string(c.data), "\x00"), "\n")
+	gpus, reason, _ := strings.Cut(text, "\n")
+	s.Outcome.Class, s.Outcome.Reason = class, strings.ToValidUTF8(reason, "")
 	if gpus != "" {
 		s.GPUs = strings.Split(gpus, ",")
 	}

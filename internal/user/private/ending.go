@@ -44,10 +44,10 @@ func (s *Store) Output(id, run int64, failed bool) (output history.Output) {
 	return output
 }
 
-// OutOfGPUMemory reports whether the log, past the position from, ends with a GPU's memory running out.
-func (s *Store) OutOfGPUMemory(id, run, from int64) bool {
+// Class is the class of the error with which the log ends, past the position from, or "".
+func (s *Store) Class(id, run, from int64) string {
 	text, _ := logfile.Latest(s.LogPath(id, run), from, lastLineWindowBytes)
-	return ending(text).OutOfGPUMemory
+	return ending(text).Class
 }
 
 func keep(line string) string {
@@ -88,13 +88,6 @@ func hasAny(line string, phrases ...string) bool {
 	return slices.ContainsFunc(phrases, func(phrase string) bool { return strings.Contains(line, phrase) })
 }
 
-func outOfGPUMemory(line string) bool {
-	return hasAny(line, "CUDA out of memory", "CUDA error: out of memory", "CUDA_ERROR_OUT_OF_MEMORY", "cudaErrorMemoryAllocation",
-		"CUBLAS_STATUS_ALLOC_FAILED", "CUDNN_STATUS_ALLOC_FAILED", "cuda.memory.OutOfMemoryError", "cuda.OutOfMemoryError", "torch.OutOfMemoryError") ||
-		strings.Contains(line, "RESOURCE_EXHAUSTED") && hasAny(line, "Out of memory", "ailed to allocate") ||
-		strings.Contains(line, "OOM when allocating tensor") && !strings.Contains(line, "device:CPU")
-}
-
 // echoes reports whether an exception only tells of another process's failure.
 func echoes(line string) bool {
 	return hasAny(line, "ChildFailedError", "CalledProcessError", "ProcessRaisedException", "ProcessExitedException", "SignalException",
@@ -115,7 +108,8 @@ func ending(text string) history.Output {
 			signal, _, _ = strings.Cut(signal, " received by")
 			signalled = cmp.Or(signalled, "a rank was killed by signal "+signal)
 		}
-		if line[0] == ' ' || line[0] == '\t' {
+		line = strings.TrimPrefix(line, "  what():  ") // a C++ exception that nobody caught
+		if line == "" || line[0] == ' ' || line[0] == '\t' {
 			continue
 		}
 		// Past the exception, only those that it was raised from matter.
@@ -124,10 +118,15 @@ func ending(text string) history.Output {
 			break
 		}
 		aboveTraceback = raised != "" && strings.Contains(line, "Traceback (most recent call last)")
+		isException := exception().MatchString(line)
+		// A framework that cannot start CUDA may only warn, and go on to fail for another cause.
+		decisive := isException || raised == "" && complained == ""
 		switch {
 		case outOfGPUMemory(line):
-			return history.Output{Line: keep(line), Error: true, OutOfGPUMemory: true}
-		case !exception().MatchString(line):
+			return history.Output{Line: keep(line), Error: true, Class: history.OutOfGPUMemory}
+		case cardFails(line), decisive && cudaCannotStart(line):
+			return history.Output{Line: keep(line), Error: true, Class: history.GPUError}
+		case !isException:
 			if complained == "" && complaint().MatchString(line) {
 				complained = line
 			}
@@ -138,7 +137,7 @@ func ending(text string) history.Output {
 		}
 	}
 	if line := cmp.Or(raised, complained, signalled, echo); line != "" {
-		return history.Output{Line: keep(line), Error: true}
+		return history.Output{Line: keep(line), Error: true, Class: classOf(line)}
 	}
 	return history.Output{Line: keep(last)}
 }

@@ -4,6 +4,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"gpurun/internal/data/history"
 )
 
 func TestEndingIsTheLineThatAPersonWouldPick(t *testing.T) {
@@ -46,17 +48,66 @@ func TestEndingIsTheLineThatAPersonWouldPick(t *testing.T) {
 		"argparse":       {"t.py: error: no --lr\nbye\n", "t.py: error: no --lr", true, false},
 		"a bar":          {"\r 10%\r\x1b[32m 50%\x1b[0m\r\x1b[K\x1b[A", "50%", false, false},
 	} {
-		if got := ending(c.log); got.Line != c.want || got.Error != c.isErr || got.OutOfGPUMemory != c.oom {
+		if got := ending(c.log); got.Line != c.want || got.Error != c.isErr || (got.Class == history.OutOfGPUMemory) != c.oom {
 			t.Errorf("%s: got %+v", name, got)
 		}
 	}
 }
 
-func TestOutOfGPUMemoryLooksOnlyPastTheOffset(t *testing.T) {
+func TestClassLooksOnlyPastTheOffset(t *testing.T) {
 	s, _ := newStore(t)
 	const first = "RuntimeError: CUDA out of memory.\n"
 	writeLog(t, s, 1, 0, first+"again\n")
-	if !s.OutOfGPUMemory(1, 0, 0) || s.OutOfGPUMemory(1, 0, int64(len(first))) || s.OutOfGPUMemory(1, 0, 1000) || s.OutOfGPUMemory(2, 0, 0) {
+	if s.Class(1, 0, 0) != history.OutOfGPUMemory || s.Class(1, 0, int64(len(first)))+s.Class(1, 0, 1000)+s.Class(2, 0, 0) != "" {
 		t.Error("only the whole log of job 1 shows it")
+	}
+}
+
+// The messages are in the words of the frameworks' bug trackers. No GPU has printed them here.
+func TestClassBlamesTheCardOnlyForItsOwnFaults(t *testing.T) {
+	const (
+		trace  = "Traceback (most recent call last):\n  File \"t.py\", line 1, in <module>\n    step()\n"
+		torch  = trace + "RuntimeError: CUDA error: "
+		advice = "\nCompile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.\n"
+		nccl   = trace + "torch.distributed.DistBackendError: NCCL error in: NCCLUtils.hpp:275, unhandled cuda error\n" +
+			"ncclUnhandledCudaError: Call to CUDA function failed.\nLast error:\nCuda failure "
+		noCUDA  = "2027-01-02 10:16:07.380897: E cuda_driver.cc:152] failed call to cuInit: CUDA_ERROR_NO_DEVICE\n"
+		aborted = "terminate called after throwing an instance of 'c10::Error'\n  what():  CUDA error: "
+	)
+	for class, logs := range map[string][]string{
+		history.GPUError: {
+			torch + "uncorrectable ECC error encountered" + advice,
+			torch + "unspecified launch failure" + advice,
+			torch + "no kernel image is available for execution on the device" + advice,
+			torch + "CUDA-capable device(s) is/are busy or unavailable" + advice,
+			trace + "RuntimeError: No CUDA GPUs are available",
+			nccl + "214 'uncorrectable ECC error encountered'",
+			aborted + "uncorrectable ECC error encountered\nframe #0: c10::Error\nFatal Python error: Aborted\n",
+			noCUDA + trace + "jaxlib.xla_extension.XlaRuntimeError: FAILED_PRECONDITION: No visible GPU devices.\n\n" +
+				"During handling of the above exception, another exception occurred:\n\n" + trace + "SystemError: no",
+			"F statusor.cc:34] Internal: failed call to cuDevicePrimaryCtxRetain: CUDA_ERROR_ECC_UNCORRECTABLE",
+			noCUDA,
+			"NVRM: Xid (PCI:0000:3b:00): 79, pid=1",
+			"Unable to determine the device handle for GPU0000:3B:00.0: Unknown Error",
+		},
+		history.OutOfGPUMemory: {nccl + "2 'out of memory'", aborted + "out of memory"},
+		"RuntimeError": {
+			torch + "device-side assert triggered" + advice,
+			torch + "an illegal memory access was encountered" + advice,
+			torch + "invalid device ordinal" + advice,
+		},
+		"ValueError":        {noCUDA + trace + "ValueError: no", trace + "my_plan.ValueError: no"},
+		"FileNotFoundError": {trace + "FileNotFoundError: [Errno 2] No such file or directory: 'x'"},
+		history.NotFound:    {"sh: 1: trian: not found", "python: can't open file 'x.py': [Errno 2] No such file or directory"},
+
+		history.OtherException: {trace + "merger.AcmeBidError: no", "hunter2Error"},
+
+		"": {noCUDA + "t.py: error: no --lr", "NVRM: Xid (PCI:0000:3b:00): 31, pid=1", "  what():  ", "bye", ""},
+	} {
+		for _, log := range logs {
+			if got := ending(log).Class; got != class {
+				t.Errorf("%q has the class %q, and not %q", log, got, class)
+			}
+		}
 	}
 }
