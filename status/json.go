@@ -12,6 +12,7 @@ func (r Report) MarshalJSON() ([]byte, error) {
 	type fields Report
 	r.Version = cmp.Or(r.Version, Version)
 	r.GPUs, r.Jobs, r.Warnings, r.Pausable = list(r.GPUs), list(r.Jobs), list(r.Warnings), list(r.Pausable)
+	r.Drains = list(r.Drains)
 	return marshal(fields(r))
 }
 
@@ -27,6 +28,7 @@ func (g GPU) MarshalJSON() ([]byte, error) {
 func (j Job) MarshalJSON() ([]byte, error) {
 	type fields Job
 	j.Command, j.GPUs, j.Devices, j.Flags = list(j.Command), list(j.GPUs), list(j.Devices), list(j.Flags)
+	j.ExpectedDevices = list(j.ExpectedDevices)
 	return marshal(fields(j))
 }
 

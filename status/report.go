@@ -21,6 +21,15 @@ type Report struct {
 	Jobs     []Job     `json:"jobs"`
 	Warnings []string  `json:"warnings"` // about the machine or the report itself
 	Pausable []Process `json:"pausable"` // the caller's gpu_pause stack, newest last
+	Drains   []Drain   `json:"drains"`   // those that have yet to begin, the earliest first
+}
+
+// Drain is an order that nothing more start on some GPUs, from a time to come until it is released.
+type Drain struct {
+	From    time.Time `json:"from"`
+	Devices []string  `json:"devices"` // as in [Job.Devices]
+	User    string    `json:"user"`
+	Reason  *string   `json:"reason"`
 }
 
 // GPU is a card, or one MIG instance of a card.
@@ -80,6 +89,12 @@ type Job struct {
 	ReservedUntil    *time.Time `json:"reserved_until"`
 	ReservedFrom     *time.Time `json:"reserved_from"` // of a booking that has yet to begin
 	Preemptible      bool       `json:"preemptible"`
+
+	// These are rough. A sweep's ExpectedEnd is that of its last run.
+	ExpectedEnd     *time.Time `json:"expected_end"`
+	ExpectedDevices []string   `json:"expected_devices"` // what a waiting job or a booking is likely to get
+	NotBefore       *time.Time `json:"not_before"`       // from --at, until that time has come
+	CannotBeKept    bool       `json:"cannot_be_kept"`   // a booking that is short of GPUs; Flags says why
 
 	Params     map[string]string `json:"params"` // a run's --each values
 	Commit     *string           `json:"commit"` // of its directory, if it had to wait

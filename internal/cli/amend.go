@@ -3,9 +3,14 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"os"
+	"time"
 
 	"gpurun/internal/backend/local"
+	"gpurun/internal/data/state"
 	"gpurun/internal/job"
+	"gpurun/internal/pool/queue"
+	"gpurun/internal/pool/sched"
 	"gpurun/internal/text/display"
 )
 
@@ -41,11 +46,40 @@ func (c *call) amend(words []string) error {
 		}
 	}
 	for _, key := range keys {
-		if _, err := c.jobs.Ask(key, action); err != nil {
+		overrun, err := c.bookingsOverrun(key, action)
+		if err == nil {
+			_, err = c.jobs.Ask(key, action)
+		}
+		if err != nil {
 			c.fail(fmt.Errorf("job %s: %w", key, err))
-		} else {
-			c.tell("job %s now has%s", key, outcome[1:])
+			continue
+		}
+		c.tell("job %s now has%s", key, outcome[1:])
+		for _, prospect := range overrun {
+			c.say("warning: it may now run into " + describeBooking(prospect))
 		}
 	}
 	return nil
+}
+
+// bookingsOverrun lists the bookings that a new time limit would let a job run into, which only root may allow.
+func (c *call) bookingsOverrun(key state.Key, amend job.Action) ([]*sched.Prospect, error) {
+	if amend.Limit == nil {
+		return nil, nil
+	}
+	s, err := c.snapshot()
+	if err != nil {
+		return nil, err
+	}
+	overrun := sched.RunInto(s, queue.Now(), key, *amend.Limit)
+	if len(overrun) == 0 || os.Geteuid() == 0 {
+		return overrun, nil
+	}
+	return nil, fmt.Errorf("it would run into %s; give a limit that ends before then, or ask root",
+		describeBooking(overrun[0]))
+}
+
+func describeBooking(prospect *sched.Prospect) string {
+	return fmt.Sprintf("booking %s of %s, from %s",
+		prospect.Booking.Key, display.User(prospect.Booking.UID), display.Clock(time.UnixMilli(prospect.From), time.Now()))
 }

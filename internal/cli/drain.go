@@ -16,7 +16,9 @@ import (
 // markDrained returns the GPUs, and the jobs that hold any of them.
 func (c *call) markDrained(action string, words []string) (gpus []*state.GPU, holders []*state.Job, err error) {
 	drain := *c.newDrain()
+	var undermined []*sched.Prospect
 	_, err = c.update(true, func(tx *queue.Tx) (err error) {
+		before := sched.Prospects(tx.State, tx.Now)
 		gpus, err = c.findGPUs(tx.State, action, words)
 		for _, g := range gpus {
 			if g.Drain == nil || drain.Reason != "" && !g.Drain.Vacate && mayTouch(g.Drain.UID) {
@@ -29,18 +31,20 @@ func (c *call) markDrained(action string, words []string) (gpus []*state.GPU, ho
 				}
 			}
 		}
+		undermined = sched.Undermined(before, sched.Prospects(tx.State, tx.Now))
 		return err
 	})
 	if err == nil {
 		names := display.List(state.Names(gpus))
 		c.tell("nothing more starts on GPU %s until gpurun --release %[1]s", names)
+		c.warnOfBookings(undermined)
 	}
 	return gpus, holders, err
 }
 
 func (c *call) drainLater(words []string) error {
 	var gpus []*state.GPU
-	var short int
+	var undermined []*sched.Prospect
 	appointment := &state.Appointment{From: c.at.UnixMilli(), Drain: c.newDrain()}
 	_, err := c.update(true, func(tx *queue.Tx) (err error) {
 		gpus, err = c.findGPUs(tx.State, "drain", words)
@@ -50,10 +54,11 @@ func (c *call) drainLater(words []string) error {
 		for _, g := range gpus {
 			appointment.GPUs = append(appointment.GPUs, g.Key())
 		}
+		before := sched.Prospects(tx.State, tx.Now)
 		if err := tx.Arrange(appointment); err != nil {
 			return err
 		}
-		short = sched.Shortfall(tx.State, tx.Now)
+		undermined = sched.Undermined(before, sched.Prospects(tx.State, tx.Now))
 		return tx.SaveCalendar()
 	})
 	if err != nil {
@@ -61,10 +66,20 @@ func (c *call) drainLater(words []string) error {
 	}
 	c.tell("from %s nothing more starts on GPU %s; call it off with gpurun --release %[2]s",
 		display.Clock(c.at, time.Now()), display.List(state.Names(gpus)))
-	if short > 0 {
-		c.say("warning: that leaves bookings " + display.Count(short, "GPU") + " short; see gpurun --status")
-	}
+	c.warnOfBookings(undermined)
 	return nil
+}
+
+// warnOfBookings names the bookings that a change has left short of GPUs.
+func (c *call) warnOfBookings(undermined []*sched.Prospect) {
+	const named = 5
+	for _, prospect := range undermined[:min(len(undermined), named)] {
+		booking := prospect.Booking
+		c.say(fmt.Sprintf("warning: booking %s of %s now %s", booking.Key, display.User(booking.UID), prospect.Trouble()))
+	}
+	if more := len(undermined) - named; more > 0 {
+		c.say("warning: so it is with " + display.Count(more, "more booking") + "; see gpurun --status")
+	}
 }
 
 func (c *call) newDrain() *state.Drain {

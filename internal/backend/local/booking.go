@@ -57,9 +57,9 @@ func (b *Backend) Book(spec *job.Spec, uid int, from time.Time) (id int64, notic
 	begins, ends := display.Clock(from, now), display.Clock(from.Add(spec.Limit), now)
 	notices = append(notices, fmt.Sprintf("job %d books %s for %s from %s to %s; jobs use it with no eval. "+
 		"Call it off with gpurun --cancel %[1]d", id, display.Count(num, "GPU"), display.User(uid), begins, ends))
-	if _, overrunning := sched.Pencilled(s, queue.Now(), state.NewKey(id, 0)); len(overrunning) > 0 {
-		notices = append(notices, fmt.Sprintf("warning: job %s may still be running then, and is not stopped; "+
-			"the booking takes the first GPUs that come free", overrunning[0]))
+	if prospect := sched.Prospects(s, queue.Now())[state.NewKey(id, 0)]; prospect != nil && prospect.Trouble() != "" {
+		notices = append(notices, "warning: as things stand it "+prospect.Trouble()+
+			". No job is stopped for it, and it takes the first GPUs that come free")
 	}
 	return id, notices, nil
 }
@@ -81,11 +81,17 @@ func checkOverlap(tx *queue.Tx, a *state.Appointment, limit int) error {
 
 // keepable refuses a change that leaves the bookings short of more GPUs than they were.
 func keepable(tx *queue.Tx, change func() error) error {
-	before := sched.Shortfall(tx.State, tx.Now)
+	shortfall := func() (gpus int) {
+		for _, prospect := range sched.Prospects(tx.State, tx.Now) {
+			gpus += prospect.Missing + prospect.Taken
+		}
+		return gpus
+	}
+	before := shortfall()
 	if err := change(); err != nil {
 		return err
 	}
-	if missing := sched.Shortfall(tx.State, tx.Now) - before; missing > 0 {
+	if missing := shortfall() - before; missing > 0 {
 		return fmt.Errorf("that cannot be kept beside the other bookings, reservations and drains, "+
 			"which leave it %s short; see gpurun --status, and choose another time or fewer GPUs",
 			display.Count(missing, "GPU"))

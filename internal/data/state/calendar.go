@@ -87,3 +87,6 @@ func (s *State) OnBooking(j *Job) bool {
 		return b.Booked && b.UID == j.UID && b.Covers(j)
 	})
 }
+
+// Keyed lists the GPUs with these keys that the state has.
+func (s *State) Keyed(keys []string) []*GPU { return s.Claimed(&Job{Progress: Progress{GPUs: keys}}) }

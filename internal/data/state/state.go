@@ -227,14 +227,19 @@ func (s *State) Resample(j *Job, now Time) {
 }
 
 // Remove takes a job out, and remembers how long it ran.
-func (s *State) Remove(j *Job, now Time) {
+func (s *State) Remove(j *Job, now Time) { s.remove(j, now, false) }
+
+// RemoveFailed is Remove for a job that has not succeeded.
+func (s *State) RemoveFailed(j *Job, now Time) { s.remove(j, now, true) }
+
+func (s *State) remove(j *Job, now Time, cutShort bool) {
 	const remembered = 20
 	if len(j.GPUs) > 0 && j.Holds() && j.Parent == "" {
 		s.Recent = append(s.Recent, j.Elapsed(now))
 		s.Recent = s.Recent[max(0, len(s.Recent)-remembered):]
 	}
 	if j.Holds() && !j.Reserve {
-		s.Enrol(j.UID, now).Remember(Run{j.Kind, j.Num, j.Elapsed(now)})
+		s.Enrol(j.UID, now).Remember(Run{j.Kind, j.Num, j.Elapsed(now), cutShort})
 	}
 	s.Unclaim(j, now)
 	s.Jobs = slices.DeleteFunc(s.Jobs, func(other *Job) bool { return other == j })

@@ -120,23 +120,25 @@ func KindOf(dir string, command []string) Kind {
 
 // A Run is a job that has ended.
 type Run struct {
-	Kind   Kind
-	Num    int
-	Length time.Duration
+	Kind     Kind
+	Num      int
+	Length   time.Duration
+	CutShort bool // it did not succeed, so a whole run may take longer
 }
 
 // Runs lists the user's last runs, oldest first.
 func (u *User) Runs() []Run {
 	runs := make([]Run, 0, strings.Count(u.runs, " ")+1)
 	for word := range strings.FieldsSeq(u.runs) {
-		var numbers [3]int64
+		var numbers [4]int64
 		for i := range numbers {
 			var text string
 			text, word, _ = strings.Cut(word, ",")
 			n, _ := strconv.ParseUint(text, 36, 36) // nonsense makes for a bad guess, and no worse
 			numbers[i] = int64(n)
 		}
-		runs = append(runs, Run{Kind(numbers[0]), int(numbers[1]), time.Duration(numbers[2]) * time.Millisecond})
+		length := time.Duration(numbers[2]) * time.Millisecond
+		runs = append(runs, Run{Kind(numbers[0]), int(numbers[1]), length, numbers[3] != 0})
 	}
 	return runs
 }
@@ -172,7 +174,11 @@ func (u *User) Remember(latest ...Run) {
 	for _, r := range runs {
 		text = append(strconv.AppendInt(text, int64(r.Kind), 36), ',')
 		text = append(strconv.AppendInt(text, int64(r.Num), 36), ',')
-		text = append(strconv.AppendInt(text, r.Length.Milliseconds(), 36), ' ')
+		text = strconv.AppendInt(text, r.Length.Milliseconds(), 36)
+		if r.CutShort {
+			text = append(text, ",1"...)
+		}
+		text = append(text, ' ')
 	}
 	u.runs = string(text)
 }

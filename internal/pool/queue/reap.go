@@ -90,7 +90,11 @@ func (tx *Tx) Drop(key state.Key, at state.Time, failure string) {
 }
 
 func (tx *Tx) remove(j *state.Job, failure string) {
-	tx.Remove(j, tx.Now)
+	if failure == "" {
+		tx.Remove(j, tx.Now)
+	} else {
+		tx.RemoveFailed(j, tx.Now)
+	}
 	tx.Announce(j.Key, failure)
 	if sweep := tx.Job(j.Key.Sweep()); sweep != nil && sweep.Sweep != nil {
 		if failure == "" {

@@ -44,7 +44,8 @@ func (q *Queue) recall() *state.State {
 				if !ofSweep {
 					kind = state.KindOf(r.Dir, r.Command)
 				}
-				runs[r.UID] = append(runs[r.UID], state.Run{Kind: kind, Num: r.Num, Length: r.Ran})
+				run := state.Run{Kind: kind, Num: r.Num, Length: r.Ran, CutShort: r.State != history.Succeeded}
+				runs[r.UID] = append(runs[r.UID], run)
 			}
 		}
 		return ago < faded || read < plenty

@@ -3,6 +3,7 @@ package sched
 import (
 	"cmp"
 	"slices"
+	"sort"
 	"time"
 
 	"gpurun/internal/data/state"
@@ -13,29 +14,48 @@ import (
 // jobs that should end in time, and the pre-emptible ones. Nothing else is ever
 // stopped for it.
 
-// unforeseen is how long a job is taken to run if nothing tells.
-const unforeseen = 24 * time.Hour
-
 // expectedEnd errs on the late side, since a booking is a promise.
 func (p *planner) expectedEnd(j *state.Job) state.Time {
+	elapsed := j.Elapsed(p.now)
 	if j.Limit > 0 {
-		return p.now.Add(max(j.Limit-j.Elapsed(p.now), time.Millisecond))
+		return p.now.Add(max(j.Limit-elapsed, time.Millisecond))
 	}
-	return p.now.Add(max(unforeseen, j.Elapsed(p.now)))
+	if length := p.atMost(j); length > elapsed {
+		return p.now.Add(length - elapsed)
+	}
+	return p.now.Add(max(unforeseen, elapsed))
 }
 
 // overruns reports whether a job would be in the booking's way when it begins.
 func (p *planner) overruns(j *state.Job, a *state.Appointment) bool {
-	mayUseIt := j.UID == a.Booking.UID && !j.Booked || j.Key == a.Booking.Key
-	return !j.Preemptible && !mayUseIt && p.expectedEnd(j) > a.Begin
+	return mustMakeWay(j, a) && p.expectedEnd(j) > a.Begin
 }
 
-// pencilIn returns how many GPUs the bookings are short of.
-func (p *planner) pencilIn() (missing int) {
-	bookings := slices.DeleteFunc(slices.Clone(p.state.Appointments()), func(a *state.Appointment) bool {
+func mustMakeWay(j *state.Job, a *state.Appointment) bool {
+	mayUseIt := j.UID == a.Booking.UID && !j.Booked || j.Key == a.Booking.Key
+	return !j.Preemptible && !mayUseIt
+}
+
+func (p *planner) pencilIn() {
+	var bookings []*state.Appointment
+	for _, a := range p.state.Appointments() {
 		p.wakeAt(a.Begin)
-		return a.Booking == nil || a.Opened && p.state.Job(a.Booking.Key) == nil
-	})
+		if a.Booking == nil {
+			for _, s := range p.slotsOf(a.GPUs) {
+				s.drains = append(s.drains, a)
+			}
+		} else if !a.Opened || p.state.Job(a.Booking.Key) != nil {
+			bookings = append(bookings, a)
+		}
+	}
+	if len(bookings) == 0 {
+		return
+	}
+	for _, j := range p.waiting {
+		for _, s := range p.slotsOf(j.Force) {
+			s.forced = true
+		}
+	}
 	// Among GPUs that are alike, the order of time finds room if there is any.
 	slices.SortStableFunc(bookings, func(a, b *state.Appointment) int {
 		return cmp.Or(
@@ -44,52 +64,88 @@ func (p *planner) pencilIn() (missing int) {
 			cmp.Compare(a.From, b.From),
 		)
 	})
-	for _, a := range bookings {
-		fit := slices.DeleteFunc(slices.Clone(p.slots), func(s *slot) bool { return !p.bookable(a, s) })
-		slices.Reverse(fit)
-		slices.SortStableFunc(fit, func(x, y *slot) int { return slices.Compare(p.rank(a, x), p.rank(a, y)) })
-		for _, s := range fit[:min(len(fit), a.Booking.Num)] {
-			s.bookings = append(s.bookings, a)
-		}
-		missing += max(a.Booking.Num-len(fit), 0)
+	type candidate struct {
+		*slot
+		rank int
 	}
-	return missing
+	var fit []candidate
+	for _, a := range bookings {
+		fit = fit[:0]
+		for _, s := range slices.Backward(p.slots) {
+			if p.bookable(a, s) {
+				fit = append(fit, candidate{s, p.rank(a, s)})
+			}
+		}
+		slices.SortStableFunc(fit, func(x, y candidate) int { return x.rank - y.rank })
+		for _, s := range fit[:min(len(fit), a.Booking.Num)] {
+			s.bookings = slices.Insert(s.bookings, s.placeOf(a), a)
+		}
+	}
+}
+
+// placeOf is where a booking belongs among the slot's.
+func (s *slot) placeOf(a *state.Appointment) int {
+	return sort.Search(len(s.bookings), func(i int) bool { return s.bookings[i].From > a.From })
 }
 
 func choosy(j *state.Job) bool { return len(j.Force)+len(j.Only)+len(j.Exclude)+len(j.Model) > 0 }
 
 func (p *planner) bookable(a *state.Appointment, s *slot) bool {
-	drained := slices.ContainsFunc(p.state.Appointments(), func(d *state.Appointment) bool {
-		return d.Drain != nil && d.Drain.UID != a.Booking.UID && d.Begin < a.End() && slices.Contains(d.GPUs, s.key)
-	})
-	return !s.Off && a.Booking.Allows(s.GPU) && (!drained || a.Opened) && !slices.ContainsFunc(s.bookings, a.Overlaps) &&
-		!slices.ContainsFunc(s.jobs, func(j *state.Job) bool { return j.Phase == state.Reserved && p.overruns(j, a) })
+	place := s.placeOf(a)
+	neighbours := s.bookings[max(place-1, 0):min(place+1, len(s.bookings))]
+	reservedThen := func(j *state.Job) bool { return j.Phase == state.Reserved && p.overruns(j, a) }
+	return !s.Off && a.Booking.Allows(s.GPU) && !slices.ContainsFunc(neighbours, a.Overlaps) &&
+		!slices.ContainsFunc(s.jobs, reservedThen)
 }
 
-// rank puts first the GPUs that will surely be there, and of those the ones whose loss is felt least.
-func (p *planner) rank(a *state.Appointment, s *slot) []int {
-	last := func(bad bool) int { return trueFirst(!bad, true) }
-	holds := func(test func(*state.Job) bool) bool { return slices.ContainsFunc(s.jobs, test) }
-	return []int{
-		last(!holds(func(j *state.Job) bool { return j.Key == a.Booking.Key })),
-		last(!slices.Contains(a.Booking.Force, s.key)),
-		last(s.Fault != "" || s.Drain != nil || s.Legacy != nil || p.outsidersBar(a.Booking, s)),
-		last(holds(func(j *state.Job) bool { return p.overruns(j, a) })),
-		last(!slices.Contains(a.Booking.Prefer, s.key)),
-		last(a.Opened && holds(func(j *state.Job) bool { return j.UID != a.Booking.UID })),
-		last(len(s.jobs)+len(s.bookings) == 0),
-		last(slices.ContainsFunc(p.waiting, func(j *state.Job) bool { return slices.Contains(j.Force, s.key) })),
+// drainDuring finds the drain that the GPU is under, or will be under before the booking ends.
+func (s *slot) drainDuring(a *state.Appointment) *state.Drain {
+	if s.Drain != nil {
+		return s.Drain
 	}
+	for _, coming := range s.drains {
+		if coming.Begin < a.End() {
+			return coming.Drain
+		}
+	}
+	return nil
+}
+
+// rank is lowest for the GPUs that will surely be there, and of those for the ones whose loss is felt least.
+func (p *planner) rank(a *state.Appointment, s *slot) (rank int) {
+	holds := func(test func(*state.Job) bool) bool { return slices.ContainsFunc(s.jobs, test) }
+	for _, drawback := range [...]bool{ // the gravest first
+		!holds(func(j *state.Job) bool { return j.Key == a.Booking.Key }),
+		!slices.Contains(a.Booking.Force, s.key),
+		s.Fault != "" || s.Drain != nil,
+		!a.Opened && s.drainDuring(a) != nil,
+		s.Legacy != nil || p.outsidersBar(a.Booking, s),
+		holds(func(j *state.Job) bool { return p.overruns(j, a) }),
+		!slices.Contains(a.Booking.Prefer, s.key),
+		a.Opened && holds(func(j *state.Job) bool { return j.UID != a.Booking.UID }),
+		len(s.jobs)+len(s.bookings) == 0,
+		s.forced,
+	} {
+		rank *= 2
+		if drawback {
+			rank++
+		}
+	}
+	return rank
 }
 
 // bookedAgainst finds the booking that keeps the job off the GPU, if one does.
 func (p *planner) bookedAgainst(j *state.Job, s *slot) *state.Appointment {
 	// On its user's booking, a job with no limit is taken to end with that.
-	if len(s.bookings) == 0 || j.Booked || j.Limit == 0 && bookedBy(j.UID, s) {
+	if len(s.bookings) == 0 || j.Booked || j.Preemptible || j.Limit == 0 && bookedBy(j.UID, s) {
 		return nil
 	}
+	end := p.expectedEnd(j)
 	for _, a := range s.bookings {
-		if !a.Opened && p.overruns(j, a) {
+		if a.Begin >= end {
+			break
+		}
+		if !a.Opened && mustMakeWay(j, a) {
 			return a
 		}
 	}
@@ -144,26 +200,4 @@ func (p *planner) onOwnBooking(j *state.Job) ([]*slot, bool) {
 	return p.choose(j, func(s *slot) bool {
 		return bookedBy(j.UID, s) && s.promised == nil && p.hasRoom(j, s, nil) && p.barrier(j, s) == open && !p.onLoan(s)
 	})
-}
-
-// Shortfall is how many GPUs the bookings cannot be promised.
-func Shortfall(s *state.State, now state.Time) int { return newPlanner(s, now).pencilIn() }
-
-// Pencilled lists the GPUs that a booking is now to have, and the jobs that may not have left them in time.
-func Pencilled(s *state.State, now state.Time, key state.Key) (gpus []*state.GPU, overrunning []state.Key) {
-	p := newPlanner(s, now)
-	p.pencilIn()
-	for _, slot := range p.slots {
-		i := slices.IndexFunc(slot.bookings, func(a *state.Appointment) bool { return a.Booking.Key == key })
-		if i < 0 {
-			continue
-		}
-		gpus = append(gpus, slot.GPU)
-		for _, j := range slot.jobs {
-			if p.overruns(j, slot.bookings[i]) && !slices.Contains(overrunning, j.Key) {
-				overrunning = append(overrunning, j.Key)
-			}
-		}
-	}
-	return gpus, overrunning
 }

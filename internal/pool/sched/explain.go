@@ -13,8 +13,8 @@ import (
 // Outlook explains a state to the people who wait.
 type Outlook struct {
 	Waits  map[state.Key]Wait
-	Kept   map[string]state.Key     // free GPUs, and the job that each is kept for
-	Starts map[state.Key]state.Time // from Foresee: rough, and only those that can be told
+	Kept   map[string]state.Key // free GPUs, and the job that each is kept for
+	Future                      // from Foresee
 
 	turns map[state.Key]turn // from Foresee. Every waiter would pay for them
 }
@@ -41,15 +41,15 @@ type Wait struct {
 const AboutToStart = "about to start"
 
 // Explain gives every waiting job its place and the reason why it waits.
-func Explain(s *state.State, now state.Time) Outlook { return explain(s, now, nil) }
+func Explain(s *state.State, now state.Time) Outlook { return explain(s, now, Future{}) }
 
 // Foresee is Explain with start times, and with places that agree with them.
-func Foresee(s *state.State, now state.Time) Outlook { return explain(s, now, Forecast(s, now)) }
+func Foresee(s *state.State, now state.Time) Outlook { return explain(s, now, foretell(s, now)) }
 
-func explain(s *state.State, now state.Time, starts map[state.Key]state.Time) Outlook {
-	p := newPlanner(s, now)
+func explain(s *state.State, now state.Time, future Future) Outlook {
+	p, starts := newPlanner(s, now), future.Starts
 	outlook := Outlook{
-		Waits: make(map[state.Key]Wait, len(p.waiting)), Kept: map[string]state.Key{}, Starts: starts,
+		Waits: make(map[state.Key]Wait, len(p.waiting)), Kept: map[string]state.Key{}, Future: future,
 		turns: map[state.Key]turn{},
 	}
 	var order []*state.Job

@@ -12,7 +12,9 @@ type slot struct {
 	*state.GPU
 	key       string
 	jobs      []*state.Job
-	bookings  []*state.Appointment // that it is pencilled in for
+	bookings  []*state.Appointment // that it is pencilled in for, the earliest first
+	drains    []*state.Appointment // that are to come
+	forced    bool                 // a waiting job asks for it by name; known only if there are bookings
 	promised  *state.Job           // it is being cleared for this job, or given back to it
 	spare     bool                 // the head is not likely to need it
 	strangers []int                // uids that are on it outside gpurun

@@ -9,6 +9,9 @@ import (
 // firstGuess is how long the jobs of a user with no past are taken to run.
 const firstGuess = 15 * time.Minute
 
+// unforeseen is how long a job is taken to run, on the late side, if nothing tells.
+const unforeseen = 24 * time.Hour
+
 // A class is the runs of one user that say something about a job: those of a
 // command on so many GPUs, those of a size, or all that had a GPU.
 type class struct {
@@ -22,6 +25,9 @@ type habit struct {
 	runs    int
 	mean    time.Duration
 	longest time.Duration // that one of those still running has run
+
+	longestEnded time.Duration
+	finished     bool // one of them has run to its end
 }
 
 // guesses tells how long jobs usually take. It reads a user's past when first asked about them.
@@ -52,6 +58,7 @@ func (g *guesses) of(uid int) map[class]habit {
 			if h := habits[c]; h.runs < state.UsualRuns {
 				h.runs++
 				h.mean += (runs[i].Length - h.mean) / time.Duration(h.runs)
+				h.longestEnded, h.finished = max(h.longestEnded, runs[i].Length), h.finished || !runs[i].CutShort
 				habits[c] = h
 			}
 		}
@@ -113,4 +120,26 @@ func (g *guesses) left(j *state.Job) time.Duration {
 		length = min(length, j.Limit)
 	}
 	return max(length-elapsed, 0)
+}
+
+// atMost is how long the job runs in all, on the late side: twice the longest of its command's
+// recent runs. A run that failed or was stopped tells only that the command takes no less.
+// The user's other commands tell less, and so never promise an end within the hour.
+func (g *guesses) atMost(j *state.Job) time.Duration {
+	habits := g.of(j.UID)
+	own, others := habits[class{j.Kind, j.Num}], habits[anyJob]
+	late := func(h habit, least time.Duration) time.Duration { return min(max(2*h.longestEnded, least), unforeseen) }
+	length := unforeseen
+	if j.Kind != 0 && own.finished {
+		length = late(own, time.Minute)
+	} else if others.finished {
+		length = max(late(others, time.Hour), late(own, 0))
+	}
+	if own.longest > length {
+		length = unforeseen // one that is still running has proved the guess wrong
+	}
+	if j.Kind != 0 {
+		length = max(length, own.longestEnded)
+	}
+	return length
 }

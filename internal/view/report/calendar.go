@@ -1,59 +1,100 @@
 package report
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"gpurun/internal/data/state"
+	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/sched"
 	"gpurun/internal/text/display"
 	"gpurun/status"
 )
 
-// addCalendar shows a booking that has not begun as a job that waits, says where
-// one is short of GPUs, and notes on each GPU what is to come.
-func (b builder) addCalendar(r *status.Report) {
-	for _, a := range b.state.Appointments() {
-		from := time.UnixMilli(a.From)
-		when := display.Clock(from, time.Now())
-		if a.Booking == nil {
-			b.foretell(r, b.state.Claimed(&state.Job{Progress: state.Progress{GPUs: a.GPUs}}), "to be "+a.Drain.Words()+" from "+when)
-			continue
-		}
-		booking, user := a.Booking, display.User(a.Booking.UID)
-		gpus, overrunning := sched.Pencilled(b.state, b.now, booking.Key)
-		if entry := b.state.Job(booking.Key); entry != nil && len(entry.GPUs) < entry.Num {
-			warning := fmt.Sprintf("booking %s of %s has %d of its %s, and takes the first that come free", entry.Key, user, len(entry.GPUs), display.Count(entry.Num, "GPU"))
-			if len(overrunning) > 0 {
-				warning += "; job " + string(overrunning[0]) + " has not ended yet"
-			}
-			r.Warnings = append(r.Warnings, warning)
-		}
-		if a.Opened {
-			continue
-		}
-		row := b.job(booking)
-		row.ReservedFrom, row.ExpectedStart, row.ReservedUntil, row.Place = &from, &from, new(from.Add(booking.Limit)), nil
-		row.Reason = new("booked from " + when + " to " + display.Clock(*row.ReservedUntil, time.Now()))
-		if len(overrunning) > 0 {
-			*row.Reason += "; job " + string(overrunning[0]) + " may not have ended by then"
-		}
-		r.Jobs = append(r.Jobs, row)
-		b.foretell(r, gpus, "booked by "+user+" from "+when)
+// addFuture gives a job's row what is expected of it.
+func (b builder) addFuture(j *state.Job, row *status.Job) {
+	if end, foretold := b.outlook.Ends[j.Key]; foretold {
+		row.ExpectedEnd = new(queue.Wall(end))
 	}
-	slices.SortStableFunc(r.Jobs, func(x, y status.Job) int { return int(x.ID - y.ID) })
+	if !j.Holds() {
+		row.ExpectedDevices = state.Names(b.state.Keyed(b.outlook.GPUs[j.Key]))
+	}
 }
 
-func (b builder) foretell(r *status.Report, gpus []*state.GPU, words string) {
+// addCalendar shows a booking that has not begun as a job that waits, flags one that is
+// in trouble, lists the drains to come, and notes on each GPU the next of either.
+func (b builder) addCalendar(r *status.Report) {
+	prospects := sched.Prospects(b.state, b.now)
+	booked, drained := map[string]string{}, map[string]string{} // by the GPU's name
+	note := func(notes map[string]string, gpus []*state.GPU, words string) {
+		for _, g := range gpus {
+			notes[g.Name()] = cmp.Or(notes[g.Name()], words)
+		}
+	}
+	byTime := func(x, y *state.Appointment) int { return cmp.Compare(x.From, y.From) }
+	for _, a := range slices.SortedStableFunc(slices.Values(b.state.Appointments()), byTime) {
+		from := time.UnixMilli(a.From)
+		when := display.Clock(from, time.Now())
+		switch {
+		case a.Booking == nil:
+			gpus := b.state.Keyed(a.GPUs)
+			note(drained, gpus, "to be "+a.Drain.Words()+" from "+when)
+			r.Drains = append(r.Drains, status.Drain{
+				From: from, Devices: state.Names(gpus), User: a.Drain.User, Reason: display.NullIfZero(a.Drain.Reason),
+			})
+		case !a.Opened:
+			prospect := prospects[a.Booking.Key]
+			row := b.comingBooking(a.Booking, from, prospect)
+			note(booked, prospect.Pencilled, "booked by "+row.User+" from "+when)
+			r.Jobs = append(r.Jobs, row)
+		case prospects[a.Booking.Key] != nil:
+			b.flagBegun(r, prospects[a.Booking.Key])
+		}
+	}
 	for i, row := range r.GPUs {
-		if slices.ContainsFunc(gpus, func(g *state.GPU) bool { return g.Index == row.Index && (row.MIG == nil || *row.MIG == g.Instance-1) }) {
-			if row.Reason != nil {
-				r.GPUs[i].Reason = new(strings.Join([]string{*row.Reason, words}, "; "))
-			} else {
+		name := display.Device(row.Index, row.MIG)
+		for _, words := range []string{booked[name], drained[name]} {
+			if reason := r.GPUs[i].Reason; words != "" && reason != nil {
+				r.GPUs[i].Reason = new(*reason + "; " + words)
+			} else if words != "" {
 				r.GPUs[i].Reason = &words
 			}
 		}
+	}
+	slices.SortStableFunc(r.Jobs, func(x, y status.Job) int { return cmp.Compare(x.ID, y.ID) })
+}
+
+func (b builder) comingBooking(booking *state.Job, from time.Time, prospect *sched.Prospect) status.Job {
+	row, until := b.job(booking), from.Add(booking.Limit)
+	row.ReservedFrom, row.ReservedUntil, row.ExpectedStart, row.ExpectedEnd = &from, &until, &from, &until
+	row.Reason = new("booked from " + display.Clock(from, time.Now()) + " to " + display.Clock(until, time.Now()))
+	row.Place, row.ExpectedDevices = nil, state.Names(prospect.Pencilled)
+	flag(&row, prospect)
+	return row
+}
+
+func (b builder) flagBegun(r *status.Report, prospect *sched.Prospect) {
+	entry := b.state.Job(prospect.Booking.Key)
+	id, _ := entry.Key.Split()
+	row := &r.Jobs[slices.IndexFunc(r.Jobs, func(row status.Job) bool { return row.ID == id })]
+	row.ExpectedDevices = state.Names(prospect.Pencilled)
+	flag(row, prospect)
+	if len(entry.GPUs) >= entry.Num {
+		return
+	}
+	warning := fmt.Sprintf("booking %s of %s has %d of its %s, and takes the first that come free",
+		entry.Key, row.User, len(entry.GPUs), display.Count(entry.Num, "GPU"))
+	if len(prospect.InTheWay) > 0 {
+		warning += "; job " + string(prospect.InTheWay[0].Key) + " has not ended yet"
+	}
+	r.Warnings = append(r.Warnings, warning)
+}
+
+func flag(row *status.Job, prospect *sched.Prospect) {
+	row.CannotBeKept = prospect.Short() > 0
+	if trouble := prospect.Trouble(); trouble != "" {
+		row.Flags = append(row.Flags, trouble)
 	}
 }

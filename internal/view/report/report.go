@@ -184,6 +184,7 @@ func (b builder) job(j *state.Job) status.Job {
 	} else {
 		b.describeWaiter(j, &row)
 	}
+	b.addFuture(j, &row)
 	return row
 }
 
