@@ -48,24 +48,6 @@ func (s Screen) queueTable(jobs []Job) string {
 	return table.String() + table.LeftOut() + s.folded(line[shown:])
 }
 
-// bookingTable lists the reservations that have yet to begin, the earliest first.
-func (s Screen) bookingTable(jobs []Job) string {
-	jobs = slices.DeleteFunc(slices.Clone(jobs), func(job Job) bool { return job.ReservedFrom == nil })
-	slices.SortStableFunc(jobs, func(a, b Job) int { return a.ReservedFrom.Compare(*b.ReservedFrom) })
-	table := s.table(
-		display.Column{Title: "JOB"}, display.Column{Title: "USER", Min: 8}, display.Column{Title: "GPUS", Right: true},
-		display.Column{Title: "BOOKED FROM"}, display.Column{Title: "FOR"}, display.Column{Title: "NAME", Min: 12},
-	)
-	for _, job := range jobs {
-		length := unknown
-		if job.TimeLimitSeconds != nil {
-			length = seconds(*job.TimeLimitSeconds)
-		}
-		table.Add(job.label(), job.User, strconv.Itoa(job.Num), display.Clock(*job.ReservedFrom, s.Now), length, cmp.Or(job.Name, none))
-	}
-	return table.String()
-}
-
 // folded counts the jobs that the table has no room for, by user.
 func (s Screen) folded(jobs []*Job) string {
 	if len(jobs) == 0 {

@@ -19,7 +19,7 @@ type Screen struct {
 }
 
 // Render gives the status screen: a summary, the GPUs, other running jobs, the
-// queue, bookings, CPUs and RAM, the latest output, flagged jobs and the gpu_pause
+// queue, bookings, drains, CPUs and RAM, the latest output, flagged jobs and the gpu_pause
 // stack. It leaves out r.Warnings.
 func (s Screen) Render(r Report) string {
 	s.Now = cmp.Or(s.Now, time.Now())
@@ -30,6 +30,7 @@ func (s Screen) Render(r Report) string {
 		s.otherTable(others),
 		s.queueTable(r.Jobs),
 		s.bookingTable(r.Jobs),
+		s.drainNotes(r.Drains),
 		s.hostTable(r.Jobs),
 		s.outputTable(r.Jobs),
 		s.notes(r.Jobs),

@@ -65,7 +65,7 @@ func (c *call) drainLater(words []string) error {
 		return err
 	}
 	c.tell("from %s nothing more starts on GPU %s; call it off with gpurun --release %[2]s",
-		display.Clock(c.at, time.Now()), display.List(state.Names(gpus)))
+		display.Moment(c.at, time.Now()), display.List(state.Names(gpus)))
 	c.warnOfBookings(undermined)
 	return nil
 }

@@ -129,6 +129,8 @@ var waitingFlags = []flag{
 		set: func(c *call, text string) error { return setDuration(&c.spec.MaxWait, text) }},
 	{long: "no-wait", usage: "give up unless it can start now", with: claiming,
 		set: func(c *call, _ string) error { c.spec.MaxWait = 0; return nil }},
+	{long: "at", value: "WHEN", usage: "start no sooner; with --reserve or --drain, begin then", with: "run reserve drain",
+		set: func(c *call, text string) (err error) { c.at, err = value.Future(text, time.Now()); return err }},
 	{long: "after", value: "JOBS", usage: "start once these have succeeded", with: claiming,
 		set: func(c *call, text string) error { return addJobs(&c.after, text) }},
 	{long: "after-any", value: "JOBS", usage: "start once these have ended", with: claiming,
@@ -192,8 +194,6 @@ var jobFlags = []flag{
 var machineFlags = []flag{
 	{long: "init", short: "i", value: "N|auto", usage: "make the pool GPUs 0 to N-1, or what the driver finds", set: setDeclare, do: (*call).init},
 	{long: "reserve", value: "TIME", usage: "hold GPUs with no command; prints a line for eval", set: setReserve, do: (*call).reserve},
-	{long: "at", value: "WHEN", usage: "with --reserve or --drain: begin then", with: "reserve drain",
-		set: func(c *call, text string) (err error) { c.at, err = value.Future(text, time.Now()); return err }},
 	{long: "drain", value: "[GPUS]", usage: "start nothing more there until --release", do: (*call).drain},
 	{long: "release", short: "r", value: "GPUS", usage: "drop their claims, reservations and drains; kills nothing", do: (*call).release},
 	{long: "yes", usage: "with --release: other people's too", with: "release",

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"time"
 
 	"gpurun/internal/backend"
 	"gpurun/internal/data/state"
@@ -14,16 +13,6 @@ import (
 
 // books reports whether the reservation is for later or for another, and so has no line for eval.
 func (c *call) books() bool { return c.gave("at") || c.gave("user") }
-
-func (c *call) checkAt() error {
-	if c.gave("at") && time.Since(c.at) > time.Minute {
-		return fmt.Errorf("--at: %s is past; give a time to come", c.at.Format(time.DateTime))
-	}
-	if now := time.Now(); c.at.Before(now) {
-		c.at = now
-	}
-	return nil
-}
 
 func (c *call) book() error {
 	if err := errors.Join(c.checkAt(), c.chooseUser(), c.jobs.Open()); err != nil {

@@ -39,7 +39,7 @@ func (c *call) prepare() error {
 		spec.Log = spec.Dir + "/" + spec.Log // not cleaned: after a link, .. is the kernel's to follow
 	}
 	place := func() error { return c.jobs.Place(spec, c.optionNames()) }
-	for _, step := range []func() error{c.checkMixture, place, c.composeCommand, c.keepInput, c.nameJobs} {
+	for _, step := range []func() error{c.checkMixture, c.startLater, place, c.composeCommand, c.keepInput, c.nameJobs} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -150,6 +150,7 @@ func (c *call) run() (err error) {
 		if err != nil {
 			return err
 		}
+		c.tellOfLaterStart(id)
 		return c.printIDs([]int64{id})
 	}
 	b, err := c.jobs.For(c.spec)

@@ -194,9 +194,13 @@ func (s Spec) Again(id int64) *Spec {
 	}
 	s.Granted, s.Progress, s.Commit = Granted{}, Progress{Origin: cmp.Or(s.Origin, id)}, ""
 	s.After, s.AfterAny, s.From, s.Borrow, s.MaxWait = nil, nil, "", "", Unset
+	s.StartAt = 0
 	s.Detached, s.Env = true, s.Env.OutsideJob()
 	return &s
 }
+
+// Early is how long it is until the time of --at, or 0.
+func (s *Spec) Early(now time.Time) time.Duration { return max(time.UnixMilli(s.StartAt).Sub(now), 0) }
 
 // LogFile is the file of --log for this job or run, or "".
 func (s *Spec) LogFile(key state.Key) string { return strings.ReplaceAll(s.Log, "{id}", string(key)) }

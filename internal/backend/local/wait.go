@@ -32,7 +32,7 @@ func (k *keeper) beginWait() {
 		k.member.AllowDoze()
 	}
 	if k.Spec.MaxWait != job.Unset && k.Spec.Attempts == 0 {
-		k.After(k.Spec.MaxWait, k.giveUp)
+		k.countMaxWait()
 	}
 	if !k.waited && !k.member.Job.Holds() && k.Kind != job.Run && !k.Spec.Reserve {
 		k.waited = true
@@ -43,6 +43,16 @@ func (k *keeper) beginWait() {
 	if k.Spec.Borrow != "" && !k.member.Job.Holds() {
 		go k.askLender(k.queue.Paths, k.Spec.Borrow)
 	}
+}
+
+// countMaxWait begins at the time of --at, and looks again in case the time of day is changed.
+func (k *keeper) countMaxWait() {
+	if early := k.Spec.Early(time.Now()); early > 0 {
+		k.After(min(early, time.Minute), k.countMaxWait)
+		return
+	}
+	k.wait.began = time.Now()
+	k.After(k.Spec.MaxWait, k.giveUp)
 }
 
 func (k *keeper) followQueue() {

@@ -68,6 +68,7 @@ func (f *foreground) obey(order job.Order) {
 		}
 	case job.Rejoin:
 		// The next attempt is a new job to Slurm.
+		f.options = slices.DeleteFunc(f.options, isBegin)
 		f.Token, f.Parts, f.conditions = f.Token[:min(len(f.Token), 12)]+"."+strconv.Itoa(f.Spec.Attempts), []part{{}}, nil
 		_ = errors.Join(f.save(), f.Store.Remove(f.id, node.ResultName)) // a failure was reported when the job was stored
 		f.After(f.Delay.Length, func() { f.Send(job.Offered{}) })
@@ -130,7 +131,7 @@ func (f *foreground) start() error {
 	}
 	f.After(time.Second, f.explain)
 	if f.Spec.MaxWait != job.Unset && f.Spec.Attempts == 1 {
-		f.After(max(f.Spec.MaxWait, 2*time.Second), func() { // Slurm needs a moment even for a free GPU
+		f.After(f.Spec.Early(time.Now())+max(f.Spec.MaxWait, 2*time.Second), func() { // Slurm needs a moment even for a free GPU
 			if f.Phase == job.Running && f.waits() {
 				f.Send(job.Stop{Outcome: job.GiveUp("since Slurm had not started it in time")})
 			}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"gpurun/internal/job"
 	"gpurun/internal/text/display"
@@ -53,6 +54,10 @@ func (j *submission) options() ([]string, error) {
 	if spec.RAMMiB > 0 {
 		options = append(options, fmt.Sprintf("--mem=%dM", spec.RAMMiB))
 	}
+	if early := spec.Early(time.Now()); early > 0 {
+		// A length of time is the same in every zone. Slurm counts it from the last whole second.
+		options = append(options, fmt.Sprintf("--begin=now+%d", early/time.Second+2))
+	}
 	own := slices.Clone(spec.SlurmArgs)
 	if _, named := namedGPUs(spec); spec.Num > 0 && !named {
 		kind := ""
@@ -72,6 +77,9 @@ func (j *submission) options() ([]string, error) {
 	}
 	return append(options, own...), nil
 }
+
+// isBegin picks the option that puts a job off, counted from when Slurm gets it.
+func isBegin(option string) bool { return strings.HasPrefix(option, "--begin=now+") }
 
 // lastValue finds an option as --name=VALUE, --name VALUE or -nVALUE.
 func lastValue(args []string, names ...string) (value string, found bool) {

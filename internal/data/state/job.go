@@ -32,6 +32,7 @@ type Need struct {
 	Num      int
 	Priority int
 	Limit    time.Duration // of running time
+	StartAt  int64         // from --at, in Unix milliseconds: it is not to start sooner
 	View     string        // of the driver; "" if the keeper has none to ask
 
 	Force, Prefer, Exclude []string
@@ -58,6 +59,7 @@ func (n *Need) Terms(c *wire.Codec) {
 	wire.String(c, "view", &n.View)
 	wire.Int(c, "priority", &n.Priority)
 	wire.Int(c, "limit", &n.Limit)
+	wire.Int(c, "start_at", &n.StartAt)
 	wire.Strings(c, "force", &n.Force)
 	wire.Strings(c, "prefer", &n.Prefer)
 	wire.Strings(c, "exclude", &n.Exclude)
@@ -85,18 +87,19 @@ type Progress struct {
 	GPUs             []string // its claim
 	Since            Time     // when it was offered, started or last resumed
 	Ran              time.Duration
-	NextSince        Time   // when it became its user's next job
-	AnswerBy         Time   // it has been called, and is away if it has not answered by then
-	NotBefore        Time   // it is not to start sooner
-	Away             bool   // it does not answer, so it is passed over
-	PausedByUser     bool   // its user has paused it, so it is not to start
-	Cancelled        string // by whom, once it has been: whatever else ends it, that is its end
-	ReleasedBy       string // who has taken GPUs from it with --release
-	Booked           bool   // it is a booking that has begun, whose user's jobs may use its GPUs
-	SetByRoot        bool   // root has set the length of this reservation
-	AtFront          bool   // it was pre-empted, and goes before its equals
-	DependencyFailed string // why it must be cancelled
-	Note             string // why it is paused or stopping
+	NextSince        Time          // when it became its user's next job
+	AnswerBy         Time          // it has been called, and is away if it has not answered by then
+	NotBefore        Time          // it is not to start sooner
+	Away             bool          // it does not answer, so it is passed over
+	PausedByUser     bool          // its user has paused it, so it is not to start
+	Cancelled        string        // by whom, once it has been: whatever else ends it, that is its end
+	ReleasedBy       string        // who has taken GPUs from it with --release
+	Booked           bool          // it is a booking that has begun, whose user's jobs may use its GPUs
+	Lacked           time.Duration // the GPU time that such a booking has gone without, on the GPUs that it now has
+	SetByRoot        bool          // root has set the length of this reservation
+	AtFront          bool          // it was pre-empted, and goes before its equals
+	DependencyFailed string        // why it must be cancelled
+	Note             string        // why it is paused or stopping
 
 	EvictedFor      Key  // it is asked to give way to this job
 	Yielded         bool // it is paused until nobody else wants its GPUs
@@ -131,6 +134,7 @@ func (j *Job) Fields(c *wire.Codec) *wire.Unknown {
 	wire.String(c, "cancelled", &j.Cancelled)
 	wire.String(c, "released_by", &j.ReleasedBy)
 	wire.Bool(c, "booked", &j.Booked)
+	wire.Int(c, "lacked", &j.Lacked)
 	wire.Bool(c, "decreed", &j.SetByRoot)
 	wire.Bool(c, "front", &j.AtFront)
 	wire.String(c, "doomed", &j.DependencyFailed)

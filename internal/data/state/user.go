@@ -90,6 +90,9 @@ func Faded(gpus float64, length, ago time.Duration) float64 {
 
 // size is how many whole GPUs a running job has.
 func (s *State) size(j *Job) float64 {
+	if j.Booked {
+		return float64(len(j.GPUs))
+	}
 	part := 1.0
 	if j.Fraction > 0 {
 		part = float64(j.Fraction) / WholeCard
@@ -105,7 +108,7 @@ func (s *State) Spent(j *Job, now Time) float64 {
 	if !j.Holds() || len(j.GPUs) == 0 || j.Preemptible || j.Parent != "" || s.OnBooking(j) {
 		return 0
 	}
-	return Faded(s.size(j), j.Elapsed(now), 0)
+	return Faded(s.size(j), j.Charged(now), 0)
 }
 
 // Kind tells one of a user's commands from another. It is never 0.

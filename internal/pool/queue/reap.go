@@ -54,7 +54,7 @@ func (tx *Tx) reap(thorough bool, gone []string) {
 func (tx *Tx) expire(reservation *state.Job) {
 	if over := reservation.Elapsed(tx.Now) - reservation.Limit; over >= 0 {
 		record := LineOf(tx.State, reservation, history.Succeeded, "")
-		record.Ended, record.Ran = record.Ended.Add(-over), reservation.Limit
+		record.Ended, record.Ran = record.Ended.Add(-over), reservation.Charged(tx.Now.Add(-over))
 		tx.End(reservation, record)
 	}
 }

@@ -19,7 +19,7 @@ func LineOf(s *state.State, j *state.Job, outcome, reason string) history.Line {
 		Params: info.Params, Commit: info.Commit, CPUs: j.CPUs, RAMMiB: j.RAMMiB,
 		Num: j.Num, Priority: j.Priority, Reservation: j.Reserve,
 		Nested: j.Parent != "" || s.OnBooking(j), Preemptible: j.Preemptible,
-		Submitted: time.UnixMilli(info.Submitted), Ended: time.Now(), Ran: j.Elapsed(Now()),
+		Submitted: time.UnixMilli(info.Submitted), Ended: time.Now(), Ran: j.Charged(Now()),
 	}
 	record.ID, record.Run = j.Key.Split()
 	if j.Holds() {

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"gpurun/internal/data/state"
+	"gpurun/internal/text/display"
 )
 
 // Outlook explains a state to the people who wait.
@@ -141,6 +142,9 @@ func (p *planner) obstacle(j *state.Job) string {
 		return "it is paused until --resume; it keeps its place"
 	case j.Away || slices.Contains(p.Lapsed, j):
 		return "it is stopped or does not answer; it keeps its place"
+	case j.NotBefore > p.now && j.StartAt != 0 && j.Note == "":
+		at := time.UnixMilli(j.StartAt)
+		return "it is to start no sooner than " + display.Clock(at, at.Add(p.now.Sub(j.NotBefore)))
 	case j.NotBefore > p.now:
 		return cmp.Or(j.Note, "it is not to start yet")
 	case len(j.After) > 0:

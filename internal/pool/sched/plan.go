@@ -67,7 +67,7 @@ func (d Decisions) Apply(s *state.State, now state.Time) {
 		j.Call(now.Add(AnswerTime))
 	}
 	for _, claim := range d.Claims {
-		claim.Job.GPUs = append(claim.Job.GPUs, claim.GPUs...)
+		claim.Job.Claim(claim.GPUs, now)
 	}
 	for _, eviction := range d.Evictions {
 		eviction.Victim.EvictedFor = eviction.For.Key

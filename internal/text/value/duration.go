@@ -14,7 +14,7 @@ const (
 	maxDuration = 100 * 365 * day
 )
 
-// Duration reads 90s, 45m, 1h30m, 1.5h, 2d, 1:30:00, or Slurm's 2-12:00:00.
+// Duration reads 90s, 45m, 1h30m, 1.5h, 2d, 1:30:00, or Slurm's 2-12, 2-12:00 and 2-12:00:00.
 // The only bare number that it takes is 0.
 func Duration(text string) (time.Duration, error) {
 	s := strings.ToLower(strings.TrimSpace(text))
@@ -28,7 +28,7 @@ func Duration(text string) (time.Duration, error) {
 		return 0, fmt.Errorf("%q could be hours or minutes; write %[2]sh%[3]sm or %[2]sm%[3]ss", text, left, right)
 	}
 	read := withUnits
-	if strings.Contains(s, ":") {
+	if strings.ContainsAny(s, ":-") {
 		read = asClock
 	}
 	nanoseconds, ok := read(s)
@@ -78,13 +78,14 @@ func timeUnit(name string) time.Duration {
 }
 
 func asClock(s string) (nanoseconds float64, ok bool) {
-	if !strings.Contains(s, "-") {
+	hasDays := strings.Contains(s, "-")
+	if !hasDays {
 		s = "0-" + s
 	}
 	days, clock, _ := strings.Cut(s, "-")
 	fields := append([]string{days}, strings.Split(clock, ":")...)
 	units := []time.Duration{day, time.Hour, time.Minute, time.Second}
-	if len(fields) != len(units) {
+	if len(fields) > len(units) || len(fields) < len(units) && !hasDays {
 		return 0, false
 	}
 	for i, field := range fields {

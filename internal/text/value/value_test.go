@@ -35,6 +35,7 @@ func TestDuration(t *testing.T) {
 	check(t, Duration, map[string]string{
 		"90s": "1m30s", "45m": "45m0s", "1h30m": "1h30m0s", "1.5h": "1h30m0s", "2d": "48h0m0s", "1:30:00": "1h30m0s",
 		"0": "0s", "250ms": "250ms", "2 Hours 5 min": "2h5m0s", "48:00:00": "48h0m0s", "2-12:00:00": "60h0m0s",
+		"3-00": "72h0m0s", "1-2:30": "26h30m0s",
 		"0.0000000000001s": "1ns", "30": "!30s, 30m or 30h", "1:30": "!1h30m or 1m30s", "": "!not a duration",
 		"-5m": "!not a duration", "1h30": "!not a duration", "1:60:00": "!not a duration", "1e3s": "!not a duration",
 		"1,5h": "!not a duration", "9999999999999d": "!100 years",

@@ -14,6 +14,7 @@ import (
 	"github.com/pelletier/go-toml/v2"
 
 	"gpurun/internal/text/display"
+	"gpurun/internal/text/value"
 )
 
 // Exception is a [users.NAME] or [groups.NAME] table.
@@ -127,6 +128,11 @@ func (p *Policy) tables(kind, text string) func(any) error {
 			for key, err := range within {
 				mistakes[table+"."+key] = fmt.Errorf("under [%s]: %w", title, err)
 			}
+			for part, raw := range e.settings {
+				if _, isTable := raw.(map[string]any); isTable && e.keys(&alone)[part] == nil {
+					mistakes[table+"."+part] = dottedName(kind, name+"."+part, raw)
+				}
+			}
 			if len(within) == 0 {
 				p.Exceptions = append(p.Exceptions, e)
 			}
@@ -134,6 +140,17 @@ func (p *Policy) tables(kind, text string) func(any) error {
 		slices.SortStableFunc(p.Exceptions, func(a, b Exception) int { return cmp.Compare(a.line, b.line) })
 		return mistakes
 	}
+}
+
+// dottedName is the mistake of [users.jane.doe], which TOML takes for a table within a table.
+func dottedName(kind, name string, raw any) error {
+	table, _ := raw.(map[string]any)
+	for _, part := range slices.Sorted(maps.Keys(table)) {
+		if inner, isTable := table[part].(map[string]any); isTable {
+			return dottedName(kind, name+"."+part, inner)
+		}
+	}
+	return fmt.Errorf("a name with a dot needs quotes; write [%s.%q]", kind, display.Cut(name, 60))
 }
 
 func (p *Policy) setShare(raw any) error {
@@ -151,9 +168,9 @@ func (p *Policy) setShare(raw any) error {
 func (e *Exception) setUntil(raw any) error {
 	switch when := raw.(type) {
 	case toml.LocalDate: // that day is the last
-		e.Until = when.AsTime(time.Local).AddDate(0, 0, 1)
+		e.Until = when.AsTime(value.MachineZone()).AddDate(0, 0, 1)
 	case toml.LocalDateTime:
-		e.Until = when.AsTime(time.Local)
+		e.Until = when.AsTime(value.MachineZone())
 	case time.Time:
 		e.Until = when
 	default:

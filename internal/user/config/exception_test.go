@@ -3,6 +3,8 @@ package config
 import (
 	"testing"
 	"time"
+
+	"gpurun/internal/text/value"
 )
 
 func TestOwnTableOverGroupsOverTheMachine(t *testing.T) {
@@ -24,7 +26,7 @@ max_time = "1h"
 share = 0.5
 `))
 	must(t, err)
-	lastDay := time.Date(2027, 1, 15, 23, 59, 0, 0, time.Local)
+	lastDay := time.Date(2027, 1, 15, 23, 59, 0, 0, value.MachineZone())
 	type terms struct {
 		gpus                        int
 		share                       float64
@@ -55,6 +57,8 @@ func TestMistakesInAnException(t *testing.T) {
 		"[users.a]\nuntil = \"2027-01-15\"":   "line 2: under [users.a]: until: it must be a date without quotes",
 		"[users]\nshare = 2":                  "line 2: users.share: write [users.NAME]",
 		"users = 2":                           "line 1: users: write [users.NAME]",
+		"[users.jane.doe]\nshare = 2":         `line 1: a name with a dot needs quotes; write [users."jane.doe"]`,
+		"[groups.a.b.c]\nshare = 2":           `write [groups."a.b.c"]`,
 		"[user.a]\nshare = 2":                 "did you mean users?",
 		"[users]\n\na = {max_grace = \"10\"}": "line 3: under [users.a]: max_grace",
 	} {

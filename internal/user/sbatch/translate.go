@@ -346,7 +346,9 @@ func (t *translation) translateRest() {
 		case t.passes(o.name):
 		case t.Spec.Slurm && o.name != "" && o.name != "export" && t.Takes(f):
 			t.add(o, f.Name, f.Value)
-		case slices.Contains([]string{"", "begin", "chdir", "hold", "input"}, o.name):
+		case o.name == "begin":
+			t.miss(o, "--at starts a job later")
+		case slices.Contains([]string{"", "chdir", "hold", "input"}, o.name):
 			t.miss(o, "")
 		default:
 			t.mention(o, "")

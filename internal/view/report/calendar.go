@@ -18,6 +18,9 @@ func (b builder) addFuture(j *state.Job, row *status.Job) {
 	if end, foretold := b.outlook.Ends[j.Key]; foretold {
 		row.ExpectedEnd = new(queue.Wall(end))
 	}
+	if at := time.UnixMilli(j.StartAt); !j.Holds() && time.Until(at) > 0 {
+		row.NotBefore = &at
+	}
 	if !j.Holds() {
 		row.ExpectedDevices = state.Names(b.state.Keyed(b.outlook.GPUs[j.Key]))
 	}
