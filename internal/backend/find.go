@@ -1,11 +1,13 @@
 package backend
 
 import (
+	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
-	"time"
 
 	"gpurun/internal/data/history"
 	"gpurun/internal/data/state"
@@ -17,9 +19,12 @@ import (
 type Match struct {
 	Key     state.Key
 	ByName  bool
-	Loosely bool          // by a pattern
-	Ended   *history.Line // if it was found by name in the history
+	Loosely bool    // by a pattern
+	Ended   *Ending // if it was found by name in the history
 }
+
+// Ending is the little that a Match keeps of a line, since a pattern may name 100,000 jobs.
+type Ending struct{ Name, State string }
 
 // names is the user's jobs that some words may mean by name.
 type names struct {
@@ -44,15 +49,33 @@ func newNames(words []string) *names {
 	return n
 }
 
-func (n *names) mayMean(name string) bool {
-	return name != "" && (n.exact[name] || masked(name) || slices.ContainsFunc(n.patterns, func(item value.Job) bool { return item.Matches(name) }))
+func (n *names) mayMean(name []byte) bool {
+	if len(name) == 0 {
+		return false
+	}
+	return n.exact[string(name)] || bytes.Contains(name, []byte(display.Masked)) ||
+		slices.ContainsFunc(n.patterns, func(item value.Job) bool { return item.Matches(string(name)) })
 }
 
 type named struct {
-	Match
-	name      string // as its owner gave it
-	shown     string
-	submitted time.Time
+	Ending           // with no State if it is live
+	key              state.Key
+	given            string // its name as its owner gave it
+	submitted, ended int64  // Unix milliseconds
+	sweep            bool
+	replaced         bool // another job of its name was submitted after it had ended
+}
+
+func (n *named) match() Match {
+	if n.State == "" {
+		return Match{Key: n.key, ByName: true}
+	}
+	return Match{Key: n.key, ByName: true, Ended: &n.Ending}
+}
+
+// namesItsRuns reports whether the runs of a sweep all have the sweep's own name. It then stands for them.
+func namesItsRuns(name string) bool {
+	return name != "" && !strings.Contains(name, "{") && !masked(name)
 }
 
 // Find is how every action turns words into jobs, after a Refresh.
@@ -129,70 +152,96 @@ func (j *Jobs) matching(matches func(name string) bool) (found []Match) {
 	if !j.names.read {
 		j.names.jobs, j.names.read = j.readNames(), true
 	}
-	for _, n := range j.names.jobs {
-		if matches(n.name) || matches(n.shown) {
-			found = append(found, n.Match)
+	for i := range j.names.jobs {
+		if n := &j.names.jobs[i]; !n.replaced && (matches(n.given) || n.Name != n.given && matches(n.Name)) {
+			found = append(found, n.match())
 		}
 	}
 	return found
 }
 
-func (j *Jobs) readNames() (all []named) {
-	for _, l := range j.Mine() {
-		j.addRuns(l.Key)
-	}
-	known, latest := map[state.Key]bool{}, map[string]time.Time{}
-	add := func(n named) {
-		if !known[n.Key] {
-			known[n.Key], all = true, append(all, n)
+// Experiment is the sweeps that have one name. Its reruns have it too.
+type Experiment struct {
+	Name string
+	IDs  []int64 // in order
+}
+
+// Experiments gives, for the names of the sweeps that the last Find has found by
+// name, all the sweeps that have had them. A name that only one has had is left out.
+func (j *Jobs) Experiments(matches []Match) (experiments []Experiment) {
+	byName, nameOf := map[string][]int64{}, map[state.Key]*named{}
+	for i, n := range j.names.jobs {
+		if id, _ := n.key.Split(); n.sweep {
+			byName[n.given], nameOf[n.key] = append(byName[n.given], id), &j.names.jobs[i]
 		}
-		if n.submitted.After(latest[n.name]) {
-			latest[n.name] = n.submitted
+	}
+	for _, m := range matches {
+		if n := nameOf[m.Key]; n != nil && n.given != "" && m.ByName && len(byName[n.given]) > 1 {
+			experiments = append(experiments, Experiment{Name: n.Name, IDs: byName[n.given]})
+			delete(byName, n.given)
 		}
 	}
-	for _, l := range j.Mine() {
-		add(named{Match{Key: l.Key, ByName: true}, j.ownName(l.Key, l.UID, l.Name), l.Name, l.Submitted})
+	return experiments
+}
+
+func (j *Jobs) readNames() []named {
+	live, all := j.liveNames(), j.endedNames()
+	slices.Reverse(all) // now they are nearly in order, which makes the sort quick
+	all = append(all, live...)
+	slices.SortFunc(all, func(a, b named) int { return cmp.Or(a.key.Compare(b.key), cmp.Compare(b.ended, a.ended)) })
+	all = slices.CompactFunc(all, func(a, b named) bool { return a.key == b.key }) // a job's last word counts
+	latest := make(map[string]int64, len(all))
+	for _, n := range all {
+		latest[n.given] = max(latest[n.given], n.submitted)
 	}
-	filter := history.Filter{Name: j.names.mayMean}
-	if j.Whose != Everybody {
-		filter.UID = &j.Whose
+	for i, n := range all {
+		all[i].replaced = latest[n.given] > n.submitted && latest[n.given] >= n.ended
 	}
-	records, _ := j.Queue.History(filter) // then only the live are found
-	for i, r := range slices.Backward(records) {
-		key := state.NewKey(r.ID, r.Run)
-		add(named{Match{Key: key, ByName: true, Ended: &records[i]}, j.ownName(key, r.UID, r.Name), r.Name, r.Submitted})
-	}
-	all = slices.DeleteFunc(all, func(n named) bool {
-		return n.Ended != nil && latest[n.name].After(n.submitted) && !latest[n.name].Before(n.Ended.Ended.Truncate(time.Millisecond))
-	})
-	slices.SortFunc(all, func(a, b named) int { return a.Key.Compare(b.Key) })
 	return all
 }
 
-// Ended looks jobs up in the history. One that is not there is not in the result.
-func (j *Jobs) Ended(keys []state.Key) map[state.Key]history.Line {
-	const few = 8 // that are quicker to find one by one
-	found, wanted := map[state.Key]history.Line{}, map[[2]int64]bool{}
-	for _, key := range keys {
-		if id, run := key.Split(); len(keys) > few {
-			wanted[[2]int64{id, run}] = true
-			continue
-		}
-		if record, ended := j.Queue.Ended(key); ended {
-			found[key] = record
+func (j *Jobs) liveNames() (all []named) {
+	for _, l := range j.Mine() {
+		if !namesItsRuns(l.Name) {
+			j.addRuns(l.Key)
 		}
 	}
-	if len(keys) > few {
-		records, _ := j.Queue.History(history.Filter{Key: func(id, run int64) bool { return wanted[[2]int64{id, run}] }}) // what cannot be read is missing
-		for _, r := range records {
-			found[state.NewKey(r.ID, r.Run)] = r
-		}
-		for _, key := range keys {
-			line, ended := found[key]
-			if line, ended := j.Queue.Correct(key, line, ended); ended {
-				found[key] = line
-			}
+	for _, l := range j.Mine() {
+		all = append(all, named{
+			Ending: Ending{Name: l.Name}, key: l.Key, given: j.ownName(l.Key, l.UID, l.Name),
+			submitted: l.Submitted.UnixMilli(), ended: math.MaxInt64, sweep: l.Sweep,
+		})
+	}
+	return all
+}
+
+// endedNames gives the newest first.
+func (j *Jobs) endedNames() (all []named) {
+	covered := map[int64]bool{} // sweeps that stand for their runs
+	for _, l := range j.Mine() {
+		if id, _ := l.Key.Split(); l.Sweep && namesItsRuns(l.Name) {
+			covered[id] = true
 		}
 	}
-	return found
+	filter := history.Filter{Name: j.names.mayMean, Key: func(id, run int64) bool { return run == 0 || !covered[id] }}
+	if j.Whose != Everybody {
+		filter.UID = &j.Whose
+	}
+	dir, err := j.Queue.Lasting()
+	if err != nil {
+		return nil
+	}
+	_ = history.WalkBack(dir, filter, func(r history.Line) bool { // then only the live are found
+		if r.Runs > 0 && namesItsRuns(r.Name) {
+			covered[r.ID] = true
+		}
+		// Copies, or each would keep its whole line in memory.
+		key, name, outcome := state.NewKey(r.ID, r.Run), strings.Clone(r.Name), cmp.Or(strings.Clone(r.State), history.Lost)
+		all = append(all, named{
+			Ending: Ending{Name: name, State: outcome}, key: key, given: j.ownName(key, r.UID, name),
+			submitted: r.Submitted.UnixMilli(), ended: r.Ended.UnixMilli(), sweep: r.Runs > 0,
+		})
+		return true
+	})
+	return all
 }

@@ -48,6 +48,7 @@ type options struct {
 	json, yes, follow bool
 	failed, succeeded bool
 	last              *int
+	order             order
 	user              string
 	since, until      time.Time
 	at                time.Time
@@ -177,6 +178,8 @@ var jobFlags = []flag{
 	{long: "history", value: "[JOB]", usage: "jobs that have ended; or that job, or that sweep's runs", do: (*call).history},
 	{long: "last", value: "N", usage: "with --history: how many; 0 is all", with: "history",
 		set: func(c *call, text string) error { c.last = new(0); return setNumber(c.last, text, 0, math.MaxInt32) }},
+	{long: "sort", value: "NAME", usage: "by NAME in the runs' output, lowest first; -NAME, highest",
+		with: "history status", set: setSort},
 	{long: "failed", usage: "with --history: those that did not succeed", with: "history",
 		set: func(c *call, _ string) error { return turnOn(&c.failed) }},
 	{long: "succeeded", usage: "with --history: those that did", with: "history",

@@ -1,8 +1,6 @@
 package cli
 
 import (
-	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"iter"
@@ -16,7 +14,6 @@ import (
 	"gpurun/internal/data/state"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/text/display"
-	"gpurun/status"
 )
 
 func (c *call) readHistory(filter history.Filter) ([]history.Line, error) {
@@ -66,6 +63,9 @@ func (c *call) history(words []string) error {
 		c.jobs.Queue.CloseProbe()
 		return c.showJobs(r, words, keep)
 	}
+	if c.order.name != "" {
+		return errSortsNoJob
+	}
 	if _, err := c.open(); err != nil {
 		return err
 	}
@@ -92,14 +92,15 @@ func (c *call) history(words []string) error {
 	case c.csv:
 		err = c.printCSV(records)
 	default:
-		text := c.view(screen().Width).Jobs(slices.Collect(records))
-		if text == "" && readErr == nil {
-			text = "No such jobs have ended.\n"
+		out, ifEmpty := c.newPage(), "No such jobs have ended.\n"
+		c.view(screen().Width).Jobs(out, records)
+		if readErr != nil {
+			ifEmpty = ""
 		}
-		err = c.print(text)
+		err = out.finish(ifEmpty)
 	}
-	if cut != "" && !c.spec.Quiet {
-		c.say(cut)
+	if cut != "" {
+		c.note(cut)
 	}
 	return errors.Join(readErr, err)
 }
@@ -162,30 +163,10 @@ func lookUpUser(name string) (int, error) {
 	return uid, nil
 }
 
-func (c *call) printRecords(records []history.Line) error {
-	return c.streamRecords(c.revealed(slices.Values(records)), new(error))
-}
-
-// streamRecords leaves the document open if the reading has failed, so that no program takes it for whole.
 func (c *call) streamRecords(records iter.Seq[history.Line], readErr *error) error {
-	c.reported = true
-	out, separator := bufio.NewWriter(os.Stdout), ""
-	fmt.Fprintf(out, "{\n  \"version\": %d,\n  \"jobs\": [", status.Version)
-	for r := range records {
-		one, err := display.IndentedJSON(history.OwnJSON(r, c.output(r)), "    ", "  ")
-		if err != nil {
-			return err
-		}
-		fmt.Fprintf(out, "%s\n    %s", separator, bytes.TrimSpace(one))
-		separator = ","
-	}
-	if separator != "" {
-		fmt.Fprint(out, "\n  ")
-	}
-	if *readErr == nil {
-		fmt.Fprint(out, "]\n}\n")
-	}
-	return out.Flush()
+	return c.streamJSON(map[string]any{}, func(yield func(any) bool) {
+		records(func(r history.Line) bool { return yield(history.OwnJSON(r, c.output(r))) })
+	}, readErr)
 }
 
 func (c *call) printCSV(records iter.Seq[history.Line]) error {

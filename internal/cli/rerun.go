@@ -63,12 +63,29 @@ func (c *call) rerun(words []string) error {
 		c.noteRerun(r, id)
 	}
 	if left := c.dependants(repeats); len(left) > 0 {
-		c.tell("job %s, cancelled for want of these, is left out; a --rerun of it will wait for them", listKeys(left))
+		c.tellOfDependants(repeats, left)
 	}
 	if c.dryRun {
 		return nil
 	}
 	return c.printIDs(ids)
+}
+
+// tellOfDependants gives the command that queues the whole pipeline. That leaves out a stage that
+// has succeeded by then or is under way, and repeats one that has failed again.
+func (c *call) tellOfDependants(repeats []repeat, left []state.Key) {
+	which := "job " + listKeys(left) + " was"
+	if len(left) > 1 {
+		which = "jobs " + listKeys(left) + " were"
+	}
+	command := "gpurun --rerun"
+	for _, r := range repeats {
+		command += " " + string(r.key)
+	}
+	for _, key := range left {
+		command += " " + string(key)
+	}
+	c.tell("%s cancelled when an earlier stage did not succeed; to run the rest of the pipeline too, use %s", which, command)
 }
 
 // warnOfUnmet does not refuse, since the user may have done that job's work by hand.

@@ -3,287 +3,312 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
-	"time"
 
+	"gpurun/internal/backend"
 	"gpurun/internal/data/history"
 	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/job/sweep"
 	"gpurun/internal/text/display"
 	"gpurun/status"
 )
 
-// A row is a job or a run, ended or not.
-type row struct {
-	history.Line
-	live *status.Job // nil if it has ended
+// A showing is one --status or --history of named jobs. A sweep stands for all its runs.
+type showing struct {
+	*call
+	*sheet
+	keep    func(history.Line) bool
+	all     []results
+	sorted  []row // with --sort, the rows of all
+	ranking *ranking
 }
 
-// results is what is known of the named jobs that have one id.
-type results struct {
-	id       int64
-	whole    *row  // the job or the sweep itself, if that was named
-	runs     []row // in order
-	unlisted map[string]int
-}
+// spareMemory has garbage collected before it doubles what 100,000 jobs take. It is a soft limit.
+func spareMemory() { debug.SetMemoryLimit(40 << 20) }
 
-// asRecord lets a live job be listed among ended ones.
-func asRecord(j status.Job) history.Line {
-	uid := state.Unknown // the status has only names
-	if j.User == display.User(os.Geteuid()) {
-		uid = os.Geteuid()
-	}
-	r := history.Line{
-		UID: uid, User: j.User, State: j.State, Name: j.Name, Command: j.Command, Dir: j.Dir, Num: j.Num, GPUs: j.Devices, Submitted: j.Submitted,
-		Reason: display.OrZero(j.Reason), Commit: display.OrZero(j.Commit), CPUs: display.OrZero(j.CPUs), RAMMiB: display.OrZero(j.RAMMiB), Started: display.OrZero(j.Started),
-		ID: j.ID, Run: display.OrZero(j.Run), Reservation: j.ReservedUntil != nil || j.ReservedFrom != nil,
-	}
-	if j.Started != nil {
-		r.Ran = time.Since(*j.Started)
-	}
-	for _, name := range slices.Sorted(maps.Keys(j.Params)) {
-		r.Params = append(r.Params, name+"="+j.Params[name])
-	}
-	return r
-}
-
-// showJobs is --status and --history for named jobs. A sweep stands for all its runs.
 func (c *call) showJobs(r status.Report, words []string, keep func(history.Line) bool) error {
+	spareMemory()
 	matches, err := c.find(words)
 	if err != nil {
 		return err
 	}
 	keys := keysOf(matches)
-	rows, err := c.rowsOf(r, keys)
+	var experiments []backend.Experiment
+	if c.acts("history") {
+		experiments = c.jobs.Experiments(matches)
+	}
+	for _, e := range experiments {
+		for _, id := range e.IDs {
+			keys = append(keys, state.NewKey(id, 0))
+		}
+	}
+	s := &showing{call: c, keep: keep}
+	s.sheet, err = c.openSheet(r, keys)
 	if err != nil {
 		return err
 	}
-	named := map[int64][]state.Key{}
-	for _, key := range keys {
-		id, _ := key.Split()
-		named[id] = append(named[id], key)
+	defer s.index.Close()
+	if err := s.gather(keys, experiments); err != nil {
+		return err
 	}
-	var all []results
-	for _, id := range slices.Sorted(maps.Keys(named)) {
-		res, err := c.resultsOf(id, named[id], rows[id])
-		if err != nil {
-			return err
-		}
-		all = append(all, res)
+	if err := s.sort(); err != nil {
+		return err
 	}
 	switch {
 	case c.json:
-		return c.printResults(r, all, keep)
+		return s.writeJSON(r)
 	case c.csv:
-		var records []history.Line
-		for _, res := range all {
-			if res.whole != nil && !res.isSweep() {
-				res.runs = []row{*res.whole}
+		return s.writeCSV()
+	}
+	return s.writeText()
+}
+
+// gather gives each id its results, and each experiment one for all its sweeps.
+func (s *showing) gather(keys []state.Key, experiments []backend.Experiment) error {
+	slices.SortFunc(keys, state.Key.Compare)
+	keys = slices.Compact(keys)
+	for len(keys) > 0 {
+		id, _ := keys[0].Split()
+		count := 1
+		for count < len(keys) && keys[count].Sweep() == state.NewKey(id, 0) {
+			count++
+		}
+		res, missing := s.resultsOf(keys[:count])
+		if missing != "" {
+			return s.whyMissing(missing)
+		}
+		s.all, keys = append(s.all, res), keys[count:]
+	}
+	for _, e := range experiments {
+		var sweeps []results
+		s.all = slices.DeleteFunc(s.all, func(res results) bool {
+			part := res.sweep && slices.Contains(e.IDs, res.id)
+			if part {
+				sweeps = append(sweeps, res)
 			}
-			records = append(records, recordsOf(c.picked(res.runs, keep))...)
+			return part
+		})
+		if len(sweeps) > 0 {
+			s.all = append(s.all, s.merge(e.Name, sweeps))
 		}
-		return c.printCSV(slices.Values(records))
 	}
-	return c.print(cmp.Or(c.renderResults(all, keep), "There are no such jobs.\n"))
+	slices.SortStableFunc(s.all, func(a, b results) int { return cmp.Compare(a.id, b.id) })
+	return nil
 }
 
-// rowsOf has all that is live or recorded under the ids of these keys, by id and run.
-func (c *call) rowsOf(r status.Report, keys []state.Key) (map[int64]map[int64]row, error) {
-	rows := map[int64]map[int64]row{}
-	filter := history.Filter{Keep: func(r history.Line) bool { return rows[r.ID] != nil }}
-	for _, key := range keys {
-		filter.ID, _ = key.Split()
-		rows[filter.ID] = map[int64]row{}
+func (c *call) whyMissing(key state.Key) error {
+	if j, _ := c.jobs.Live(key); j.ToCome {
+		return fmt.Errorf("run %s has not started; see gpurun --status %s", key, key.Sweep())
 	}
-	if len(rows) > 1 {
-		filter.ID = 0
-	}
-	records, err := c.readHistory(filter)
-	for _, record := range records {
-		rows[record.ID][record.Run] = row{Line: c.jobs.Reveal(record)}
-	}
-	for i, j := range r.Jobs {
-		if rows[j.ID] != nil {
-			rows[j.ID][display.OrZero(j.Run)] = row{asRecord(j), &r.Jobs[i]}
-		}
-	}
-	return rows, err
+	_, err := c.outcome(key, nil)
+	return err
 }
 
-func (c *call) resultsOf(id int64, keys []state.Key, rows map[int64]row) (results, error) {
-	res, own := results{id: id}, rows[0]
-	c.addUnstarted(id, rows)
-	if slices.Contains(keys, state.NewKey(id, 0)) {
-		keys, res.whole = []state.Key{state.NewKey(id, 0)}, &own
+// sort puts all the runs and jobs that were named into one table.
+func (s *showing) sort() (err error) {
+	if s.order.name == "" {
+		return nil
 	}
-	for _, key := range keys {
-		_, run := key.Split()
-		if _, known := rows[run]; known {
-			continue
-		} else if j, _ := c.jobs.Live(key); j.ToCome {
-			return res, fmt.Errorf("run %s has not started; see gpurun --status %s", key, key.Sweep())
+	for _, res := range s.all {
+		s.sorted = append(s.sorted, s.filtered(res.rows())...)
+	}
+	s.ranking, err = s.rank(s.sheet, s.sorted)
+	if err != nil {
+		return err
+	}
+	if last := display.OrZero(s.last); last > 0 {
+		s.sorted = s.sorted[:min(last, len(s.sorted))]
+	}
+	if s.json || s.csv {
+		for _, remark := range s.ranking.remarks {
+			s.note(display.Text(remark))
 		}
-		_, err := c.outcome(key, nil)
-		return res, err
 	}
-	for _, run := range slices.Sorted(maps.Keys(rows)) {
-		if run > 0 && (res.whole != nil || slices.Contains(keys, state.NewKey(id, run))) {
-			res.runs = append(res.runs, rows[run])
-		}
-	}
-	switch missing := int(own.Runs) - len(res.runs); {
-	case res.whole == nil:
-	case own.live != nil && own.live.Sweep != nil:
-		missing = int(own.live.Sweep.Total) - len(res.runs)
-		waiting := min(missing, int(own.live.Sweep.Waiting))
-		res.unlisted = map[string]int{history.Waiting: waiting, "not in the history": missing - waiting}
-	case own.State == history.Cancelled:
-		res.unlisted = map[string]int{history.Cancelled: missing}
-	default:
-		res.unlisted = map[string]int{"not in the history": missing}
-	}
-	return res, nil
+	return nil
 }
 
-// addUnstarted adds to a sweep's rows what only its owner's spec knows: the runs
-// that have not started, and the values of those that were recorded without.
-func (c *call) addUnstarted(id int64, rows map[int64]row) {
-	own := rows[0]
-	if own.ID == 0 || own.UID != os.Geteuid() {
-		return
+// rows is a sweep's runs, or else the job itself.
+func (res results) rows() []row {
+	if res.whole != nil && !res.sweep {
+		return []row{*res.whole}
 	}
-	var plan *sweep.Plan
-	spec, err := c.jobs.Store.Spec(id)
-	if err == nil {
-		plan, _ = spec.Plan() // then they are only counted
-	}
-	if plan == nil {
-		return
-	}
-	for _, run := range spec.RunList(int64(plan.Len())) {
-		r, known := rows[run]
-		listing, _ := c.jobs.Live(state.NewKey(id, run))
-		waits := own.live != nil && r.live == nil && listing.ToCome
-		if waits || !known && own.State == history.Cancelled {
-			info := spec.Run(plan, run).Info()
-			r = row{Line: history.Line{
-				ID: id, Run: run, UID: own.UID, User: own.User, Name: info.Name, Command: info.Command, Dir: own.Dir, Num: own.Num, Commit: own.Commit,
-				Priority: own.Priority, CPUs: own.CPUs, RAMMiB: own.RAMMiB, Submitted: own.Submitted,
-				Params: info.Params, State: history.Cancelled, Reason: "with its sweep, before it started", Ended: own.Ended,
-			}}
-			if waits {
-				j := *own.live
-				j.Run, j.Name, j.Command, j.Params = &run, info.Name, info.Command, history.Values(info.Params)
-				j.State, j.Sweep, j.Place, j.ExpectedStart, j.Log, j.LastOutput = history.Waiting, nil, nil, nil, nil, nil
-				r.State, r.Reason, r.live = history.Waiting, "", &j
-			}
-		} else if known {
-			r.Params = spec.RunParams(plan, run)
-		} else {
-			continue
-		}
-		rows[run] = r
-	}
+	return res.runs
 }
 
-func (res results) isSweep() bool {
-	return res.whole != nil && (len(res.runs) > 0 || res.whole.Runs > 0 || res.whole.live != nil && res.whole.live.Sweep != nil)
+// filtered spares making every line if no option picks among them.
+func (s *showing) filtered(rows []row) []row {
+	if s.user == "" && s.failed == s.succeeded && s.since.IsZero() && s.until.IsZero() {
+		return rows
+	}
+	return slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !s.keep(s.line(r)) })
 }
 
 // picked is the rows that the options ask for.
-func (c *call) picked(rows []row, keep func(history.Line) bool) []row {
-	rows = slices.DeleteFunc(slices.Clone(rows), func(r row) bool { return !keep(r.Line) })
-	if last := display.OrZero(c.last); last > 0 {
+func (s *showing) picked(rows []row) []row {
+	rows = s.filtered(rows)
+	if last := display.OrZero(s.last); last > 0 {
 		return rows[max(len(rows)-last, 0):]
 	}
 	return rows
 }
 
-func recordsOf(rows []row) []history.Line {
-	records := make([]history.Line, len(rows))
-	for i, r := range rows {
-		records[i] = r.Line
+// listed is the rows for programs. With sweeps, each comes before its runs.
+func (s *showing) listed(sweeps bool) (rows []row) {
+	for _, res := range s.all {
+		if sweeps && res.sweep {
+			rows = append(rows, s.filtered([]row{*res.whole})...)
+		}
+		if s.ranking == nil {
+			rows = append(rows, s.picked(res.rows())...)
+		}
 	}
-	return records
+	return append(rows, s.sorted...)
 }
 
-func (c *call) printResults(r status.Report, all []results, keep func(history.Line) bool) error {
-	jobs, failures := []any{}, []history.Failure{}
-	for _, res := range all {
-		failures = append(failures, history.Failures(recordsOf(res.runs), c.output)...)
-		rows := c.picked(res.runs, keep)
-		// A sweep comes before its runs in the status. In the history it is asked for its runs alone.
-		if res.whole != nil && keep(res.whole.Line) && (!res.isSweep() || c.acts("status")) {
-			rows = slices.Insert(rows, 0, *res.whole)
+func (s *showing) writeCSV() error {
+	return history.WriteCSV(os.Stdout, s.lines(s.listed(false)), s.output, s.ranking.columns()...)
+}
+
+func (s *showing) writeJSON(r status.Report) error {
+	failures := []history.Failure{}
+	for _, res := range s.all {
+		runs, _ := telling(res.runs, len(res.runs))
+		failures = append(failures, history.GroupFailures(s.lines(runs), s.output)...)
+	}
+	document := map[string]any{"failures": failures}
+	if s.acts("status") {
+		document["gpus"], document["warnings"] = append([]status.GPU{}, r.GPUs...), append([]string{}, r.Warnings...)
+		document["pausable"] = []any{}
+	}
+	return s.streamJSON(document, func(yield func(any) bool) {
+		for _, r := range s.listed(s.acts("status")) {
+			if !yield(s.jsonOf(r)) {
+				return
+			}
 		}
-		for _, r := range rows {
-			if r.live != nil {
-				jobs = append(jobs, r.live)
+	}, new(error))
+}
+
+func (s *showing) jsonOf(r row) (one any) {
+	if live := s.asLive(r); live != nil {
+		one = live
+	} else {
+		line := s.line(r)
+		one = history.OwnJSON(line, s.output(line))
+	}
+	if s.ranking != nil {
+		return ranked{job: one, value: s.ranking.of(r.id, r.run)}
+	}
+	return one
+}
+
+func (s *showing) writeText() error {
+	out, inFull := s.newPage(), s.acts("status")
+	var singles []row
+	for _, res := range s.all {
+		if res.sweep || len(res.runs) > 1 {
+			s.writeSweep(out, res)
+			continue
+		}
+		if s.ranking != nil {
+			continue
+		}
+		for _, r := range s.filtered(res.rows()) {
+			if live := s.asLive(r); live != nil && inFull {
+				out.paragraph(screen().RenderJob(*live))
 			} else {
-				jobs = append(jobs, history.OwnJSON(r.Line, c.output(r.Line)))
+				singles = append(singles, r)
 			}
 		}
 	}
-	document := map[string]any{"version": status.Version, "jobs": jobs, "failures": failures}
-	if c.acts("status") {
-		document["gpus"], document["warnings"], document["pausable"] = append([]status.GPU{}, r.GPUs...), append([]string{}, r.Warnings...), []any{}
+	if s.ranking != nil {
+		s.writeSorted(out)
 	}
-	return c.printJSON(document)
+	s.view(screen().Width).Jobs(out.next(), s.lines(singles))
+	for _, r := range singles {
+		if inFull && (len(singles) == 1 || s.line(r).Reason != "") {
+			out.paragraph(s.heading(r))
+		}
+	}
+	return out.finish("There are no such jobs.\n")
 }
 
-func (c *call) renderResults(all []results, keep func(history.Line) bool) string {
-	var parts []string
-	var singles []history.Line
-	s, inFull := screen(), c.acts("status")
-	single := func(r row) {
-		if !keep(r.Line) {
+// writeSweep leaves the table and the summary to writeSorted if there is a ranking.
+func (s *showing) writeSweep(out *page, res results) {
+	if res.whole != nil && s.acts("status") {
+		if !s.keep(s.line(*res.whole)) {
 			return
 		}
-		if r.live != nil && inFull {
-			parts = append(parts, s.RenderJob(*r.live))
-		} else {
-			singles = append(singles, r.Line)
+		out.paragraph(s.heading(*res.whole))
+	}
+	if s.ranking != nil {
+		return
+	}
+	rows := s.picked(res.runs)
+	shown := rows
+	if s.tooMany(rows) {
+		shown = screenful(rows)
+	}
+	s.writeRuns(out, shown, len(rows))
+	s.writeSummary(out, res)
+}
+
+func (s *showing) writeSorted(out *page) {
+	shown := s.sorted
+	if s.tooMany(shown) {
+		shown = shown[:screenfulRows]
+	}
+	s.writeRuns(out, shown, len(s.sorted))
+	out.remark(s.ranking.remarks...)
+	for _, res := range s.all {
+		if res.sweep {
+			s.writeSummary(out, res)
 		}
 	}
-	for _, res := range all {
-		switch view := c.view(s.Width); {
-		case res.isSweep() || len(res.runs) > 1:
-			if res.whole != nil && inFull {
-				if !keep(res.whole.Line) {
-					continue
-				}
-				parts = append(parts, c.heading(*res.whole))
-			}
-			parts = append(parts, view.Runs(recordsOf(c.picked(res.runs, keep))), view.Summary(res.id, recordsOf(res.runs), res.unlisted))
-		case res.whole != nil:
-			single(*res.whole)
-		default:
-			single(res.runs[0])
-		}
+}
+
+// tooMany reports whether only a screenful is to be shown.
+func (s *showing) tooMany(rows []row) bool {
+	return s.acts("status") && (len(rows) > wholeInPipe || len(rows) > wholeOnTerminal && screen().Width > 0)
+}
+
+func (s *showing) writeRuns(out *page, shown []row, total int) {
+	view := s.view(screen().Width)
+	view.Extra = s.ranking.columns()
+	view.Runs(out.next(), s.lines(shown))
+	if len(shown) < total {
+		out.remark(fmt.Sprintf("These are %d of %d runs; gpurun --history %s lists all.",
+			len(shown), total, display.Command(s.words["status"])))
 	}
-	parts = append(parts, c.view(s.Width).Jobs(singles))
-	for _, r := range singles {
-		if inFull && (len(singles) == 1 || r.Reason != "") {
-			parts = append(parts, c.heading(row{Line: r}))
-		}
+}
+
+func (s *showing) writeSummary(out *page, res results) {
+	most := len(res.runs)
+	if s.tooMany(res.runs) {
+		most = screenfulFailures
 	}
-	return strings.Join(slices.DeleteFunc(parts, func(part string) bool { return part == "" }), "\n")
+	runs, leftOut := telling(res.runs, most)
+	out.paragraph(s.view(screen().Width).Summary(res.title, res.tally(), s.lines(runs)))
+	if leftOut > 0 {
+		out.remark(fmt.Sprintf("Those are the causes of the first %d that failed; gpurun --history %d has all.", most, res.id))
+	}
+	out.remark(res.remarks...)
 }
 
 // heading is what --status says of a job itself. Nothing is cut, so that its command can be copied.
-func (c *call) heading(r row) string {
-	if r.live != nil {
-		return screen().RenderJob(*r.live)
+func (s *showing) heading(row row) string {
+	if row.live != nil {
+		return screen().RenderJob(*row.live)
 	}
-	text := fmt.Sprintf("job %s %s: %s", state.NewKey(r.ID, r.Run), cmp.Or(job.Failure(r.Line), "succeeded"), display.Text(r.Reason))
+	r := s.line(row)
+	text := fmt.Sprintf("job %s %s: %s", state.NewKey(r.ID, r.Run), cmp.Or(job.Failure(r), "succeeded"), display.Text(r.Reason))
 	text = strings.TrimSuffix(text, ": ") + "\n"
 	facts := [][2]string{{"command", display.Command(r.Command)}, {"directory", r.Dir}, {"commit", r.Commit}}
 	if !r.Fails() { // or the table has it
-		facts = append(facts, [2]string{"output", c.output(r.Line).Line})
+		facts = append(facts, [2]string{"output", s.output(r).Line})
 	}
 	for _, fact := range facts {
 		if fact[1] != "" {

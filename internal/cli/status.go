@@ -40,6 +40,9 @@ func (c *call) status(words []string) error {
 	if err != nil {
 		return err
 	}
+	if c.order.name != "" && len(words) == 0 {
+		return errSortsNoJob
+	}
 	r, err := c.takeReport()
 	if err != nil {
 		return err

@@ -25,7 +25,7 @@ func (c *call) usage([]string) error {
 		period.From, period.To = c.until.Add(-defaultUsageWindow), c.until
 	}
 	period.From, period.Keep = cmp.Or(c.since, period.From), keep
-	period.Stream = c.walkHistory(history.Filter{Since: period.From, AllTime: true}, &err)
+	period.Stream = c.walkHistory(history.Filter{Since: period.From, AllTime: true, Wordless: true}, &err)
 	switch report, s := period.Report(), screen(); {
 	case err != nil:
 		return err

@@ -6,9 +6,11 @@ import (
 	"slices"
 	"time"
 
+	"gpurun/internal/backend"
 	"gpurun/internal/data/history"
 	"gpurun/internal/data/state"
 	"gpurun/internal/job"
+	"gpurun/internal/text/display"
 )
 
 // reportedName marks, in its directory, a job whose failure its user has heard of, or has brought about.
@@ -22,6 +24,7 @@ func (c *call) wait(words []string) error {
 	if err := c.chooseUser(); err != nil {
 		return err
 	}
+	spareMemory()
 	matches, err := c.find(words)
 	if err != nil {
 		return err
@@ -30,7 +33,7 @@ func (c *call) wait(words []string) error {
 	if len(words) == 0 {
 		keys, left, err = c.awaitMine(deadline)
 	} else {
-		err = c.checkAwaitable(keys)
+		err = c.checkAwaitable(keysOf(slices.DeleteFunc(matches, func(m backend.Match) bool { return m.Ended != nil })))
 		if err == nil {
 			left = c.awaitAll(keys, deadline)
 		}
@@ -57,9 +60,11 @@ func (c *call) checkAwaitable(keys []state.Key) error {
 			over = append(over, key)
 		}
 	}
-	ended := c.jobs.Ended(over)
+	ends := c.jobs.LookUp(over)
+	defer ends.Close()
 	for _, key := range over {
-		if _, err := c.outcome(key, ended); err != nil {
+		if _, ended := ends.Line(key); !ended {
+			_, err := c.outcome(key, nil)
 			return err
 		}
 	}
@@ -107,18 +112,25 @@ func (c *call) unreported(enclosing []state.Key) (keys []state.Key) {
 		j, _ := c.jobs.Live(enclosing[0])
 		since = j.Submitted
 	}
-	records, _ := c.jobs.Queue.History(history.Filter{UID: new(os.Geteuid()), Since: since, Keep: func(r history.Line) bool { return r.Run == 0 }}) // then none is known
+	dir, err := c.jobs.Queue.Lasting()
+	if err != nil {
+		return nil
+	}
+	filter := history.Filter{UID: new(os.Geteuid()), Since: since, Wordless: true}
+	filter.Key = func(_, run int64) bool { return run == 0 }
 	seen := map[int64]bool{}
-	for _, r := range slices.Backward(records) {
+	_ = history.WalkBack(dir, filter, func(r history.Line) bool { // what cannot be read is not known
 		latest := !seen[r.ID]
 		seen[r.ID] = true
 		if !latest || r.State == history.Succeeded || c.jobs.Store.Has(r.ID, reportedName) {
-			continue
+			return true
 		}
-		if spec, err := c.jobs.Store.Spec(r.ID); err == nil && spec.Detached && (len(enclosing) == 0 || slices.Contains(enclosing, spec.From)) {
+		spec, err := c.jobs.Store.Spec(r.ID)
+		if err == nil && spec.Detached && (len(enclosing) == 0 || slices.Contains(enclosing, spec.From)) {
 			keys = append(keys, state.NewKey(r.ID, 0))
 		}
-	}
+		return true
+	})
 	return keys
 }
 
@@ -137,25 +149,42 @@ func (c *call) nextStep(key state.Key, record history.Line) string {
 }
 
 func (c *call) reportEnds(keys []state.Key, withCode bool) error {
-	var records []history.Line
-	ended := c.jobs.Ended(keys)
+	ends := c.jobs.LookUp(keys)
+	defer ends.Close()
 	for _, key := range keys {
-		record, err := c.outcome(key, ended)
-		if err != nil {
+		record, ended := ends.Line(key)
+		if !ended {
+			_, err := c.outcome(key, nil)
 			return err
 		}
-		records = append(records, record)
-		if record.State != history.Succeeded {
-			c.tell("job %s %s; %s", key, job.Failure(record), c.nextStep(key, record))
-			c.result.Code = 1
-			if withCode && record.ExitCode != nil {
-				c.result.Code = *record.ExitCode
-			}
-			c.markReported(key, record.UID)
+		if record.State == history.Succeeded {
+			continue
 		}
+		if !c.json {
+			c.tell("job %s %s; %s", key, c.whatHappened(record), c.nextStep(key, record))
+		}
+		c.result.Code = 1
+		if withCode && record.ExitCode != nil {
+			c.result.Code = *record.ExitCode
+		}
+		c.markReported(key, record.UID)
 	}
-	if c.json {
-		return c.printRecords(records)
+	if !c.json {
+		return nil
 	}
-	return nil
+	return c.streamRecords(c.revealed(func(yield func(history.Line) bool) {
+		for _, key := range keys {
+			if record, _ := ends.Line(key); !yield(record) {
+				return
+			}
+		}
+	}), new(error))
+}
+
+// whatHappened says how a job did not succeed. Of a sweep, it says what became of its runs.
+func (c *call) whatHappened(record history.Line) string {
+	if record.Runs > 0 && record.State == history.Failed && record.Reason != "" {
+		return job.Failure(record) + ": " + display.Text(record.Reason)
+	}
+	return job.Failure(record)
 }

@@ -14,36 +14,50 @@ import (
 )
 
 // paramNames lists the --each names of some records, as they first appear.
-func paramNames(records iter.Seq[Line]) (names []string) {
-	seen := map[string]bool{}
-	for r := range records {
-		for _, param := range r.Params {
-			if name, _, _ := strings.Cut(param, "="); !seen[name] {
-				seen[name], names = true, append(names, name)
-			}
+type paramNames struct {
+	list []string
+	seen map[string]bool
+}
+
+func (p *paramNames) add(r Line) {
+	if p.seen == nil {
+		p.seen = map[string]bool{}
+	}
+	for _, param := range r.Params {
+		if name, _, _ := strings.Cut(param, "="); !p.seen[name] {
+			p.seen[name], p.list = true, append(p.list, name)
 		}
 	}
-	return names
 }
 
 // WriteCSV writes a row for each record, under the names that JSON has, and a
 // column for each --each name. It goes through the records twice.
-func WriteCSV(out io.Writer, records iter.Seq[Line], output func(Line) Output) error {
+func WriteCSV(out io.Writer, records iter.Seq[Line], output func(Line) Output, extra ...Column) error {
 	const fixed = "id run user name state exit_code cause reason last_output command dir commit changed " +
 		"num devices cpus ram_mib submitted started ended ran_seconds attempts " +
 		"peak_memory_mib peak_ram_mib mean_utilization energy_joules"
-	w, names, header := csv.NewWriter(out), paramNames(records), strings.Fields(fixed)
+	var names paramNames
+	for r := range records {
+		names.add(r)
+	}
+	w, header := csv.NewWriter(out), strings.Fields(fixed)
 	write := func(row []string) {
 		for i := range row {
 			row[i] = display.Field(row[i])
 		}
 		_ = w.Write(row) // Error has it
 	}
-	for _, name := range names {
-		if slices.Contains(strings.Fields(fixed), name) {
-			name = "params." + name
+	addTitle := func(kind, name string) {
+		if slices.Contains(header, name) {
+			name = kind + "." + name
 		}
 		header = append(header, name)
+	}
+	for _, name := range names.list {
+		addTitle("params", name)
+	}
+	for _, column := range extra {
+		addTitle("output", column.Name)
 	}
 	write(header)
 	for r := range records {
@@ -59,8 +73,11 @@ func WriteCSV(out io.Writer, records iter.Seq[Line], output func(Line) Output) e
 			field(r.PeakMiB), field(display.NullIfZero(r.PeakRAMMiB)),
 			field(r.MeanUtilization), field(r.EnergyJoules),
 		}
-		for _, name := range names {
+		for _, name := range names.list {
 			row = append(row, values[name])
+		}
+		for _, column := range extra {
+			row = append(row, column.Text(r))
 		}
 		write(row)
 	}

@@ -2,7 +2,9 @@ package history
 
 import (
 	"cmp"
+	"iter"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"unicode"
@@ -63,8 +65,13 @@ func (r Line) exitCause() string { return "exit code " + r.exit() }
 // Failures groups the failed ones of a sweep's runs by cause, the largest group
 // first. With a nil output, the causes are those that anybody may see.
 func Failures(runs []Line, output func(Line) Output) []Failure {
+	return GroupFailures(slices.Values(runs), output)
+}
+
+// GroupFailures is Failures for more runs than can be held. A group has the runs of one sweep.
+func GroupFailures(runs iter.Seq[Line], output func(Line) Output) []Failure {
 	groups, byKind, having, described := []Failure{}, map[string]int{}, map[string]int{}, 0
-	for _, r := range runs {
+	for r := range runs {
 		for _, param := range r.Params {
 			having[param]++
 		}
@@ -83,6 +90,7 @@ func Failures(runs []Line, output func(Line) Output) []Failure {
 		if cause == said.Line {
 			kind = withoutNumbers(cause)
 		}
+		kind = strconv.FormatInt(r.ID, 10) + " " + kind
 		i, seen := byKind[kind]
 		if !seen {
 			i, byKind[kind] = len(groups), len(groups)

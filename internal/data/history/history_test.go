@@ -369,7 +369,7 @@ func TestFilterByNameReadsNamesThatAreEscaped(t *testing.T) {
 		add(t, dir, record)
 	}
 	for name, id := range map[string]int64{"": 1, "lr=1": 2, `say "lr"`: 3} {
-		wantIDs(t, dir, Filter{Name: func(other string) bool { return other == name }}, id)
+		wantIDs(t, dir, Filter{Name: func(other []byte) bool { return string(other) == name }}, id)
 	}
 }
 

@@ -3,7 +3,6 @@ package history
 import (
 	"bytes"
 	"encoding/json"
-	"time"
 
 	"gpurun/internal/sys/wire"
 )
@@ -78,65 +77,20 @@ func encode(buffer []byte, r Line) []byte {
 }
 
 func decode(line []byte) (Line, bool) {
+	r, ok := decodeUnmasked(line)
+	return r.Withheld().remasked(), ok
+}
+
+func decodeWordless(line []byte) (Line, bool) {
+	r, ok := decodeUnmasked(line)
+	return r.wordless(), ok
+}
+
+// decodeUnmasked is for the two above alone.
+func decodeUnmasked(line []byte) (Line, bool) {
 	var r storedRecord
 	err := wire.Unmarshal(string(line), &r)
-	return r.Withheld().remasked(), err == nil && r.Version == version && r.ID > 0 && r.ID <= maxID
-}
-
-// head is the start of a line, which is enough to rule most lines out at a
-// small part of the cost of decoding them.
-type head struct {
-	id, run, uid int64
-	rest         []byte
-}
-
-// parseHead fails on a line that is not laid out as encode does it. Such a line
-// may still decode.
-func parseHead(line []byte) (h head, ok bool) {
-	h.id, line, ok = cutNumber(line, linePrefix+`,"id":`)
-	if !ok {
-		return h, false
-	}
-	h.run, line, ok = cutNumber(line, `,"run":`)
-	if !ok {
-		return h, false
-	}
-	h.uid, h.rest, ok = cutNumber(line, `,"uid":`)
-	return h, ok
-}
-
-func cutNumber(line []byte, prefix string) (number int64, rest []byte, ok bool) {
-	line, ok = bytes.CutPrefix(line, []byte(prefix))
-	if !ok {
-		return 0, nil, false
-	}
-	for i, c := range line {
-		if c < '0' || c > '9' || number > maxID {
-			return number, line[i:], i > 0 && c == ',' && number <= maxID
-		}
-		number = number*10 + int64(c-'0')
-	}
-	return 0, nil, false
-}
-
-func (h head) endedBefore(limit time.Time) bool {
-	rest, ok := bytes.CutPrefix(h.rest, []byte(`,"ended":"`))
-	if !ok {
-		return false
-	}
-	text, _, _ := bytes.Cut(rest, []byte(`"`))
-	var ended time.Time
-	return ended.UnmarshalText(text) == nil && ended.Before(limit)
-}
-
-// namedOtherwise is false if the name takes decoding, or is not in its usual place.
-func (h head) namedOtherwise(wanted func(string) bool) bool {
-	before, rest, named := bytes.Cut(h.rest, []byte(`,"name":"`))
-	if !named {
-		return !bytes.Contains(h.rest, []byte(`"name"`)) && !wanted("")
-	}
-	name, _, _ := bytes.Cut(rest, []byte(`"`))
-	return !bytes.ContainsAny(before, "{[") && !bytes.Contains(name, []byte(`\`)) && !wanted(string(name))
+	return r.Line, err == nil && r.Version == version && r.ID > 0 && r.ID <= maxID
 }
 
 // dropTornStart rescues a line that landed right behind a torn one. An appender

@@ -42,6 +42,18 @@ func (r Line) Withheld() Line {
 	return r
 }
 
+// wordless is the record without any text that could hold a secret, and so needs no masking.
+// It lists what stays, so that a new field is left out.
+func (r Line) wordless() Line {
+	return Line{
+		ID: r.ID, Run: r.Run, UID: r.UID, User: r.User, State: r.State, SlurmID: r.SlurmID,
+		Submitted: r.Submitted, Started: r.Started, Ended: r.Ended, Ran: r.Ran, Idle: r.Idle,
+		Num: r.Num, GPUs: r.GPUs, Share: r.Share, Runs: r.Runs,
+		Reservation: r.Reservation, Nested: r.Nested, Preemptible: r.Preemptible,
+		MeanUtilization: r.MeanUtilization, EnergyJoules: r.EnergyJoules,
+	}
+}
+
 // remasked applies today's rules to a line that was not written under them, as far as
 // the line itself can tell. A value that is missing from a masked command is taken to
 // be what was masked there.

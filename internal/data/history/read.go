@@ -15,13 +15,14 @@ type Filter struct {
 	Since time.Time // ended then or later
 	ID    int64     // the job and all its runs
 	Key   func(id, run int64) bool
-	Name  func(string) bool
+	Name  func(name []byte) bool // must not keep name
 	Keep  func(Line) bool
 
-	AllTime bool // for adding up running time: also the lines that are Superseded
+	AllTime  bool // for adding up running time: also the lines that are Superseded
+	Wordless bool // for adding up figures: without the job's own words, which are slow to mask
 }
 
-func (f Filter) rulesOut(line []byte) bool {
+func (f *Filter) rulesOut(line []byte) bool {
 	h, ok := parseHead(line)
 	return ok && (f.ID != 0 && h.id != f.ID ||
 		f.Key != nil && !f.Key(h.id, h.run) ||
@@ -30,12 +31,12 @@ func (f Filter) rulesOut(line []byte) bool {
 		f.Name != nil && h.namedOtherwise(f.Name))
 }
 
-func (f Filter) picks(r Line) bool {
+func (f *Filter) picks(r Line) bool {
 	return (f.ID == 0 || r.ID == f.ID) &&
 		(f.Key == nil || f.Key(r.ID, r.Run)) &&
 		(f.UID == nil || r.UID == *f.UID) &&
 		(f.Since.IsZero() || !r.Ended.Before(f.Since)) &&
-		(f.Name == nil || f.Name(r.Name)) &&
+		(f.Name == nil || f.Name([]byte(r.Name))) &&
 		(f.Keep == nil || f.Keep(r))
 }
 
@@ -43,12 +44,17 @@ func (f Filter) picks(r Line) bool {
 type reading struct {
 	*snapshot
 	filter Filter
+	decode func(line []byte) (Line, bool)
 	judge  judge
 }
 
 func newReading(dir *shareddir.Dir, filter Filter) *reading {
 	files := newSnapshot(dir)
-	return &reading{snapshot: files, filter: filter, judge: judge{files: files, allTime: filter.AllTime}}
+	g := &reading{snapshot: files, filter: filter, decode: decode, judge: judge{files: files, allTime: filter.AllTime}}
+	if filter.Wordless {
+		g.decode = decodeWordless
+	}
+	return g
 }
 
 // pick is the only way from a line to a reader.
@@ -56,7 +62,7 @@ func (g *reading) pick(line []byte) (r Line, picked bool) {
 	if g.filter.rulesOut(line) {
 		return r, false
 	}
-	r, ok := decode(line)
+	r, ok := g.decode(line)
 	if !ok || !g.filter.picks(r) {
 		return r, false
 	}
@@ -109,15 +115,28 @@ func Walk(dir *shareddir.Dir, filter Filter, visit func(Line) (more bool)) error
 	return nil
 }
 
-// Latest shows visit the newest records first, until it has had enough or a
-// file's worth has been read. It is for adding up running time, as Filter.AllTime is.
-func Latest(dir *shareddir.Dir, visit func(Line) (more bool)) error {
-	reading := newReading(dir, Filter{AllTime: true})
+// WalkBack is Walk from the newest record on.
+func WalkBack(dir *shareddir.Dir, filter Filter, visit func(Line) (more bool)) error {
+	return walkBack(dir, filter, allBytes, visit)
+}
+
+func walkBack(dir *shareddir.Dir, filter Filter, budget int64, visit func(Line) (more bool)) error {
+	reading := newReading(dir, filter)
 	defer reading.close()
-	return reading.backward(fileBytes, func(line []byte) bool {
+	err := reading.backward(budget, func(line []byte) bool {
 		r, picked := reading.pick(line)
 		return !picked || visit(r)
 	})
+	if err != nil {
+		return fmt.Errorf("cannot read the history: %w", err)
+	}
+	return nil
+}
+
+// Latest shows visit the newest records first, until it has had enough or a
+// file's worth has been read. It is for adding up running time, as Filter.AllTime is.
+func Latest(dir *shareddir.Dir, visit func(Line) (more bool)) error {
+	return walkBack(dir, Filter{AllTime: true}, fileBytes, visit)
 }
 
 // Tail is the last so many lines as they were written, newest first. It is for writers, which must not repeat one.

@@ -3,7 +3,8 @@ package history
 import (
 	"cmp"
 	"fmt"
-	"slices"
+	"io"
+	"iter"
 	"strconv"
 	"strings"
 	"time"
@@ -11,21 +12,28 @@ import (
 	"gpurun/internal/text/display"
 )
 
-// View lays records out for people.
+// View lays records out for people. It goes through them more than once, and holds few at a time.
+// An error in writing is left for the writer to keep, as a bufio.Writer does.
 type View struct {
 	Output func(Line) Output
-	Width  int // 0 is no limit
+	Extra  []Column // for a table of runs
+	Width  int      // 0 is no limit
 	Color  bool
 	Now    time.Time
 }
 
-// Jobs gives the table of `--history`, or "" if there are no records.
-func (v View) Jobs(records []Line) string {
-	if len(records) == 0 {
-		return ""
+// Column is one that is not made from the record itself.
+type Column struct {
+	Name string
+	Text func(Line) string // "" if there is nothing
+}
+
+// Jobs writes the table of `--history`, or nothing if there are no records.
+func (v View) Jobs(out io.Writer, records iter.Seq[Line]) {
+	oneDir, oneUser := true, true
+	if v.Width > 0 {
+		oneDir, oneUser = alike(records)
 	}
-	oneDir := !slices.ContainsFunc(records, func(r Line) bool { return r.Dir != records[0].Dir })
-	oneUser := !slices.ContainsFunc(records, func(r Line) bool { return r.Owner() != records[0].Owner() })
 	table := display.Table{Width: v.Width, Color: v.Color, Columns: []display.Column{
 		{Title: "JOB", Right: true},
 		{Title: "USER", Min: 8, Optional: oneUser},
@@ -39,23 +47,34 @@ func (v View) Jobs(records []Line) string {
 		{Title: "STARTED", Optional: true},
 		{Title: "SUBMITTED", Optional: true},
 	}}
-	for _, r := range records {
-		table.AddCells(r.cells(v.Now)...)
-	}
-	lines := strings.SplitAfter(table.String(), "\n")
-	var out strings.Builder
-	out.WriteString(lines[0])
-	for i, r := range records {
-		out.WriteString(lines[i+1])
-		for _, note := range v.notes(r) {
-			note = "    " + display.Text(note)
-			if v.Width > 0 {
-				note = display.Cut(note, v.Width)
-			}
-			out.WriteString(display.Dim.Paint(note, v.Color) + "\n")
+	display.WriteTable(out, &table, records, func(r Line) []display.Cell { return r.cells(v.Now) }, v.noteLines)
+}
+
+// alike reports whether all the records have one directory, and one user.
+func alike(records iter.Seq[Line]) (oneDir, oneUser bool) {
+	var first *Line
+	oneDir, oneUser = true, true
+	for r := range records {
+		if first == nil {
+			first = new(r)
+		}
+		oneDir, oneUser = oneDir && r.Dir == first.Dir, oneUser && r.Owner() == first.Owner()
+		if !oneDir && !oneUser {
+			break
 		}
 	}
-	return out.String() + table.LeftOut()
+	return oneDir, oneUser
+}
+
+func (v View) noteLines(r Line) (lines string) {
+	for _, note := range v.notes(r) {
+		note = "    " + display.Text(note)
+		if v.Width > 0 {
+			note = display.Cut(note, v.Width)
+		}
+		lines += display.Dim.Paint(note, v.Color) + "\n"
+	}
+	return lines
 }
 
 func (r Line) key() string {

@@ -29,10 +29,10 @@ func TestRenderShowsEachJobWithItsNotes(t *testing.T) {
  10  54321  cancelled     -  13:00     -  -     eval             /data      -        09:00
     job 9 failed
 `
-	if got := (View{Output: saying("out of memory"), Now: day(14)}).Jobs(records); got != want {
+	if got := written(View{Output: saying("out of memory"), Now: day(14)}.Jobs, records); got != want {
 		t.Errorf("got:\n%s\nwant:\n%s", got, want)
 	}
-	if got := (View{}).Jobs(nil); got != "" {
+	if got := written(View{}.Jobs, nil); got != "" {
 		t.Errorf("no records gave %q", got)
 	}
 }
@@ -41,7 +41,7 @@ func TestRenderFitsAndKeepsTextAsText(t *testing.T) {
 	odd := "\x1b[2J\n" + strings.Repeat("長", 100)
 	r := Line{ID: 1, State: odd, Name: odd, Dir: odd, Reason: odd, Command: []string{odd}, GPUs: []string{odd}}
 	for _, width := range []int{20, 80, 200} {
-		got := View{Output: saying(odd), Width: width}.Jobs([]Line{r})
+		got := written(View{Output: saying(odd), Width: width}.Jobs, []Line{r})
 		if strings.Contains(got, "\x1b") || strings.Count(got, "\n")-strings.Count(got, "No room") != 4 {
 			t.Errorf("got %q", got)
 		}
@@ -81,7 +81,7 @@ func TestRenderGivesASweepItsWholeTimeAndOneNote(t *testing.T) {
 		ID: 1, State: Failed, Reason: "2 of 4 runs did not succeed", Runs: 4, RunsFailed: 2,
 		Started: end.Add(-45 * time.Minute), Ended: end,
 	}
-	if text := (View{Output: saying(""), Now: end}).Jobs([]Line{sweep}); !strings.Contains(text, " 45m ") || strings.Count(text, "2 of 4") != 1 {
+	if text := written(View{Output: saying(""), Now: end}.Jobs, []Line{sweep}); !strings.Contains(text, " 45m ") || strings.Count(text, "2 of 4") != 1 {
 		t.Errorf("got:\n%s", text)
 	}
 }

@@ -3,6 +3,8 @@ package history
 import (
 	"cmp"
 	"fmt"
+	"io"
+	"iter"
 	"maps"
 	"slices"
 	"strconv"
@@ -11,51 +13,64 @@ import (
 	"gpurun/internal/text/display"
 )
 
-// Runs gives a row for each of one sweep's runs, and a column for each of its --each names.
-func (v View) Runs(runs []Line) string {
-	names := paramNames(slices.Values(runs))
-	// The lines of a file have no values, nor have the runs that the first release recorded.
-	bare := slices.ContainsFunc(runs, func(r Line) bool { return len(r.Params) == 0 && !r.Skipped() }) || len(names) == 0
+// Runs writes a row for each of a sweep's runs, and a column for each of its --each names.
+func (v View) Runs(out io.Writer, runs iter.Seq[Line]) {
+	var names paramNames
+	bare := false // the lines of a file have no values, nor have the runs that the first release recorded
+	for r := range runs {
+		names.add(r)
+		bare = bare || len(r.Params) == 0 && !r.Skipped()
+	}
+	bare = bare || len(names.list) == 0
 	table := display.Table{Width: v.Width, Color: v.Color, Columns: []display.Column{{Title: "RUN"}}}
-	for _, name := range names {
+	for _, name := range names.list {
 		table.Columns = append(table.Columns, display.Column{Title: display.Text(name), Min: 6, Keep: 24})
 	}
 	if bare {
 		table.Columns = append(table.Columns, display.Column{Title: "NAME", Min: 12, Keep: 40})
 	}
+	for _, column := range v.Extra {
+		table.Columns = append(table.Columns, display.Column{Title: display.Text(column.Name)})
+	}
 	table.Columns = append(table.Columns, []display.Column{
 		{Title: "RESULT"}, {Title: "TIME", Right: true, Optional: true}, {Title: "EXIT", Right: true, Optional: true},
 		{Title: "PEAK", Right: true, Optional: true}, {Title: "OUTPUT", Min: 6, Keep: 24},
 	}...)
-	cut := 0
-	for _, r := range runs {
+	cut := map[string]bool{}
+	display.WriteTable(out, &table, runs, func(r Line) []display.Cell {
 		cells, values := []display.Cell{{Text: r.key()}}, Values(r.Params)
-		for _, name := range names {
+		for _, name := range names.list {
 			cells = append(cells, display.Cell{Text: values[name]})
 		}
 		if bare {
 			cells = append(cells, display.Cell{Text: r.what()})
 		}
-		peak, said := "-", v.Output(r)
+		for _, column := range v.Extra {
+			cells = append(cells, display.Cell{Text: cmp.Or(column.Text(r), "-")})
+		}
+		said := v.Output(r)
 		if said.CutBytes > 0 {
-			cut++
+			cut[r.key()] = true
 		}
-		if r.PeakMiB != nil {
-			peak = display.MiB(*r.PeakMiB)
-		}
-		if cause := r.Cause(said); cause != "" && (said.Line == "" || cause != r.exitCause()) {
-			said.Line = cause
-		}
-		if r.State == Cancelled || r.gpurunIntervened() && !said.Error {
-			said.Line = r.Reason
-		}
-		outcome := []display.Cell{r.result(), {Text: r.took()}, {Text: r.exit()}, {Text: peak}, {Text: said.Line}}
-		table.AddCells(append(cells, outcome...)...)
+		return append(cells, r.outcomeCells(said)...)
+	}, func(Line) string { return "" })
+	if len(cut) > 0 {
+		fmt.Fprintf(out, "Warning: %s.\n", CutLogs(len(cut)))
 	}
-	if cut > 0 {
-		return table.String() + table.LeftOut() + "Warning: " + CutLogs(cut) + ".\n"
+}
+
+func (r Line) outcomeCells(said Output) []display.Cell {
+	peak := "-"
+	if r.PeakMiB != nil {
+		peak = display.MiB(*r.PeakMiB)
 	}
-	return table.String() + table.LeftOut()
+	if cause := r.Cause(said); cause != "" && (said.Line == "" || cause != r.exitCause()) {
+		said.Line = cause
+	}
+	if r.State == Cancelled || r.gpurunIntervened() && !said.Error {
+		said.Line = r.Reason
+	}
+	return []display.Cell{r.result(), {Text: r.took()}, {Text: r.exit()}, {Text: peak}, {Text: said.Line}}
 }
 
 // CutLogs tells a sweep's owner that the logs of so many runs have lost their middles.
@@ -76,19 +91,17 @@ func (r Line) what() string {
 	return cmp.Or(r.Name, display.Command(r.Command))
 }
 
-// Summary counts a sweep's runs by state, and says why those that failed did.
-// unlisted counts, by state, the runs of which there is no record.
-func (v View) Summary(id int64, runs []Line, unlisted map[string]int) string {
-	counts, total, changed := map[string]int{}, 0, map[string]bool{}
-	maps.Copy(counts, unlisted)
-	for _, r := range runs {
-		for _, file := range r.Changed {
-			changed[file] = true
+// Tally counts runs by their states.
+type Tally map[string]int
+
+// String is as in "3 runs: 2 succeeded, 1 cancelled". Whatever has ended badly has failed.
+func (t Tally) String() string {
+	counts, total := map[string]int{}, 0
+	for state, count := range t {
+		if (Line{State: state}).Fails() {
+			state = Failed
 		}
-		if r.Fails() {
-			r.State = Failed
-		}
-		counts[r.State]++
+		counts[state] += count
 	}
 	var parts []string
 	usual := []string{Succeeded, Failed, Cancelled, Running, Waiting}
@@ -97,13 +110,26 @@ func (v View) Summary(id int64, runs []Line, unlisted map[string]int) string {
 			parts, total, counts[state] = append(parts, strconv.Itoa(count)+" "+state), total+count, 0
 		}
 	}
-	lines := []string{fmt.Sprintf("Sweep %d has %s: %s.", id, display.Count(total, "run"), strings.Join(parts, ", "))}
+	return display.Count(total, "run") + ": " + strings.Join(parts, ", ")
+}
+
+// Summary counts a sweep's runs by state, and says why those that failed did. title is as in "Sweep 7".
+// Of a long sweep, runs may be only those that failed, those on both sides of a change of Brief.Code,
+// and a sample of the others. So count nothing else in it.
+func (v View) Summary(title string, tally Tally, runs iter.Seq[Line]) string {
+	changed := map[string]bool{}
+	for r := range runs {
+		for _, file := range r.Changed {
+			changed[file] = true
+		}
+	}
+	lines := []string{fmt.Sprintf("%s has %s.", title, tally)}
 	const shown = 10
-	failures := Failures(runs, v.Output)
+	failures := GroupFailures(runs, v.Output)
 	for _, f := range failures[:min(len(failures), shown)] {
-		which := fmt.Sprintf("as in %d.%d", id, f.Runs[0])
+		which := fmt.Sprintf("as in %d.%d", f.ID, f.Runs[0])
 		if len(f.Runs) == 1 {
-			which = strings.TrimSpace(fmt.Sprintf("%d.%d %s", id, f.Runs[0], strings.Join(f.Shared, " ")))
+			which = strings.TrimSpace(fmt.Sprintf("%d.%d %s", f.ID, f.Runs[0], strings.Join(f.Shared, " ")))
 		} else if len(f.Shared) > 0 {
 			which = "all " + strings.Join(f.Shared, " ")
 		}

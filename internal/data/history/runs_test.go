@@ -2,11 +2,20 @@ package history
 
 import (
 	"fmt"
+	"io"
+	"iter"
+	"slices"
 	"strings"
 	"testing"
 
 	"gpurun/internal/text/display"
 )
+
+func written(table func(io.Writer, iter.Seq[Line]), records []Line) string {
+	var out strings.Builder
+	table(&out, slices.Values(records))
+	return out.String()
+}
 
 func grid() (runs []Line, output func(Line) Output) {
 	for i, state := range []string{Succeeded, Cancelled, Failed, Failed, TimedOut, Waiting} {
@@ -22,11 +31,12 @@ func grid() (runs []Line, output func(Line) Output) {
 
 func TestSummaryGroupsMessagesThatDifferOnlyInNumbers(t *testing.T) {
 	runs, output := grid()
+	tally := Tally{Succeeded: 1, Cancelled: 1, Failed: 2, TimedOut: 1, Waiting: 3}
 	const want = `Sweep 7 has 8 runs: 1 succeeded, 3 failed, 1 cancelled, 3 waiting.
   2 ValueError: NaN at step … (all model=large)
   1 out of time (7.5 model=huge seed=0)
 `
-	if got := (View{Output: output}).Summary(7, runs, map[string]int{Waiting: 2}); got != want {
+	if got := (View{Output: output}).Summary("Sweep 7", tally, slices.Values(runs)); got != want {
 		t.Errorf("got:\n%s", got)
 	}
 }
@@ -39,8 +49,8 @@ func TestANarrowTableKeepsWhatTellsRowsApart(t *testing.T) {
 	}
 	view := View{Output: output, Width: 60}
 	for table, wanted := range map[string][]string{
-		view.Runs(runs): {"7.6  c4    huge   1", "No room for"},
-		view.Jobs(jobs): {"--lr 0.001", "--lr 0.002", "try-1", "try-2", "No room for"},
+		written(view.Runs, runs): {"7.6  c4    huge   1", "No room for"},
+		written(view.Jobs, jobs): {"--lr 0.001", "--lr 0.002", "try-1", "try-2", "No room for"},
 	} {
 		for _, want := range wanted {
 			if !strings.Contains(table, want) {

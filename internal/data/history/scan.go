@@ -109,13 +109,25 @@ func (s *snapshot) within(budget int64) bool {
 	return err == nil && budget >= 0
 }
 
-// backward walks the history from its newest line back, for at most budget bytes.
-func (s *snapshot) backward(budget int64, visit func(line []byte) (more bool)) error {
+// A place is where a line is in a snapshot.
+type place struct {
+	offset     int64
+	part, size int32
+}
+
+// scan walks the history from its newest line back, for at most budget bytes.
+func (s *snapshot) scan(budget int64, visit func(line []byte, at place) (more bool)) error {
 	scanner := scanner{visit: visit, budget: budget}
 	return s.each(func(p part) (bool, error) {
 		err := scanner.lines(p.file, p.size)
+		scanner.part++
 		return scanner.budget > 0, err
 	})
+}
+
+// backward is scan for one who will not come back to a line.
+func (s *snapshot) backward(budget int64, visit func(line []byte) (more bool)) error {
+	return s.scan(budget, func(line []byte, _ place) bool { return visit(line) })
 }
 
 // forward walks the history from its oldest line on.
@@ -142,13 +154,14 @@ func (s *snapshot) forward(visit func(line []byte) (more bool)) error {
 
 // scanner walks a file from its last line back.
 type scanner struct {
-	visit  func(line []byte) (more bool) // must not keep line
-	budget int64                         // bytes that may still be read
+	visit  func(line []byte, at place) (more bool) // must not keep line
+	budget int64                                   // bytes that may still be read
+	part   int32
 }
 
 func (s *scanner) lines(file io.ReaderAt, end int64) error {
 	var chunk, partial []byte // partial is the end of a line whose start is still unread
-	var lines [][]byte
+	var starts []int
 	for end > 0 && s.budget > 0 {
 		size := int(min(end, chunkBytes))
 		end -= int64(size)
@@ -159,18 +172,34 @@ func (s *scanner) lines(file io.ReaderAt, end int64) error {
 		} else if err != nil {
 			return err
 		}
-		lines = slices.AppendSeq(lines[:0], bytes.SplitSeq(chunk, []byte("\n")))
-		whole := lines
-		if end > 0 {
-			partial = append(partial[:0], lines[0][:min(len(lines[0]), maxLineBytes)]...)
-			whole = lines[1:]
+		starts = starts[:0]
+		if end == 0 {
+			starts = append(starts, 0)
 		}
-		for _, line := range slices.Backward(whole) {
-			if len(line) > 0 && !s.visit(dropTornStart(line)) {
+		starts = appendLineStarts(starts, chunk)
+		stop := len(chunk)
+		for _, start := range slices.Backward(starts) {
+			line := dropTornStart(chunk[start:stop])
+			at := place{offset: end + int64(stop-len(line)), part: s.part, size: int32(len(line))}
+			if len(line) > 0 && !s.visit(line, at) {
 				s.budget = 0
 				return nil
 			}
+			stop = max(start-1, 0)
 		}
+		partial = append(partial[:0], chunk[:min(stop, maxLineBytes)]...)
 	}
 	return nil
+}
+
+// appendLineStarts adds the offset after each newline.
+func appendLineStarts(starts []int, text []byte) []int {
+	for at := 0; ; {
+		length := bytes.IndexByte(text[at:], '\n')
+		if length < 0 {
+			return starts
+		}
+		at += length + 1
+		starts = append(starts, at)
+	}
 }

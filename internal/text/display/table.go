@@ -50,6 +50,7 @@ type Table struct {
 	Width   int // no line is wider; 0 is no limit
 	Color   bool
 	rows    [][]Cell
+	widest  []int // by column, of all the cells that it has been shown
 	leftOut []string
 }
 
@@ -65,30 +66,34 @@ func (t *Table) Add(texts ...string) {
 }
 
 // AddCells appends a row. Cells that are left out at the end are empty.
-func (t *Table) AddCells(cells ...Cell) {
+func (t *Table) AddCells(cells ...Cell) { t.rows = append(t.rows, t.measure(cells)) }
+
+// measure makes room for a row, and returns it as it is shown.
+func (t *Table) measure(cells []Cell) []Cell {
 	row := make([]Cell, len(t.Columns))
 	for i := range copy(row, cells) {
 		row[i].Text = Text(row[i].Text)
+		if i == len(t.widest) {
+			t.widest = append(t.widest, 0)
+		}
+		t.widest[i] = max(t.widest[i], Width(row[i].Text))
 	}
-	t.rows = append(t.rows, row)
+	return row
 }
 
 // String gives the titles and the rows, each with its newline, or "" if there are no rows.
-func (t *Table) String() string {
+func (t *Table) String() string { return strings.Join(t.lines(), "") }
+
+func (t *Table) lines() (lines []string) {
 	if len(t.rows) == 0 {
-		return ""
+		return nil
 	}
 	titles := make([]Cell, len(t.Columns))
 	for i, column := range t.Columns {
 		titles[i] = Cell{column.Title, Bold}
 	}
-	rows := slices.Concat([][]Cell{titles}, t.rows)
-	widths := make([]int, len(t.Columns))
-	for _, row := range rows {
-		for i, cell := range row {
-			widths[i] = max(widths[i], Width(cell.Text))
-		}
-	}
+	t.measure(titles)
+	widths := slices.Clone(t.widest)
 	if t.Width > 0 {
 		t.fit(widths)
 	}
@@ -97,14 +102,15 @@ func (t *Table) String() string {
 		if widths[i] == 0 && column.Title != "" {
 			t.leftOut = append(t.leftOut, column.Title)
 		} else if column.Keep > 0 {
-			keepApart(rows[1:], i, widths[i])
+			keepApart(t.rows, i, widths[i])
 		}
 	}
-	var out strings.Builder
-	for _, row := range rows {
-		t.writeRow(&out, row, widths)
+	for _, row := range slices.Concat([][]Cell{titles}, t.rows) {
+		var line strings.Builder
+		t.writeRow(&line, row, widths)
+		lines = append(lines, line.String())
 	}
-	return out.String()
+	return lines
 }
 
 // LeftOut is a line that names the columns for which String had no room, or "".

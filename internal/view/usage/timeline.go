@@ -1,8 +1,11 @@
 package usage
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 	"time"
+	"unique"
 
 	"gpurun/internal/data/history"
 	"gpurun/internal/data/state"
@@ -42,6 +45,33 @@ func (s *Span) join(start, end time.Time, grain time.Duration) bool {
 // thousands of runs gives no more spans than a chart could show.
 const grains = 300
 
+// A tenure is the little that a timeline needs of a job, since there may be 100,000.
+type tenure struct {
+	began   int64 // Unix nanoseconds
+	length  time.Duration
+	id, run int64
+	uid     int
+	title   string
+	user    unique.Handle[string]
+	devices unique.Handle[string] // with spaces between them
+	live    bool
+}
+
+// tenures lists the jobs that held GPUs in the period, earliest first.
+func (p Period) tenures() (all []tenure) {
+	for r := range p.jobs() {
+		if length := p.overlap(began(r), r.Ended); length > 0 && len(r.GPUs) > 0 {
+			all = append(all, tenure{
+				began: began(r).UnixNano(), length: length, id: r.ID, run: r.Run, uid: r.UID,
+				user: unique.Make(r.Owner()), title: strings.Clone(title(r)),
+				devices: unique.Make(strings.Join(r.GPUs, " ")), live: r.State == Running,
+			})
+		}
+	}
+	slices.SortStableFunc(all, func(a, b tenure) int { return cmp.Compare(a.began, b.began) })
+	return all
+}
+
 // Timeline lists who held which GPU, earliest first.
 func (p Period) Timeline() []Span {
 	type holder struct {
@@ -50,26 +80,22 @@ func (p Period) Timeline() []Span {
 	}
 	grain := p.To.Sub(p.From) / grains
 	spans, joinable := []Span{}, map[holder]int{}
-	for _, r := range slices.SortedStableFunc(p.jobs(), func(a, b history.Line) int { return began(a).Compare(began(b)) }) {
-		start := began(r)
-		length := p.overlap(start, r.Ended)
-		if length == 0 {
-			continue
-		}
+	for _, t := range p.tenures() {
+		start := time.Unix(0, t.began).In(p.From.Location())
 		if start.Before(p.From) {
 			start = p.From
 		}
-		end, brief := start.Add(length), length < grain && r.State != Running
-		for _, device := range r.GPUs {
-			if i, found := joinable[holder{device, r.UID}]; found && brief && spans[i].join(start, end, grain) {
+		end, brief := start.Add(t.length), t.length < grain && !t.live
+		for device := range strings.FieldsSeq(t.devices.Value()) {
+			if i, found := joinable[holder{device, t.uid}]; found && brief && spans[i].join(start, end, grain) {
 				continue
 			}
 			if brief {
-				joinable[holder{device, r.UID}] = len(spans)
+				joinable[holder{device, t.uid}] = len(spans)
 			}
 			spans = append(spans, Span{
-				Device: device, User: r.Owner(), From: start, To: end,
-				Job: string(state.NewKey(r.ID, r.Run)), Title: title(r), Jobs: 1, Live: r.State == Running, HeldSeconds: length.Seconds(),
+				Device: device, User: t.user.Value(), From: start, To: end,
+				Job: string(state.NewKey(t.id, t.run)), Title: t.title, Jobs: 1, Live: t.live, HeldSeconds: t.length.Seconds(),
 			})
 		}
 	}

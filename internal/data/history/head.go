@@ -1,0 +1,100 @@
+package history
+
+import (
+	"bytes"
+	"hash/crc32"
+	"time"
+)
+
+// head is the start of a line, which is enough to rule most lines out at a
+// small part of the cost of decoding them.
+type head struct {
+	id, run, uid int64
+	ended, state []byte
+	rest         []byte // begins with the name, if there is one
+}
+
+// parseHead fails on a line that is not laid out as encode does it. Such a line
+// may still decode.
+func parseHead(line []byte) (h head, ok bool) {
+	h.id, line, ok = cutNumber(line, linePrefix+`,"id":`)
+	if !ok {
+		return h, false
+	}
+	h.run, line, ok = cutNumber(line, `,"run":`)
+	if !ok {
+		return h, false
+	}
+	h.uid, line, ok = cutNumber(line, `,"uid":`)
+	h.ended, line = cutText(line, `,"ended":"`)
+	h.state, h.rest = cutText(line, `,"state":"`)
+	return h, ok
+}
+
+func hasPrefix(line []byte, prefix string) bool {
+	return len(line) >= len(prefix) && string(line[:len(prefix)]) == prefix
+}
+
+func cutNumber(line []byte, prefix string) (number int64, rest []byte, ok bool) {
+	if !hasPrefix(line, prefix) {
+		return 0, nil, false
+	}
+	line = line[len(prefix):]
+	for i, c := range line {
+		if c < '0' || c > '9' || number > maxID {
+			return number, line[i:], i > 0 && c == ',' && number <= maxID
+		}
+		number = number*10 + int64(c-'0')
+	}
+	return 0, nil, false
+}
+
+// cutText takes off a string up to its first quote, which may be an escaped one. It is nil if the field is not next.
+func cutText(line []byte, prefix string) (text, rest []byte) {
+	if !hasPrefix(line, prefix) {
+		return nil, line
+	}
+	line = line[len(prefix):]
+	end := bytes.IndexByte(line, '"')
+	if end < 0 {
+		return nil, nil
+	}
+	return line[:end], line[end+1:]
+}
+
+func (h *head) endedBefore(limit time.Time) bool {
+	var ended time.Time
+	return h.ended != nil && ended.UnmarshalText(h.ended) == nil && ended.Before(limit)
+}
+
+// namedOtherwise is false if the name takes decoding, or is not in its usual place.
+func (h *head) namedOtherwise(wanted func(name []byte) bool) bool {
+	name, _ := cutText(h.rest, `,"name":"`)
+	if name == nil {
+		return (hasPrefix(h.rest, `,"command":`) || !bytes.Contains(h.rest, []byte(`"name"`))) && !wanted(nil)
+	}
+	return bytes.IndexByte(name, '\\') < 0 && !wanted(name)
+}
+
+// finalState is the state if it is one that no other line overrules, and otherwise "".
+func (h *head) finalState() string {
+	for _, state := range [...]string{Succeeded, Failed, Cancelled, TimedOut} {
+		if string(h.state) == state {
+			return state
+		}
+	}
+	return ""
+}
+
+// codeMark is a checksum of the fields that say which code ran. In a string, their quotes would be escaped.
+func codeMark(line []byte) (mark uint64) {
+	// The first letter of each is rare in a line, which makes it quick to find.
+	for _, field := range [...]struct{ start, end string }{{`mmit":"`, `"`}, {`hanged":[`, `"]`}, {`y":true`, ``}} {
+		_, rest, found := bytes.Cut(line, []byte(field.start))
+		if found {
+			value, _, _ := bytes.Cut(rest, []byte(field.end))
+			mark = mark*31 + uint64(crc32.ChecksumIEEE(value)) + 1
+		}
+	}
+	return mark
+}
