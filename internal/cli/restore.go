@@ -12,6 +12,9 @@ func (c *call) restore([]string) error {
 	if err := c.jobs.Open(); err != nil {
 		return err
 	}
+	if err := autostart.Upgrade(); err != nil {
+		c.say("warning: " + err.Error())
+	}
 	return c.jobs.Local.Restore(func(words string, err error) {
 		if err != nil {
 			c.fail(err)

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"gpurun/internal/data/state"
 	"gpurun/internal/gpu"
 	"gpurun/internal/gpu/mps"
 	"gpurun/internal/job"
@@ -15,6 +16,7 @@ import (
 	"gpurun/internal/pool/record"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/program"
+	"gpurun/internal/task/scope"
 	"gpurun/internal/task/terminal"
 	"gpurun/internal/user/notify"
 	"gpurun/wrap"
@@ -116,7 +118,21 @@ func (s *supervision) start(command wrap.Command) (err error) {
 		}
 	}
 	s.Task, err = command.Start()
+	if err == nil {
+		s.encloseSoon()
+	}
 	return err
+}
+
+func (s *supervision) encloseSoon() {
+	time.AfterFunc(scope.Delay, func() {
+		s.mu.Lock()
+		gone := s.facts.Stage == record.Gone
+		s.mu.Unlock()
+		if !gone {
+			scope.Enclose("gpurun job "+string(state.NewKey(s.ID, s.Run)), s.Task.PIDs)
+		}
+	})
 }
 
 func (s *supervision) underMPS(command *wrap.Command, session *mps.Session) (closeMPS func()) {

@@ -14,7 +14,9 @@ import (
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/record"
 	"gpurun/internal/sys/proc"
+	"gpurun/internal/sys/sigaction"
 	"gpurun/internal/sys/wire"
+	"gpurun/internal/task/scope"
 	"gpurun/internal/task/terminal"
 	"gpurun/internal/user/private"
 	"gpurun/wrap"
@@ -60,11 +62,13 @@ func serveSupervisor() {
 	s := &supervisor{link: takeStream(0), store: private.Open(queue.Locate().Live)}
 	s.said.direct(io.Discard)
 	s.console, _ = terminal.OpenConsole(terminal.Options{Prefix: job.Prefix, Words: &s.said}) // with Words it cannot fail
+	anchor := scope.NewAnchor()
 	s.serve()
 	if s.assignment != nil {
 		s.takeOver()
 	}
 	s.forget()
+	anchor.Stay()
 	drains.Wait() // a server that a task has left may still have its pipe
 }
 
@@ -86,6 +90,7 @@ func (s *supervisor) serve() {
 		case sig := <-signals:
 			s.tell(message{Kind: newsSignal, Number: int(sig.(syscall.Signal))})
 		case result := <-ended:
+			sigaction.Deliver(syscall.SIGTERM)
 			for len(signals) > 0 { // a shutdown's, which the keeper must hear of first
 				s.tell(message{Kind: newsSignal, Number: int((<-signals).(syscall.Signal))})
 			}

@@ -65,3 +65,21 @@ func PutOff(sig syscall.Signal) (allow func()) {
 		}
 	}
 }
+
+// Deliver returns once a signal that has been sent to this process is in the channels
+// that listen for it. The kernel picks a thread to handle it, which may not run for a while.
+func Deliver(sig syscall.Signal) {
+	var only, before unix.Sigset_t
+	only.Val[0] = 1 << (sig - 1)
+	runtime.LockOSThread()
+	// A thread that unblocks a pending signal takes it. Neither call fails on such arguments.
+	_ = unix.PthreadSigmask(unix.SIG_BLOCK, &only, &before)
+	_ = unix.PthreadSigmask(unix.SIG_SETMASK, &before, nil)
+	runtime.UnlockOSThread()
+	if !signal.Ignored(sig) {
+		// Stop waits until os/signal has nothing left to pass on.
+		marker := make(chan os.Signal, 1)
+		signal.Notify(marker, sig)
+		signal.Stop(marker)
+	}
+}

@@ -1,7 +1,7 @@
 // Package autostart installs a one-shot systemd user unit that runs
 // `gpurun --restore` when the user's manager starts.
 //
-// It writes the unit and its wants link itself, and never talks to the manager.
+// It writes the unit and its wants link itself, and needs no manager for that.
 // So it works under su and cron, and neither starts nor stops anything now. Each
 // pool has a unit of its own.
 package autostart
@@ -36,6 +36,7 @@ func Enable(executable, poolDir string) (notes []string, err error) {
 	if err != nil {
 		return nil, err
 	}
+	_ = Upgrade() // for a unit that is active; the file is replaced next
 	if err := install(dir, name, text); err != nil {
 		return nil, fmt.Errorf("cannot install the systemd unit: %w", err)
 	}
@@ -98,7 +99,7 @@ func advice(root, userName string) []string {
 		notes = append(notes, "systemd is not running here, so nothing will start the unit; run gpurun --restore yourself after a reboot")
 	}
 	if _, err := os.Stat(filepath.Join(root, "var/lib/systemd/linger", userName)); err != nil {
-		notes = append(notes, "lingering is off, so jobs are restored only when you log in, and are killed when you log out; enable it: loginctl enable-linger "+userName)
+		notes = append(notes, "lingering is off, so jobs are restored only when you log in, and are stopped when you log out; enable it: loginctl enable-linger "+userName)
 	}
 	return notes
 }

@@ -47,7 +47,7 @@ func TestEachPoolIsEnabledAndDisabledAlone(t *testing.T) {
 	must(t, err)
 	for _, want := range []string{
 		`ExecStart="/bin/gpurun" --restore`, `Environment="GPURUN_DIR=/pool"`, `Environment="XDG_STATE_HOME=/state"`,
-		"Type=oneshot", "RemainAfterExit=yes", "KillMode=process", "WantedBy=default.target",
+		"Type=oneshot", "RemainAfterExit=yes", "KillMode=control-group", "WantedBy=default.target",
 	} {
 		if !slices.Contains(strings.Split(string(text), "\n"), want) {
 			t.Errorf("no line %s in:\n%s", want, text)
@@ -126,5 +126,21 @@ func TestAdviceNamesWhatIsMissing(t *testing.T) {
 	must(t, os.WriteFile(filepath.Join(linger, "me"), nil, 0o644))
 	if notes := advice(root, "me"); notes != nil {
 		t.Errorf("got %q", notes)
+	}
+}
+
+func TestUnitOfTheLastReleaseIsMendedAndKeepsItsUsersLines(t *testing.T) {
+	_, units := newHome(t)
+	released, err := os.ReadFile("../../test/guest/testdata/root/srv/released.service")
+	must(t, err)
+	must(t, os.MkdirAll(units, 0o700))
+	const own = "# mine\n"
+	path := filepath.Join(units, unitName("/pool"))
+	must(t, os.WriteFile(path, append(released, own...), 0o644))
+	must(t, Upgrade())
+	got, err := os.ReadFile(path)
+	must(t, err)
+	if want, _ := unitText("/usr/bin/gpurun", nil); string(got) != want+own {
+		t.Errorf("got:\n%s\nwant:\n%s", got, want+own)
 	}
 }

@@ -10,18 +10,30 @@ import (
 	"unicode/utf8"
 )
 
-const unitFormat = `# Written by "gpurun --autostart on". "gpurun --autostart off" removes it.
-[Unit]
+const header = `# Written by "gpurun --autostart on". "gpurun --autostart off" removes it.
+`
+
+// A shutdown must send every keeper its SIGTERM. With the last release's setting it sent only SIGKILL.
+const (
+	killing = `# The restored jobs' keepers live in this unit. They must outlast the command above,
+# and one of them running out of memory. A stop of the unit has them stop their jobs.
+RemainAfterExit=yes
+KillMode=control-group
+`
+	releasedKilling = `# The restored jobs live in this unit. They must outlast the command above, a
+# stop of the unit, and one of them running out of memory.
+RemainAfterExit=yes
+KillMode=process
+`
+)
+
+const unitFormat = header + `[Unit]
 Description=Restore gpurun's detached jobs
 
 [Service]
 Type=oneshot
 %sExecStart=%s
-# The restored jobs live in this unit. They must outlast the command above, a
-# stop of the unit, and one of them running out of memory.
-RemainAfterExit=yes
-KillMode=process
-OOMPolicy=continue
+` + killing + `OOMPolicy=continue
 TasksMax=infinity
 
 [Install]

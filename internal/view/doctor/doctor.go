@@ -10,6 +10,7 @@ import (
 
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/text/display"
+	"gpurun/internal/user/autostart"
 	"gpurun/internal/user/config"
 )
 
@@ -46,7 +47,8 @@ func Examine(paths queue.Paths) Report {
 	report = append(report, checkState(paths.Live), checkPrivateTmp("/", paths), checkJobFiles(paths.Live))
 	report = append(report, checkPolicy(paths.Policy, gpus)...)
 	report = append(report, checkPersonal(personal, personalErr)...)
-	return slices.Concat(report, Report{checkSandbox(), checkLogout("/", display.User(os.Geteuid()))}, checkPrograms())
+	logout := checkLogout("/", display.User(os.Geteuid()), autostart.Enabled())
+	return slices.Concat(report, Report{checkSandbox(), logout}, checkPrograms())
 }
 
 func fine(check, format string, args ...any) Finding { return found(check, OK, format, args...) }

@@ -53,9 +53,13 @@ func TestLogout(t *testing.T) {
 		"managed, lingers": {files{main: on, "proc/self/cgroup": managed, "var/lib/systemd/linger/alice": ""}, OK},
 	} {
 		row.files["run/systemd/system/x"] = ""
-		want(t, name, checkLogout(row.files.system(t), "alice"), row.level)
+		want(t, name, checkLogout(row.files.system(t), "alice", false), row.level)
 	}
-	want(t, "no systemd", checkLogout(files{main: on}.system(t), "alice"), OK)
+	want(t, "no systemd", checkLogout(files{main: on}.system(t), "alice", true), OK)
+	running := files{"run/systemd/system/x": ""}
+	want(t, "autostart", checkLogout(running.system(t), "alice", true), Warning)
+	running["var/lib/systemd/linger/alice"] = ""
+	want(t, "autostart, lingers", checkLogout(running.system(t), "alice", true), OK)
 }
 
 const (

@@ -10,7 +10,7 @@ import (
 
 // checkLogout reads logind's files on the system at root. Asking logind itself
 // would need D-Bus.
-func checkLogout(root, user string) Finding {
+func checkLogout(root, user string, autostart bool) Finding {
 	const check = "logout"
 	if !exists(filepath.Join(root, "run/systemd/system")) {
 		return fine(check, "systemd is not running, so logging out kills nothing")
@@ -23,8 +23,11 @@ func checkLogout(root, user string) Finding {
 		return found(check, Warning, "this shell runs under your systemd user manager, which stops its jobs when your last session ends").
 			so("loginctl enable-linger %s", user)
 	case !underManager && readLogind(root).kills(user):
-		return found(check, Warning, "KillUserProcesses is on, so logging out kills your jobs, detached or in tmux").
+		return found(check, Warning, "KillUserProcesses is on, so logging out stops your jobs as a shutdown would, detached or in tmux").
 			so("set KillUserProcesses=no in /etc/systemd/logind.conf; or run loginctl enable-linger %s, and start jobs with systemd-run --user --scope gpurun ...", user)
+	case autostart && !lingers:
+		return found(check, Warning, "jobs that --autostart has restored are stopped when your last session ends").
+			so("loginctl enable-linger %s", user)
 	}
 	return fine(check, "jobs run on after you log out")
 }
