@@ -28,8 +28,14 @@ func (b *bench) build(binary string) (err error) {
 		b.gpurun, err = filepath.Abs(b.gpurun)
 		return err
 	}
+	linked := filepath.Join(b.root, "linked")
+	_, err = b.inRepo("go", "build", "-trimpath", "-tags", "urfave_cli_no_docs", "-ldflags", "-s -w", "-o", linked, ".")
+	if err != nil {
+		return err
+	}
+	// Users have a copy, which starts more slowly than the file that the linker has just written.
 	b.gpurun = filepath.Join(b.root, "gpurun")
-	_, err = b.inRepo("go", "build", "-trimpath", "-tags", "urfave_cli_no_docs", "-ldflags", "-s -w", "-o", b.gpurun, ".")
+	_, err = b.inRepo("install", linked, b.gpurun)
 	return err
 }
 
