@@ -10,6 +10,7 @@ import (
 
 	"gpurun/internal/data/state"
 	"gpurun/internal/job"
+	"gpurun/internal/pool/queue"
 )
 
 func (c *call) cancel(words []string) error {
@@ -83,6 +84,9 @@ func (c *call) skipRuns(runs []state.Key, replies map[state.Key]string) {
 			action.Runs = append(action.Runs, run)
 		}
 		trouble, refusal := c.jobs.Ask(keys[0].Sweep(), action)
+		if errors.Is(refusal, queue.ErrNoKeeper) {
+			refusal = errNoKeeperToSkip(keys[0].Sweep())
+		}
 		if refusal != nil {
 			c.fail(fmt.Errorf("job %s: %w", listKeys(keys), refusal))
 			continue
@@ -94,6 +98,11 @@ func (c *call) skipRuns(runs []state.Key, replies map[state.Key]string) {
 			replies[key] = ""
 		}
 	}
+}
+
+func errNoKeeperToSkip(sweep state.Key) error {
+	return fmt.Errorf("its sweep has lost its gpurun process, and starts no run until gpurun --restore; "+
+		"cancel the run after that, or the whole sweep now with gpurun --cancel %s", sweep)
 }
 
 // cancellable leaves out the jobs that have ended, which is a matter of luck. Any

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -50,6 +51,7 @@ func Main() terminal.Result {
 	if err == nil {
 		err = c.perform()
 	}
+	c.documentFailure(err) // first, since --hosts takes the last line for the cause
 	if err != nil {
 		c.fail(err)
 	}
@@ -67,9 +69,12 @@ type call struct {
 	result terminal.Result
 	title  proc.Title
 
+	documented bool // a JSON document has gone to standard output
+
 	jobs     *backend.Jobs
 	console  *terminal.Console
 	messages []string // kept for --json
+	errors   []string // likewise
 }
 
 func (c *call) perform() error {
@@ -127,6 +132,7 @@ func (c *call) tell(format string, args ...any) {
 // fail reports an error. An action on several jobs goes on with the others.
 func (c *call) fail(err error) {
 	c.say(err.Error())
+	c.errors = append(c.errors, err.Error())
 	if hint := sandbox.Hint(err); hint != "" {
 		c.say(hint)
 	}
@@ -143,6 +149,10 @@ func (c *call) print(text string) error {
 }
 
 func (c *call) printJSON(value any) error {
+	c.documented = true
+	if fields, ours := value.(map[string]any); ours && len(c.errors) > 0 {
+		fields["error"] = strings.Join(c.errors, "\n")
+	}
 	document, err := display.IndentedJSON(value, "", "  ")
 	return errors.Join(err, c.print(string(document)))
 }

@@ -152,7 +152,11 @@ func (c *call) outcome(key state.Key, ended map[state.Key]history.Line) (history
 	if id, run := key.Split(); run == 0 && c.jobs.Store.Unfinished(id) {
 		return record, cutOff(key)
 	}
-	if sweep, _ := c.jobs.Queue.Ended(key.Sweep()); sweep.Runs > 0 {
+	sweep, _ := c.jobs.Queue.Ended(key.Sweep())
+	if j, _ := c.jobs.Live(key.Sweep()); j.Stranded {
+		return record, fmt.Errorf("run %s has not started, and %w", key, cutOff(key.Sweep()))
+	}
+	if sweep.Runs > 0 {
 		return record, fmt.Errorf("job %s has ended, and never started a run %s; gpurun --rerun %[1]s queues those that did not succeed", key.Sweep(), key)
 	}
 	if s, err := c.jobs.Queue.Peek(); err == nil && s.Job(key) != nil {

@@ -67,6 +67,7 @@ func (c *call) streamJSON(fields map[string]any, jobs iter.Seq[any], readErr *er
 	if err != nil {
 		return err
 	}
+	c.documented = true
 	out, separator := c.newPage(), ""
 	fmt.Fprintf(out, "%s,\n  \"jobs\": [", bytes.TrimSuffix(start, []byte("\n}\n")))
 	for job := range jobs {

@@ -1,6 +1,7 @@
 package job
 
 import (
+	"cmp"
 	"fmt"
 	"strings"
 	"time"
@@ -28,7 +29,7 @@ func ClosingLine(r history.Line) string {
 	case history.Succeeded:
 		line += " succeeded" + aside(r.Reason)
 	default:
-		line += " failed" + aside(r.Reason)
+		line += " " + cmp.Or(incomplete(r), "failed") + aside(r.Reason)
 	}
 	if r.Started.IsZero() || r.ExitCode == nil {
 		return line
@@ -71,11 +72,22 @@ func FailedRuns(key state.Key, count int, run func(i int) history.Line) (lines [
 }
 
 // Tallied is the outcome of a sweep that has run to its end.
-func Tallied(total, succeeded int64) Outcome {
-	if succeeded == total {
+func Tallied(total, succeeded, cancelled int64) Outcome {
+	left := total - succeeded
+	reason := fmt.Sprintf("%d of %d runs did not succeed", left, total)
+	switch {
+	case left == 0:
 		return Outcome{}
+	case total == 1 && cancelled == 1:
+		reason = "its only run was cancelled"
+	case total == 1:
+		reason = "its only run did not succeed"
+	case left == cancelled:
+		reason = fmt.Sprintf("%d of %d runs succeeded, %d cancelled, none failed", succeeded, total, cancelled)
+	case cancelled > 0:
+		reason += fmt.Sprintf(": %d failed, %d cancelled", left-cancelled, cancelled)
 	}
-	return Outcome{Code: 1, Reason: fmt.Sprintf("%d of %d runs did not succeed", total-succeeded, total)}
+	return Outcome{Code: 1, Reason: reason}
 }
 
 // clock gives the day only when it is not that of now.
@@ -92,9 +104,17 @@ func Failure(record history.Line) string {
 	case history.Succeeded:
 		return ""
 	case history.Failed:
-		return "failed"
+		return cmp.Or(incomplete(record), "failed")
 	case history.TimedOut:
 		return "ran out of time"
 	}
 	return "was " + display.Text(record.State)
+}
+
+// incomplete is the word for a sweep that counts as failed only because some of its runs were cancelled.
+func incomplete(r history.Line) string {
+	if r.State == history.Failed && r.Runs > 0 && r.RunsFailed == 0 && display.OrZero(r.ExitCode) == 1 {
+		return "ended incomplete"
+	}
+	return ""
 }

@@ -54,7 +54,7 @@ func (f finding) event(resumable bool) job.KeeperLost {
 	}
 	if f.kind() == job.Sweep && f.Stage != job.Over && !f.Outcome.Cause.Final() {
 		if todo, tally := runsOf(f.record); len(todo) == 0 {
-			e.Stage, e.Outcome = job.Over, job.Tallied(tally.Total, tally.Succeeded)
+			e.Stage, e.Outcome = job.Over, job.Tallied(tally.Total, tally.Succeeded, tally.Cancelled)
 		}
 	}
 	return e

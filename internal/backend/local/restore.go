@@ -147,7 +147,11 @@ func (b *Backend) Restore(tell func(words string, err error), say func(string)) 
 		return err
 	}
 	u := findUnlisted(b.Store, b.Queue, s, false)
-	if len(u.stranded)+len(u.unrecorded)+len(u.ended) == 0 {
+	later := notYetRestorable(b.Queue, s)
+	for _, words := range later {
+		tell(words, nil)
+	}
+	if len(later)+len(u.stranded)+len(u.unrecorded)+len(u.ended) == 0 {
 		tell("there is nothing to restore", nil)
 	}
 	for _, id := range u.unrecorded {

@@ -82,7 +82,8 @@ func (s *sweeper) begin() {
 		s.Spec.Sweep = ""
 		s.home.stored.do(debug.FreeOSMemory)
 	}
-	s.note("job %s is a sweep of %d runs; see the output of run K with gpurun --logs %[1]s.K", s.Key, s.tally.Total)
+	runs := display.Count(int(s.tally.Total), "run")
+	s.note("job %s is a sweep of %s; see the output of run K with gpurun --logs %[1]s.K", s.Key, runs)
 }
 
 // dispatch starts the next run if there is an offer for it.
@@ -93,7 +94,7 @@ func (s *sweeper) dispatch() {
 		s.takeUpOffers()
 	}
 	if len(s.todo) == 0 && len(s.runs) == 0 {
-		o := job.Tallied(s.tally.Total, s.tally.Succeeded)
+		o := job.Tallied(s.tally.Total, s.tally.Succeeded, s.tally.Cancelled)
 		s.Send(job.Gone{Outcome: o, Stopped: s.Phase == job.Stopping && !o.Succeeded()})
 	} else if !s.ticking && (s.ceiling > 0 || s.Console.OnTerminal()) {
 		s.ticking = true

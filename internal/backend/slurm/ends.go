@@ -153,7 +153,7 @@ func (j *submission) tally() (t status.Sweep) {
 
 func (j *submission) sweepRecord() history.Line {
 	t := j.tally()
-	o := outcome{Outcome: job.Tallied(t.Total, t.Succeeded), times: times{started: j.Started, ended: j.Ended}}
+	o := outcome{Outcome: job.Tallied(t.Total, t.Succeeded, t.Cancelled), times: times{started: j.Started, ended: j.Ended}}
 	if t.Succeeded < t.Total && j.cancelled(0) {
 		o.Outcome = job.Cancel(byCancel)
 	}

@@ -102,6 +102,9 @@ func (tx *Tx) remove(j *state.Job, failure string) {
 		} else {
 			sweep.Sweep.Failed++
 		}
+		if failure == job.Failure(history.Line{State: history.Cancelled}) {
+			sweep.Sweep.Cancelled++ // its keeper says so too, unless it has been killed
+		}
 	}
 	tx.removed = append(tx.removed, j.Key)
 }

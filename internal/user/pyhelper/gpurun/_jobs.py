@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import subprocess
 from typing import Sequence
@@ -51,7 +52,7 @@ class Job:
                 return self.wait()
             raise TimeoutError(f"job {self} has not ended after {timeout} s") from None
         # Only the report tells the task's exit code from gpurun's own.
-        if not done.stdout or done.returncode < 0:
+        if not done.stdout or done.returncode < 0 or "jobs" not in json.loads(done.stdout):
             raise refusal(done.stderr, done.returncode)
         return done.returncode
 

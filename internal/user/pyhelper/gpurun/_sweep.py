@@ -41,7 +41,7 @@ class Sweep:
         out, said = waiter.communicate()
         if waiter.returncode < 0:
             return False
-        self.record = json.loads(out)["jobs"][0] if out else None
+        self.record = json.loads(out).get("jobs", [None])[0] if out else None
         self._excuse = str(refusal(said, waiter.returncode))
         if self.record is not None and self.record["state"] != "lost":
             return True
