@@ -35,6 +35,7 @@ func allRows() []row {
 		{"detached", "the same of 2,000 detached ones, with a fake driver", (*bench).detachedWaiters},
 		{"pattern", "--cancel and --wait of a pattern that names 1,000 runs, with a long history", (*bench).pattern},
 		{"history", "the memory of reports on a long history", (*bench).reports},
+		{"page", "the memory of the page's 30 days, with that history", (*bench).page},
 		{"wide", "--status and an eviction on 64 GPUs", (*bench).wideMachine},
 		{"big-sweep", "the memory and hand-off of a sweep of 100,000 runs", (*bench).bigSweep},
 		{"scaling", "--status and a submission, at 100 and 1,000 jobs", (*bench).scaling},

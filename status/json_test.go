@@ -14,7 +14,7 @@ func TestJSONFields(t *testing.T) {
 	}{
 		{Report{}, `{"version":1,"gpus":[],"jobs":[],"warnings":[],"pausable":[],"drains":[]}`},
 		{GPU{}, `{"index":0,"mig":null,"uuid":null,"name":null,"state":"","jobs":[],"memory_total_mib":null,` +
-			`"memory_used_mib":null,"utilization":null,"reason":null,"processes":[]}`},
+			`"memory_used_mib":null,"utilization":null,"reason":null,"processes":[],"out_of_service":false}`},
 		{Process{}, `{"pid":null,"user":null,"command":"","memory_mib":null,"started":null,"state":null}`},
 		{&Job{Submitted: time.Unix(0, 0).UTC()}, `{"id":0,"run":null,"name":"","user":"","state":"","command":[],"dir":"","num":0,` +
 			`"gpus":[],"devices":[],"priority":0,"pid":null,"submitted":"1970-01-01T00:00:00Z","started":null,"reason":null,` +

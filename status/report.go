@@ -44,9 +44,10 @@ type GPU struct {
 	Jobs           []int64   `json:"jobs"` // the ids of the jobs that hold it
 	MemoryTotalMiB *int64    `json:"memory_total_mib"`
 	MemoryUsedMiB  *int64    `json:"memory_used_mib"`
-	Utilization    *int64    `json:"utilization"` // percent
-	Reason         *string   `json:"reason"`      // why it is bad, who drained it, or whom it is kept for
-	Processes      []Process `json:"processes"`   // its users outside gpurun
+	Utilization    *int64    `json:"utilization"`    // percent
+	Reason         *string   `json:"reason"`         // why it is bad, who drained it, or whom it is kept for
+	Processes      []Process `json:"processes"`      // its users outside gpurun
+	OutOfService   bool      `json:"out_of_service"` // it is drained or bad, even if a job is still on it
 }
 
 // Process is a program that uses a GPU without gpurun, or that can be paused.

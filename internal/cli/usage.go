@@ -25,7 +25,7 @@ func (c *call) usage([]string) error {
 		period.From, period.To = c.until.Add(-defaultUsageWindow), c.until
 	}
 	period.From, period.Keep = cmp.Or(c.since, period.From), keep
-	period.Stream = c.walkHistory(history.Filter{Since: period.From, AllTime: true, Wordless: true}, &err)
+	period.Ended = c.walkHistory(history.Filter{Since: period.From, AllTime: true, Wordless: true}, &err)
 	switch report, s := period.Report(), screen(); {
 	case err != nil:
 		return err
@@ -36,15 +36,6 @@ func (c *call) usage([]string) error {
 	default:
 		return c.print(report.Render(s.Width, s.Color))
 	}
-}
-
-// readPeriod gathers the jobs of the last while, ended or not.
-func (c *call) readPeriod(length time.Duration) (usage.Period, error) {
-	period, err := c.livePeriod(length)
-	if err == nil {
-		period.Ended, err = c.readHistory(history.Filter{Since: period.From, AllTime: true})
-	}
-	return period, err
 }
 
 // livePeriod is the last while, with only the jobs that have not ended.

@@ -1,13 +1,16 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
 
 	"gpurun/internal/data/history"
 	"gpurun/internal/view/report"
+	"gpurun/internal/view/usage"
 	"gpurun/internal/view/web"
 	"gpurun/status"
 )
@@ -17,14 +20,20 @@ func (c *call) web(words []string) error {
 		return err
 	}
 	return c.serve(words, web.Source{
-		Status: c.takePublicReport,
-		Period: c.readPeriod,
-		History: func(filter history.Filter) ([]history.Line, error) {
-			_, _ = c.snapshot() // records the jobs that have died; the history can be read without
-			if _, err := c.open(); err != nil {
-				return nil, err
+		Status: func() (status.Report, error) {
+			if q, err := c.open(); err == nil {
+				q.BeImpatient()
 			}
-			return c.readHistory(c.onlyEnded(filter))
+			return c.takePublicReport()
+		},
+		Usage:   c.usageAndTimeline,
+		History: c.walkEnded,
+		Stamp: func() string {
+			dir, err := c.jobs.Queue.Lasting()
+			if err != nil {
+				return ""
+			}
+			return history.Stamp(dir)
 		},
 		Unread: func() error {
 			dir, err := c.jobs.Queue.Lasting()
@@ -34,6 +43,33 @@ func (c *call) web(words []string) error {
 			return history.Unread(dir)
 		},
 	})
+}
+
+// walkEnded shows visit the jobs that have ended, the newest first.
+func (c *call) walkEnded(filter history.Filter, visit func(history.Line) bool) error {
+	_, _ = c.snapshot() // records the jobs that have died; the history can be read without
+	q, err := c.open()
+	if err != nil {
+		return err
+	}
+	dir, err := q.Lasting()
+	if err != nil {
+		return err
+	}
+	return history.WalkBack(dir, c.onlyEnded(filter), visit)
+}
+
+func (c *call) usageAndTimeline(length time.Duration) (usage.Report, []usage.Span, error) {
+	period, err := c.livePeriod(length)
+	if err != nil {
+		return usage.Report{}, nil, err
+	}
+	var sumErr, timelineErr error
+	period.Ended = c.walkHistory(history.Filter{Since: period.From, AllTime: true, Wordless: true}, &sumErr)
+	sums := period.Report()
+	period.Ended = c.walkHistory(history.Filter{Since: period.From, AllTime: true}, &timelineErr)
+	spans := period.Timeline()
+	return sums, spans, cmp.Or(sumErr, timelineErr)
 }
 
 func (c *call) serve(words []string, source web.Source) error {

@@ -26,6 +26,8 @@ type driver struct {
 	opened state.Time
 	turn   *flock.Flock
 	cards  []gpu.Card // from our own last sample
+
+	impatience *impatience
 }
 
 // View names what this process can see of the driver, which a container or a
@@ -66,6 +68,9 @@ func (q *Queue) Survey(since state.Time) error {
 	if q.View() == "" {
 		return nil
 	}
+	if q.driver.impatience != nil {
+		return q.surveyImpatiently()
+	}
 	var s *state.State
 	arrived, tries := Now(), 0
 	// The pause grows, or a large burst would starve the one whose turn it is.
@@ -86,7 +91,12 @@ func (q *Queue) Survey(since state.Time) error {
 		}
 		time.Sleep(pause)
 	}
-	q.sample = q.sampler(s, 5*time.Second)()
+	return q.keep(q.sampler(s, 5*time.Second)(), s)
+}
+
+// keep holds the driver's answer for the next update.
+func (q *Queue) keep(answer *sample, s *state.State) error {
+	q.sample = answer
 	err := q.sample.err
 	awaited := q.AwaitsDriver && q.declared() == 0
 	if errors.Is(err, gpu.ErrNoDriver) && !awaited && !slices.ContainsFunc(s.GPUs, func(g *state.GPU) bool { return g.UUID != "" }) {

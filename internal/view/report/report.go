@@ -105,7 +105,7 @@ func (b builder) gpu(g *state.GPU) status.GPU {
 	}
 	var reason string
 	row.State, reason = b.condition(g, holders)
-	row.Reason = display.NullIfZero(reason)
+	row.Reason, row.OutOfService = display.NullIfZero(reason), g.Drain != nil || g.Fault != ""
 	return row
 }
 

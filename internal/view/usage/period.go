@@ -9,7 +9,6 @@ package usage
 import (
 	"cmp"
 	"iter"
-	"slices"
 	"time"
 
 	"gpurun/internal/data/history"
@@ -24,23 +23,18 @@ const (
 // Period is a stretch of time, and its jobs.
 type Period struct {
 	From, To time.Time
-	Ended    []history.Line
-	Live     []history.Line // as if they ended now; read before Ended was
+	Ended    iter.Seq[history.Line] // there may be too many to hold
+	Live     []history.Line         // as if they ended now; read before Ended was
 	Outside  []history.Outside
 
-	Stream iter.Seq[history.Line]  // if set, it stands for Ended, which may be too long to hold
-	Keep   func(history.Line) bool // if set, only these count
+	Keep func(history.Line) bool // if set, only these count
 }
 
 // jobs yields each job that counts, once, and the stretches of time that are history.Superseded.
 func (p Period) jobs() iter.Seq[history.Line] {
 	return func(yield func(history.Line) bool) {
 		live := p.liveByKey()
-		ended := p.Stream
-		if ended == nil {
-			ended = slices.Values(p.Ended)
-		}
-		for r := range ended {
+		for r := range p.Ended {
 			switch now, isLive := live[keyOf(r)]; {
 			case !isLive:
 			case !cutShort(r, now):
@@ -60,15 +54,6 @@ func (p Period) jobs() iter.Seq[history.Line] {
 			}
 		}
 	}
-}
-
-// Verdicts is Ended, less the lines of jobs that have gone on since.
-func (p Period) Verdicts() []history.Line {
-	live := p.liveByKey()
-	return slices.DeleteFunc(slices.Clone(p.Ended), func(r history.Line) bool {
-		now, isLive := live[keyOf(r)]
-		return r.State == history.Superseded || isLive && cutShort(r, now)
-	})
 }
 
 type key struct{ id, run int64 }

@@ -3,6 +3,7 @@ package usage
 import (
 	"encoding/json"
 	"math"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -35,7 +36,7 @@ func in(state string) func(*history.Line) { return func(r *history.Line) { r.Sta
 func measured(r *history.Line) { r.Idle, r.EnergyJoules = r.Ran/4, new(7.2e6) }
 
 func day(ended, live records) Period {
-	return Period{From: hour(0), To: hour(24), Ended: ended, Live: live}
+	return Period{From: hour(0), To: hour(24), Ended: slices.Values(ended), Live: live}
 }
 
 func TestWhatCounts(t *testing.T) {

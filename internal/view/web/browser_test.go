@@ -3,6 +3,7 @@ package web
 import (
 	"bufio"
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
 	"strconv"
@@ -66,6 +67,7 @@ func openBrowser(s *site, program string) *browser {
 	b.session = b.call("Target.attachToTarget", object{"targetId": tab, "flatten": true})["sessionId"].(string)
 	b.call("Runtime.enable", object{})
 	b.call("Log.enable", object{})
+	b.call("Emulation.setTimezoneOverride", object{"timezoneId": "Pacific/Honolulu"}) // no server here is in it
 	b.call("Page.navigate", object{"url": s.url})
 	return b
 }
@@ -116,6 +118,37 @@ func (b *browser) awaitText(id, text string) {
 	b.await("document.getElementById('" + id + "').textContent.includes(" + strconv.Quote(text) + ")")
 }
 
+func (b *browser) becomePhone() {
+	b.call("Emulation.setDeviceMetricsOverride", object{"width": 360, "height": 700, "deviceScaleFactor": 2, "mobile": true})
+}
+
+// tap clicks a point of an element, given in parts of its width and height, as a mouse would.
+func (b *browser) tap(selector string, across, down float64) {
+	b.t.Helper()
+	b.await(fmt.Sprintf("document.querySelector(%q) !== null", selector))
+	box := b.evaluate(fmt.Sprintf("document.querySelector(%q).getBoundingClientRect().toJSON()", selector)).(object)
+	x, y := box["x"].(float64)+across*box["width"].(float64), box["y"].(float64)+down*box["height"].(float64)
+	for _, kind := range []string{"mousePressed", "mouseReleased"} {
+		b.call("Input.dispatchMouseEvent", object{"type": kind, "x": x, "y": y, "button": "left", "clickCount": 1})
+	}
+}
+
+// awaitAll waits until the elements that a selector picks have these texts.
+func (b *browser) awaitAll(selector string, texts ...string) {
+	b.t.Helper()
+	expression := fmt.Sprintf(`[...document.querySelectorAll(%q)].map((node) => node.textContent).join("|")`, selector)
+	var got any
+	defer func() {
+		if got != strings.Join(texts, "|") {
+			b.t.Logf("%s is %q", selector, got)
+		}
+	}()
+	testbed.Eventually(b.t, strings.Join(texts, "|"), func() bool {
+		got = b.evaluate(expression)
+		return got == strings.Join(texts, "|")
+	})
+}
+
 func TestPageInABrowser(t *testing.T) {
 	program := findChromium(t)
 	s := newSite(t)
@@ -132,11 +165,11 @@ func TestPageInABrowser(t *testing.T) {
 	b.awaitText("queue", argument+`' '\u202ewide`)
 	b.awaitText("queue", s.at(s.get("/api/status"), "jobs.1.reason"))
 	b.awaitText("timeline", name)
-	b.evaluate("document.querySelector('.span').click()")
+	b.click(".span.was")
 	b.awaitText("picked", "Job 1: "+name)
 	b.await("!window.ran && document.images.length === 0 && document.scripts.length === 1")
 
-	b.call("Emulation.setDeviceMetricsOverride", object{"width": 360, "height": 700, "deviceScaleFactor": 2, "mobile": true})
+	b.becomePhone()
 	b.await("innerWidth === 360 && document.documentElement.scrollWidth <= 360")
 	const dark = `parseInt(getComputedStyle(document.body).backgroundColor.slice("rgb(".length)) < 64`
 	b.await("!(" + dark + ")")
@@ -146,7 +179,7 @@ func TestPageInABrowser(t *testing.T) {
 	s.Open("hold")
 	b.awaitText("summary", "2 of 2 GPUs free")
 	b.await(`document.querySelector('#usage [data-label="Jobs"]').textContent === "2"`)
-	b.evaluate(`document.querySelector('[value="7d"]').click()`)
+	b.click(`#periods [value="7d"]`)
 	b.awaitText("period", "7d")
 	if len(b.complaints) > 0 {
 		t.Errorf("the browser complained: %s", b.complaints)

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"time"
 
+	"gpurun/internal/data/history"
 	"gpurun/internal/text/display"
 	"gpurun/internal/view/hosts"
 	"gpurun/internal/view/usage"
@@ -76,4 +77,20 @@ func (h *handler) resultsOfHosts(from time.Time) (results []result, warnings []s
 		}
 	}
 	return results, warnings
+}
+
+// latest puts the newest first. It drops the record of a job that was lost, if it
+// was restored and has ended since, as older versions do not.
+func latest(results []result) (kept []result) {
+	type identity struct {
+		key string
+		run int64
+	}
+	seen := map[identity]bool{}
+	for _, r := range slices.Backward(results) {
+		if id := (identity{r.key(), r.run()}); !seen[id] || r.State != history.Lost {
+			seen[id], kept = true, append(kept, r)
+		}
+	}
+	return kept
 }

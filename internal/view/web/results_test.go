@@ -33,13 +33,14 @@ const nameless = 54321 // a uid
 // lastNight has a job of each kind of end, and two sweeps. Sweep 106 began two days ago.
 func (s *site) lastNight() {
 	ago := func(minutes time.Duration) time.Time { return time.Now().Add(-minutes * time.Minute) }
+	restored := ago(65)
 	s.record(
 		history.Line{ID: 106, Run: 1, Ended: ago(2800), State: history.Failed, ExitCode: new(1), Params: []string{"lr=0.1", "model=<b>big</b>"}},
 		history.Line{ID: 101, Ended: ago(90), State: history.Failed, ExitCode: new(3), UID: nameless},
 		history.Line{ID: 102, Ended: ago(80), State: history.Cancelled},
 		history.Line{ID: 103, Ended: ago(70), State: history.TimedOut},
-		history.Line{ID: 104, Ended: ago(60), State: history.Lost},
-		history.Line{ID: 104, Ended: ago(50), State: history.Succeeded},
+		history.Line{ID: 104, Ended: ago(60), State: history.Lost, Submitted: restored},
+		history.Line{ID: 104, Ended: ago(50), State: history.Succeeded, Submitted: restored},
 		history.Line{ID: 105, Run: 1, Ended: ago(42), State: history.Succeeded},
 		history.Line{ID: 105, Run: 2, Ended: ago(41), State: history.Cancelled},
 		history.Line{ID: 105, Ended: ago(40), State: history.Failed, Runs: 2, RunsFailed: 1, Reason: "1 of 2 runs failed"}, // as the last release has it
@@ -65,7 +66,7 @@ func TestResults(t *testing.T) {
 // printingJobs leaves a failed job and a running one, whose output is "confidential".
 func printingJobs(t *testing.T, b *testbed.Bed) {
 	b.Setenv("NOTE", "confidential")
-	must(t, b.Command("sh", "-c", `gpurun -d sh -c 'echo "Error: $NOTE"; exit 3'; gpurun --wait 1; gpurun -d sh -c 'echo $NOTE; exec gate hold'`).Run())
+	must(t, b.Command("sh", "-c", `gpurun -d sh -c 'echo "OddError: $NOTE"; exit 3'; gpurun --wait 1; gpurun -d sh -c 'echo $NOTE; exec gate hold'`).Run())
 	testbed.Eventually(t, "the job", func() bool { _, err := os.Stat(b.Path("hold.pid")); return err == nil })
 }
 
@@ -92,7 +93,7 @@ func (b *browser) click(selector string) {
 // awaitColumn waits until the cells of a table's column, counted from 1, have this text.
 func (b *browser) awaitColumn(id string, column int, text string) {
 	b.t.Helper()
-	b.await(fmt.Sprintf(`[...document.querySelectorAll("#%s td:nth-child(%d)")].map((cell) => cell.textContent).join() === %q`, id, column, text))
+	b.awaitAll(fmt.Sprintf("#%s td:nth-child(%d)", id, column), strings.Split(text, ",")...)
 }
 
 func (b *browser) press(key string, code int) {
@@ -117,18 +118,19 @@ func TestResultsAndTimelineInABrowser(t *testing.T) {
 	s.lastNight()
 	b := openBrowser(s, program)
 	b.awaitColumn("results", 3, "failed,cancelled,succeeded,timed out,cancelled,failed")
-	b.awaitColumn("results", 6, "1 of 2 succeeded, 1 failed,1 of 2 succeeded, 1 cancelled,,,,exit code 3")
+	b.awaitAll("#results td:nth-child(6)",
+		"1 of 2 succeeded, 1 failed1 × exit code 1", "1 of 2 succeeded, 1 cancelled", "", "", "", "exit code 3")
 	b.click("#results a")
-	b.awaitText("runs", "RunlrmodelResult")
 	b.awaitText("runs", "1 run: exit code 1")
-	b.awaitColumn("runs", 3, "<b>big</b>,small")
+	b.awaitAll(`#runs [data-label="model"]`, "<b>big</b>", "small")
+	b.click("#runs .close")
+	b.await(`chosen("sweep") === ""`)
 	b.click("#failed")
-	b.awaitColumn("runs", 2, "0.1")
 	b.awaitColumn("results", 1, "106,103,101")
 	b.evaluate(`byID("user").value = "54321"; byID("user").dispatchEvent(new Event("change"))`)
 	b.awaitColumn("results", 1, "101")
 
-	b.click(`[value="7d"]`)
+	b.click(`#periods [value="7d"]`)
 	b.awaitText("period", "7d")
 	b.await(`parseFloat(document.querySelector(".span.sparse").style.getPropertyValue("--held")) < 2 && document.querySelectorAll(".span").length === 2`)
 	const colors = `[...document.querySelectorAll(".span, #results .user")].map((node) => node.style.getPropertyValue("--user")).join()`
@@ -137,21 +139,20 @@ func TestResultsAndTimelineInABrowser(t *testing.T) {
 	b.await(fmt.Sprintf(`!window.old && %s === %q && byID("failed").checked && byID("user").value === "54321"`, colors, before))
 	b.await(`document.querySelector('[aria-pressed="true"]').value === "7d"`)
 
-	b.evaluate(`document.querySelector('[value="30d"]').focus(); choose("sweep", "")`)
-	b.awaitColumn("runs", 1, "")
+	b.evaluate(`byID("ahead").focus()`)
 	b.press("Tab", 9)
 	b.awaitText("picked", "Job 1 and 95 more, 32m in all")
 	b.press("ArrowRight", 39)
 	b.awaitText("picked", "Job 100:")
-	b.evaluate(`window.bar = document.activeElement; window.place = bar.style.right; choose("period", "30d")`)
-	b.await(`bar.style.right !== place && document.activeElement === bar`)
+	b.evaluate(`window.focused = document.activeElement; window.was = focused.style.right; choose("period", "30d")`)
+	b.await(`focused.style.right !== was && document.activeElement === focused`)
 	b.press("Home", 36)
 	b.press("Tab", 9)
-	b.await(`document.activeElement.closest("footer") !== null`)
+	b.await(`document.activeElement === byID("user")`)
 
 	must(t, os.Rename(s.Path("pool/history.jsonl"), s.Path("pool/aside")))
 	must(t, os.Symlink("aside", s.Path("pool/history.jsonl")))
-	b.click(`[value="1h"]`)
+	b.click(`#periods [value="1h"]`)
 	b.awaitText("trouble", "totals are too low")
 	b.hasNoComplaints()
 }
@@ -163,11 +164,13 @@ func TestQueueAndTroubleInABrowser(t *testing.T) {
 	testbed.Eventually(t, "run 3", func() bool { _, err := os.Stat(s.Path("run3.pid")); return err == nil })
 	s.gpurun("--cancel", "1.2")
 	b := openBrowser(s, program)
-	b.awaitColumn("sweeps", 3, "0 of 4 succeeded, 1 failed, 1 cancelled, 2 running") // its last run has started
+	b.awaitText("sweeps", "0 of 4 succeeded, 1 failed, 1 cancelled, 2 running") // its last run has started
 	b.awaitColumn("results", 1, "1.1")
 	b.click("#sweeps a")
-	b.awaitColumn("runs", 2, "1,2,3,4")
-	b.await(`[...document.querySelectorAll("#runs .badge")].map((badge) => badge.textContent).join() === "failed,cancelled,running,running"`)
+	b.awaitAll(`#runs [data-label="x"]`, "1", "3", "4", "2")
+	b.awaitAll("#runs .badge", "failed", "running", "running", "cancelled")
+	b.press("Escape", 27)
+	b.await(`chosen("sweep") === ""`)
 
 	// More would only take longer: the table is cut at 20.
 	must(t, s.Command("sh", "-c", `for i in $(seq 22); do gpurun -d --name `+strings.Repeat("a-long-name-", 10)+`seed$i true; done`).Run())
@@ -179,7 +182,7 @@ func TestQueueAndTroubleInABrowser(t *testing.T) {
 	b.click("#queue .more")
 	b.awaitText("queue", "seed22")
 
-	b.call("Emulation.setDeviceMetricsOverride", object{"width": 360, "height": 700, "deviceScaleFactor": 2, "mobile": true})
+	b.becomePhone()
 	b.awaitText("queue", strings.Repeat("a-long-name-", 10)+"seed1")
 	b.await(`document.documentElement.scrollWidth <= 360 && [...document.querySelectorAll("code")].every((code) => code.scrollWidth <= code.clientWidth)`)
 
@@ -190,9 +193,9 @@ func TestQueueAndTroubleInABrowser(t *testing.T) {
 		got := b.evaluate(`clockOffsetMs = Date.parse("` + today + `T08:00:00Z") - Date.now();
 			report.jobs = report.jobs.filter((job) => job.id !== 99);
 			report.jobs.push({ ...report.jobs.at(-1), id: 99, reserved_from: "2099-01-02T09:00:00Z", reserved_until: "2099-01-02T17:00:00Z" }); drawStatus();
-			[...document.querySelectorAll('#bookings :is(td:first-child, [data-label="From"], [data-label="Until"])')].map((cell) => cell.textContent) +
+			[...document.querySelectorAll('#calendar :is(td:first-child, [data-label="From"], [data-label="Until"])')].map((cell) => cell.textContent) +
 				" / " + byID("summary").textContent.match(/\d+ jobs waiting/)`)
-		s.equal(fmt.Sprint(got), "99,"+want+" / 22 jobs waiting")
+		s.equal(fmt.Sprint(got), "booking 99,"+want+" / 22 jobs waiting")
 	}
 
 	b.evaluate("scrollTo(0, 2000)")
@@ -226,8 +229,10 @@ func TestHostsInABrowser(t *testing.T) {
 	b.awaitColumn("queue", 1, "odd:7")
 	b.awaitColumn("results", 1, "b:1,a:1")
 	b.awaitColumn("usage", 6, "4")
+	b.awaitText("results", "an exception")
+	b.awaitText("timeline", "b 1")
 	b.click("#results a")
-	b.awaitColumn("runs", 2, "1,2")
+	b.awaitAll(`#runs [data-label="x"]`, "1", "2")
 	s.servesNoOutput("/api/status", "/api/results", "/api/usage")
 	b.hasNoComplaints()
 }

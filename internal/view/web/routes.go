@@ -2,12 +2,12 @@ package web
 
 import (
 	"bytes"
-	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
+	"slices"
 	"strconv"
 	"sync"
 	"time"
@@ -24,9 +24,10 @@ import (
 // Source is where the answers come from. Its functions are called one at a time.
 type Source struct {
 	Status  func() (status.Report, error)
-	History func(history.Filter) ([]history.Line, error)
-	Period  func(length time.Duration) (usage.Period, error)
-	Unread  func() error // what History and Period have passed over
+	History func(filter history.Filter, visit func(history.Line) (more bool)) error // the newest first
+	Usage   func(length time.Duration) (usage.Report, []usage.Span, error)
+	Unread  func() error  // what History and Usage have passed over
+	Stamp   func() string // changes when the history does
 
 	Fleet *hosts.Fleet // other machines, in place of all the above
 }
@@ -73,7 +74,7 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	contentType := "application/json"
 	switch path, fleet := r.URL.Path, h.source.Fleet != nil; {
 	case path == "/":
-		body, contentType = []byte(h.page), "text/html; charset=utf-8"
+		body, contentType = []byte(withZones(h.page, time.Now())), "text/html; charset=utf-8"
 	case path == "/api/results":
 		body, err = h.results(r.URL.Query())
 	case path == "/api/status" && fleet:
@@ -84,7 +85,10 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "with --hosts there is only /, /api/status, /api/results and /api/usage", http.StatusNotFound)
 		return
 	case path == "/api/status":
-		body, err = h.statusAs(func(report status.Report) ([]byte, error) { return encode(report) })
+		body, err = h.statusAs(func(report status.Report) ([]byte, error) {
+			w.Header().Set("History-Stamp", h.source.Stamp()) // a job may come and go between two looks
+			return encode(report)
+		})
 	case path == "/api/history":
 		body, err = h.history(r.URL.Query())
 	case path == "/metrics":
@@ -152,27 +156,26 @@ func (h *handler) history(query url.Values) ([]byte, error) {
 	if err != nil {
 		return nil, badRequest{err}
 	}
-	var period usage.Period
+	answer, filter := historyAnswer{Version: status.Version, Jobs: []any{}}, history.Filter{}
 	h.turn.Lock()
 	defer h.turn.Unlock()
 	h.read(func() {
 		if since > 0 {
-			period, err = h.source.Period(since)
-		} else {
-			period.Ended, err = h.source.History(history.Filter{Last: last})
+			answer.Usage = new(usage.Report)
+			*answer.Usage, answer.Timeline, err = h.source.Usage(since)
+			filter.Since = answer.Usage.From
+		}
+		if err == nil {
+			err = h.source.History(filter, func(r history.Line) bool {
+				answer.Jobs = append(answer.Jobs, history.JSON(r))
+				return len(answer.Jobs) != last
+			})
 		}
 	})
 	if err != nil {
 		return nil, err
 	}
-	answer := historyAnswer{Version: status.Version, Jobs: []any{}}
-	ended := period.Verdicts()
-	for _, record := range ended[max(len(ended)-cmp.Or(last, len(ended)), 0):] {
-		answer.Jobs = append(answer.Jobs, history.JSON(record))
-	}
-	if since > 0 {
-		answer.Usage, answer.Timeline = new(period.Report()), period.Timeline()
-	}
+	slices.Reverse(answer.Jobs)
 	return encode(answer)
 }
 
