@@ -89,10 +89,10 @@ func TestHardwareCheckPassesOnEachMachineAndItsReportRemakesIt(t *testing.T) {
 	t.Parallel()
 	for machine, checks := range map[string][]string{
 		"server":    {"detection", "right_card", "outside_use", "cuda_checkpoint", "mps"},
-		"container": {"outside_use", "memory_freed", "shares", "over_promise"},
+		"container": {"outside_use", "memory_freed", "shares", "pytorch_cap", "over_promise"},
 		"desktop":   {"detection"},
 		"wsl2":      {"outside_use"},
-		"reset":     {"right_card"},
+		"reset":     {"right_card", "health"},
 		"mig":       {"mig"},
 	} {
 		t.Run(machine, func(t *testing.T) {
@@ -124,6 +124,19 @@ func TestFakeDriverAnswersAsARealH100(t *testing.T) {
 	} {
 		if want := `["0", "DeviceGet` + call + `", ` + answer + "]"; !strings.Contains(got, want) {
 			t.Errorf("no answer is %s:\n%s", want, got)
+		}
+	}
+}
+
+func TestHardwareCheckHoldsGpurunToTheDriversVerdict(t *testing.T) {
+	t.Parallel()
+	cards := "cards 4 fabric=done\ncard 1 recovery=reboot\ncard 2 fabric=in-progress\ncard 3 fabric=failed"
+	bed := hardwareBed(t, cards, "")
+	passHardware(t, bed, "health")
+	scenario := page(fakeMachineOf(t, bed).Path("fake-gpus"))
+	for _, want := range []string{"recovery=reboot", "fabric=in-progress", "fabric=failed"} {
+		if !strings.Contains(scenario, want) {
+			t.Errorf("the fake machine lacks %q:\n%s", want, scenario)
 		}
 	}
 }

@@ -93,12 +93,7 @@ func (d *driver) readCard(index int) []Card {
 			card.fail(faultProhibited)
 		}
 	}
-	// A card that needs a reset gives its memory and its modes as usual.
-	if d.has("nvmlDeviceGetPerformanceState") {
-		if _, ret := device.GetPerformanceState(); ret == nvml.ERROR_RESET_REQUIRED {
-			card.fail(faultReset)
-		}
-	}
+	d.readHealth(device, &card)
 	if d.has("nvmlDeviceGetDriverModel") {
 		model, _, ret := device.GetDriverModel()
 		card.Windows = ret == nvml.SUCCESS && model == nvml.DRIVER_WDDM

@@ -10,15 +10,20 @@ import (
 	"time"
 )
 
-const smiQuery = "--query-gpu=index,uuid,driver_version,memory.total,memory.used,memory.free,utilization.gpu," +
+const smiFields = "index,uuid,driver_version,memory.total,memory.used,memory.free,utilization.gpu," +
 	"compute_mode,persistence_mode,name,pstate,driver_model.current"
+
+// smiHealth is what to ask for in front of those, from the newest nvidia-smi to the oldest.
+// One that does not know a field refuses the whole query.
+var smiHealth = [...]string{"fabric.state,fabric.status,gpu_recovery_action,", "fabric.state,fabric.status,", ""}
 
 // Exit codes from the manual of nvidia-smi, and NVML's own for a mismatch.
 const (
-	smiNoDevices = 6
-	smiNotLoaded = 9
-	smiNoLibrary = 12
-	smiMismatch  = 18
+	smiBadArgument = 2
+	smiNoDevices   = 6
+	smiNotLoaded   = 9
+	smiNoLibrary   = 12
+	smiMismatch    = 18
 )
 
 // smiProgram is the one on PATH, or else WSL's, which a service's PATH lacks.
@@ -32,13 +37,14 @@ func smiProgram() string {
 // starts the driver, which can take seconds. So a sample is the query and, unless
 // every card is empty, the screen. What does not change is asked for once.
 type smiDriver struct {
+	health    int // the first of smiHealth that it has not refused
 	topology  *smiRun
 	list      smiRun
 	listedFor []place
 }
 
 func (d *smiDriver) sample(links bool) (Sample, error) {
-	query := runSMI(smiQuery, "--format=csv,noheader,nounits")
+	query := d.query()
 	sample := parseCards(query.output)
 	if !slices.ContainsFunc(sample.Cards, func(c Card) bool { return c.UUID != "" }) {
 		return Sample{}, query.failure()
@@ -67,6 +73,15 @@ func (d *smiDriver) sample(links bool) (Sample, error) {
 	sample.Cards = splitMIG(sample.Cards, shown.migCards, d.list.output)
 	shown.addTo(sample.Cards)
 	return sample, nil
+}
+
+func (d *smiDriver) query() smiRun {
+	for ; ; d.health++ {
+		run := runSMI("--query-gpu="+smiHealth[d.health]+smiFields, "--format=csv,noheader,nounits")
+		if run.code != smiBadArgument || d.health == len(smiHealth)-1 {
+			return run
+		}
+	}
 }
 
 type smiRun struct {

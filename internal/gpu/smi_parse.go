@@ -18,7 +18,7 @@ func number(field string) int64 {
 	return n
 }
 
-// parseCards reads the answer to smiQuery. Each card's position is its
+// parseCards reads the answer to the query. Each card's position is its
 // Index: one that nvidia-smi skipped or complained of gets a faulty row.
 func parseCards(text string) Sample {
 	const columns = 10 // up to the name
@@ -43,13 +43,14 @@ func parseCards(text string) Sample {
 			}
 			continue
 		}
-		f := strings.Split(strings.TrimSpace(line), ", ")
+		health, f := cutHealth(strings.Split(strings.TrimSpace(line), ", "))
 		index := number(f[0])
 		if len(f) < columns || index == Unknown || index >= maxCards {
 			continue
 		}
 		card := unknownCard(int(index))
 		afterName := max(columns, len(f)-2) // a name may hold a comma
+		card.heedColumns(health)
 		card.fail(faultIn(f[1] + f[4]))
 		if faultIn(f[6]+strings.Join(f[afterName:], "")) == faultReset {
 			card.fail(faultReset)
@@ -73,6 +74,30 @@ func parseCards(text string) Sample {
 		place(card)
 	}
 	return sample
+}
+
+// cutHealth takes off the columns that stand before the index: the fabric's state and status,
+// and the recovery action. Those that were not asked for are "".
+func cutHealth(columns []string) (health [3]string, rest []string) {
+	index := slices.IndexFunc(columns, func(column string) bool { return number(column) != Unknown })
+	if index < 0 || index > len(health) {
+		return health, columns
+	}
+	for i, column := range columns[:index] {
+		health[i] = strings.ToLower(strings.Trim(column, "[] "))
+	}
+	return health, columns[index:]
+}
+
+func (c *Card) heedColumns(health [3]string) {
+	state, status, action := health[0], health[1], health[2]
+	if strings.Contains(action, "reset") { // also "GPU Reset" and "Drain and Reset"
+		c.heedRecovery(recoveryReset)
+	} else if strings.Contains(action, "reboot") {
+		c.heedRecovery(recoveryReboot)
+	}
+	states := map[string]int{"not started": fabricNotStarted, "in progress": fabricInProgress, "completed": fabricCompleted}
+	c.heedFabric(states[state], !slices.Contains([]string{"success", "n/a", "not supported"}, status))
 }
 
 // faultIn finds the complaint, if any, that stands in place of a value.

@@ -5,6 +5,7 @@
 #include <fcntl.h>
 #include <nvml.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -265,6 +266,39 @@ nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t handle, unsigned l
 	QUERY(handle);
 	*energy = d->energy;
 	return d->energy == NONE ? NVML_ERROR_NOT_SUPPORTED : NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetFieldValues(nvmlDevice_t handle, int count, nvmlFieldValue_t *fields)
+{
+	QUERY(handle);
+	for (nvmlFieldValue_t *field = fields; field < fields + count; field++) {
+		int known = field->fieldId == NVML_FI_DEV_GET_GPU_RECOVERY_ACTION && !slot_of(d);
+		field->nvmlReturn = known ? NVML_SUCCESS : NVML_ERROR_NOT_SUPPORTED;
+		field->valueType = NVML_VALUE_TYPE_UNSIGNED_INT;
+		field->value.uiVal = d->recovery;
+	}
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetGpuFabricInfo(nvmlDevice_t handle, nvmlGpuFabricInfo_t *info)
+{
+	QUERY(handle);
+	info->state = d->fabric == FABRIC_FAILED ? NVML_GPU_FABRIC_STATE_COMPLETED : d->fabric;
+	info->status = d->fabric == FABRIC_FAILED ? NVML_ERROR_UNKNOWN : NVML_SUCCESS;
+	return NVML_SUCCESS;
+}
+
+nvmlReturn_t nvmlDeviceGetGpuFabricInfoV(nvmlDevice_t handle, nvmlGpuFabricInfoV_t *info)
+{
+	nvmlGpuFabricInfo_t first = {0};
+	nvmlReturn_t failure = nvmlDeviceGetGpuFabricInfo(handle, &first);
+	if (atoi(now.driver) < 550)
+		return NVML_ERROR_FUNCTION_NOT_FOUND;
+	if (info->version != nvmlGpuFabricInfo_v2)
+		return NVML_ERROR_ARGUMENT_VERSION_MISMATCH;
+	info->state = first.state;
+	info->status = first.status;
+	return failure;
 }
 
 nvmlReturn_t nvmlDeviceGetMigMode(nvmlDevice_t handle, unsigned *current, unsigned *pending)

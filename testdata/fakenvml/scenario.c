@@ -102,6 +102,8 @@ static void set(struct device *d, char *key)
 	else if (IS(key, "error")) d->error = amount(value);
 	else if (IS(key, "query-error")) d->query_error = amount(value);
 	else if (IS(key, "reset")) d->reset = CHOICE(value, "done", "needed");
+	else if (IS(key, "recovery")) d->recovery = CHOICE(value, "none", "reset", "reboot", "drain-p2p", "drain-reset");
+	else if (IS(key, "fabric")) d->fabric = CHOICE(value, "none", "not-started", "in-progress", "done", "failed");
 	else if (IS(key, "model")) d->wddm = CHOICE(value, "linux", "wddm");
 	else if (IS(key, "gi")) d->gi = amount(value);
 	else if (IS(key, "lost")) d->error = 15;

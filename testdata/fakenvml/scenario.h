@@ -4,6 +4,7 @@
 enum { MAX_CARDS = 64, MAX_INSTANCES = 7, MAX_PROCESSES = 1024, NONE = -1 };
 enum { COMPUTE = 1, GRAPHICS = 2, MPS = 4 };
 enum { NVLINK = -2 }; // in links, beside NVML's own PCIe levels
+enum { FABRIC_FAILED = 4 };
 enum memory { MEMORY_V2, MEMORY_V1, MEMORY_NONE };
 enum pids { PIDS_OURS, PIDS_FOREIGN, PIDS_ONE, PIDS_HIDDEN };
 
@@ -12,6 +13,7 @@ struct device {
 	char name[96], uuid[96];
 	long long total, reserved, used, util, energy; // MiB, percent, mJ
 	int exists, mode, persistent, mig, error, query_error, reset, wddm;
+	int recovery, fabric; // as NVML numbers them, or for the fabric FABRIC_FAILED
 	int gi; // an instance's GPU instance, whose memory it shares
 	enum memory memory;
 };

@@ -14,12 +14,16 @@ from pathlib import Path
 from typing import Callable
 
 import driver
+import scenario
 import stopping
 from rig import HERE, TASK, Rig, Skipped, gpu_name, require
 
 EXAMPLES = HERE.parent.parent / "docs/examples"
 FOR_EVER = "1000000000"
 GAVE_UP = 75
+OUT_OF_MEMORY = 3  # from task.py
+# Keeps gpurun from telling PyTorch its share, for the checks of what lies behind that.
+NO_CAP = "PYTORCH_ALLOC_CONF=max_split_size_mb:4096"
 
 
 def need(program: str) -> None:
@@ -80,6 +84,29 @@ def detection(rig: Rig) -> str:
     bad = [f"GPU {gpu_name(gpu)} is bad: {gpu['reason']}" for gpu in gpus if gpu["state"] == "bad"]
     require(not bad, "; ".join(bad))
     return f"the same cards as nvidia-smi: {len(cards)}"
+
+
+def health(rig: Rig) -> str:
+    answers = scenario.answers_in(rig.run(sys.executable, str(HERE / "nvml.py")).splitlines())
+    gpus, seen = rig.status()["gpus"], []
+    for index, calls in answers.items():
+        field = scenario.got(calls, "FieldValues")
+        fabric = scenario.got(calls, "GpuFabricInfoV") or scenario.got(calls, "GpuFabricInfo")
+        if not index.isdigit() or not (fabric or field and field[1] == 0):
+            continue
+        said = scenario.health(calls)
+        sound = said["recovery"] in ("none", "drain-p2p") and said["fabric"] in ("none", "done")
+        seen.append(f"GPU {index} has recovery {said['recovery']} and fabric {said['fabric']}")
+        rows = [gpu for gpu in gpus if str(gpu["index"]) == index]
+        refused = any(re.search("reset|reboot|fabric", gpu["reason"] or "") for gpu in rows)
+        sound = sound and not scenario.failure(calls, "PerformanceState")
+        require(refused != sound, f"{seen[-1]}, and gpurun has it as {[g['state'] for g in rows]}")
+        if not sound and said["recovery"] == "none" and said["fabric"] not in ("none", "done"):
+            code = rig.code("env", "CUDA_VISIBLE_DEVICES=" + rows[0]["uuid"], *TASK, "free")
+            require(code != 0, f"{seen[-1]}, so gpurun gives it no jobs, yet CUDA starts there")
+    if not seen:
+        raise Skipped("this driver has no verdict and no fabric to tell of")
+    return "; ".join(seen)
 
 
 def right_card(rig: Rig) -> str:
@@ -152,10 +179,24 @@ def usage_figures(rig: Rig) -> str:
     return f"the history has {figures}"
 
 
+def pytorch_cap(rig: Rig) -> str:
+    version = rig.run(*TASK, "version")
+    if [int(number) for number in re.findall(r"\d+", version)[:2]] < [2, 10]:
+        raise Skipped(f"PyTorch {version} takes no cap from its environment")
+    if rig.gpu()["memory_total_mib"] is None:
+        raise Skipped("the GPU does not tell its memory")
+    share = rig.on_card("-m", "2G")
+    rig.run(*share, *TASK, "allocate", "1024")
+    require(rig.code(*share, *TASK, "allocate", "3072") == OUT_OF_MEMORY,
+            "3G under -m 2G did not fail as out of memory")
+    rig.run(*share, NO_CAP, *TASK, "allocate", "3072")
+    return "under -m 2G PyTorch could have 1G, and 3G only with the user's own setting"
+
+
 def over_promise(rig: Rig) -> str:
     if rig.gpu()["memory_total_mib"] is None:
         raise Skipped("the GPU does not tell its memory")
-    job = rig.hold("greedy", 2048, "-m", "1G")
+    job = rig.hold("greedy", 2048, "-m", "1G", NO_CAP)
     rig.until("the flag", lambda: "over its promise" in rig.job(job).get("flags", []), job)
     rig.let_go("greedy", job)
     return "2G under -m 1G was flagged"
@@ -242,7 +283,7 @@ def mps(rig: Rig) -> str:
     limited = rig.on_card("--mps", "-m", "1G")
     pipes = Path(rig.run(*limited, "printenv", "CUDA_MPS_PIPE_DIRECTORY"))
     require(rig.gpu()["processes"] == [], "the MPS server is taken for an outsider")
-    require(rig.code(*limited, *TASK, "allocate", "2048") == 3,
+    require(rig.code(*limited, NO_CAP, *TASK, "allocate", "2048") == OUT_OF_MEMORY,
             "2G under -m 1G did not fail as out of memory")
     rig.run("gpurun", "--cancel", one)
     rig.ended(one)
@@ -263,10 +304,11 @@ def cuda_checkpoint(rig: Rig) -> str:
 
 CHECKS: dict[str, Callable[[Rig], str]] = {"main_job": main_job}
 for stop in (stopping.cancel, stopping.time_limit, stopping.ctrl_c, stopping.preempt,
-             stopping.torchrun):
+             stopping.torchrun, stopping.child):
     for saver in "interrupt", "term":
         CHECKS[f"{stop.__name__}_{saver}"] = partial(stop, saver=saver)
 # What could leave the GPU unusable comes last.
-for check in (detection, right_card, outside_use, memory_freed, shares, over_promise, usage_figures,
-              timing, mig, resumable_example, pausable_example, mps, cuda_checkpoint):
+for check in (detection, health, right_card, outside_use, memory_freed, shares, pytorch_cap,
+              over_promise, usage_figures, timing, mig, resumable_example, pausable_example, mps,
+              cuda_checkpoint):
     CHECKS[check.__name__] = check

@@ -16,6 +16,8 @@ SMI_QUESTIONS = (
     "--query-compute-apps=gpu_uuid,pid,used_memory --format=csv",
     "--query-gpu=index,uuid,name,driver_version,memory.total,memory.used,memory.free,"
     "utilization.gpu,temperature.gpu,pstate,compute_mode,persistence_mode --format=csv",
+    "--query-gpu=index,fabric.state,fabric.status --format=csv",
+    "--query-gpu=index,gpu_recovery_action --format=csv",
 )
 
 # The name of any other program could tell what somebody works on.

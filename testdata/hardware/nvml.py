@@ -13,6 +13,7 @@ from typing import Any
 
 NO_SUCH_FUNCTION = 13
 NVLINK = 2
+RECOVERY_ACTION = 230
 
 # For each call about a device: its leading arguments, and how its answer is laid out.
 NUMBERS = {
@@ -62,12 +63,21 @@ class Library:
                          handle, ctypes.byref(count), out)
         self.answer(code, list(struct.iter_unpack("IQII", out.raw[:24 * min(count.value, 1024)])))
 
+    def recovery(self, device: str, handle: object) -> None:
+        """The driver's verdict is the type of the value, the code for that field, and the value."""
+        field = (ctypes.c_uint * 10)(RECOVERY_ACTION)
+        self.answer(self.call(device, "DeviceGetFieldValues", handle, 1, field), field[6:9])
+
     def describe(self, device: str, handle: object) -> None:
         self.text(device, "DeviceGetUUID", handle)
         self.text(device, "DeviceGetName", handle)
         self.numbers(device, "DeviceGetMemoryInfo_v2", "8xQQQQ", handle, start=2 << 24 | 40)
         for name, (args, layout) in NUMBERS.items():
             self.numbers(device, "DeviceGet" + name, layout, handle, *args)
+        self.recovery(device, handle)
+        # Its status and its state.
+        self.numbers(device, "DeviceGetGpuFabricInfo", "16xI4xB", handle)
+        self.numbers(device, "DeviceGetGpuFabricInfoV", "20xI4xB", handle, start=2 << 24 | 36)
         for kind in "Compute", "Graphics", "MPSCompute":
             self.processes(device, kind, handle)
 

@@ -77,7 +77,8 @@ class Rig:
         (self.dir / "bin").mkdir(parents=True)
         (self.dir / "bin/gpurun").symlink_to(machine.binary)
         self.env = {key: value for key, value in os.environ.items()
-                    if not key.startswith(("GPURUN_", "CUDA_MPS_", "SLURM_", "XDG_"))}
+                    if not key.startswith(("GPURUN_", "CUDA_MPS_", "SLURM_", "XDG_"))
+                    and not key.endswith("_ALLOC_CONF")}
         self.env.update({
             MARK: str(self.dir), "HOME": str(self.dir), "TMPDIR": str(self.dir),
             "GPURUN_DIR": str(self.dir / "pool"),

@@ -14,6 +14,8 @@ UNLISTED_MIB = 100  # what the fake driver counts for a process with no figure
 UNKNOWN_BYTES = 2**64 - 1
 MODES = {0: "default", 1: "exclusive", 2: "prohibited", 3: "exclusive"}
 LEVELS = {0: "board", 10: "switch", 20: "switches", 30: "bridge", 40: "node", 50: "system"}
+RECOVERY = {1: "reset", 2: "reboot", 3: "drain-p2p", 4: "drain-reset"}
+FABRIC = {1: "not-started", 2: "in-progress", 3: "done"}
 LISTS = {"Compute": "compute", "Graphics": "graphics", "MPSCompute": "mps"}
 
 Calls = Dict[str, Tuple[int, Any]]
@@ -66,6 +68,15 @@ def memory(calls: Calls) -> str:
     return f"memory={kind} total={total} reserved={reserved} used={used}"
 
 
+def health(calls: Calls) -> dict[str, str]:
+    """The driver's verdict and the fabric's state, in the words of a scenario."""
+    _, code, action = got(calls, "FieldValues") or (0, NOT_SUPPORTED, 0)
+    status, state = got(calls, "GpuFabricInfoV") or got(calls, "GpuFabricInfo") or (0, 0)
+    fabric = FABRIC.get(state, "none")
+    return {"recovery": "none" if code else RECOVERY.get(action, "none"),
+            "fabric": "failed" if fabric == "done" and status not in (0, NOT_SUPPORTED) else fabric}
+
+
 def settings(calls: Calls, whole: bool) -> Iterator[str]:
     if code := failure(calls, "HandleByIndex_v2", "UUID"):
         yield f"error={code:d}"
@@ -83,6 +94,7 @@ def settings(calls: Calls, whole: bool) -> Iterator[str]:
     else:
         if failure(calls, "PerformanceState", "Temperature") == RESET_REQUIRED:
             yield "reset=needed"
+        yield from (f"{key}={value}" for key, value in health(calls).items())
         if got(calls, "DriverModel") == WDDM:
             yield "model=wddm"
         rates, energy = got(calls, "UtilizationRates"), got(calls, "TotalEnergyConsumption")

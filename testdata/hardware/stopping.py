@@ -95,6 +95,14 @@ def preempt(rig: Rig, saver: str) -> str:
     return "it saved, gave way and ran again"
 
 
+def child(rig: Rig, saver: str) -> str:
+    job = rig.submit(*rig.on_card(sys.executable, str(HERE / "talk.py"), saver))
+    rig.until("training", lambda: rig.exists("training.0"), job)
+    rig.run("gpurun", "--cancel", job)
+    stopped_as(rig, job, "cancelled")
+    return saved(rig) + ", and its child still answered"
+
+
 def torchrun(rig: Rig, saver: str) -> str:
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

@@ -1,6 +1,7 @@
 """The CUDA program that check.sh runs.
 
 task.py describe         prints the number of devices, and the first one's UUID and MiB
+task.py version          prints PyTorch's
 task.py free             prints the MiB that are free
 task.py hold MIB NAME    holds that much, and computes, from making NAME.ready until NAME.end exists
 task.py allocate MIB     exits with 3 if that much cannot be had
@@ -32,6 +33,8 @@ def main(mode: str, *args: str) -> None:
     if mode == "describe":
         device = torch.cuda.get_device_properties(0)
         print(torch.cuda.device_count(), getattr(device, "uuid", "-"), device.total_memory // MIB)
+    elif mode == "version":
+        print(torch.__version__)
     elif mode == "free":
         print(torch.cuda.mem_get_info()[0] // MIB)
     elif mode == "hold":

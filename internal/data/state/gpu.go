@@ -32,6 +32,7 @@ type Reading struct {
 	Slow        time.Duration // how long a sample takes, if the driver is so slow that none would be fresh
 	Model       string
 	Fault       string
+	Starting    bool // the fault is one that every boot has for a while, so jobs wait for its end
 	Exclusive   bool
 	TotalMiB    int64 // 0 if not known, and then so are the next two
 	UsableMiB   int64
@@ -59,6 +60,7 @@ func (g *GPU) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "slow", &g.Slow)
 	wire.String(c, "model", &g.Model)
 	wire.String(c, "fault", &g.Fault)
+	wire.Bool(c, "starting", &g.Starting)
 	wire.Bool(c, "exclusive", &g.Exclusive)
 	wire.Int(c, "total_mib", &g.TotalMiB)
 	wire.Int(c, "usable_mib", &g.UsableMiB)

@@ -22,6 +22,7 @@ func (sm *sample) read(s *state.State, g *state.GPU, card gpu.Card) state.Readin
 	r := state.Reading{
 		Sampled: sm.began, Slow: sm.slow, Model: cmp.Or(card.Name, g.Model), Fault: card.Fault, Exclusive: card.Exclusive,
 		Utilization: card.Utilization, EnergyMJ: card.EnergyMJ, Links: card.Links, Memory: card.Memory,
+		Starting: card.Starting(),
 	}
 	claimants := s.Claimants(g)
 	heirs := sm.heirs(s, claimants, card)

@@ -55,7 +55,7 @@ func (sm *sample) mergeInto(s *state.State) {
 		if _, listed := before[g]; listed || !leads || g.Sampled == 0 {
 			return false
 		}
-		g.Fault, g.Sampled = "the driver no longer lists it", sm.began
+		g.Fault, g.Starting, g.Sampled = "the driver no longer lists it", false, sm.began
 		return len(s.Claimants(g)) == 0 && g.Drain == nil
 	})
 	for _, j := range s.Jobs {

@@ -63,7 +63,7 @@ func (f *Fit) demands() []demand {
 		lack:   "has less than " + display.MiB(n.MemoryMiB) + " of usable memory",
 		remedy: "use -m " + strconv.FormatInt(largest, 10) + "M or less",
 	}, {
-		met:    func(g *state.GPU) bool { return g.Fault == "" || f.Patient },
+		met:    func(g *state.GPU) bool { return g.Fault == "" || g.Starting || f.Patient },
 		remedy: "use fewer, and see gpurun --status",
 	}}
 }

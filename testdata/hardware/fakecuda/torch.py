@@ -27,6 +27,9 @@ def device() -> SimpleNamespace:
         [sys.executable, str(Path(__file__).parent.parent / "nvml.py")], text=True).splitlines())
     calls = next(calls for name, calls in answers.items()
                  if VISIBLE[0] in (name, calls.get("DeviceGetUUID", (0, ""))[1]))
+    status, fabric = calls["DeviceGetGpuFabricInfo"][1]
+    if status or fabric in (1, 2):
+        raise RuntimeError("Error 802: system not yet initialized")
     total, _, free, _ = calls["DeviceGetMemoryInfo_v2"][1]
     return SimpleNamespace(uuid=calls["DeviceGetUUID"][1][4:], total_memory=total, free=free)
 
@@ -49,6 +52,9 @@ held: list[int] = []
 def hold(mib: int) -> None:
     limit = os.environ.get("CUDA_MPS_PINNED_DEVICE_MEM_LIMIT", "").partition("=")[2]
     if limit and mib > int(limit.rstrip("MB")):
+        raise RuntimeError("CUDA out of memory")
+    _, capped, fraction = os.environ.get("PYTORCH_ALLOC_CONF", "").partition("memory_fraction:")
+    if capped and mib * MIB > float(fraction) * device().total_memory:
         raise RuntimeError("CUDA out of memory")
     if held:
         lines = SCENARIO.read_text().splitlines(keepends=True)
@@ -108,8 +114,8 @@ def load() -> Any:
         torch: Any = importlib.import_module("torch")
         real_randn = keep_on_cpu(torch)
     except ImportError:
-        torch = SimpleNamespace(__version__="none", uint8=None, version=SimpleNamespace(cuda=None),
-                                cuda=SimpleNamespace(), __spec__=None, ones=None)
+        torch = SimpleNamespace(__version__="2.10.fake", version=SimpleNamespace(cuda=None),
+                                uint8=None, cuda=SimpleNamespace(), __spec__=None, ones=None)
     real_ones = torch.ones
 
     def randn(*sizes: int, device: str = "cpu") -> Any:
