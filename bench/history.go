@@ -98,7 +98,7 @@ func (b *bench) reports() error {
 		}
 	}
 	for _, action := range []string{"--status", "--wait"} {
-		if err := b.printTime(t, ", by name", 50, action, fmt.Sprint("old-", b.scaled(50_000))); err != nil {
+		if err := b.printTime(t, ", the oldest, by name", 50, action, "old-1"); err != nil {
 			return err
 		}
 	}

@@ -1,8 +1,6 @@
 package backend
 
 import (
-	"slices"
-
 	"gpurun/internal/data/history"
 	"gpurun/internal/data/state"
 )
@@ -74,9 +72,5 @@ func (j *Jobs) Index(keys []state.Key) (*history.Index, error) {
 	for i, key := range keys {
 		ids[i], _ = key.Split()
 	}
-	slices.Sort(ids)
-	return history.NewIndex(dir, func(id, _ int64) bool {
-		_, wanted := slices.BinarySearch(ids, id)
-		return wanted
-	})
+	return history.NewIndex(dir, ids)
 }

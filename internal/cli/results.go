@@ -26,8 +26,11 @@ type showing struct {
 	ranking *ranking
 }
 
-// spareMemory has garbage collected before it doubles what 100,000 jobs take. It is a soft limit.
-func spareMemory() { debug.SetMemoryLimit(40 << 20) }
+// spareMemory has garbage collected seldom, but before it doubles what 100,000 jobs take. The limit is a soft one.
+func spareMemory() {
+	debug.SetGCPercent(400)
+	debug.SetMemoryLimit(36 << 20)
+}
 
 func (c *call) showJobs(r status.Report, words []string, keep func(history.Line) bool) error {
 	spareMemory()

@@ -61,15 +61,19 @@ const (
 )
 
 func (c *call) openSheet(r status.Report, keys []state.Key) (*sheet, error) {
-	index, err := c.jobs.Index(keys)
-	if err != nil {
-		return nil, err
-	}
-	s := &sheet{jobs: c.jobs, index: index, live: map[int64][]row{}, sweeps: map[int64]*sweepFacts{}}
+	s := &sheet{jobs: c.jobs, live: map[int64][]row{}, sweeps: map[int64]*sweepFacts{}}
 	for i, j := range r.Jobs {
 		s.live[j.ID] = append(s.live[j.ID], row{id: j.ID, run: display.OrZero(j.Run), state: j.State, live: &r.Jobs[i]})
 	}
-	return s, nil
+	// The history has nothing to add to a live job, unless that is a sweep.
+	keys = slices.DeleteFunc(slices.Clone(keys), func(key state.Key) bool {
+		id, _ := key.Split()
+		live := s.live[id]
+		return len(live) == 1 && live[0].run == 0 && live[0].live.Sweep == nil
+	})
+	var err error
+	s.index, err = c.jobs.Index(keys)
+	return s, err
 }
 
 func endedRow(b *history.Brief) row { return row{id: b.ID, run: b.Run, state: b.State, ended: b} }
@@ -128,7 +132,7 @@ func (s *sheet) started(id int64) []row {
 // runsOf adds to those what only its owner's spec knows: the runs that have not started.
 func (s *sheet) runsOf(id int64, facts *sweepFacts) []row {
 	started := s.started(id)
-	if facts.plan == nil {
+	if facts.plan == nil || facts.row.ended != nil && int64(len(started)) == facts.line.Runs {
 		return started
 	}
 	planned := facts.spec.RunList(int64(facts.plan.Len()))

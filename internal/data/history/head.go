@@ -2,7 +2,8 @@ package history
 
 import (
 	"bytes"
-	"hash/crc32"
+	"hash/maphash"
+	"sync"
 	"time"
 )
 
@@ -86,15 +87,23 @@ func (h *head) finalState() string {
 	return ""
 }
 
-// codeMark is a checksum of the fields that say which code ran. In a string, their quotes would be escaped.
-func codeMark(line []byte) (mark uint64) {
-	// The first letter of each is rare in a line, which makes it quick to find.
-	for _, field := range [...]struct{ start, end string }{{`mmit":"`, `"`}, {`hanged":[`, `"]`}, {`y":true`, ``}} {
-		_, rest, found := bytes.Cut(line, []byte(field.start))
-		if found {
-			value, _, _ := bytes.Cut(rest, []byte(field.end))
-			mark = mark*31 + uint64(crc32.ChecksumIEEE(value)) + 1
-		}
+// codeMark is a checksum of the fields that say which code ran: commit, dirty and changed, which stand together.
+// In a string their quotes would be escaped, so they can be searched for.
+func codeMark(line []byte) uint64 {
+	start := bytes.Index(line, []byte(`mmit":"`)) // a line has fewer m's than quotes
+	if start < 0 {
+		start = bytes.Index(line, []byte(`hanged":[`))
 	}
-	return mark
+	if start < 0 {
+		return 0
+	}
+	fields := line[start:]
+	_, rest := cutText(fields, `mmit":"`)
+	rest = bytes.TrimPrefix(bytes.TrimPrefix(rest, []byte(`,"dirty":true`)), []byte(`,"dirty":false`))
+	if hasPrefix(rest, `,"changed":[`) || hasPrefix(rest, `hanged":[`) {
+		_, rest, _ = bytes.Cut(rest, []byte(`"]`))
+	}
+	return maphash.Bytes(markSeed(), fields[:len(fields)-len(rest)])
 }
+
+var markSeed = sync.OnceValue(maphash.MakeSeed)

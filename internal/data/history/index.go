@@ -1,6 +1,7 @@
 package history
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
 	"slices"
@@ -26,16 +27,31 @@ type Brief struct {
 	place place
 }
 
-// NewIndex indexes the jobs and runs that are wanted. With an error it has those that could be read.
-func NewIndex(dir *shareddir.Dir, wanted func(id, run int64) bool) (*Index, error) {
-	reading := newReading(dir, Filter{Key: wanted})
+// NewIndex indexes the jobs that have these ids, and their runs. With an error it has those that could be read.
+func NewIndex(dir *shareddir.Dir, ids []int64) (*Index, error) {
+	ids = slices.Compact(slices.Sorted(slices.Values(ids)))
+	// A job that is no sweep is done with at its latest line, and most are near the end.
+	done, left := make([]bool, len(ids)), len(ids)
+	reading := newReading(dir, Filter{Key: func(id, _ int64) bool {
+		i, wanted := slices.BinarySearch(ids, id)
+		return wanted && !done[i]
+	}})
 	x := &Index{files: reading.snapshot}
 	err := reading.scan(allBytes, func(line []byte, at place) bool {
-		if brief, picked := reading.brief(line); picked {
-			brief.place = at
-			x.briefs = append(x.briefs, brief)
+		brief, picked := reading.brief(line)
+		if !picked {
+			return left > 0
 		}
-		return true
+		if len(x.briefs) == cap(x.briefs) {
+			x.briefs = slices.Grow(x.briefs, len(x.briefs)) // append would copy a long list many more times
+		}
+		brief.place = at
+		x.briefs = append(x.briefs, brief)
+		if brief.Run == 0 && ranATask(line) {
+			i, _ := slices.BinarySearch(ids, brief.ID)
+			done[i], left = true, left-1
+		}
+		return left > 0
 	})
 	// Runs end in nearly the order of their numbers, which makes the sort quick.
 	slices.Reverse(x.briefs)
@@ -50,6 +66,11 @@ func NewIndex(dir *shareddir.Dir, wanted func(id, run int64) bool) (*Index, erro
 		return x, fmt.Errorf("cannot read the history: %w", err)
 	}
 	return x, nil
+}
+
+// ranATask reports whether a job's line is surely not a sweep's.
+func ranATask(line []byte) bool {
+	return bytes.Contains(line, []byte(`"pid":`)) && !bytes.Contains(line, []byte(`"runs":`))
 }
 
 // brief decodes a line only if it is lost, which takes a judge, or looks unusual.
