@@ -21,7 +21,10 @@ type Command struct {
 	Umask   int
 	AppendN bool // --cx
 	Input   Input
-	Commit  string // of Dir, when it was submitted
+
+	Commit string // of Dir, when it was submitted
+	Copy   string // its hold on a snapshot, once that has been taken
+	Dirty  *bool  // the snapshot differs from Commit
 
 	Sweep  wire.Raw // a sweep.Plan
 	Runs   []int64  // of the sweep; none means all

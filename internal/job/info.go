@@ -32,7 +32,9 @@ func (s *Spec) Info() state.Info {
 		text = secrets.MaskText(text)
 		return strings.ToValidUTF8(text[:min(len(text), 1024)], "?")
 	}
-	return state.Info{Name: public(s.Name), Command: command, Dir: public(s.Dir), Submitted: s.Submitted, Params: s.Params, Commit: s.Commit}
+	info := state.Info{Name: public(s.Name), Command: command, Dir: public(s.Dir), Submitted: s.Submitted, Params: s.Params}
+	info.Commit, info.Dirty = s.Commit, s.Dirty
+	return info
 }
 
 // Public masks the job's secrets in what its record has besides its Info.

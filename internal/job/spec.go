@@ -59,6 +59,7 @@ type Request struct {
 	Quiet    bool
 	JSON     bool // a reservation is to be printed so
 	Notify   bool
+	Snapshot bool
 	Borrow   state.Key
 	Retry    int
 	MaxWait  time.Duration
@@ -118,6 +119,8 @@ func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Strings(c, "shown", &s.Shown)
 	wire.Strings(c, "secrets", (*[]string)(&s.Secrets))
 	wire.String(c, "commit", &s.Commit)
+	wire.String(c, "copy", &s.Copy)
+	wire.OptionalBool(c, "dirty", &s.Dirty)
 
 	wire.Int(c, "num", &s.Num)
 	s.Terms(c)
@@ -128,6 +131,7 @@ func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Bool(c, "quiet", &s.Quiet)
 	wire.Bool(c, "json", &s.JSON)
 	wire.Bool(c, "notify", &s.Notify)
+	wire.Bool(c, "snapshot", &s.Snapshot)
 	wire.String(c, "borrow", &s.Borrow)
 	wire.Int(c, "retry", &s.Retry)
 	wire.Int(c, "max_wait", &s.MaxWait)
@@ -193,6 +197,7 @@ func (s Spec) Again(id int64) *Spec {
 		s.MemoryMiB = 0
 	}
 	s.Granted, s.Progress, s.Commit = Granted{}, Progress{Origin: cmp.Or(s.Origin, id)}, ""
+	s.Copy, s.Dirty = "", nil
 	s.After, s.AfterAny, s.From, s.Borrow, s.MaxWait = nil, nil, "", "", Unset
 	s.StartAt = 0
 	s.Detached, s.Env = true, s.Env.OutsideJob()

@@ -23,6 +23,9 @@ func TestEveryFieldOfASpecIsStored(t *testing.T) {
 		case reflect.Slice:
 			v.Set(reflect.MakeSlice(v.Type(), 2, 2))
 			fill(v.Index(1))
+		case reflect.Pointer:
+			v.Set(reflect.New(v.Type().Elem()))
+			fill(v.Elem())
 		case reflect.String:
 			v.SetString("a\xff\n\"")
 		case reflect.Bool:

@@ -46,6 +46,7 @@ type publicJob struct {
 
 	Params     map[string]string `json:"params"`
 	Commit     *string           `json:"commit"`
+	Dirty      *bool             `json:"dirty"`
 	Changed    []string          `json:"changed"`
 	CPUs       *int              `json:"cpus"`
 	RAMMiB     *int64            `json:"ram_mib"`
@@ -73,8 +74,9 @@ func OwnJSON(r Line, output Output) any {
 		Reservation: r.Reservation, Nested: r.Nested,
 		SlurmID: display.NullIfZero(r.SlurmID), Share: display.NullIfZero(r.Share),
 		PeakMemoryMiB: r.PeakMiB, MeanUtilization: r.MeanUtilization, EnergyJoules: r.EnergyJoules,
-		Params: Values(r.Params), Commit: display.NullIfZero(r.Commit), Changed: append([]string{}, r.Changed...),
-		CPUs: display.NullIfZero(r.CPUs), RAMMiB: display.NullIfZero(r.RAMMiB), PeakRAMMiB: display.NullIfZero(r.PeakRAMMiB),
+		Params: Values(r.Params), Commit: display.NullIfZero(r.Commit), Dirty: r.Dirty,
+		Changed: append([]string{}, r.Changed...),
+		CPUs:    display.NullIfZero(r.CPUs), RAMMiB: display.NullIfZero(r.RAMMiB), PeakRAMMiB: display.NullIfZero(r.PeakRAMMiB),
 		Cause: display.NullIfZero(r.Cause(output)), LastOutput: display.NullIfZero(output.Line),
 		CauseClass: display.NullIfZero(r.CauseClass), LogCutBytes: display.NullIfZero(output.CutBytes),
 	}

@@ -52,6 +52,7 @@ func (r *storedRecord) Fields(c *wire.Codec) *wire.Unknown {
 	wire.String(c, "slurm_id", &r.SlurmID)
 	wire.Strings(c, "params", &r.Params)
 	wire.String(c, "commit", &r.Commit)
+	wire.OptionalBool(c, "dirty", &r.Dirty)
 	wire.Strings(c, "changed", &r.Changed)
 	wire.Int(c, "cpus", &r.CPUs)
 	wire.Int(c, "ram_mib", &r.RAMMiB)
@@ -72,7 +73,7 @@ func encode(buffer []byte, r Line) []byte {
 	for _, text := range []*string{&r.State, &r.Name, &r.Dir, &r.Reason, &r.SlurmID} {
 		*text = clip(*text, maxTextBytes)
 	}
-	r.Command, r.GPUs = clipList(r.Command), clipList(r.GPUs)
+	r.Command, r.GPUs, r.Changed = clipList(r.Command), clipList(r.GPUs), clipList(r.Changed)
 	return append(wire.Marshal(buffer, &storedRecord{Version: version, Line: r}), '\n')
 }
 

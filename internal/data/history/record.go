@@ -73,9 +73,10 @@ type Line struct {
 	Preemptible bool   `json:"preemptible,omitempty"`
 	SlurmID     string `json:"slurm_id,omitempty"`
 
-	Params     []string `json:"params,omitempty"` // a run's --each values, as NAME=VALUE
-	Commit     string   `json:"commit,omitempty"`
-	Changed    []string `json:"changed,omitempty"` // files in its command that changed while it waited
+	Params     []string `json:"params,omitempty"`  // a run's --each values, as NAME=VALUE
+	Commit     string   `json:"commit,omitempty"`  // at its start, or under --snapshot at its submission
+	Dirty      *bool    `json:"dirty,omitempty"`   // the code differed from it
+	Changed    []string `json:"changed,omitempty"` // files of code that changed while it waited
 	CPUs       int      `json:"cpus,omitempty"`
 	RAMMiB     int64    `json:"ram_mib,omitempty"`
 	PeakRAMMiB int64    `json:"peak_ram_mib,omitempty"`

@@ -278,8 +278,8 @@ type Info struct {
 	Dir       string
 	Submitted int64    // Unix milliseconds
 	Params    []string // a run's --each values, as NAME=VALUE
-	Commit    string
-	unknown   wire.Unknown
+	Code
+	unknown wire.Unknown
 }
 
 // Fields implements wire.Object.
@@ -289,7 +289,7 @@ func (i *Info) Fields(c *wire.Codec) *wire.Unknown {
 	wire.String(c, "dir", &i.Dir)
 	wire.Int(c, "submitted", &i.Submitted)
 	wire.Strings(c, "params", &i.Params)
-	wire.String(c, "commit", &i.Commit)
+	i.Code.Add(c)
 	return &i.unknown
 }
 

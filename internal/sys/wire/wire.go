@@ -149,19 +149,27 @@ func String[T ~string](c *Codec, name string, p *T) {
 
 // Bool stores a truth value.
 func Bool(c *Codec, name string, p *bool) {
-	if !c.at(name, *p) {
+	if c.at(name, *p) {
+		c.field(name, func() { boolValue(c, p) })
+	}
+}
+
+// OptionalBool is to Bool as OptionalInt is to Int.
+func OptionalBool(c *Codec, name string, p **bool) {
+	if c.at(name, *p != nil) {
+		c.field(name, func() { boolValue(c, present(c, p)) })
+	}
+}
+
+func boolValue(c *Codec, p *bool) {
+	if c.writing {
+		c.out = strconv.AppendBool(c.out, *p)
 		return
 	}
-	c.field(name, func() {
-		if c.writing {
-			c.out = append(c.out, "true"...)
-			return
-		}
-		*p = c.literal("true")
-		if !*p && !c.literal("false") {
-			c.bad = true
-		}
-	})
+	*p = c.literal("true")
+	if !*p && !c.literal("false") {
+		c.bad = true
+	}
 }
 
 // Verbatim stores a value as it is.
