@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -141,7 +142,7 @@ func (p *planner) obstacle(j *state.Job) string {
 	case j.PausedByUser:
 		return "it is paused until --resume; it keeps its place"
 	case j.Away || slices.Contains(p.Lapsed, j):
-		return "it is stopped or does not answer; it keeps its place"
+		return "its gpurun is suspended or does not answer; it keeps its place"
 	case j.NotBefore > p.now && j.StartAt != 0 && j.Note == "":
 		at := time.UnixMilli(j.StartAt)
 		return "it is to start no sooner than " + display.Clock(at, at.Add(p.now.Sub(j.NotBefore)))
@@ -156,9 +157,9 @@ func (p *planner) obstacle(j *state.Job) string {
 	case p.granted[j] > 0:
 		return AboutToStart
 	case p.lending(j):
-		return "its GPUs are borrowed"
+		return "another job is borrowing its GPUs"
 	case !p.ready(j):
-		return fmt.Sprintf("at its limit of %d running at once", parallelLimit(j))
+		return "it is at its limit of " + display.Count(parallelLimit(j), "run") + " at once"
 	case len(p.state.Missing) > 0:
 		return "the state was lost, and " + jobList(p.state.Missing) + " has not said which GPUs it holds"
 	case p.state.LegacyBusy != 0:
@@ -183,16 +184,17 @@ func (p *planner) obstacle(j *state.Job) string {
 
 func (p *planner) limitObstacle(j *state.Job) string {
 	a := p.account(j.UID)
-	words := fmt.Sprintf("its user holds %d of the %d GPUs that one may hold", a.held, a.limit)
+	limit := display.Count(a.limit, "GPU")
 	switch {
 	case j.Num > a.limit:
 		return fmt.Sprintf("it can never start: it asks for %d GPUs, and the machine policy now allows its user %d",
 			j.Num, a.limit)
 	case !p.overLimit(j):
-		return fmt.Sprintf("behind %s, with which its user would hold more than the %d GPUs that one may",
-			a.overdue.Key, a.limit)
-	case a.outside > 0:
-		words += fmt.Sprintf(", %d of them outside gpurun", a.outside)
+		return "behind its user's job " + string(a.overdue.Key) + "; the two would pass their limit of " + limit
+	}
+	words := fmt.Sprintf("its user may hold %s, and has %d", limit, a.held)
+	if a.outside > 0 {
+		words += fmt.Sprintf(", counting %d outside gpurun", a.outside)
 	}
 	return words
 }
@@ -210,50 +212,71 @@ func (p *planner) competition(j, ahead *state.Job) string {
 	if host := p.hostObstacle(j); host != "" && free >= j.Num {
 		return host
 	}
-	supply := fmt.Sprintf("%d of %d free", min(free, j.Num), j.Num)
-	if j.Shares() {
-		supply = fmt.Sprintf("%d of %d with enough free memory", min(free, j.Num), j.Num)
-	}
-	heldExclusively := func(s *slot) bool { return s.Exclusive && len(s.jobs) > 0 && j.Allows(s.GPU) }
-	if i := slices.IndexFunc(p.slots, heldExclusively); i >= 0 && j.Shares() {
-		supply = fmt.Sprintf("%d of %d free; GPU %s is in exclusive-process mode, so only one user's --mps jobs share it",
-			min(free, j.Num), j.Num, p.slots[i].Name())
-	}
-	if j.Shares() && slices.ContainsFunc(p.slots, func(s *slot) bool { return j.Allows(s.GPU) && keptApart(j, s) }) {
-		supply += "; a share that -m auto has chosen is never put beside another user's job"
-	}
-	if len(j.Force) > 0 {
-		var busy []string
-		var holders []state.Key
-		for _, s := range p.slotsOf(j.Force) {
-			if !p.hasRoom(j, s, nil) {
-				busy = append(busy, s.Name())
-				for _, holder := range s.jobs {
-					if !slices.Contains(holders, holder.Key) {
-						holders = append(holders, holder.Key)
-					}
-				}
-			}
-		}
-		if len(busy) > 0 {
-			supply += ", needs GPU " + strings.Join(busy, ",")
-		}
-		if len(holders) > 0 {
-			supply += ", held by " + jobList(holders)
-		}
-	}
+	supply := p.supply(j, free)
 	switch {
 	case p.nested(j):
-		return "inside job " + string(j.Parent) + "; " + supply
+		return "inside job " + string(j.Parent) + ", it " + supply
 	case kept:
-		return "behind " + string(p.Head.Key) + ", for which the free GPUs are kept"
+		return "behind job " + string(p.Head.Key) + ", for which the free GPUs are kept"
 	case ahead != nil:
-		return "behind " + string(ahead.Key)
+		return "behind job " + string(ahead.Key)
 	}
 	if barriers := p.barriers(j); barriers != "" {
 		supply += "; " + barriers
 	}
 	return "next; " + supply
+}
+
+// supply sets what the job needs against the number of GPUs that have room for it.
+func (p *planner) supply(j *state.Job, free int) string {
+	count, is, has := strconv.Itoa(min(free, j.Num)), "are", "have"
+	if free == 0 {
+		count = "none"
+	}
+	if min(free, j.Num) <= 1 {
+		is, has = "is", "has"
+	}
+	words := "needs " + display.Count(j.Num, "GPU") + ", and " + count
+	named := p.forcedAndBusy(j)
+	if !j.Shares() {
+		return cmp.Or(named, words+" "+is+" free")
+	}
+	heldExclusively := func(s *slot) bool { return s.Exclusive && len(s.jobs) > 0 && j.Allows(s.GPU) }
+	if i := slices.IndexFunc(p.slots, heldExclusively); i >= 0 {
+		words = cmp.Or(named, words+" "+is+" free") + "; GPU " + p.slots[i].Name() +
+			" is in exclusive-process mode, so only one user's --mps jobs can share it"
+	} else {
+		words = cmp.Or(named, words+" "+has+" enough free memory")
+	}
+	if slices.ContainsFunc(p.slots, func(s *slot) bool { return j.Allows(s.GPU) && keptApart(j, s) }) {
+		words += "; a share that -m auto has chosen is never put beside another user's job"
+	}
+	return words
+}
+
+// forcedAndBusy names the GPUs that the job insists on and that have no room, or is "".
+func (p *planner) forcedAndBusy(j *state.Job) string {
+	var busy []string
+	var holders []state.Key
+	for _, s := range p.slotsOf(j.Force) {
+		if p.hasRoom(j, s, nil) {
+			continue
+		}
+		busy = append(busy, s.Name())
+		for _, holder := range s.jobs {
+			if !slices.Contains(holders, holder.Key) {
+				holders = append(holders, holder.Key)
+			}
+		}
+	}
+	if len(holders) == 0 {
+		return ""
+	}
+	what := "GPU "
+	if j.Shares() {
+		what = "room on GPU "
+	}
+	return "needs " + what + strings.Join(busy, ",") + ", held by " + jobList(holders)
 }
 
 // barriers says what keeps the job off the GPUs that it could otherwise use.
@@ -282,8 +305,10 @@ func (p *planner) barriers(j *state.Job) string {
 func (p *planner) describe(j *state.Job, s *slot) string {
 	switch p.barrier(j, s) {
 	case booked:
-		return "is booked as job " + string(p.bookedAgainst(j, s).Booking.Key) +
-			", and this job would not end in time; a shorter -t or --preemptible would do"
+		a := p.bookedAgainst(j, s)
+		from := time.UnixMilli(a.From)
+		return "is booked as job " + string(a.Booking.Key) + " from " + display.Clock(from, from.Add(p.now.Sub(a.Begin))) +
+			"; to start before that, give a -t that ends by then, or --preemptible"
 	case faulty:
 		return "is bad: " + s.Fault
 	case drained:

@@ -2,7 +2,6 @@ package sched
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
 	"time"
 
@@ -91,41 +90,6 @@ func (p *planner) behindOwn(j *state.Job) bool {
 	first := p.account(j.UID).overdue
 	return first != nil && first != j && p.granted[first] == 0 && p.pastLimit(j, first.Num) &&
 		bySeniority(first, j) <= 0 && p.state.Job(j.From) == nil
-}
-
-// Why says in a sentence what gives a waiting job its place, or nothing if it is not in line.
-func (o Outlook) Why(key state.Key) string {
-	t, inLine := o.turns[key]
-	if !inLine {
-		return ""
-	}
-	j, ahead := t.job, o.turns[o.Waits[key].behind]
-	switch {
-	case t.kept:
-		return "it has been its user's next job for longest, so GPUs are kept for it"
-	case ahead.job != nil && ahead.kept:
-		return fmt.Sprintf("job %s has been its user's next job for longest, so it goes first", ahead.job.Key)
-	case ahead.job != nil && j.Preemptible && !ahead.job.Preemptible:
-		return "it is pre-emptible, so ordinary jobs go first"
-	case ahead.job != nil && ahead.job.Priority > j.Priority:
-		return fmt.Sprintf("job %s has a higher priority", ahead.job.Key)
-	}
-	sentence := fmt.Sprintf("the fewest GPU-hours go first, and it counts %.1f: %.1f of its user's recent use, "+
-		"%d for the GPUs that they hold by its turn, and %.1f that it usually takes",
-		t.score(t.cost), t.recent, t.held, t.cost)
-	if t.share != 1 {
-		sentence += fmt.Sprintf(", over a share of %g", t.share)
-	}
-	if ahead.job != nil {
-		sentence += fmt.Sprintf("; job %s counts %.1f", ahead.job.Key, ahead.score(ahead.cost))
-		order := cmp.Compare(ahead.score(ahead.cost), t.score(t.cost))
-		if order > 0 || ahead.job.Priority < j.Priority {
-			sentence += ", but is likely to start sooner"
-		} else if order == 0 {
-			sentence += " too, and came first"
-		}
-	}
-	return sentence
 }
 
 // bySeniority is the order in which nobody starves.

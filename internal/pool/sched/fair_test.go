@@ -74,7 +74,7 @@ func TestHowLongAJobUsuallyTakes(t *testing.T) {
 		"not as other jobs":    {[]setting{many(1, train, 2, time.Hour)}, jobs{runs("1", alice, "0,1", kind(other), since(5*time.Hour))}, 2},
 	} {
 		s := machine(2, append(c.running, waits("9", alice, 2, kind(train))), c.past...)
-		if why := sched.Foresee(s, now).Why("9"); !strings.Contains(why, fmt.Sprintf("and %.1f that it usually takes", c.want)) {
+		if why := sched.Foresee(s, now).Why("9"); !strings.Contains(why, fmt.Sprintf("it should take %.1f more", c.want)) {
 			t.Errorf("%s: want %v GPU-hours in %q", name, c.want, why)
 		}
 	}

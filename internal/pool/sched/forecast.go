@@ -118,8 +118,7 @@ func (f *forecast) start(j *state.Job) {
 func (f *forecast) foretellEnd(j *state.Job) {
 	elapsed := j.Elapsed(f.now)
 	length, known := f.guesses.usual(j)
-	// A job that has outrun its usual time could end at any moment, or never.
-	if !known || length <= elapsed {
+	if !known || f.guesses.outrun(j, elapsed) {
 		length = j.Limit
 	}
 	if length == 0 || j.Phase == state.Paused {

@@ -135,7 +135,7 @@ func (p *planner) hostObstacle(j *state.Job) string {
 		return words
 	}
 	if first := p.hostKeptFor(j); first != nil {
-		return "behind " + string(first.Key) + ", for which CPUs or RAM are kept"
+		return "behind job " + string(first.Key) + ", for which CPUs or RAM are kept"
 	}
 	return ""
 }

@@ -85,10 +85,20 @@ func (g *guesses) usual(j *state.Job) (length time.Duration, known bool) {
 	if j.Reserve {
 		return j.Limit, true
 	}
+	mean, twins, known := g.precedents(j)
+	length = max(mean, twins)
+	if j.Limit > 0 {
+		length = min(length, j.Limit)
+	}
+	return length, known
+}
+
+// precedents is the mean of the runs that say most about the job, and the longest that one like it is still running.
+func (g *guesses) precedents(j *state.Job) (mean, twins time.Duration, known bool) {
 	habits := g.of(j.UID)
 	h, seen := habits[class{j.Kind, j.Num}]
 	size := habits[class{0, j.Num}]
-	twins := h.longest
+	twins = h.longest
 	if !seen {
 		twins = size.longest
 	}
@@ -101,11 +111,14 @@ func (g *guesses) usual(j *state.Job) (length time.Duration, known bool) {
 	if h.runs == 0 {
 		h.mean = firstGuess
 	}
-	length = max(h.mean, twins)
-	if j.Limit > 0 {
-		length = min(length, j.Limit)
-	}
-	return length, h.runs > 0
+	return h.mean, twins, h.runs > 0
+}
+
+// outrun reports whether the job has run so long that its usual time says nothing more. A twin
+// that began just before it is always about to be outrun, and would foretell an end at any moment.
+func (g *guesses) outrun(j *state.Job, elapsed time.Duration) bool {
+	mean, twins, _ := g.precedents(j)
+	return elapsed >= mean && elapsed+elapsed/2 >= twins
 }
 
 // left is how much longer the job is likely to run. One that has outrun its usual
