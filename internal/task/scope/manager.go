@@ -42,7 +42,24 @@ func connect() (manager, error) {
 		return manager{}, err
 	}
 	_ = socket.SetDeadline(time.Time{})
-	return manager{conn}, nil
+	m := manager{conn}
+	if err := m.greet(); err != nil {
+		conn.Close()
+		return manager{}, err
+	}
+	return m, nil
+}
+
+// greet calls until it is answered. If systemd reads the first call together with the end
+// of the handshake, it leaves that call in its buffer until more comes.
+func (m manager) greet() (err error) {
+	for wait := 50 * time.Millisecond; wait < timeout; wait *= 2 {
+		err = m.callWithin(wait, "org.freedesktop.DBus.Peer.Ping").Err
+		if !errors.Is(err, context.DeadlineExceeded) {
+			break
+		}
+	}
+	return err
 }
 
 // isOurs also checks that the peer has a pid here. From inside a pid namespace, our pids would name others to it.
@@ -57,8 +74,10 @@ func isOurs(socket *net.UnixConn) (ours bool) {
 
 const managerInterface = "org.freedesktop.systemd1.Manager"
 
-func (m manager) call(method string, args ...any) *dbus.Call {
-	ctx, cancel := context.WithTimeout(context.Background(), timeout)
+func (m manager) call(method string, args ...any) *dbus.Call { return m.callWithin(timeout, method, args...) }
+
+func (m manager) callWithin(limit time.Duration, method string, args ...any) *dbus.Call {
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	return m.Object("org.freedesktop.systemd1", "/org/freedesktop/systemd1").CallWithContext(ctx, method, 0, args...)
 }

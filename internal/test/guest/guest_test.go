@@ -16,7 +16,7 @@ func TestLifeOfAMachine(t *testing.T) {
 			t.Run(function, func(t *testing.T) { m.run(t, "check "+file+" "+function) })
 		}
 	}
-	check("machine", "start_jobs", "a_logout_that_kills_lets_jobs_save", "an_oom_kill_ends_one_job",
+	check("machine", "every_task_is_moved", "start_jobs", "a_logout_that_kills_lets_jobs_save", "an_oom_kill_ends_one_job",
 		"a_task_stays_under_its_limits", "what_a_task_has_detached_outlives_a_logout")
 	m.reboot(t)
 	check("machine", "jobs_have_saved_and_are_restored", "restored_jobs_save_at_a_logout_without_linger")

@@ -57,6 +57,12 @@ SCRIPT
 	enclosed '^sleep 8888'
 }
 
+# The manager's socket has a race, which one task in ten or so would meet.
+every_task_is_moved() {
+	login alice "gpurun --name cgroup --each n=$(seq -s , 40) -n 0 timeout 60 sh -c \
+		'until grep -q gpurun- /proc/self/cgroup; do sleep 1; done # {n}'"
+}
+
 a_logout_that_kills_lets_jobs_save() {
 	login carol 'gpurun -d --preemptible --name logout train logout interrupt; gpurun --doctor >doctor
 		until [ -e leave ]; do sleep 1; done' &
