@@ -170,7 +170,8 @@ func (k *ranking) remark(rows []row, searched int64) {
 		where = fmt.Sprintf("output, as far as its last %d KiB go", searched>>10)
 	}
 	if diverged > 0 {
-		k.remarks = append(k.remarks, fmt.Sprintf("Sorted last: %s whose %s is NaN or infinite.", display.Count(diverged, "run"), k.name))
+		k.remarks = append(k.remarks, fmt.Sprintf("Sorted last: %s whose %s is NaN, infinite or no plain number.",
+			display.Count(diverged, "run"), k.name))
 	}
 	if without > 0 {
 		k.remarks = append(k.remarks, fmt.Sprintf("Sorted last: %s with no %s=NUMBER or %[2]s: NUMBER in the %s.",

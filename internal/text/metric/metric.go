@@ -1,8 +1,8 @@
 // Package metric finds the numbers that a program has printed under a name, as in
 // val_loss=0.4, val_loss: 0.4 and "val_loss": 0.4.
 //
-// A wrong number would pick the wrong run, so whatever is doubtful is no number:
-// 1.2k, 00:12:30, 1.2.3, and a name that is only the end of another.
+// A wrong number would pick the wrong run. So a name that is only the end of another
+// does not count, and 1.2k, 00:12:30 or 1.2.3 is a value that has no number.
 package metric
 
 import (
@@ -16,7 +16,7 @@ import (
 // Value is a number as it was printed. The zero Value is none.
 type Value struct {
 	Text   string
-	Number float64
+	Number float64 // NaN if the text is none
 }
 
 // Finite reports whether there is a value, and it is neither NaN nor infinite.
@@ -41,7 +41,7 @@ const reach = 200
 func (s Search) Last(output []byte) Value {
 	for _, at := range slices.Backward(s.occurrences(output)) {
 		end := at + len(s.Name)
-		v := number(afterSeparator(withoutEscapes(output[end:min(end+reach, len(output))])))
+		v := value(afterSeparator(withoutEscapes(output[end:min(end+reach, len(output))])))
 		if v.Text != "" && s.printed(output[:at]) {
 			return v
 		}
@@ -115,6 +115,20 @@ func afterSeparator(text string) string {
 		text = strings.TrimPrefix(text, wrapper)
 	}
 	return text
+}
+
+// value reads the one that text begins with. What only begins like a number is a value
+// all the same, or an older one would be taken for the last.
+func value(text string) Value {
+	v := number(text)
+	if v.Text != "" || digits(strings.TrimLeft(text, "+-.")) == 0 {
+		return v
+	}
+	end := 0
+	for end < len(text) && (inName(text[end]) || text[end] == ':' || text[end] == '+') {
+		end++
+	}
+	return Value{Text: strings.Clone(text[:end]), Number: math.NaN()}
 }
 
 // number reads the one that text begins with.
