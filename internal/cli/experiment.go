@@ -24,20 +24,18 @@ func (s *sheet) merge(name string, sweeps []results) results {
 	merged := results{id: sweeps[0].id, title: "Experiment " + name, whole: sweeps[0].whole, sweep: true}
 	merged.unlisted = history.Tally{}
 	var ids []int64
-	places, seed, replaced := map[point]int{}, maphash.MakeSeed(), 0
+	places, seed, overlap := map[point]int{}, maphash.MakeSeed(), false
 	for _, res := range sweeps {
 		ids = append(ids, res.id)
 		for i, p := range s.points(seed, res) {
 			r := res.runs[i]
 			place, seen := places[p]
+			overlap = overlap || seen
 			switch {
 			case !seen:
 				places[p], merged.runs = len(merged.runs), append(merged.runs, r)
-			case r.state == history.Cancelled && s.line(r).Skipped(): // it has no result to put in the place of one
-				replaced++
-			default:
+			case r.state != history.Cancelled || !s.line(r).Skipped(): // or it has no result to put in the place of one
 				merged.runs[place] = r
-				replaced++
 			}
 		}
 		for state, count := range res.unlisted {
@@ -45,9 +43,8 @@ func (s *sheet) merge(name string, sweeps []results) results {
 		}
 	}
 	remark := "It is made of sweeps " + listIDs(ids) + "."
-	if replaced > 0 {
-		remark += fmt.Sprintf(" Each row is the latest result for its point; --history ID has the other %s.",
-			display.Count(replaced, "run"))
+	if overlap {
+		remark += " Each row is the latest result for its point; --history ID shows one sweep whole."
 	}
 	merged.remarks = append([]string{remark}, s.differences(ids)...)
 	return merged

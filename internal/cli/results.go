@@ -39,13 +39,13 @@ func (c *call) showJobs(r status.Report, words []string, keep func(history.Line)
 		return err
 	}
 	keys := keysOf(matches)
-	var experiments []backend.Experiment
-	if c.acts("history") {
-		experiments = c.jobs.Experiments(matches)
-	}
+	// --status is about what is going on, and so keeps to the latest sweep of a name.
+	experiments := c.jobs.Experiments(matches)
 	for _, e := range experiments {
 		for _, id := range e.IDs {
-			keys = append(keys, state.NewKey(id, 0))
+			if c.acts("history") {
+				keys = append(keys, state.NewKey(id, 0))
+			}
 		}
 	}
 	s := &showing{call: c, keep: keep}
@@ -86,6 +86,10 @@ func (s *showing) gather(keys []state.Key, experiments []backend.Experiment) err
 		s.all, keys = append(s.all, res), keys[count:]
 	}
 	for _, e := range experiments {
+		if s.acts("status") {
+			s.pointTo(e)
+			continue
+		}
 		var sweeps []results
 		s.all = slices.DeleteFunc(s.all, func(res results) bool {
 			part := res.sweep && slices.Contains(e.IDs, res.id)
@@ -100,6 +104,17 @@ func (s *showing) gather(keys []state.Key, experiments []backend.Experiment) err
 	}
 	slices.SortStableFunc(s.all, func(a, b results) int { return cmp.Compare(a.id, b.id) })
 	return nil
+}
+
+// pointTo says under the latest sweep of an experiment that there is more.
+func (s *showing) pointTo(e backend.Experiment) {
+	for i, res := range slices.Backward(s.all) {
+		if slices.Contains(e.IDs, res.id) {
+			const remark = "Sweeps %s have this name; gpurun --history %s shows them as one table."
+			s.all[i].remarks = append(res.remarks, fmt.Sprintf(remark, listIDs(e.IDs), display.Quote(e.Name)))
+			return
+		}
+	}
 }
 
 func (c *call) whyMissing(key state.Key) error {
