@@ -155,5 +155,6 @@ func (c *call) sweepProgress(key state.Key) string {
 		return ""
 	}
 	tally := cmp.Or(s.Job(key).Sweep, new(state.Sweep))
-	return fmt.Sprintf("%s%d/%d done, %d failed, %d yet to start", job.Prefix, tally.Succeeded+tally.Failed, tally.Total, tally.Failed, tally.Left)
+	return fmt.Sprintf("%s%d/%d done, %d failed, %d yet to start",
+		job.Prefix, tally.Succeeded+tally.Failed, tally.Total, tally.Failed-tally.Cancelled, tally.Left)
 }

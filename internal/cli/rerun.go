@@ -147,9 +147,10 @@ func (c *call) repeats(words []string) (repeats []repeat, err error) {
 			continue
 		}
 		r, err := c.repeat(m.Key, ended)
+		var done doneError
 		switch {
-		case errors.As(err, new(doneError)) && len(matches) > 1:
-			c.tell("%v", err)
+		case errors.As(err, &done) && len(matches) > 1:
+			c.tell("job %s needs no rerun: %v", m.Key, done)
 			reason = errors.New("there is nothing to run again")
 		case err != nil:
 			return nil, err

@@ -12,7 +12,7 @@ import (
 // until the runs under way have ended, and can be restored only then.
 
 // Unkept reports whether a job in the queue is such a sweep.
-func Unkept(q *queue.Queue, j *state.Job) bool { return j.Sweep != nil && !q.Alive(j.Key) }
+func Unkept(q *queue.Queue, j *state.Job) bool { return j.Sweep != nil && j.Away && !q.Alive(j.Key) }
 
 // UnkeptReason says why no more of its runs start.
 func UnkeptReason(j *state.Job) string {

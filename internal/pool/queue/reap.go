@@ -13,6 +13,8 @@ import (
 // TagVariable carries Job.Tag in the environment of a job's processes.
 const TagVariable = state.TagVariable
 
+var wasCancelled = job.Failure(history.Line{State: history.Cancelled})
+
 // reap drops the jobs that have died. One that ran a task is only a suspect
 // until its processes have been looked for: some programs close the lease.
 func (tx *Tx) reap(thorough bool, gone []string) {
@@ -37,6 +39,8 @@ func (tx *Tx) reap(thorough bool, gone []string) {
 			failure := "did not succeed"
 			if lease.marked(succeeded) {
 				failure = ""
+			} else if j.Cancelled != "" {
+				failure = wasCancelled
 			}
 			// Its user is not charged for the time that it has lain here since.
 			j.Since = min(j.Since.Add(max(time.Since(lease.markedAt), 0)), tx.Now)
@@ -102,7 +106,7 @@ func (tx *Tx) remove(j *state.Job, failure string) {
 		} else {
 			sweep.Sweep.Failed++
 		}
-		if failure == job.Failure(history.Line{State: history.Cancelled}) {
+		if failure == wasCancelled {
 			sweep.Sweep.Cancelled++ // its keeper says so too, unless it has been killed
 		}
 	}

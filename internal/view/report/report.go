@@ -56,7 +56,7 @@ func take(q *queue.Queue, store *private.Store) (status.Report, error) {
 	}
 	now := queue.Now()
 	b := builder{
-		state: s, now: now, outlook: sched.Foresee(s, now),
+		queue: q, state: s, now: now, outlook: sched.Foresee(s, now),
 		idleAfter: sched.IdleAfter(policy.IdleReclaim),
 	}
 	report := status.Report{Version: status.Version, Warnings: warnings}
@@ -74,6 +74,7 @@ func take(q *queue.Queue, store *private.Store) (status.Report, error) {
 }
 
 type builder struct {
+	queue     *queue.Queue
 	state     *state.State
 	now       state.Time
 	outlook   sched.Outlook
@@ -207,6 +208,9 @@ func (b builder) describeWaiter(j *state.Job, row *status.Job) {
 		}
 		if tally.Left == 0 {
 			row.State, row.Reason, row.Place = "running", nil, nil
+		}
+		if local.Unkept(b.queue, j) {
+			row.Reason, row.Place, row.PlaceReason, row.ExpectedStart = new(local.UnkeptReason(j)), nil, nil, nil
 		}
 	}
 }
