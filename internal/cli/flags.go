@@ -118,6 +118,7 @@ var runningFlags = []flag{
 		set: func(c *call, text string) error { return setText(&c.spec.Log, text) }},
 	{long: "retry", value: "N", usage: "retry a failure up to N times; quick ones back off", with: "run rerun",
 		set: func(c *call, text string) error { return setNumber(&c.spec.Retry, text, 0, 1_000_000) }},
+	{long: "snapshot", usage: "run the code as it is now, whatever is edited later", with: "run rerun", set: setSnapshot},
 	{long: "dry-run", usage: "print each command that would run, and queue nothing", with: "run rerun",
 		set: func(c *call, _ string) error { return turnOn(&c.dryRun) }},
 	{long: "notify", usage: "tell me when it starts after a wait, and when it ends", with: run, set: setNotify},

@@ -39,7 +39,7 @@ func (c *call) prepare() error {
 		spec.Log = spec.Dir + "/" + spec.Log // not cleaned: after a link, .. is the kernel's to follow
 	}
 	place := func() error { return c.jobs.Place(spec, c.optionNames()) }
-	for _, step := range []func() error{c.checkMixture, c.startLater, place, c.composeCommand, c.keepInput, c.nameJobs} {
+	for _, step := range []func() error{c.checkMixture, c.startLater, place, c.composeCommand, c.readSnapshotSetting, c.keepInput, c.nameJobs} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -159,8 +159,11 @@ func (c *call) run() (err error) {
 	}
 	c.result, err = terminal.Keep(options, func(console *terminal.Console) (terminal.Result, error) {
 		c.console = console
-		result, err := b.Run(c.spec, console)
-		c.result = result
+		err := c.pinCode(c.spec, console.Say)
+		if err == nil {
+			c.result, err = b.Run(c.spec, console)
+			unpinCode(c.spec, err)
+		}
 		if err != nil {
 			c.fail(err) // while there is a console to say it
 		}
@@ -215,7 +218,12 @@ func (c *call) submit(spec *job.Spec) (id int64, err error) {
 	if err != nil {
 		return 0, err
 	}
-	return b.Submit(spec, c.say)
+	if err := c.pinCode(spec, c.say); err != nil {
+		return 0, err
+	}
+	id, err = b.Submit(spec, c.say)
+	unpinCode(spec, err)
+	return id, err
 }
 
 func (c *call) printIDs(ids []int64) error {

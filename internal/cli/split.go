@@ -67,7 +67,7 @@ func (t table) split(args []string) (*line, error) {
 		switch {
 		case f == nil:
 			return nil, t.unknown(typed)
-		case attached && f.value == "":
+		case attached && f.value == "" && f.long != "snapshot": // which may overrule a setting
 			return nil, fmt.Errorf("--%s takes no value; leave out %q", f.long, "="+text)
 		case f.takesWords():
 			listening, l.options = f, append(l.options, typed)

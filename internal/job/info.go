@@ -33,7 +33,9 @@ func (s *Spec) Info() state.Info {
 		return strings.ToValidUTF8(text[:min(len(text), 1024)], "?")
 	}
 	info := state.Info{Name: public(s.Name), Command: command, Dir: public(s.Dir), Submitted: s.Submitted, Params: s.Params}
-	info.Commit, info.Dirty = s.Commit, s.Dirty
+	if s.Copy != "" { // or only its start can tell
+		info.Commit, info.Dirty = s.Commit, s.Dirty
+	}
 	return info
 }
 

@@ -22,6 +22,7 @@ import (
 
 // close does both for a job that is Over.
 func (f finding) close(q *queue.Queue, store *private.Store) error {
+	f = f.delivered()
 	if f.kind() == job.Sweep {
 		if err := closeRuns(q, f.record, store, true); err != nil {
 			return err
@@ -34,6 +35,7 @@ func (f finding) close(q *queue.Queue, store *private.Store) error {
 	if err := f.enter(q, spec, lastLine(q, f.key(), f.record.Spec)); err != nil || f.run > 0 {
 		return err
 	}
+	f.releaseSnapshot()
 	if f.record.Tombstone == proc.BootID() {
 		return store.SetUnfinished(f.record.ID(), false)
 	}
@@ -49,6 +51,7 @@ func (f finding) close(q *queue.Queue, store *private.Store) error {
 
 // drop takes a job that is Over out of the state, and tells those who follow it how it has ended.
 func (f finding) drop(q *queue.Queue) {
+	f = f.delivered()
 	_, err := q.Update(queue.LockWait, func(tx *queue.Tx) error {
 		tx.Drop(f.key(), f.At, job.Failure(history.Line{State: f.Outcome.State()}))
 		return nil
@@ -66,7 +69,7 @@ func (f finding) enter(q *queue.Queue, spec *job.Spec, last history.Line) error 
 	if err := f.record.WriteLife(f.run, f.Life); err != nil {
 		return err
 	}
-	line := f.line(spec)
+	line := f.lineWithCode(spec)
 	saysNoMore := last.State == history.Lost && line.State == history.Lost && !f.record.Spec.Detached
 	if !final(last) && !saysNoMore {
 		if err := q.Enter(line); err != nil {

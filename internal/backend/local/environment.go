@@ -109,5 +109,5 @@ func (a *attempt) environment() job.Env {
 	if a.queue.Paths.Custom {
 		settings = append(settings, "GPURUN_DIR="+a.queue.Paths.Live) // a relative one would be lost with a cd
 	}
-	return a.Spec.Env.Unmarked().With(settings...).ForPython(a.helperDir, a.log != nil || a.Spec.Log != "")
+	return a.taskEnv().Unmarked().With(settings...).ForPython(a.helperDir, a.log != nil || a.Spec.Log != "")
 }

@@ -195,7 +195,7 @@ func Verdict(q *queue.Queue, key state.Key) (history.Line, bool) {
 	if !known || found.Written.IsZero() { // a run that its sweep never came to has no verdict
 		return history.Line{}, false
 	}
-	return f.line(r.Spec), true
+	return f.delivered().line(r.Spec), true
 }
 
 func openRecord(q *queue.Queue, uid int, id int64) (*record.Record, error) {

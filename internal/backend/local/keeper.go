@@ -31,6 +31,7 @@ type keeper struct {
 	given       *input.Given // those, if it may need them twice
 	supervisors *supervisors
 	sweep       *sweeper
+	provenance
 
 	record    *record.Record // with the lock of its slot
 	syncer    *syncer

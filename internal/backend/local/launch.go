@@ -35,10 +35,7 @@ func (k *keeper) prepare() {
 		k.Send(job.Prepared{Try: try})
 		return
 	}
-	a, waited := k.newAttempt(), spec.Attempts == 0 && (k.waited || k.Kind == job.Run)
-	if k.attempt != nil {
-		a.changed = k.attempt.changed
-	}
+	a, l := k.newAttempt(), k.newLook()
 	watchdog := k.After(stuckAfter, func() {
 		k.stuck = k.Phase == job.Starting
 		if k.stuck {
@@ -47,31 +44,30 @@ func (k *keeper) prepare() {
 		}
 	})
 	go func() {
-		a.gather(&spec, waited)
+		a.gather(&spec, l)
 		watchdog.Stop()
-		if !k.Post(func() { k.prepared(a, try) }) {
+		if !k.Post(func() { k.prepared(a, l, try) }) {
 			a.dismiss()
 		}
 	}()
 }
 
 // gather runs apart from the loop.
-func (a *attempt) gather(spec *job.Spec, waited bool) {
+func (a *attempt) gather(spec *job.Spec, l *look) {
 	if a.log != nil {
 		a.supervisor, a.failure = a.supervisors.take() // which starts up meanwhile
 		a.log.finish(homeTimeout)                      // what has been said so far comes first
 	}
 	a.places = a.home.awaitPlaces()
+	spec = a.enterSnapshot(l, spec)
 	a.command = framework.Read(spec, len(a.gpus))
 	if a.failure == nil {
 		a.failure = a.find(spec)
 	}
-	if waited {
-		a.changed = changedFiles(spec)
-	}
 	if spec.Attempts > 0 || spec.AutoMemory {
 		a.logStart = a.home.logEnd()
 	}
+	a.beginLook(l, spec)
 }
 
 func (a *attempt) find(spec *job.Spec) (err error) {
@@ -86,7 +82,7 @@ func (a *attempt) find(spec *job.Spec) (err error) {
 	return err
 }
 
-func (k *keeper) prepared(a *attempt, try int) {
+func (k *keeper) prepared(a *attempt, l *look, try int) {
 	due := func() bool { return k.Try == try && k.Phase == job.Starting }
 	if entry := k.member.Job; due() && len(entry.GPUs) < entry.Num {
 		k.Console.Say("warning: the job has lost a GPU before its start, and waits again")
@@ -99,7 +95,7 @@ func (k *keeper) prepared(a *attempt, try int) {
 		k.publish()
 		return
 	}
-	k.attempt = a
+	k.attempt, k.look = a, l
 	k.Send(job.Prepared{Try: try})
 }
 
@@ -127,6 +123,9 @@ func unrecorded(err error) *report {
 }
 
 func (a *attempt) taskDir() string {
+	if a.look != nil && a.look.inside != nil {
+		return a.look.inside.Dir
+	}
 	if a.Spec.Detached {
 		return a.Spec.Dir
 	}
@@ -152,9 +151,7 @@ func (a *attempt) start() error {
 		}
 	}
 	a.given.Rewind()
-	if a.Spec.Attempts == 1 {
-		a.tellOfChanges()
-	}
+	a.tellOfCode()
 	a.assignment = a.terms()
 	a.assignment.Path, a.assignment.Args, a.assignment.Env = a.path, launch.Args, launch.Env(a.environment())
 	if a.Spec.MPS {
@@ -235,6 +232,9 @@ func (a *attempt) startApart() error {
 	}
 	a.task, a.launched = a.supervisor, queue.Now()
 	defer a.supervisor.wake()
+	if a.look.holdsLog {
+		a.supervisor.send(message{Kind: doAwaitForeword})
+	}
 	return a.supervisor.hand(message{Kind: doStart, Assignment: a.assignment},
 		a.record.Fd(), a.member.Lease(), int(a.stdin.Fd()), pipe[0], pipe[1])
 }

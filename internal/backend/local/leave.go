@@ -28,7 +28,7 @@ func (k *keeper) line() history.Line {
 			own.Usage = s.Job(own.Key).Usage
 		}
 	}
-	line := queue.LineOf(k.member.State, own, o.State(), k.Reason())
+	line := withCode(queue.LineOf(k.member.State, own, o.State(), k.Reason()), k.code)
 	if own.ReleasedBy != "" {
 		line.Reason = strings.TrimPrefix(line.Reason+"; its GPUs were released by "+display.Text(own.ReleasedBy), "; ")
 	}
@@ -41,7 +41,7 @@ func (k *keeper) line() history.Line {
 	}
 	line.Attempts, line.Ran = k.Spec.Attempts, k.Spec.Ran
 	if k.attempt != nil {
-		line.PID, line.Changed = k.attempt.pid, k.attempt.changed
+		line.PID = k.attempt.pid
 	}
 	if k.released != nil {
 		line.GPUs, line.Share, line.Ended = k.released.GPUs, k.released.Share, k.released.Ended
@@ -51,6 +51,8 @@ func (k *keeper) line() history.Line {
 
 func (k *keeper) leave() {
 	k.Console.Progress("")
+	k.awaitCode()
+	k.deliverOutputs()
 	if k.sweep != nil {
 		k.sweep.conclude()
 	}
@@ -92,6 +94,7 @@ func (k *keeper) finish() {
 	if closing != "" {
 		k.note("%s", closing)
 	}
+	k.releaseSnapshot()
 	k.closeRecord()
 	if k.attempt != nil {
 		k.attempt.dismiss()

@@ -56,7 +56,7 @@ func (k *keeper) notifyEnd(record history.Line) {
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
 	if k.awaitDeliveries(headStart) {
-		k.deliver(ctx, record, job.ClosingLine(record)+k.cutNote())
+		k.deliver(ctx, record, job.ClosingLine(record)+changedNote(record)+k.cutNote())
 		k.awaitDeliveries(deliveryTime + time.Second)
 	}
 }

@@ -21,7 +21,8 @@ import (
 // headerOf leaves out what is large or secret, and what is needed only to start a task.
 func headerOf(entry *state.Job, spec job.Spec, home string) record.Header {
 	info := entry.Describe()
-	spec.Command = job.Command{Args: info.Command, Dir: info.Dir, Runs: spec.Runs}
+	spec.Command = job.Command{Args: info.Command, Dir: info.Dir, Runs: spec.Runs,
+		Commit: spec.Commit, Copy: spec.Copy, Dirty: spec.Dirty}
 	spec.Name, spec.Log = info.Name, ""
 	joined := &state.Job{Key: entry.Key, UID: os.Geteuid(), Need: entry.Need, Info: entry.Info}
 	return record.Header{Entry: joined, Spec: &spec, Home: home}

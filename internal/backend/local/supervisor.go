@@ -45,6 +45,7 @@ type supervisor struct {
 	log        *taskLog
 	task       *supervision // nil while it stands by, or if the task could not start
 	report     *report      // once the task has ended
+	foreword   chan string  // if its log is to wait for one
 }
 
 // An order is a message with the descriptors that came with it.
@@ -156,6 +157,10 @@ func (s *supervisor) obey(o order) {
 		s.replant(o.files[0])
 	case doSay:
 		_, _ = s.said.Write([]byte(o.Text)) // a log takes everything
+	case doAwaitForeword:
+		s.foreword = make(chan string, 1)
+	case doForeword:
+		s.giveForeword(o.Text)
 	case doForget:
 		s.forget()
 	case askFlush:
@@ -216,6 +221,7 @@ func (s *supervisor) start(input, logEnd, output *os.File) {
 	for _, line := range s.assignment.FirstLines {
 		s.console.Say(line)
 	}
+	s.awaitForeword()
 	log.drain(logEnd)
 
 	task := newSupervision(s.assignment, s.console, h, s.record)
@@ -251,6 +257,7 @@ func (s *supervisor) forget() {
 	if s.assignment == nil {
 		return
 	}
+	s.giveForeword("")
 	s.said.direct(io.Discard)
 	s.log.closeLater()
 	s.lease.Close()
@@ -260,6 +267,7 @@ func (s *supervisor) forget() {
 
 // takeOver keeps the job to its end, if its keeper has left it with a task.
 func (s *supervisor) takeOver() {
+	s.giveForeword("")
 	r, err := record.Read(s.record.File())
 	if err != nil {
 		return

@@ -186,6 +186,7 @@ func (s *sweeper) newRunKeeper(number int64) (*keeper, error) {
 	}
 	k := newKeeper(q, m, console, s.home.Store)
 	k.log, k.record, k.supervisors, k.syncer = log, r, s.supervisors, s.syncer
+	k.provenance = s.provenanceOfRun()
 	k.crowded = func(cause string) { go s.Post(func() { s.lowerCeiling(cause) }) }
 	k.home.id, k.home.run = s.home.id, number
 	k.home.places.Store(s.home.places.Load())
@@ -211,6 +212,7 @@ func (s *sweeper) putBack(k *keeper) {
 func (s *sweeper) hear(number int64, k *keeper) {
 	delete(s.runs, number)
 	s.putBack(k)
+	s.hearOfCode(k)
 	s.failedStarts = 0
 	if k.Outcome.Succeeded() {
 		s.tally.Succeeded++

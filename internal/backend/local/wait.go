@@ -36,9 +36,7 @@ func (k *keeper) beginWait() {
 	}
 	if !k.waited && !k.member.Job.Holds() && k.Kind != job.Run && !k.Spec.Reserve {
 		k.waited = true
-		if k.Spec.Commit == "" {
-			k.noteCommit()
-		}
+		k.rememberCode()
 	}
 	if k.Spec.Borrow != "" && !k.member.Job.Holds() {
 		go k.askLender(k.queue.Paths, k.Spec.Borrow)

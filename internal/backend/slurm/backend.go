@@ -30,7 +30,8 @@ func (d *Desk) Accept(spec *job.Spec, options []string) error {
 		refusal := &OptionError{option: option}
 		switch option {
 		case "slurm", "slurm-arg", "nodes", "cpus", "ram", "num", "model", "shell", "cx", "name", "time", "grace", "stop-signal", "tty", "log", "retry",
-			"at", "after", "after-any", "detach", "each", "sweep", "max-parallel", "preemptible", "quiet", "dry-run", "json", "yes":
+			"at", "after", "after-any", "detach", "each", "sweep", "max-parallel", "preemptible", "quiet", "dry-run", "json", "yes",
+			"snapshot":
 			continue
 		case "max-wait", "no-wait":
 			refusal.cause = " with -d or a sweep"

@@ -40,6 +40,7 @@ func (j *submission) describe(rows map[int64]*row, answered bool) []status.Job {
 
 func (j *submission) entry(run int64, r *row, answered bool) status.Job {
 	info := j.runSpec(run).Info()
+	info.Code = j.codeOf(run)
 	entry := status.Job{
 		ID: j.id, Name: info.Name, User: display.User(os.Geteuid()), Command: info.Command, Dir: info.Dir, Num: j.spec.Num,
 		Submitted: time.UnixMilli(j.spec.Submitted), Preemptible: j.spec.Preemptible,

@@ -117,10 +117,12 @@ func (j *submission) inTransit(run int64) bool {
 func (j *submission) record(run int64, o outcome) history.Line {
 	spec := j.runSpec(run)
 	info := spec.Info()
+	info.Code, o = j.codeOf(run), j.delivered(run, o)
 	record := history.Line{
 		ID: j.id, Run: run, UID: os.Geteuid(), Name: info.Name, Command: info.Command, Dir: info.Dir, Num: j.spec.Num,
 		State: o.State(), Reason: o.reason(), Attempts: o.attempts, SlurmID: j.slurmID(run),
-		Params: info.Params, Commit: info.Commit, CPUs: j.spec.CPUs, RAMMiB: j.spec.RAMMiB,
+		Params: info.Params, Commit: info.Commit, Dirty: info.Dirty, Changed: info.Changed,
+		CPUs: j.spec.CPUs, RAMMiB: j.spec.RAMMiB,
 		Submitted: time.UnixMilli(j.spec.Submitted), Started: o.started, Ended: o.ended,
 	}
 	if o.Cause != job.Lost {

@@ -14,7 +14,6 @@ import (
 
 	"gpurun/internal/data/state"
 	"gpurun/internal/job"
-	"gpurun/internal/task/program"
 	"gpurun/internal/text/display"
 )
 
@@ -29,7 +28,12 @@ type request struct {
 }
 
 // prepare refuses what it can before it spends an id.
-func (d *Desk) prepare(spec *job.Spec, say func(string)) (*request, error) {
+func (d *Desk) prepare(spec *job.Spec, say func(string)) (_ *request, err error) {
+	defer func() {
+		if err != nil {
+			releaseSnapshot(spec, 0)
+		}
+	}()
 	plan, err := spec.Plan()
 	if err != nil {
 		return nil, err
@@ -42,7 +46,6 @@ func (d *Desk) prepare(spec *job.Spec, say func(string)) (*request, error) {
 	} else if spec.Num == job.NumUnsaid {
 		spec.Num = 1
 	}
-	spec.Commit = program.Commit(spec.Dir, spec.Env)
 	spec.Submitted = time.Now().UnixMilli()
 	j := &submission{Desk: d, spec: spec, plan: plan}
 	j.Owner, j.Foreground, j.Token = self(), !j.batch(), strconv.FormatUint(rand.Uint64(), 36)
@@ -100,6 +103,7 @@ func (d *Desk) prepare(spec *job.Spec, say func(string)) (*request, error) {
 	switch err := j.open(); {
 	case err == nil:
 		r.programs = j.keepBuild()
+		j.rememberCode()
 	case j.batch() || spec.Nodes > 0:
 		return nil, fmt.Errorf("cannot store the job: %w", err)
 	default:

@@ -200,6 +200,7 @@ func (j *submission) saveInput() error {
 }
 
 func (j *submission) close() error {
+	releaseSnapshot(j.spec, j.id)
 	err := os.Remove(markPath(j.Store, j.id))
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil

@@ -151,9 +151,9 @@ func personal(t *testing.T, text string) (Personal, error) {
 }
 
 func TestPersonal(t *testing.T) {
-	got, err := personal(t, "hosts = ['a', 'b']\nslurm = true\nslurm_args = ['-p', 'gpu']\n[notify]\ncommand = ['cat']\nwebhook = 'https://example.com/a'\n[hook]\npatterns = ['x*']")
+	got, err := personal(t, "hosts = ['a', 'b']\nslurm = true\nsnapshot = true\nslurm_args = ['-p', 'gpu']\n[notify]\ncommand = ['cat']\nwebhook = 'https://example.com/a'\n[hook]\npatterns = ['x*']")
 	got.Path = filepath.Base(got.Path)
-	if err != nil || fmt.Sprint(got) != "{config.toml true [-p gpu] {[cat] https://example.com/a} [x*] [a b]}" {
+	if err != nil || fmt.Sprint(got) != "{config.toml true [-p gpu] true {[cat] https://example.com/a} [x*] [a b]}" {
 		t.Errorf("got %v, %v", got, err)
 	}
 	for text, want := range map[string]string{

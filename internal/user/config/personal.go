@@ -12,6 +12,7 @@ type Personal struct {
 	Path         string // the file that was found; "" if none
 	Slurm        bool
 	SlurmArgs    []string
+	Snapshot     bool
 	Notify       Notify
 	HookPatterns []string // more commands that the agent hook takes for GPU work
 	Hosts        []string // what --hosts shows when it has no list
@@ -57,7 +58,8 @@ func LoadPersonal() (Personal, error) {
 // decode quotes no value in its errors, since any might be a misplaced webhook.
 func (p *Personal) decode(text string) error {
 	return keys{
-		"slurm":          p.setSlurm,
+		"slurm":          truthInto(&p.Slurm),
+		"snapshot":       truthInto(&p.Snapshot),
 		"slurm_args":     wordsInto(&p.SlurmArgs, `["--partition", "gpu"]`),
 		"hosts":          wordsInto(&p.Hosts, `["gpu1", "gpu2"]`),
 		"notify.command": wordsInto(&p.Notify.Command, `["mail", "-s", "gpurun", "me"]`),
@@ -66,13 +68,15 @@ func (p *Personal) decode(text string) error {
 	}.decode(p.Path, text)
 }
 
-func (p *Personal) setSlurm(raw any) error {
-	var ok bool
-	p.Slurm, ok = raw.(bool)
-	if !ok {
-		return errors.New("it must be true or false, without quotes")
+func truthInto(p *bool) func(raw any) error {
+	return func(raw any) error {
+		var ok bool
+		*p, ok = raw.(bool)
+		if !ok {
+			return errors.New("it must be true or false, without quotes")
+		}
+		return nil
 	}
-	return nil
 }
 
 func (p *Personal) setWebhook(raw any) error {

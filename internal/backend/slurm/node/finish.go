@@ -11,6 +11,7 @@ import (
 
 // finish records the attempt's outcome, does what follows from it, and returns the exit code.
 func (a *attempt) finish(o job.Outcome, remarks []string) int {
+	o, remarks = a.deliverOutputs(o, remarks)
 	if o.Cause == job.Refused {
 		a.console.Say(display.Text(o.Reason))
 	}

@@ -30,6 +30,9 @@ func (a *attempt) prepare() (*launch, job.Outcome) {
 	if a.files.Cancelled() {
 		return nil, inSlurm
 	}
+	if err := a.findCode(); err != nil {
+		return nil, job.Refuse(err)
+	}
 	// Slurm would run it in /tmp.
 	if os.Chdir(a.Spec.Dir) != nil {
 		return nil, job.Refuse(fmt.Errorf("cannot enter %s on %s; work in a directory that the nodes share", a.Spec.Dir, name()))

@@ -70,7 +70,7 @@ func (o *Order) Fields(c *wire.Codec) *wire.Unknown {
 func (o Order) encode() string {
 	s := o.Spec
 	spec := job.Spec{
-		Command: job.Command{Shell: s.Shell, Dir: s.Dir, Umask: s.Umask, AppendN: s.AppendN},
+		Command: job.Command{Shell: s.Shell, Dir: s.Dir, Umask: s.Umask, AppendN: s.AppendN, Commit: s.Commit, Copy: s.Copy},
 		Request: s.Request, Granted: s.Granted, Progress: s.Progress, OldRules: s.OldRules,
 	}
 	spec.Name, spec.Log, spec.SlurmArgs = "", "", nil
