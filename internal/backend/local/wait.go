@@ -158,7 +158,7 @@ func (k *keeper) tellWait() {
 		w.Wait, w.expected = wait, time.Time{}
 		if onTerminal {
 			if start, known := sched.Forecast(s, queue.Now())[k.Key]; known {
-				w.expected = queue.Wall(start)
+				w.expected = queue.Wall(start).Round(time.Second)
 			}
 		}
 	}

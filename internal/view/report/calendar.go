@@ -13,10 +13,13 @@ import (
 	"gpurun/status"
 )
 
+// expected is rounded, since a time of the calendar's has been converted twice, and 09:00 must not come back as 08:59.
+func expected(t state.Time) *time.Time { return new(queue.Wall(t).Round(time.Second)) }
+
 // addFuture gives a job's row what is expected of it.
 func (b builder) addFuture(j *state.Job, row *status.Job) {
 	if end, foretold := b.outlook.Ends[j.Key]; foretold {
-		row.ExpectedEnd = new(queue.Wall(end))
+		row.ExpectedEnd = expected(end)
 	}
 	if at := time.UnixMilli(j.StartAt); !j.Holds() && time.Until(at) > 0 {
 		row.NotBefore = &at

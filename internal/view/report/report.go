@@ -197,7 +197,7 @@ func (b builder) describeWaiter(j *state.Job, row *status.Job) {
 	row.State, row.Reason, row.Place = "waiting", &wait.Reason, display.NullIfZero(wait.Place)
 	row.PlaceReason = display.NullIfZero(b.outlook.Why(j.Key))
 	if start, foretold := b.outlook.Starts[j.Key]; foretold {
-		row.ExpectedStart = new(queue.Wall(start))
+		row.ExpectedStart = expected(start)
 	}
 	if tally := j.Sweep; tally != nil {
 		row.Sweep = &status.Sweep{Total: tally.Total, Waiting: tally.Left, Succeeded: tally.Succeeded, Failed: tally.Failed - tally.Cancelled, Cancelled: tally.Cancelled}
@@ -219,7 +219,7 @@ func (b builder) describeHolder(j *state.Job, row *status.Job) {
 	gpus := b.state.Claimed(j)
 	row.State, row.Reason, row.Devices = string(j.Phase), display.NullIfZero(j.Note), state.Names(gpus)
 	if j.Phase == state.Reserved {
-		row.State, row.ReservedUntil = "running", new(queue.Wall(j.Since.Add(j.Limit)))
+		row.State, row.ReservedUntil = "running", expected(j.Since.Add(j.Limit))
 	}
 	if j.Task != nil {
 		row.PID, row.Started = display.NullIfZero(j.Task.PID), new(time.UnixMilli(j.Task.Started))
