@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"context"
+	"iter"
 	"os/signal"
 	"strings"
 	"syscall"
@@ -64,12 +65,16 @@ func (c *call) usageAndTimeline(length time.Duration) (usage.Report, []usage.Spa
 	if err != nil {
 		return usage.Report{}, nil, err
 	}
-	var sumErr, timelineErr error
+	var sumErr, titleErr error
 	period.Ended = c.walkHistory(history.Filter{Since: period.From, AllTime: true, Wordless: true}, &sumErr)
 	sums := period.Report()
-	period.Ended = c.walkHistory(history.Filter{Since: period.From, AllTime: true}, &timelineErr)
-	spans := period.Timeline()
-	return sums, spans, cmp.Or(sumErr, timelineErr)
+	if sumErr != nil {
+		return sums, nil, sumErr
+	}
+	spans := period.Timeline(func(wanted func(id, run int64) bool) iter.Seq[history.Line] {
+		return c.walkHistory(history.Filter{Since: period.From, AllTime: true, Key: wanted}, &titleErr)
+	})
+	return sums, spans, cmp.Or(sumErr, titleErr)
 }
 
 func (c *call) serve(words []string, source web.Source) error {

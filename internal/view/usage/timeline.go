@@ -2,6 +2,7 @@ package usage
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 	"strings"
 	"time"
@@ -51,7 +52,6 @@ type tenure struct {
 	length  time.Duration
 	id, run int64
 	uid     int
-	title   string
 	user    unique.Handle[string]
 	devices unique.Handle[string] // with spaces between them
 	live    bool
@@ -63,8 +63,7 @@ func (p Period) tenures() (all []tenure) {
 		if length := p.overlap(began(r), r.Ended); length > 0 && len(r.GPUs) > 0 {
 			all = append(all, tenure{
 				began: began(r).UnixNano(), length: length, id: r.ID, run: r.Run, uid: r.UID,
-				user: unique.Make(r.Owner()), title: strings.Clone(title(r)),
-				devices: unique.Make(strings.Join(r.GPUs, " ")), live: r.State == Running,
+				user: unique.Make(r.Owner()), devices: unique.Make(strings.Join(r.GPUs, " ")), live: r.State == Running,
 			})
 		}
 	}
@@ -72,8 +71,36 @@ func (p Period) tenures() (all []tenure) {
 	return all
 }
 
-// Timeline lists who held which GPU, earliest first.
-func (p Period) Timeline() []Span {
+// A Finder gives some of a period's ended jobs again, with their names and commands.
+type Finder func(wanted func(id, run int64) bool) iter.Seq[history.Line]
+
+// Timeline lists who held which GPU, earliest first. Few jobs give a span its title, so Ended need have no words.
+func (p Period) Timeline(find Finder) []Span {
+	spans, titles := p.spans(), map[key]string{}
+	keyOfSpan := func(s Span) key {
+		id, run := state.Key(s.Job).Split()
+		return key{id, run}
+	}
+	for _, s := range spans {
+		titles[keyOfSpan(s)] = ""
+	}
+	wanted := func(id, run int64) bool {
+		_, found := titles[key{id, run}]
+		return found
+	}
+	for r := range find(wanted) {
+		titles[keyOf(r)] = title(r)
+	}
+	for _, r := range p.Live {
+		titles[keyOf(r)] = title(r)
+	}
+	for i, s := range spans {
+		spans[i].Title = titles[keyOfSpan(s)]
+	}
+	return spans
+}
+
+func (p Period) spans() []Span {
 	type holder struct {
 		device string
 		uid    int
@@ -95,7 +122,7 @@ func (p Period) Timeline() []Span {
 			}
 			spans = append(spans, Span{
 				Device: device, User: t.user.Value(), From: start, To: end,
-				Job: string(state.NewKey(t.id, t.run)), Title: t.title, Jobs: 1, Live: t.live, HeldSeconds: t.length.Seconds(),
+				Job: string(state.NewKey(t.id, t.run)), Jobs: 1, Live: t.live, HeldSeconds: t.length.Seconds(),
 			})
 		}
 	}

@@ -2,6 +2,7 @@ package usage
 
 import (
 	"encoding/json"
+	"iter"
 	"math"
 	"slices"
 	"strings"
@@ -99,7 +100,7 @@ func TestSpoiltRecordsStillGiveAReport(t *testing.T) {
 		job(3, 2, 5, func(r *history.Line) { r.EnergyJoules = new(math.MaxFloat64) }),
 		job(4, 2, 5, func(r *history.Line) { r.EnergyJoules, r.Started = new(math.MaxFloat64), time.Time{} }), {Num: 1},
 	}, nil)
-	if _, err := json.Marshal([]any{period.Report(), period.Timeline()}); err != nil || period.Report().Render(80, true) == "" {
+	if _, err := json.Marshal([]any{period.Report(), timeline(period)}); err != nil || period.Report().Render(80, true) == "" {
 		t.Error(err)
 	}
 }
@@ -109,7 +110,7 @@ func TestTimelineClipsAndJoinsBriefJobs(t *testing.T) {
 	for i := range 1000 {
 		ended = append(ended, job(int64(i+2), 4+float64(i)/100, 4+float64(i+1)/100))
 	}
-	spans := day(ended, records{job(2000, 23.999, 24, in(Running))}).Timeline()
+	spans := timeline(day(ended, records{job(2000, 23.999, 24, in(Running))}))
 	if len(spans) != 6 {
 		t.Fatalf("got %d spans", len(spans))
 	}
@@ -129,8 +130,12 @@ func TestTimelineKeepsABusyStretchApartFromJobsNowAndThen(t *testing.T) {
 	for i := range 100 {
 		ended = append(ended, job(int64(i+1), 1+float64(i)/100, 1+float64(i+1)/100), job(int64(i+101), 2.05+float64(i)/20, 2.051+float64(i)/20))
 	}
-	spans := day(ended, nil).Timeline()
+	spans := timeline(day(ended, nil))
 	if len(spans) != 4 || math.Round(spans[0].HeldSeconds) != 3600 || math.Round(spans[2].HeldSeconds) != 360 {
 		t.Errorf("got %+v", spans)
 	}
+}
+
+func timeline(p Period) []Span {
+	return p.Timeline(func(func(id, run int64) bool) iter.Seq[history.Line] { return p.Ended })
 }
