@@ -52,9 +52,16 @@ func TestWhenGPUsAreFreeInABrowser(t *testing.T) {
 	b.awaitAll("#free li:nth-child(n+3)", "1 free from "+name+" 09:00", "3 free from "+name+" 11:00", "2 free from "+name+" 18:00")
 	b.awaitText("free", end.In(zone).Format("15:04"))
 	b.awaitAll(`#calendar [data-label="From"]`, clockIn(day, "09:00"), clockIn(day, "18:00"))
-	b.awaitText("gpus", "09:00") // in gpurun's own words
+	b.awaitAll("#gpus .reason")
 	b.await(`document.querySelectorAll(".span.held").length === 2 && document.querySelectorAll(".span.held.endless").length === 1`)
 	b.await(`document.querySelectorAll(".span.booked").length === 2 && document.querySelector(".span.closed").title.includes("new fan")`)
+
+	// The same job's time, in the page's words and in gpurun's.
+	s.gpurun("-d", "--at", date+" 20:15", "true")
+	b.awaitAll(`#queue [data-label="Starts"]`, "~"+clockIn(day, "20:15"))
+	b.await(`document.querySelector("#queue td.wide").textContent.includes("20:15")`)
+	b.await(`document.querySelector(".span.queued").title.includes("20:15")`)
+	s.gpurun("--cancel", "4")
 
 	s.Scenario("card 3 lost")
 	b.awaitText("calendar", "cannot be kept")

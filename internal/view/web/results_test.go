@@ -114,7 +114,7 @@ func TestResultsAndTimelineInABrowser(t *testing.T) {
 	for i := range 96 {
 		s.record(history.Line{ID: int64(i + 1), Ended: time.Now().Add(time.Duration(i-200) * 30 * time.Minute), Ran: 20 * time.Second, State: history.Succeeded, UID: nameless + 1})
 	}
-	s.record(history.Line{ID: 100, Ended: time.Now().Add(-30 * time.Hour), Ran: 5 * time.Hour, State: history.Succeeded})
+	s.record(history.Line{ID: 100, Ended: time.Now().Add(-30 * time.Hour), Ran: 5 * time.Hour, State: history.Succeeded, Name: "long"})
 	s.lastNight()
 	b := openBrowser(s, program)
 	b.awaitColumn("results", 3, "failed,cancelled,succeeded,timed out,cancelled,failed")
@@ -143,7 +143,7 @@ func TestResultsAndTimelineInABrowser(t *testing.T) {
 	b.press("Tab", 9)
 	b.awaitText("picked", "Job 1 and 95 more, 32m in all")
 	b.press("ArrowRight", 39)
-	b.awaitText("picked", "Job 100:")
+	b.awaitText("picked", "Job 100: long")
 	b.evaluate(`window.focused = document.activeElement; window.was = focused.style.right; choose("period", "30d")`)
 	b.await(`focused.style.right !== was && document.activeElement === focused`)
 	b.press("Home", 36)

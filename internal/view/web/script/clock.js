@@ -42,9 +42,9 @@ function clock(time) {
 }
 
 // soon is clock for the days to come, which people know by their names.
-function soon(ms) {
+function soon(ms, tomorrow = "tomorrow") {
   const days = dayNumber(ms) - dayNumber(now());
-  return days > 0 && days < 7 ? `${days === 1 ? "tomorrow" : weekday(ms)} ${timeOfDay(ms)}` : clock(ms);
+  return days > 0 && days < 7 ? `${days === 1 ? tomorrow : weekday(ms)} ${timeOfDay(ms)}` : clock(ms);
 }
 
 // foreignZone names the zone in which another machine has written a time, unless that is the page's own.

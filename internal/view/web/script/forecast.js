@@ -27,8 +27,10 @@ function forecast(start) {
       add("queued", about(job), expected, job.expected_start, job.expected_end);
     }
   }
+  const closed = new Set(report.gpus.filter((gpu) => gpu.out_of_service).map(gpuRow));
   for (const { host, user, reason, devices, from } of report.drains ?? []) {
-    add("closed", { host, what: `drained by ${user}` + (reason ? ": " + reason : "") }, devices, from);
+    const open = devices.filter((name) => !closed.has(rowOf(host, name)));
+    add("closed", { host, what: `drained by ${user}` + (reason ? ": " + reason : "") }, open, from);
   }
   for (const gpu of report.gpus) {
     const explained = plans.some((plan) => plan.row === gpuRow(gpu) && plan.from === start);
@@ -49,7 +51,7 @@ const isPlaced = (job) => Boolean(job.expected_start && job.expected_devices?.le
 function whyClosed(gpu) {
   const users = [...new Set(gpu.processes.map((process) => process.user).filter(Boolean))].join(", ");
   if (gpu.state === "outside") return "in use outside gpurun" + (users && " by " + users);
-  return (gpu.state === "bad" ? "bad: " : "") + (gpu.reason?.split("; booked by")[0] ?? gpu.state);
+  return (gpu.state === "bad" ? "bad: " : "") + (presentReason(gpu) || gpu.state);
 }
 
 // devicesOfSweep takes a sweep's further runs to follow those that are under way.

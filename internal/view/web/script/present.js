@@ -57,7 +57,7 @@ function gpuCard(gpu, jobs) {
     jobs.map(holder),
     gpu.processes.slice(0, 4).map(outsider),
     gpu.processes.length > 4 && el(".quiet", `and ${gpu.processes.length - 4} more`),
-    gpu.reason && el(".quiet.reason", plain(gpu.reason)),
+    Boolean(presentReason(gpu)) && el(".quiet.reason", plain(presentReason(gpu))),
     meters);
 }
 
@@ -124,9 +124,9 @@ function drawCalendar() {
     ...(row.flags ?? []).map((flag) => el(".flag", plain(flag))),
   ];
   show("calendar", rows.length > 0 && [el("h2", "Bookings and drains"), el(".panel", table([
-    ["What", "medium", (row) => plain(row.what)],
+    ["What", "result", (row) => plain(row.what)],
     userColumn,
-    ["GPUs", "medium", (row) => plain(row.gpus)],
+    ["On", "medium", (row) => plain(row.gpus)],
     ["From", "medium", (row) => clock(row.from)],
     ["Until", "medium", (row) => (row.reserved_until ? clock(row.reserved_until) : "released")],
     ["Notes", "wide", notes],

@@ -4,7 +4,7 @@ function drawRuns() {
   const wanted = chosen("sweep"), dialog = byID("runs");
   if (!wanted || runs?.of !== wanted) {
     if (!wanted && dialog.open) dialog.close();
-    return show("runs", wanted && aboutSweep(wanted, null, el("p.quiet", "Reading its runs…")));
+    return show("runs", wanted !== "" && aboutSweep(wanted, null, el("p.quiet", "Reading its runs…")));
   }
   const live = report.jobs.filter((job) => key(job) === wanted), sweep = live.find((job) => job.sweep) ?? runs.sweep;
   const underWay = live.filter((job) => job.run && !runs.jobs.some(({ run }) => run === job.run));
@@ -23,10 +23,11 @@ function drawRuns() {
 function aboutSweep(wanted, sweep, note) {
   const close = keyed("close", el("button.close", "Close"));
   const tally = { tallies: { [wanted]: { ...runs?.tallies[wanted], causes: null } } }; // the causes follow in full
-  return el(".about",
+  const facts = sweep && [code(title(sweep)), el("", sweep.sweep ? progress(sweep) : outcome(sweep, tally))];
+  return [
     el(".row", el("h3", "Sweep " + plain(wanted)), el(".grow", sweep && userName(sweep.user)), close),
-    sweep && [code(title(sweep)), el("", sweep.sweep ? progress(sweep) : outcome(sweep, tally))],
-    note);
+    Boolean(facts || note) && el(".about", facts, note),
+  ];
 }
 
 function failureGroups(sweep) {

@@ -92,9 +92,10 @@ function futureBar(plan, scale) {
   const { kind, row, user, job, what, flags = [] } = plan, endless = plan.to === Infinity;
   const from = plan.from === scale.from ? "now" : soon(plan.from);
   const guess = () => (endless ? "with no end known" : "to about " + soon(plan.to));
+  const until = () => (endless ? "no end known" : "to " + soon(plan.to, weekday(plan.to)));
   const booking = () => `${user}, ${from} to ${soon(plan.to)}. Booking ${job}`;
   const [words, tooltip] = {
-    held: () => [endless ? "no end known" : "to ~" + soon(plan.to), `${user}, now ${guess()}. Job ${job}: ${what}`],
+    held: () => [until(), `${user}, now ${guess()}. Job ${job}: ${what}`],
     queued: () => [what, `${user}, from about ${from} ${guess()}. Job ${job}, which waits: ${what}`],
     booked: () => ["booked " + what, [booking(), what, ...flags].filter(Boolean).join(": ")],
     broken: () => ["cannot be kept", [booking() + " cannot be kept", ...flags].join(": ")],
@@ -126,7 +127,7 @@ function drawFree(steps, start) {
 }
 
 function axis(before, after) {
-  const room = 56 / Math.max(byID("timeline").clientWidth - 80, 100); // for one label, as a part of the width
+  const room = 62 / Math.max(byID("timeline").clientWidth - 80, 100); // for one label, as a part of the width
   const present = el("span.tick.now" + (before ? "" : ".first"), "now");
   present.style.left = percent(after.left);
   return el(".axis", before ? ticks(before, room) : [], present, ticks(after, room));
@@ -135,14 +136,24 @@ function axis(before, after) {
 function ticks({ from, to, left, right, at }, room) {
   const hours = [1 / 6, 0.5, 1, 2, 3, 6, 12, 24, 48, 168, 336].find((step) => at(from + step * HOUR_MS) - left >= room);
   const margin = (edge) => (edge === 0 || edge === 1 ? 0.4 : 0.75) * room, all = [];
+  let named = dayNumber(now()); // the last day that the reader has been told of
   // Steps are added to the wall time, so that they stay on the hour when the clocks change.
   for (let wall = dayNumber(from) * DAY_MS; fromWall(wall) < to; wall += Math.round((hours ?? 720) * HOUR_MS)) {
-    const time = fromWall(wall), near = Math.abs(time - now()) < 6 * DAY_MS;
-    if (at(time) < left + margin(left) || at(time) > right - margin(right)) continue;
-    const midnight = near ? `${weekday(time)} ${new Date(wall).getUTCDate()}` : day(time);
-    const tick = wall % DAY_MS ? el("span.tick", timeOfDay(time)) : el("span.tick.day", midnight);
+    const time = fromWall(wall), midnight = wall % DAY_MS === 0;
+    if (time <= from) continue;
+    let words = "";
+    if (at(time) >= left + margin(left) && at(time) <= right - margin(right)) {
+      words = midnight ? dayName(time) : (dayNumber(time) === named ? "" : weekday(time) + " ") + timeOfDay(time);
+      named = dayNumber(time);
+    }
+    const tick = el("span.tick" + (midnight ? ".day" : ""), words);
     tick.style.left = percent(at(time));
     all.push(tick);
   }
   return all;
+}
+
+function dayName(time) {
+  const near = Math.abs(time - now()) < 6 * DAY_MS;
+  return near ? `${weekday(time)} ${new Date(toWall(time)).getUTCDate()}` : day(time);
 }

@@ -80,7 +80,7 @@ function follow(name, restFactor, question, take) {
     const news = JSON.stringify([
       historyStamp ?? began, report.warnings, report.jobs.map((job) => [label(job), job.state, job.sweep]),
     ]);
-    const rest = Math.min(restFactor * tookMs, 2 * HISTORY_EVERY_MS);
+    const rest = Math.min(restFactor * (report.hosts ? 4 : 1) * tookMs, 2 * HISTORY_EVERY_MS);
     if (renewed && began - askedAt < Math.max(rest, news === lastNews ? HISTORY_EVERY_MS : 0)) return;
     let trouble = null;
     byID(name).classList.toggle("asking", !renewed);

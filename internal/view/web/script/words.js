@@ -50,6 +50,9 @@ function jobCell(job) {
   return link;
 }
 
+// presentReason leaves out what a GPU's reason says of bookings and drains to come, which the timeline shows.
+const presentReason = (gpu) => (gpu.reason ?? "").replace(/(^|; )(booked by|to be drained by) .*/s, "");
+
 const needs = (job) => (promise(job) ? `${job.num} × ${promise(job)}` : plural(job.num, "GPU"));
 const isBooking = (job) => job.state === "waiting" && Boolean(job.reserved_from);
 const holdsItsOwn = (job) => job.state !== "waiting" && !job.sweep && !job.parent && !job.slurm;
