@@ -1,6 +1,8 @@
 package wrap
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
 	"gpurun/internal/sys/proc"
@@ -13,7 +15,7 @@ const workingShare = 0.05
 // activity tells whether some processes are at work, on a CPU or a GPU.
 type activity struct {
 	idleLimit time.Duration
-	onGPU     func(pids []int) (present, computing bool)
+	command   *Command
 
 	since      time.Time     // when they were last found at work
 	spent      time.Duration // the CPU time that they have had, or waited for, since
@@ -23,11 +25,30 @@ type activity struct {
 	cpu        map[int]time.Duration // of each, at the last look
 	busy       map[int]bool          // which of them wanted a core or a disk then
 	workers    map[int]bool          // those that were there when work was found
+	monitored  map[int]bool          // by the top of a branch: a monitor has been seen in it
+	mixed      map[int]bool          // and something other than a monitor and its glue has
 }
 
-func newActivity(idleLimit time.Duration, onGPU func([]int) (bool, bool)) activity {
+func newActivity(idleLimit time.Duration, command *Command) activity {
 	now := time.Now()
-	return activity{idleLimit: idleLimit, onGPU: onGPU, since: now, looked: now, gpuLooked: now, workers: map[int]bool{}}
+	return activity{
+		idleLimit: idleLimit, command: command, since: now, looked: now, gpuLooked: now,
+		workers: map[int]bool{}, monitored: map[int]bool{}, mixed: map[int]bool{},
+	}
+}
+
+// withoutMonitors leaves out the likes of `while true; do nvidia-smi; sleep 1; done &`, which never end.
+func (a *activity) withoutMonitors(processes []proc.Process) []proc.Process {
+	tops := map[int]int{}
+	for _, p := range processes {
+		top := cmp.Or(tops[p.Parent], p.PID)
+		tops[p.PID] = top
+		a.monitored[top] = a.monitored[top] || proc.Monitor(p.Name)
+		a.mixed[top] = a.mixed[top] || !proc.Monitor(p.Name) && !proc.Glue(p.Name)
+	}
+	return slices.DeleteFunc(slices.Clone(processes), func(p proc.Process) bool {
+		return a.monitored[tops[p.PID]] && !a.mixed[tops[p.PID]]
+	})
 }
 
 // look adds up what the processes have done since the last look. One that was
@@ -35,6 +56,7 @@ func newActivity(idleLimit time.Duration, onGPU func([]int) (bool, bool)) activi
 func (a *activity) look(processes []proc.Process) {
 	now := time.Now()
 	cpu, busy := map[int]time.Duration{}, map[int]bool{}
+	processes = a.withoutMonitors(processes)
 	for _, p := range processes {
 		cpu[p.PID], busy[p.PID] = p.CPU(), p.Busy()
 		took := max(p.CPU()-a.cpu[p.PID], 0)
@@ -44,18 +66,19 @@ func (a *activity) look(processes []proc.Process) {
 		a.spent += took
 	}
 	a.cpu, a.busy, a.looked = cpu, busy, now
-	if a.spent.Seconds() >= workingShare*a.idleLimit.Seconds() {
+	waits := a.command.Waits != nil && slices.ContainsFunc(proc.PIDs(processes), a.command.Waits)
+	if waits || a.spent.Seconds() >= workingShare*a.idleLimit.Seconds() {
 		a.foundAtWork(processes)
 	}
 }
 
 // lookAtGPU asks the driver a few times before idleLimit runs out, since one reading may fall between two batches.
 func (a *activity) lookAtGPU(processes []proc.Process) {
-	if a.onGPU == nil || min(time.Since(a.since), time.Since(a.gpuLooked)) < a.idleLimit/5 {
+	if a.command.OnGPU == nil || min(time.Since(a.since), time.Since(a.gpuLooked)) < a.idleLimit/5 {
 		return
 	}
 	a.gpuLooked = time.Now()
-	if _, computing := a.onGPU(proc.PIDs(processes)); computing {
+	if _, computing := a.command.OnGPU(proc.PIDs(processes)); computing {
 		a.foundAtWork(processes)
 	}
 }

@@ -13,6 +13,9 @@ type Orphan struct {
 	Start   int64 // of that process, in clock ticks after boot
 	Belongs func(pid int) bool
 
+	// Signalled says that a stop was under way. Ask goes on with it, and gives no process a second signal.
+	Signalled bool
+
 	// Exited is how the command ended, if that is on record and this process has
 	// inherited all that it left.
 	Exited *Result
@@ -23,6 +26,7 @@ type Orphan struct {
 func (c Command) Adopt(orphan Orphan) *Task {
 	t := newTask(c)
 	t.pid, t.orphan, t.known = orphan.PID, &orphan, map[int]int64{orphan.PID: orphan.Start}
+	t.earlier = nil // they are what it has left
 	go t.supervise()
 	return t
 }

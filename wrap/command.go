@@ -57,11 +57,15 @@ type Command struct {
 	// Independent picks descendants that are no part of the task.
 	Independent func(pid int) bool
 
-	// OnGPU is asked about what the command leaves behind. A server such as tmux or
-	// ssh-agent is spared unless it is there, and what computes there is at work.
-	OnGPU func(pids []int) (present, computing bool)
+	// OnGPU picks those of the processes that are on a GPU, and tells whether they compute there.
+	// Such a process is what a stop is to save. Of what the command leaves behind, a server
+	// such as tmux or ssh-agent is spared unless it is there, and what computes there is at work.
+	OnGPU func(pids []int) (present []int, computing bool)
 
-	// BeforeStop is called once the task counts as asked to stop, and before it is signalled.
+	// Waits picks a process that is at work although it does nothing, such as a job in a queue.
+	Waits func(pid int) bool
+
+	// BeforeStop is called once, before the first process gets the stop signal.
 	BeforeStop func()
 
 	// BeforeSignal is called before processes get the stop signal or SIGKILL.
@@ -90,6 +94,7 @@ type Result struct {
 	Left    string         // what it left running, and had to be stopped
 	Failed  string         // what it left running, if Code is that process's
 	Unseen  bool           // nobody saw it exit, so Code means nothing
+	Unsaved string         // which program had no way to save when it was stopped, and what to change
 }
 
 func resultOf(status unix.WaitStatus) Result {
@@ -122,7 +127,7 @@ func (c Command) Start() (*Task, error) {
 	}
 	t.pid = pid
 	if !c.Outlive {
-		t.tripwire = setTripwire(pid, t.command.StopSignal)
+		t.tripwire = proc.Child(pid).SetTripwire(t.command.StopSignal)
 	}
 	if c.Started != nil {
 		c.Started(pid)

@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/signal"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -38,7 +39,7 @@ func (t *Task) awaitLeftovers(command Result) Result {
 	if l.mayWork {
 		idleLimit = max(idleLimit, time.Second) // it takes a moment to tell work from idleness
 	}
-	l.activity = newActivity(idleLimit, t.command.OnGPU)
+	l.activity = newActivity(idleLimit, &t.command)
 	deaths := make(chan os.Signal, 1)
 	signal.Notify(deaths, unix.SIGCHLD)
 	defer signal.Stop(deaths)
@@ -133,7 +134,7 @@ func (l *leftovers) wasWork(p proc.Process, code int) bool {
 	const timedOut = 124
 	dismissals := []syscall.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGPIPE, unix.SIGKILL}
 	switch age := p.Age(); {
-	case proc.Filter(p.Name), l.wasThereBefore(p):
+	case proc.Filter(p.Name), proc.Monitor(p.Name), l.wasThereBefore(p), isResourceTracker(p):
 		return false
 	case l.activity.worked(p.PID):
 		return true
@@ -144,7 +145,14 @@ func (l *leftovers) wasWork(p proc.Process, code int) bool {
 	}
 }
 
-// press applies a stop that is under way to processes that have not had it.
+// isResourceTracker knows the one of Python's multiprocessing by what a dead process still
+// shows. It outlives a script, and exits with 1 if it has had to clean up after it.
+func isResourceTracker(p proc.Process) bool {
+	signals := proc.SignalsOf(p.PID)
+	return strings.HasPrefix(p.Name, "python") && signals.Ignores(unix.SIGINT) && signals.Ignores(unix.SIGTERM) && p.CPU() < time.Second
+}
+
+// press lists what is left, and kills it if the task is being killed.
 func (l *leftovers) press() (left, spared []proc.Process, asked bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -155,12 +163,6 @@ func (l *leftovers) press() (left, spared []proc.Process, asked bool) {
 	}
 	if l.killing {
 		l.kill()
-		return left, spared, asked
-	}
-	for _, p := range topmost(left) {
-		if asked {
-			l.askGroup(p.Group)
-		}
 	}
 	return left, spared, asked
 }

@@ -30,9 +30,12 @@ func (t *Task) supervise() {
 	}
 
 	result = t.awaitLeftovers(result)
-	t.Outlive()
 	t.mu.Lock()
+	t.removeTripwire()
 	t.ended = true
+	if t.stop != nil && result.Stopped {
+		result.Unsaved = t.stop.Unsaved()
+	}
 	t.mu.Unlock()
 	t.command.Terminal.TaskEnded()
 	t.command.Ended(result)
@@ -58,7 +61,7 @@ func (t *Task) awaitCommand() Result {
 		}
 		t.mu.Lock()
 		t.exited = err != nil || status.Exited() || status.Signaled()
-		exited, frozen, held := t.exited, t.frozen, t.stop != nil && t.stop.Restrains(t.pid)
+		exited, frozen, held := t.exited, t.frozen, t.stop != nil && t.stop.Holds(t.pid)
 		t.mu.Unlock()
 		if exited {
 			return t.commandResult(status, err)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"sync"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -23,15 +22,16 @@ type Task struct {
 	orphan     *Orphan        // if another process has started it
 	nudge      chan struct{}
 
-	mu       sync.Mutex
-	exited   bool
-	ended    bool
-	stop     *stop.Request // nil until it is asked to stop
-	killing  bool
-	frozen   bool
-	tripwire tripwire
-	known    map[int]int64   // an orphan's processes, and when each started
-	verdicts map[int]verdict // by a server's pid
+	mu        sync.Mutex
+	exited    bool
+	ended     bool
+	stop      *stop.Request // nil until it is asked to stop
+	signalled bool          // some process has had the stop signal
+	killing   bool
+	frozen    bool
+	tripwire  proc.Tripwire
+	known     map[int]int64   // an orphan's processes, and when each started
+	verdicts  map[int]verdict // by a server's pid
 }
 
 func newTask(c Command) *Task {
@@ -79,44 +79,51 @@ func (t *Task) leader() proc.Process {
 	return proc.Child(t.pid)
 }
 
-// ask signals the task's own group. What is elsewhere, and forgotten by its
-// launcher, gets its turn when the command has exited.
 func (t *Task) ask(sig syscall.Signal) {
 	if t.stop != nil || t.ended {
 		return
 	}
-	t.stop = &stop.Request{Signal: sig, Exact: t.exact, Before: t.command.BeforeSignal}
-	t.tripwire.remove() // it is to have one signal
-	t.tripwire = nil
-	if t.command.BeforeStop != nil {
-		t.command.BeforeStop()
+	t.stop = &stop.Request{
+		Signal: sig, Exact: t.exact, Resumed: t.orphan != nil && t.orphan.Signalled, Group: t.pid,
+		List: t.processes, Before: t.beforeSignal,
 	}
-	if !t.exited {
-		t.askGroup(t.pid)
-		if p, err := proc.Read(t.pid); err == nil && p.Group != unix.Getpgrp() {
-			t.askGroup(p.Group) // it may have moved
+	if onGPU := t.command.OnGPU; onGPU != nil {
+		t.stop.OnGPU = func(pids []int) []int {
+			present, _ := onGPU(pids)
+			return present
 		}
 	}
-	if t.frozen || t.orphan != nil {
-		t.thaw() // a stopped process handles no signal
-	}
+	t.frozen = false // the stop continues it
+	t.stop.Start()
 	t.poke()
 }
 
-func (t *Task) askGroup(group int) {
-	if t.stop.Asked(group) {
+func (t *Task) beforeSignal(sig syscall.Signal, pid int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.ended {
 		return
 	}
-	t.stop.Ask(t.tree(), group)
-	var tend func()
-	tend = func() {
-		t.mu.Lock()
-		defer t.mu.Unlock()
-		if t.stop.Tend(t.tree) {
-			time.AfterFunc(stop.Interval, tend)
-		}
+	t.removeTripwire() // it is to have one signal
+	if !t.signalled && t.command.BeforeStop != nil {
+		t.command.BeforeStop()
 	}
-	time.AfterFunc(stop.Interval, tend)
+	t.signalled = true
+	if t.command.BeforeSignal != nil {
+		t.command.BeforeSignal(sig, []int{pid})
+	}
+}
+
+// Outlive lets the task run on if this process is killed, from now on.
+func (t *Task) Outlive() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.removeTripwire()
+}
+
+func (t *Task) removeTripwire() {
+	t.tripwire.Remove()
+	t.tripwire = nil
 }
 
 func (t *Task) kill() {

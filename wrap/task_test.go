@@ -3,6 +3,7 @@ package wrap
 import (
 	"errors"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -92,7 +93,11 @@ func TestStopKillsWhatIgnoresIt(t *testing.T) {
 
 // A task that sees its stop file and exits with 0 has not finished its work.
 func TestATaskThatStopsBeforeItsSignalWasStopped(t *testing.T) {
-	task := start(t, "mkfifo stop; touch ready; read -r word <stop", patience)
+	if _, err := exec.LookPath("python3"); err != nil {
+		t.Skip("no python3")
+	}
+	// A shell would be held until its signal.
+	task := start(t, `mkfifo stop; exec python3 -c 'open("ready", "w"); open("stop").read()'`, patience)
 	task.command.BeforeStop = func() {
 		if err := os.WriteFile(filepath.Join(task.command.Dir, "stop"), []byte("now\n"), 0o600); err != nil {
 			t.Error(err)

@@ -40,7 +40,7 @@ func (t *Task) roots() []proc.Process {
 }
 
 func (t *Task) wasThereBefore(p proc.Process) bool {
-	return slices.ContainsFunc(t.earlier, func(e proc.Process) bool { return e.PID == p.PID && e.Start == p.Start })
+	return slices.ContainsFunc(t.earlier, p.Is)
 }
 
 // descend lists a process and all below it, parents first.
@@ -96,18 +96,23 @@ func (t *Task) working(server []proc.Process) bool {
 	}
 	known := t.verdicts[server[0].PID]
 	if time.Now().After(known.until) {
-		known.working, _ = t.command.OnGPU(proc.PIDs(server))
-		known.until = time.Now().Add(2 * time.Second)
+		present, _ := t.command.OnGPU(proc.PIDs(server))
+		known = verdict{len(present) > 0, time.Now().Add(2 * time.Second)}
 		t.verdicts[server[0].PID] = known
 	}
 	return known.working
 }
 
 // PIDs lists the task's live processes.
-func (t *Task) PIDs() []int {
+func (t *Task) PIDs() []int { return proc.PIDs(t.processes()) }
+
+func (t *Task) processes() []proc.Process {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	return proc.PIDs(t.tree())
+	if t.ended {
+		return nil // our children are another task's by now
+	}
+	return t.tree()
 }
 
 // Freeze stops all the task's processes, until Thaw or a request to stop.
@@ -132,10 +137,6 @@ func (t *Task) Freeze() {
 func (t *Task) Thaw() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.thaw()
-}
-
-func (t *Task) thaw() {
 	t.frozen = false
 	// Children first, so that a shell among them never sees its job stopped.
 	for _, p := range slices.Backward(t.tree()) {

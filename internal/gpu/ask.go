@@ -26,12 +26,18 @@ func (c Card) Has(pids []int) bool {
 	return slices.ContainsFunc(c.Processes, func(p Process) bool { return slices.Contains(pids, p.PID) })
 }
 
-// UseOf tells whether any of the processes is on one of the cards, and whether that card is computing.
-func UseOf(cards []Card, pids []int) (present, computing bool) {
+// UseOf picks those of the processes that are on one of the cards, and tells whether they
+// compute there. A card that others are on too tells nothing of that, since its load may be theirs.
+func UseOf(cards []Card, pids []int) (present []int, computing bool) {
 	for _, card := range cards {
-		if card.Has(pids) {
-			present, computing = true, computing || card.Utilization > 0
+		own := 0
+		for _, p := range card.Processes {
+			if slices.Contains(pids, p.PID) {
+				present = append(present, p.PID)
+				own++
+			}
 		}
+		computing = computing || own > 0 && own == len(card.Processes) && card.Utilization > 0
 	}
 	return present, computing
 }

@@ -23,6 +23,7 @@ type (
 		Outcome
 		Stopped bool           // it was asked to stop before it exited
 		Left    string         // what the command left running when it exited, if that had to be stopped
+		Unsaved string         // which program had no way to save, and what to change
 		Signal  syscall.Signal // that killed it
 	}
 

@@ -15,11 +15,12 @@ type Exit struct {
 	Left        string
 	Failed      string
 	Unseen      bool
+	Unsaved     string
 }
 
 // Event tells a Machine of it.
 func (e Exit) Event() Gone {
-	gone := Gone{Outcome: Outcome{Code: e.Code}, Stopped: e.Stopped, Left: e.Left, Signal: e.Signal}
+	gone := Gone{Outcome: Outcome{Code: e.Code}, Stopped: e.Stopped, Left: e.Left, Unsaved: e.Unsaved, Signal: e.Signal}
 	leftover := "the command exited with 0, but " + e.Failed + ", which it left running, "
 	switch {
 	case e.Unseen:

@@ -180,7 +180,11 @@ func (s *step) conclude() {
 		o.Spent = true
 		s.warn("job %s is not run again, since it may have read its input from a pipe, which cannot be read twice; give it a file, or </dev/null", s.Key)
 	}
-	switch Next(o, &spec) {
+	verdict := Next(o, &spec)
+	if s.gone != nil && s.gone.Unsaved != "" && (verdict != Finish || spec.Quiet) {
+		s.warn("%s", s.gone.Unsaved) // no closing line will
+	}
+	switch verdict {
 	case Finish:
 		s.Phase = Ended
 	case Strand:

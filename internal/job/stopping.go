@@ -103,6 +103,7 @@ func (s *step) settle() {
 	if s.gone.Left != "" {
 		s.remark("gpurun stopped what the command left running: " + s.gone.Left)
 	}
+	s.remark(s.gone.Unsaved)
 	stopDecides := s.Outcome.Cause != Exited && !s.stopCameLate() && (s.gone.Unseen || s.gone.Cause <= s.Outcome.Cause)
 	if !stopDecides {
 		s.expired = s.expired && s.gone.Cause == Lost

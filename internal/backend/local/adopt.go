@@ -269,7 +269,6 @@ func (k *keeper) inherit(f finding, entry *state.Job, own *supervision, ended *r
 		case own != nil:
 			a.supervise(own)
 		default:
-			a.askedBefore = f.Task.Stopped
 			a.adoptTask(f, nil)
 		}
 		event := job.KeeperLost{Standing: f.Standing, TaskLives: true, Resumable: k.Spec.Preemptible}
@@ -288,7 +287,7 @@ func (k *keeper) inherit(f finding, entry *state.Job, own *supervision, ended *r
 // adoptTask supervises what a killed supervisor has left.
 func (a *attempt) adoptTask(f finding, exited *wrap.Result) {
 	belongs := f.belongs()
-	orphan := wrap.Orphan{Exited: exited, Belongs: func(pid int) bool {
+	orphan := wrap.Orphan{Exited: exited, Signalled: f.Task.Signalled, Belongs: func(pid int) bool {
 		p, err := proc.Read(pid)
 		return err == nil && belongs(p)
 	}}
@@ -301,7 +300,8 @@ func (a *attempt) adoptTask(f finding, exited *wrap.Result) {
 	s := newSupervision(a.terms(), a.Console, a.home, a.record)
 	s.facts.PID, s.facts.PIDStart, s.facts.Session = orphan.PID, orphan.Start, f.Task.Session
 	// What is on record of its command was good only for the keeper that saw its supervisor die.
-	s.write(func(t *record.Task) { t.Stopped = f.Task.Stopped })
+	s.write(func(t *record.Task) { t.Signalled = f.Task.Signalled })
+	a.signalledBefore = f.Task.Signalled
 	s.Task = s.command().Adopt(orphan)
 	a.supervise(s)
 }
@@ -317,23 +317,19 @@ func (a *attempt) replaceSupervisor() {
 		return
 	}
 	f := examine(a.record, a.home.run)
-	switch f.Task.Stage {
-	case record.NoTask:
+	switch {
+	case f.Task.Stage == record.NoTask:
 		a.end(refusal(a.Spec.Args[0], a.taskDir(), errSupervisorDied))
-	case record.Gone:
+	case f.Task.Stage == record.Gone:
 		a.end(&report{Result: resultOf(f.Task)})
-	case record.Exited:
-		a.askedBefore = a.Phase == job.Stopping
+	case f.Task.Stage == record.Exited:
 		a.adoptTask(f, new(resultOf(f.Task)))
+	case f.Task.PID == 0:
+		a.adoptUnnamed(f)
 	default:
-		a.askedBefore = f.Task.Stopped
-		if f.Task.PID == 0 {
-			a.adoptUnnamed(f)
-		} else {
-			a.adoptTask(f, nil)
-		}
-		if a.Phase == job.Stopping {
-			a.Ask(a.askedWith) // the order may have died with the supervisor
-		}
+		a.adoptTask(f, nil)
+	}
+	if a.Phase == job.Stopping {
+		a.Ask(a.askedWith) // the stop has died with the supervisor
 	}
 }

@@ -84,6 +84,7 @@ func (r *report) Fields(c *wire.Codec) *wire.Unknown {
 	wire.String(c, "left", &r.Left)
 	wire.String(c, "failed", &r.Failed)
 	wire.Bool(c, "unseen", &r.Unseen)
+	wire.String(c, "unsaved", &r.Unsaved)
 	wire.String(c, "refusal", &r.Refusal)
 	wire.Bool(c, "unstarted", &r.Unstarted)
 	wire.Bool(c, "logged", &r.Logged)

@@ -41,15 +41,15 @@ type attempt struct {
 	logStart   int64    // where its output begins
 	changed    []string // files, while the job waited
 
-	task        task
-	assignment  *assignment
-	supervisor  *link    // runs the task, or stands by
-	output      *os.File // the end of its pipe that the supervisor reads
-	pid         int
-	askedWith   syscall.Signal
-	askedBefore bool    // to stop, by a process that has since been killed
-	report      *report // once it has ended
-	awaitingLog *job.Gone
+	task            task
+	assignment      *assignment
+	supervisor      *link    // runs the task, or stands by
+	output          *os.File // the end of its pipe that the supervisor reads
+	pid             int
+	askedWith       syscall.Signal
+	signalledBefore bool    // by a process that has since been killed
+	report          *report // once it has ended
+	awaitingLog     *job.Gone
 
 	launched state.Time // by the clock that dates processes
 
@@ -183,7 +183,7 @@ func (a *attempt) end(r *report) {
 	if a.parked != nil {
 		a.home.urgent.try(homeTimeout/2, a.parked.Resume) // there is nobody left to resume, but this takes us off the gpu_pause stack
 	}
-	r.Stopped = r.Stopped || a.askedBefore
+	r.Stopped = r.Stopped || a.signalledBefore
 	gone := job.Exit(r.Result).Event()
 	gone.Spent = a.given.Spent()
 	switch {
@@ -205,11 +205,7 @@ func (a *attempt) end(r *report) {
 // Ask implements life.Task, as do the four after it.
 func (a *attempt) Ask(sig syscall.Signal) {
 	a.askedWith = sig
-	switch {
-	case !a.underWay():
-	case a.askedBefore:
-		a.task.Thaw() // a second signal would re-enter its checkpoint handler
-	default:
+	if a.underWay() {
 		a.task.Ask(sig)
 	}
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -59,7 +60,7 @@ func (s *supervision) tryWrite(change func(*record.Task)) error {
 func (s *supervision) writeResult(stage record.TaskStage, result wrap.Result) {
 	s.write(func(t *record.Task) {
 		t.Stage, t.Ended, t.Code, t.Signal = stage, time.Now(), result.Code, result.Signal
-		t.Stopped, t.Left, t.Unseen = result.Stopped, result.Left != "", result.Unseen
+		t.Stopped, t.Left, t.Unseen, t.Unsaved = result.Stopped, result.Left != "", result.Unseen, result.Unsaved != ""
 	})
 }
 
@@ -68,6 +69,9 @@ func resultOf(t record.Task) wrap.Result {
 	result := wrap.Result{Code: t.Code, Signal: t.Signal, Stopped: t.Stopped, Unseen: t.Unseen}
 	if t.Left {
 		result.Left = "a process"
+	}
+	if t.Unsaved {
+		result.Unsaved = "a program had no way to save, since it does not handle its stop signal: give it a handler"
 	}
 	return result
 }
@@ -82,12 +86,12 @@ func (s *supervision) command() wrap.Command {
 		Path: s.Path, Args: s.Args, Env: s.Env, Dir: s.Dir, Terminal: s.console,
 		StopSignal: s.StopSignal, Grace: s.Grace, GraceOnly: s.GraceOnly,
 	}
-	command.Independent = independent
+	command.Independent, command.Waits = independent, s.keepsAnotherJob
 	command.BeforeStop = func() {
 		s.home.raiseStopFile()
-		s.write(func(t *record.Task) { t.Stopped = true }) // so that it gets no second signal from another
+		s.write(func(t *record.Task) { t.Signalled = true }) // so that it gets no second signal from another
 	}
-	command.OnGPU = func(pids []int) (bool, bool) { return gpu.UseOf(gpu.Named(s.UUIDs, queue.DriverLimit()), pids) }
+	command.OnGPU = func(pids []int) ([]int, bool) { return gpu.UseOf(gpu.Named(s.UUIDs, queue.DriverLimit()), pids) }
 	command.Ended = func(result wrap.Result) {
 		s.writeResult(record.Gone, result)
 		s.ended <- result
@@ -164,6 +168,14 @@ func refusal(name, dir string, err error) *report {
 	spec := &job.Spec{Command: job.Command{Args: []string{name}, Dir: dir}, Request: job.Request{Detached: dir != ""}}
 	failure := program.Explain(spec, err)
 	return &report{Result: wrap.Result{Code: failure.Code}, Refusal: failure.Error(), Unstarted: proc.Exhausted(err)}
+}
+
+// keepsAnotherJob picks a gpurun that the task has left waiting for its turn.
+func (s *supervision) keepsAnotherJob(pid int) bool {
+	p, err := proc.Read(pid)
+	return err == nil && strings.HasPrefix(p.Name, "gpurun") && slices.ContainsFunc(proc.OpenFiles(pid), func(file string) bool {
+		return queue.IsLeaseOfAnother(file, state.NewKey(s.ID, s.Run))
+	})
 }
 
 // independent picks what a task may start that is no part of it: the processes of a

@@ -3,6 +3,7 @@ package queue
 import (
 	"errors"
 	"os"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -153,4 +154,9 @@ func (q *Queue) watchLease(key state.Key, died func()) *os.File {
 func broken(fd uintptr) bool {
 	n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd)}}, 0)
 	return n > 0
+}
+
+// IsLeaseOfAnother reports whether a path is that of the lease of some job but this one.
+func IsLeaseOfAnother(path string, key state.Key) bool {
+	return strings.HasSuffix(path, leaseSuffix) && !strings.HasSuffix(path, "/"+string(key)+leaseSuffix)
 }

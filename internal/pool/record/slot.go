@@ -51,10 +51,10 @@ type TaskStage int
 
 // The stages.
 const (
-	NoTask  TaskStage = iota
-	Running           
-	Exited            // its command has, with Result, but it may have left processes
-	Gone              // all its processes are, and Result is the task's
+	NoTask TaskStage = iota
+	Running
+	Exited // its command has, with Result, but it may have left processes
+	Gone   // all its processes are, and Result is the task's
 )
 
 // Task is the supervisor's part.
@@ -68,11 +68,14 @@ type Task struct {
 	PIDStart  int64
 	Session   int
 
+	Signalled bool // some process has had the stop signal
+
 	Code    int
 	Signal  syscall.Signal
 	Stopped bool // it was asked to stop before it exited
 	Left    bool // what its command left running had to be stopped
 	Unseen  bool // Code is not known
+	Unsaved bool // a program had no way to save
 	Ended   time.Time
 }
 
@@ -143,7 +146,7 @@ func (l *Life) fields(c *codec) {
 }
 
 func (t *Task) fields(c *codec) {
-	c.flags(&t.Stopped, &t.Left, &t.Unseen)
+	c.flags(&t.Stopped, &t.Left, &t.Unseen, &t.Signalled, &t.Unsaved)
 	number(c, &t.Attempt)
 	number(c, &t.Stage)
 	number(c, &t.Boot)

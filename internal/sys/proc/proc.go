@@ -51,6 +51,9 @@ func Read(pid int) (Process, error) {
 	}, nil
 }
 
+// Is reports whether two readings are of the same process.
+func (p Process) Is(other Process) bool { return p.PID == other.PID && p.Start == other.Start }
+
 // Dead reports whether all that is left of the process is its exit status. A
 // zombie leader with other threads still runs.
 func (p Process) Dead() bool { return p.threads <= 1 && (p.state == 'Z' || p.state == 'X') }
@@ -137,7 +140,11 @@ func Getenv(pid int, name string) string {
 
 func statusField(pid int, name string) string {
 	data, _ := File(pid, "status")
-	_, rest, _ := strings.Cut(string(data), "\n"+name+":\t")
+	return fieldOf(data, name)
+}
+
+func fieldOf(status []byte, name string) string {
+	_, rest, _ := strings.Cut(string(status), "\n"+name+":\t")
 	line, _, _ := strings.Cut(rest, "\n")
 	first, _, _ := strings.Cut(line, "\t")
 	return first
@@ -149,10 +156,32 @@ func Owner(pid int) (uid int, known bool) {
 	return uid, err == nil
 }
 
+// Signals tells what a process does with each signal.
+type Signals struct{ caught, ignored, blocked uint64 }
+
+// SignalsOf reads them. Of a process that is gone, none is caught or ignored.
+func SignalsOf(pid int) Signals {
+	data, _ := File(pid, "status")
+	mask := func(name string) uint64 {
+		bits, _ := strconv.ParseUint(fieldOf(data, name), 16, 64)
+		return bits
+	}
+	return Signals{mask("SigCgt"), mask("SigIgn"), mask("SigBlk")}
+}
+
 // Catches reports whether the process has a handler for the signal.
-func Catches(pid int, sig unix.Signal) bool {
-	mask, _ := strconv.ParseUint(statusField(pid, "SigCgt"), 16, 64)
-	return mask>>(sig-1)&1 != 0
+func (s Signals) Catches(sig unix.Signal) bool { return s.caught>>(sig-1)&1 != 0 }
+
+// Ignores reports whether the process has asked never to hear of it.
+func (s Signals) Ignores(sig unix.Signal) bool { return s.ignored>>(sig-1)&1 != 0 }
+
+// Catches is for asking about one signal.
+func Catches(pid int, sig unix.Signal) bool { return SignalsOf(pid).Catches(sig) }
+
+// Tracer is the thread that traces a process or a thread, or 0.
+func Tracer(pid int) int {
+	tracer, _ := strconv.Atoi(statusField(pid, "TracerPid"))
+	return tracer
 }
 
 // Namespace identifies one of this process's namespaces, such as "pid".
@@ -202,12 +231,12 @@ func Gone(pid int) bool {
 // AwaitDeath returns when the process has ended. It polls on kernels before 5.3, which have no pidfd.
 func AwaitDeath(p Process) {
 	handle, err := unix.PidfdOpen(p.PID, 0)
-	patience := 1000 // milliseconds
+	timeout := 1000 // milliseconds
 	if err == nil {
 		defer unix.Close(handle)
-		patience = -1
+		timeout = -1
 	}
 	for Alive(p.PID, p.Start) {
-		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(handle), Events: unix.POLLIN}}, patience) // which ignores a handle of -1
+		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(handle), Events: unix.POLLIN}}, timeout) // which ignores a handle of -1
 	}
 }

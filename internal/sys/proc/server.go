@@ -34,3 +34,21 @@ func Filter(name string) bool {
 	}
 	return false
 }
+
+// Monitor picks, by its name, a program that only shows how other work is going.
+func Monitor(name string) bool {
+	switch name {
+	case "nvidia-smi", "gpustat", "nvitop", "nvtop", "dcgmi", "tensorboard", "top", "htop", "vmstat", "iostat":
+		return true
+	}
+	return false
+}
+
+// Glue picks, by its name, what a script puts around a monitor.
+func Glue(name string) bool {
+	switch name {
+	case "sh", "bash", "dash", "zsh", "sleep", "watch", "timeout", "date", "free", "head":
+		return true
+	}
+	return Filter(name)
+}

@@ -21,6 +21,17 @@ func (p Process) Signal(sig unix.Signal) error { return p.send(sig, false) }
 // member. A group's number passes to another only once it is empty.
 func (p Process) SignalGroup(sig unix.Signal) error { return p.send(sig, true) }
 
+// SignalMainThread is Signal, but has the main thread take the signal if that can.
+// While that thread is stopped, the kernel would pick another, and Python would not wake for it.
+func (p Process) SignalMainThread(sig unix.Signal) error {
+	now, err := Read(p.PID)
+	blocked := SignalsOf(p.PID).blocked>>(sig-1)&1 != 0
+	if err != nil || p.PID <= 1 || !now.Is(p) || now.state == 'Z' || blocked {
+		return p.Signal(sig)
+	}
+	return unix.Tgkill(p.PID, p.PID, sig)
+}
+
 // send is the one place from which gpurun and its tests signal another process.
 func (p Process) send(sig unix.Signal, toGroup bool) error {
 	if p.PID <= 1 || toGroup && p.Group <= 1 {

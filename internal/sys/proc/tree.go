@@ -33,7 +33,7 @@ func Children(pid int) []Process {
 		}
 		return children
 	}
-	for _, thread := range numbered("/proc/" + strconv.Itoa(pid) + "/task") {
+	for _, thread := range Threads(pid) {
 		list, _ := File(pid, "task/"+strconv.Itoa(thread)+"/children")
 		for word := range strings.FieldsSeq(string(list)) {
 			number, _ := strconv.Atoi(word)
@@ -47,6 +47,9 @@ func Children(pid int) []Process {
 	}
 	return children
 }
+
+// Threads lists the ids of a process's threads.
+func Threads(pid int) []int { return numbered("/proc/" + strconv.Itoa(pid) + "/task") }
 
 func numbered(path string) []int {
 	dir, err := os.Open(path)

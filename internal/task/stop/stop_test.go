@@ -15,7 +15,7 @@ import (
 // The loop handles SIGTERM, and forks a child for each line of code that it reads.
 const loopSource = `
 import os, signal, sys
-signal.signal(signal.SIGTERM, lambda *_: None)
+signal.signal(signal.SIGTERM, lambda *_: print(0))
 print(os.getpid())
 for code in sys.stdin:
     if os.fork() == 0:
@@ -79,7 +79,7 @@ func (l *loop) readProcess() proc.Process {
 
 func (l *loop) await(what string, done func() bool) {
 	l.Helper()
-	for limit := time.Now().Add(time.Minute); !done(); time.Sleep(Interval) {
+	for limit := time.Now().Add(time.Minute); !done(); time.Sleep(20 * time.Millisecond) {
 		if time.Now().After(limit) {
 			l.Fatalf("waited a minute for %s", what)
 		}
@@ -88,9 +88,15 @@ func (l *loop) await(what string, done func() bool) {
 
 func TestAWorkerForkedAfterTheListingIsSpared(t *testing.T) {
 	l := startLoop(t)
-	var worker proc.Process
-	request := Request{Signal: syscall.SIGTERM, Before: func(syscall.Signal, []int) { worker = l.fork("pass") }}
-	request.Ask([]proc.Process{l.Process}, l.PID)
+	forked := make(chan proc.Process, 1)
+	request := Request{
+		Signal: syscall.SIGTERM, Group: l.PID,
+		List:   func() []proc.Process { return []proc.Process{l.Process} },
+		Before: func(syscall.Signal, int) { forked <- l.fork("pass") },
+	}
+	request.Start()
+	worker := <-forked
+	l.readNumber() // from the handler
 
 	// Of two fatal signals, the first is the one that a process dies of.
 	if err := worker.Signal(syscall.SIGKILL); err != nil {
@@ -109,8 +115,8 @@ func TestAWorkerForkedAfterTheListingIsSpared(t *testing.T) {
 func TestAChildIsARankOnlyOnceItHasHadACore(t *testing.T) {
 	l := startLoop(t)
 	idle, busy := l.fork("pass"), l.fork("while True: pass")
-	starved := whenNoWorker(busy, time.Hour)
-	for name, due := range map[string]func() bool{"idle": whenNoWorker(idle, time.Hour), "busy": whenNoWorker(busy, cpuToStart)} {
+	starved := whenTold(busy, time.Hour)
+	for name, due := range map[string]func() bool{"idle": whenTold(idle, time.Hour), "busy": whenTold(busy, cpuToStart)} {
 		l.await("the "+name+" rank", func() bool {
 			if starved() {
 				t.Fatal("a worker that is waiting for a core was taken for a rank")

@@ -16,8 +16,8 @@ const marker = "TESTBED="
 
 // Alive reports whether pid runs. A zombie does not.
 func Alive(pid int) bool {
-	state := processState(pid)
-	return state != "" && state != "Z" && state != "X"
+	p, err := proc.Read(pid)
+	return err == nil && !p.Dead() // a thread that is still dying may yet read from a pipe
 }
 
 // stopped reports whether every thread of pid has stopped.

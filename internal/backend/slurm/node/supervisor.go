@@ -128,7 +128,7 @@ func (s *supervisor) start() {
 		Path: s.launch.path, Args: s.launch.args, Env: s.launch.env, Streams: s.streams(),
 		StopSignal: spec.NamedSignal(), Grace: spec.GraceFor(job.Exited), GraceOnly: spec.OldRules, Terminal: s.console,
 	}
-	command.OnGPU = func(pids []int) (bool, bool) { return gpu.UseOf(gpu.Cards(queue.DriverLimit()), pids) }
+	command.OnGPU = func(pids []int) ([]int, bool) { return gpu.UseOf(gpu.Cards(queue.DriverLimit()), pids) }
 	command.Ended = func(result wrap.Result) { s.loop.Tell(job.Exit(result).Event()) }
 	if err == nil {
 		s.announce(s.launch)
