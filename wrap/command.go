@@ -12,6 +12,7 @@ package wrap
 import (
 	"os"
 	"os/signal"
+	"slices"
 	"syscall"
 	"time"
 
@@ -38,6 +39,7 @@ type Command struct {
 	GraceOnly bool      // what it leaves running has only Grace, even if that is at work
 	Outlive   bool      // it runs on if this process is killed. Otherwise it gets the stop signal, once
 	Terminal  Terminal  // may be nil
+	Child     int       // if set, this child runs the command already, in a session of its own
 
 	// The hooks are called as the task goes along. Only Ended must be set.
 
@@ -121,11 +123,12 @@ func (c Command) Start() (*Task, error) {
 		sys = &syscall.SysProcAttr{Foreground: true, Ctty: device}
 		t.onTerminal = true
 	}
-	pid, err := proc.Spawn(c.Path, c.Args, c.Streams, c.Inherit, sys, c.Dir, func([]int) []string { return c.Env })
+	pid, err := c.spawn(sys)
 	if err != nil {
 		return nil, &os.PathError{Op: "run", Path: c.Path, Err: err}
 	}
 	t.pid = pid
+	t.earlier = slices.DeleteFunc(t.earlier, func(p proc.Process) bool { return p.PID == pid })
 	if !c.Outlive {
 		t.tripwire = proc.Child(pid).SetTripwire(t.command.StopSignal)
 	}
@@ -135,4 +138,11 @@ func (c Command) Start() (*Task, error) {
 	t.command.Terminal.TaskStarted(pid)
 	go t.supervise()
 	return t, nil
+}
+
+func (c Command) spawn(sys *syscall.SysProcAttr) (pid int, err error) {
+	if c.Child != 0 {
+		return c.Child, nil
+	}
+	return proc.Spawn(c.Path, c.Args, c.Streams, c.Inherit, sys, c.Dir, func([]int) []string { return c.Env })
 }

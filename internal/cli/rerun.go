@@ -232,6 +232,9 @@ func (c *call) change(spec *job.Spec) error {
 }
 
 func (c *call) checkAgain(spec *job.Spec) error {
+	if spec.Claim() {
+		return errors.New("it only held GPUs for a program that called gpurun.acquire(); start that program again")
+	}
 	if _, err := os.Stat(spec.Dir); err != nil {
 		return fmt.Errorf("its directory %s is gone; make it again, or submit the job anew", display.Text(spec.Dir))
 	}

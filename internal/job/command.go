@@ -29,7 +29,7 @@ type Command struct {
 	Sweep  wire.Raw // a sweep.Plan
 	Runs   []int64  // of the sweep; none means all
 	Params []string // of one run, as others may see them
-	Shown  []string // Args of one run, likewise
+	Shown  []string // Args of one run, or the command that a claim is for, likewise
 
 	Secrets display.Secrets // among the sweep's values, which Args alone does not tell
 }

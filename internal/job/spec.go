@@ -210,6 +210,12 @@ func (s *Spec) Early(now time.Time) time.Duration { return max(time.UnixMilli(s.
 // LogFile is the file of --log for this job or run, or "".
 func (s *Spec) LogFile(key state.Key) string { return strings.ReplaceAll(s.Log, "{id}", string(key)) }
 
+// Claim reports whether the job holds GPUs for a process that has called Python's acquire().
+func (s *Spec) Claim() bool {
+	_, set := s.Env.Lookup(state.ForVariable)
+	return set
+}
+
 // Logged reports whether the task's output goes to a log, and not to the caller.
 func (s *Spec) Logged() bool { return s.Detached || s.Sweep != "" }
 

@@ -114,6 +114,7 @@ const (
 	doSignal
 	doThaw
 	doSay
+	doStartEarly
 	doForget
 
 	askFreeze

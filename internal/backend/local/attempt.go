@@ -193,6 +193,8 @@ func (a *attempt) end(r *report) {
 		}
 		// Whoever runs a job in the foreground is there to be told, and to try again.
 		gone.Reason, gone.Unstarted = r.Refusal, r.Unstarted && a.log != nil
+	case a.Spec.Claim() && r.Signal != 0 && !r.Stopped:
+		gone.Outcome = claimUntold
 	case a.oomKilled(gone):
 		gone.Reason = "killed by SIGKILL just as the kernel's OOM killer struck: the host ran out of memory"
 	}

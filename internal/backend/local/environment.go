@@ -90,10 +90,12 @@ func describeGPUs(gpus []*state.GPU) string {
 	return "GPU " + strings.Join(state.Names(gpus), ",")
 }
 
+const deviceOrder = "CUDA_DEVICE_ORDER=PCI_BUS_ID"
+
 // claim is the variables that put a process on the job's GPUs.
 func (k *keeper) claim() []string {
 	return []string{
-		"CUDA_VISIBLE_DEVICES=" + strings.Join(k.devices(), ","), "CUDA_DEVICE_ORDER=PCI_BUS_ID",
+		"CUDA_VISIBLE_DEVICES=" + strings.Join(k.devices(), ","), deviceOrder,
 		"GPURUN_JOB_ID=" + string(k.Key), state.TagVariable + "=" + k.member.Job.Tag(),
 	}
 }

@@ -8,6 +8,7 @@ package local
 
 import (
 	"fmt"
+	"sync/atomic"
 	"time"
 
 	"gpurun/internal/data/history"
@@ -30,6 +31,7 @@ type keeper struct {
 	log         *taskLog     // nil if the task has the caller's streams
 	given       *input.Given // those, if it may need them twice
 	supervisors *supervisors
+	readied     atomic.Pointer[link] // of those, the one that has started its task's process early
 	sweep       *sweeper
 	provenance
 
@@ -84,6 +86,7 @@ func newJobKeeper(spec *job.Spec, console *terminal.Console) (*keeper, error) {
 	if err != nil {
 		return nil, err
 	}
+	showClaimant(spec)
 	k := newKeeper(q, job.NewMachine("", job.Plain, spec), console, private.Open(q.Paths.Live))
 	if plan != nil {
 		k.Kind, spec.Sweep = job.Sweep, "" // the keeper's copy is the only one
@@ -180,6 +183,9 @@ func (k *keeper) follow() {
 		k.sweep.dispatch()
 	default:
 		k.followHolder()
+	}
+	if k.sweep != nil && k.Phase < job.Settling {
+		k.sweep.lookAhead()
 	}
 }
 

@@ -55,8 +55,8 @@ func (k *keeper) prepare() {
 // gather runs apart from the loop.
 func (a *attempt) gather(spec *job.Spec, l *look) {
 	if a.log != nil {
-		a.supervisor, a.failure = a.supervisors.take() // which starts up meanwhile
-		a.log.finish(homeTimeout)                      // what has been said so far comes first
+		a.supervisor, a.failure = a.takeSupervisor() // which starts up meanwhile
+		a.log.finish(homeTimeout)                    // what has been said so far comes first
 	}
 	a.places = a.home.awaitPlaces()
 	spec = a.enterSnapshot(l, spec)

@@ -16,6 +16,7 @@ import (
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/sigaction"
 	"gpurun/internal/sys/wire"
+	"gpurun/internal/task/early"
 	"gpurun/internal/task/scope"
 	"gpurun/internal/task/terminal"
 	"gpurun/internal/user/private"
@@ -37,6 +38,7 @@ type supervisor struct {
 	console *terminal.Console
 	said    words
 	store   *private.Store
+	early   *early.Process // for the next assignment
 
 	// Of the present assignment.
 	assignment *assignment
@@ -153,6 +155,8 @@ func (s *supervisor) obey(o order) {
 		s.start(o.files[2], o.files[3], o.files[4])
 	case doStandBy:
 		s.accept(o)
+	case doStartEarly:
+		s.early = early.Start(o.Assignment.Args, o.Assignment.Env, o.Assignment.Dir)
 	case doReplant:
 		s.replant(o.files[0])
 	case doSay:
@@ -232,11 +236,16 @@ func (s *supervisor) start(input, logEnd, output *os.File) {
 	// Should this process be killed, the keeper inherits the task and goes on from this.
 	command.Exited = func(result wrap.Result) { task.writeResult(record.Exited, result) }
 	// Without this write the attempt counts as never launched.
-	if err := task.tryWrite(func(*record.Task) {}); err != nil {
+	ready := s.early.Process()
+	if err := task.tryWrite(func(t *record.Task) { t.PID, t.PIDStart, t.Session = ready.PID, ready.Start, ready.Session }); err != nil {
 		output.Close()
 		s.end(unrecorded(err))
 		return
 	}
+	command.Child = s.early.Become(early.Turn{
+		Args: command.Args, Env: command.Env, Dir: command.Dir, Streams: command.Streams, Inherit: command.Inherit,
+	})
+	s.early = nil
 	if err := task.start(command); err != nil {
 		output.Close()
 		task.write(func(t *record.Task) { t.Stage = record.NoTask })
@@ -254,6 +263,8 @@ func (s *supervisor) end(r *report) {
 }
 
 func (s *supervisor) forget() {
+	s.early.Dismiss()
+	s.early = nil
 	if s.assignment == nil {
 		return
 	}

@@ -36,6 +36,7 @@ type sweeper struct {
 	spent   *state.Job     // its entry, as it was when the offer in it was taken up
 	ticking bool
 	crowding
+	ahead
 
 	unmeasured bool // it has said that -m auto has no figure
 }
@@ -50,7 +51,7 @@ type run struct {
 func (r *run) tell(event job.Event) { r.outbox.do(func() { r.keeper.Tell(event) }) }
 
 func newSweeper(k *keeper, plan *sweep.Plan) *sweeper {
-	s := &sweeper{keeper: k, plan: plan, runs: map[int64]*run{}}
+	s := &sweeper{keeper: k, plan: plan, runs: map[int64]*run{}, ahead: planAhead(&k.Spec)}
 	if k.record != nil {
 		s.todo, s.tally = runsOf(k.record)
 	} else {
@@ -151,6 +152,7 @@ func (s *sweeper) startRun(number int64) error {
 		return err
 	}
 	s.todo, s.runs[number] = s.todo[1:], &run{keeper: k}
+	s.passOnReady(k)
 	copyTo := k.Spec.LogFile(k.Key)
 	go func() {
 		k.Run(func() {
@@ -211,6 +213,7 @@ func (s *sweeper) putBack(k *keeper) {
 // hear takes note of a run that has ended.
 func (s *sweeper) hear(number int64, k *keeper) {
 	delete(s.runs, number)
+	k.dropReadied()
 	s.putBack(k)
 	s.hearOfCode(k)
 	s.failedStarts = 0
@@ -295,6 +298,7 @@ func (s *sweeper) showProgress() {
 }
 
 func (s *sweeper) conclude() {
+	s.dismissAhead(0)
 	s.member.Job.Sweep = &s.tally
 	slices.SortFunc(s.failures, func(a, b history.Line) int { return int(a.Run - b.Run) })
 	for _, line := range job.FailedRuns(s.Key, len(s.failures), func(i int) history.Line {

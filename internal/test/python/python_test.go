@@ -21,19 +21,25 @@ func TestClient(t *testing.T) {
 	if _, err := exec.LookPath("python3"); err != nil {
 		t.Skip("no python3")
 	}
-	runEach(t, "", nil, "test_jobs", "test_executor", "test_claim")
+	runEach(t, "", nil, "test_jobs", "test_executor", "test_claim", "test_early")
 }
 
 func TestOldestPython(t *testing.T) {
 	t.Parallel()
-	prefix := environment(t, "GPURUN_TEST_OLD_PYTHON", "Python 3.8")
-	runEach(t, prefix, nil, "test_jobs", "test_executor", "test_claim")
+	prefix := environment(t, "GPURUN_TEST_OLD_PYTHON", "Python 3.8 and cloudpickle")
+	runEach(t, prefix, nil, "test_jobs", "test_executor", "test_claim", "test_early", "test_like_spawn")
+}
+
+func TestNewestPython(t *testing.T) {
+	t.Parallel()
+	prefix := environment(t, "GPURUN_TEST_NEW_PYTHON", "the newest Python and cloudpickle")
+	runEach(t, prefix, nil, "test_jobs", "test_executor", "test_claim", "test_early", "test_like_spawn")
 }
 
 func TestLibraries(t *testing.T) {
 	t.Parallel()
-	prefix := environment(t, "GPURUN_TEST_PYTHON", "PyTorch, Lightning, Hydra, Optuna, ipykernel and cloudpickle")
-	runEach(t, prefix, nil, "test_libraries")
+	prefix := environment(t, "GPURUN_TEST_PYTHON", "PyTorch, Lightning, Transformers, Hydra, Optuna, ipykernel, cloudpickle and uv")
+	runEach(t, prefix, nil, "test_libraries", "test_recipes")
 }
 
 func TestSlurm(t *testing.T) {

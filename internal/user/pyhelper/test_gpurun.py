@@ -148,6 +148,22 @@ class Checkpoints(Case):
         self.assertEqual(gpurun.latest_checkpoint(run, "*.pt"), str(run / "s-10.pt"))
         self.assertIsNone(gpurun.latest_checkpoint(run, ".*"))
 
+    def test_latest_skips_what_the_trainer_has_not_finished(self) -> None:
+        def save(step: int, *files: str) -> str | None:
+            (self.dir / f"checkpoint-{step}").mkdir()
+            for name in files:
+                (self.dir / f"checkpoint-{step}" / name).touch()
+            return gpurun.latest_checkpoint(self.dir)
+
+        self.assertIsNone(save(1, "training_args.bin"))
+        self.assertEqual(save(2, "model.safetensors"), f"{self.dir}/checkpoint-2")  # no Trainer's
+        whole = save(3, "trainer_state.json")
+        self.assertEqual(whole, f"{self.dir}/checkpoint-3")
+        self.assertEqual(save(4, "trainer_state.json", "checkpoint-is-incomplete.txt"), whole)
+        self.assertEqual(save(5, "model.safetensors"), whole)
+        self.assertEqual(gpurun.latest_checkpoint(self.dir, "*/*.json"),
+                         f"{whole}/trainer_state.json")
+
 
 class Pausing(Case):
     def setUp(self) -> None:

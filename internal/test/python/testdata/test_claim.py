@@ -106,7 +106,42 @@ class Tests(Case):
         self.assertEqual(len(jobs("running")), 1)
         script.kill()
         until(lambda: not jobs())
-        self.assertEqual(history()[0]["state"], "failed")
+        self.assertEqual((history()[0]["state"], history()[0]["exit_code"]), ("lost", None))
+
+    def test_the_verdict_is_only_what_it_knows(self):
+        pooled = "import multiprocessing as m; p = m.get_context('fork').Pool(1)\n"
+        pooled += "p.apply(get); p.close(); p.join()"
+        stopped = "get(); gpurun.install(); os.kill(os.getpid(), 15); assert gpurun.should_stop()"
+        for source, state, code in [
+                ("get()", "succeeded", 0), ("get(); 1 / 0", "failed", 1), (stopped, "failed", 143),
+                ("get(); sys.exit(3)", "lost", None), ("get(); os._exit(0)", "lost", None),
+                (pooled, "lost", None),
+                ("with gpurun.acquire(): sys.exit(3)", "failed", 3),
+                ("with gpurun.acquire(): sys.exit()", "succeeded", 0),
+                ("claim = gpurun.acquire()\ntry: 1 / 0\nfinally: claim.release()", "failed", 1)]:
+            self.start("def get(): gpurun.acquire()\n" + source).wait()
+            until(lambda: not jobs())
+            job = max(history(), key=lambda job: job["id"])
+            self.assertEqual((job["state"], job["exit_code"], job["command"][1:]),
+                             (state, code, ["-u", "script.py"]), source)
+        self.assertEqual(gpurun.status()["warnings"], [])
+        again = subprocess.run(["gpurun", "--rerun", "2"], text=True, capture_output=True)
+        self.assertIn("start that program again", again.stderr)
+
+    def test_the_callers_secrets_stay_masked(self):
+        subprocess.run([sys.executable, "-c", "import gpurun; gpurun.acquire()", "--token",
+                        "hunter2hunter2"])
+        self.assertEqual(history()[0]["command"][-2], "--token")
+        for path in Path(os.environ["GPURUN_DIR"]).rglob("*.json*"):
+            self.assertNotIn(b"hunter2", path.read_bytes(), path)
+
+    def test_asking_again_gives_the_same_claim(self):
+        claim = gpurun.acquire()
+        self.assertIs(gpurun.acquire(num=1), claim)
+        self.assertRaisesRegex(gpurun.Error, "with --num=1; ask for the same", gpurun.acquire, 2)
+        claim.job.cancel()
+        until(lambda: gpurun.acquire() is not claim)
+        self.assertEqual((len(jobs("running")), os.environ["CUDA_VISIBLE_DEVICES"]), (1, "0"))
 
     def test_its_memory_is_the_jobs_and_then_keeps_the_gpu(self):
         with gpurun.acquire(force=0) as claim:

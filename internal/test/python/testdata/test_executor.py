@@ -2,6 +2,7 @@ import concurrent.futures as futures
 import contextlib
 import functools
 import os
+import resource
 import signal
 import subprocess
 import sys
@@ -43,6 +44,18 @@ def until_stopped():
     while not gpurun.should_stop():
         time.sleep(0.02)
     return "half done"
+
+
+def stop_once():
+    gpurun.install()
+    if not gpurun.resuming():
+        os.kill(os.getpid(), signal.SIGTERM)
+    return "half done" if gpurun.should_stop() else "all done"
+
+
+def return_too_much():
+    resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+    return bytes(2 << 20)
 
 
 class Awkward(Exception):
@@ -109,7 +122,7 @@ class Tests(Case):
         self.assertIsInstance(awkward.exception(), gpurun.JobError)
         self.assertIn("Awkward: cannot be loaded", str(awkward.exception().__cause__))
         self.assertRaisesRegex(TypeError, "pickle", lock.result)
-        self.assertEqual(exited.exception().code, 3)
+        self.assertRaisesRegex(gpurun.JobError, "exit code 3", exited.result)
         self.assertRaisesRegex(gpurun.JobError, "without returning", gone.result)
 
     def test_only_the_last_attempt_counts(self):
@@ -135,6 +148,21 @@ class Tests(Case):
             reached("stoppable")
             until(lambda: call.job).cancel()
             self.assertRaisesRegex(gpurun.JobError, "cancelled", call.result)
+
+    def test_a_call_that_is_stopped_from_outside_is_retried(self):
+        with gpurun.Executor(retry=1) as pool:
+            self.assertEqual(pool.submit(stop_once).result(), "all done")
+
+    def test_a_pickle_that_does_not_fit_is_removed(self):
+        limit = resource.getrlimit(resource.RLIMIT_FSIZE)
+        with gpurun.Executor() as pool:
+            pool.submit(int).result()
+            resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, limit[1]))
+            self.assertRaises(OSError, pool.submit, len, bytes(2 << 20))
+            resource.setrlimit(resource.RLIMIT_FSIZE, limit)
+            self.assertIsInstance(pool.submit(return_too_much).exception(), gpurun.JobError)
+            self.assertEqual([path for path in spools()[0].rglob("*") if path.is_file()], [])
+            self.assertEqual(pool.submit(len, "ab").result(), 2)
 
     def test_refusals(self):
         with gpurun.Executor(num=3) as pool:

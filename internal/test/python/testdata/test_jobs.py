@@ -2,12 +2,13 @@ import datetime
 import os
 import pickle
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import gpurun
-from test_support import Case, hold, jobs
+from test_support import Case, hold, jobs, until
 
 
 class Tests(Case):
@@ -35,6 +36,27 @@ class Tests(Case):
         self.assertEqual(sweep.wait(), 0)
         self.assertIn("20 ready\n", gpurun.Job(sweep.id, 3).logs())
         self.assertEqual(sweep.status()["runs"], 4)
+
+    def test_a_task_that_saves_after_a_kill_has_not_succeeded(self):
+        source = """if True:
+            import gpurun, os, sys, time
+            gpurun.install()
+            unclosed = open("saved", "a")
+            open("ready", "w")
+            while not gpurun.resuming() and not gpurun.should_stop():
+                time.sleep(0.02)
+            unclosed.write("x")
+            sys.exit(0)
+        """
+        for retry, code, saved in (0, 143, "x"), (1, 0, "xxx"):
+            job = gpurun.submit([sys.executable, "-c", source], retry=retry)
+            dependant = gpurun.submit(["true"], after=job)
+            until(Path("ready").exists)
+            os.kill(until(lambda: job.status()["pid"]), signal.SIGTERM)
+            self.assertEqual((job.wait(), dependant.wait(), Path("saved").read_text()),
+                             (code, code, saved))
+            self.assertIn("stopped by a SIGTERM from outside", job.logs())
+            os.unlink("ready")
 
     def test_a_refusal_has_gpuruns_words(self):
         for options, words in [({"num": 3}, "3"), ({"time": 90}, "--time"), ({"nmu": 1}, "nmu")]:

@@ -56,6 +56,40 @@ if __name__ == "__main__":
 """
 
 
+# What a call must be able to do with the classes and functions of its script.
+SAVING = """
+import multiprocessing, sys, torch
+
+class Net(torch.nn.Linear):
+    pass
+
+def square(x):
+    return x * x
+
+def save(path):
+    torch.save(Net(1, 1), path)
+    with multiprocessing.get_context("fork").Pool(1) as workers:
+        return workers.map(square, [2, 3])
+
+def loads(path):
+    return type(torch.load(path, weights_only=False)) is Net
+"""
+
+SAVING_APP = SAVING + """
+import hydra
+
+@hydra.main(version_base=None)
+def main(config):
+    if config.x == 0:
+        sys.exit(0)
+    assert save("net.pt") == [4, 9] and "hydra/launcher=gpurun" in sys.argv
+
+if __name__ == "__main__":
+    main()
+    print("loaded", loads("net.pt"))
+"""
+
+
 def shell(command, code=0):
     done = subprocess.run(["sh", "-ec", command], text=True, stdin=subprocess.DEVNULL,
                           stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
@@ -72,16 +106,21 @@ def read(pattern):
     return [path.read_text() for path in sorted(Path().glob(pattern))]
 
 
+def write_files(others):
+    shown = dict(re.findall(r"```python\n# (\S+)\n(.*?)```", PAGE, re.S))
+    for name, text in {**shown, **others}.items():
+        Path(name).write_text(text)
+
+
 class Tests(Case):
     def setUp(self):
         super().setUp()
-        files = dict(re.findall(r"```python\n# (\S+)\n(.*?)```", PAGE, re.S))
-        files.update({"ddp.py": DDP, "model.py": MODEL, "app.py": APP, "config.yaml": "lr: 1"})
-        for name, text in files.items():
-            Path(name).write_text(text)
+        write_files({"ddp.py": DDP, "model.py": MODEL, "app.py": APP, "config.yaml": "lr: 1"})
 
     def test_first_examples(self):
         self.assertRegex(shell("python first.py"), r"^(\S+ ran on GPU [01]\n){3}$")
+        command, output = re.findall(r"```console\n\$ (.*?)\n(.*?)```", PAGE, re.S)[0]
+        self.assertEqual(shell(command), output)
         self.assertEqual(shell("python chain.py"), "0 training\n\n")
 
     def test_a_scripts_classes_and_tensors_come_back(self):
@@ -133,6 +172,27 @@ class Tests(Case):
         self.assertEqual(sorted((j["state"], j["attempts"]) for j in history() if j["run"]),
                          [("failed", 2), ("succeeded", 1), ("succeeded", 1)])
 
+    def test_hydra_runs_save_and_exit(self):
+        Path("app.py").write_text(SAVING_APP)
+        said = shell("python app.py -m hydra/launcher=gpurun hydra.launcher.num=2 +x=0,1")
+        self.assertIn("loaded True", said)
+        self.assertEqual({job["state"] for job in history()}, {"succeeded"})
+
+    def test_the_real_pytorch_is_imported_early(self):
+        script = self.start("""
+            import torch
+            def draw():
+                early = "--early" in open("/proc/self/cmdline").read()
+                return early and gc.get_freeze_count() > 100_000, torch.rand(1).item()
+            import gc
+            if __name__ == "__main__":
+                with gpurun.Executor(2) as pool, test_support.together():
+                    calls = [pool.submit(draw) for _ in range(3)]
+                early, numbers = zip(*(call.result() for call in calls))
+                print(early[1:], len(set(numbers)))
+        """)
+        self.assertEqual(script.communicate()[0], "(True, True) 3\n")
+
     def test_hydra_under_each(self):
         shell(*commands("Hydra under `--each`"))
         self.assertRegex("|".join(read("outputs/1.[12]/app.log")), r"0.001 on .\n\|.*0.0001 on")
@@ -169,7 +229,10 @@ class Tests(Case):
         self.assertRegex(cell(*read("notebook.py"), other.cancel), r"(?s)waiting.*\[0\]\n$")
         self.assertEqual(cell("import time; print(1, end='', flush=True); time.sleep(1000)",
                               kernel.interrupt_kernel), "1KeyboardInterrupt")
+        self.assertEqual(cell(*read("notebook.py")), "[0]\n")
         self.assertEqual([j["name"] for j in jobs("running")], ["notebook"])
+        self.assertEqual(cell(SAVING + "print(gpurun.Executor().submit(save, 'net.pt').result(), "
+                              "loads('net.pt'))"), "[4, 9] True\n")
         self.assertIn("1e-05 ran on GPU 1\n", cell(*read("first.py")))
         cell("call = gpurun.Executor().submit(lambda: time.sleep(1000))")
         until(lambda: any(j["run"] for j in jobs("running")))

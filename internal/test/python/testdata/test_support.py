@@ -32,8 +32,8 @@ class Case(unittest.TestCase):
         return script
 
 
-def until(done):
-    deadline = time.monotonic() + PATIENCE
+def until(done, patience=PATIENCE):
+    deadline = time.monotonic() + patience
     while not (result := done()):
         assert time.monotonic() < deadline, gpurun.status()
         time.sleep(0.03)

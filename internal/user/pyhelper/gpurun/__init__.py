@@ -15,7 +15,6 @@ gpurun, and importing it changes nothing.
 from __future__ import annotations
 
 import importlib
-from typing import TYPE_CHECKING
 
 # Loaded now: a run may first use these after a week, when the files may be gone.
 from ._checkpoints import atomic_path, latest_checkpoint
@@ -28,6 +27,7 @@ __all__ = [
     "latest_checkpoint", "managed", "resuming", "should_stop", "status", "submit",
 ]
 
+TYPE_CHECKING = False  # typing takes milliseconds to import, and every call would wait
 if TYPE_CHECKING:
     from ._binary import Error
     from ._borrowing import gpu_pause_context

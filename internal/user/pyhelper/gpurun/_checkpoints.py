@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import errno
-import glob
 import os
-import re
-import shutil
-import tempfile
-from typing import Iterator
+
+# Every call of an Executor waits for what is imported here, so the rest is imported on use.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Iterator
 
 
 @contextlib.contextmanager
@@ -18,6 +18,9 @@ def atomic_path(path: str | os.PathLike[str]) -> Iterator[str]:
 
     Write a file or a directory there. A failure leaves the old one as it was.
     """
+    import shutil
+    import tempfile
+
     parent, name = os.path.split(os.path.abspath(path))
     target = os.path.join(parent, name)
     os.makedirs(parent, exist_ok=True)
@@ -59,17 +62,37 @@ _UNFINISHED = (r"^\.|^tmp[-_.]|~$|[.-]tmp($|[-_.\d])"
                r"|\.(temp|part|partial|incomplete)$")
 
 
+def _unfinished_by_trainer(path: str) -> bool:
+    """It marks only a save that a stop has asked for. Any save writes trainer_state.json last."""
+    def has(directory: str, name: str) -> bool:
+        return os.path.exists(os.path.join(directory, name))
+
+    parent, name = os.path.split(path)
+    if any(has(place, "checkpoint-is-incomplete.txt") for place in (path, parent)):
+        return True
+    if not name.startswith("checkpoint-") or not os.path.isdir(path):
+        return False
+    return not has(path, "trainer_state.json") and (has(path, "training_args.bin") or any(
+        has(os.path.join(parent, other), "trainer_state.json") for other in os.listdir(parent)))
+
+
 def latest_checkpoint(directory: str | os.PathLike[str],
                       pattern: str = "*") -> str | None:
     """The path of the newest entry that matches the glob pattern, or None.
 
-    Hidden and temporary entries (.x, x.tmp, x.part, tmp-x) never count.
+    Hidden and temporary entries (.x, x.tmp, x.part, tmp-x) never count, nor
+    does a directory that Hugging Face's Trainer has not finished.
     """
+    import glob
+    import re
+
     root = os.fspath(directory) or os.curdir
     found = []
     for path in glob.glob(os.path.join(glob.escape(root), pattern)):
         name = os.path.relpath(path, root)
         if any(re.search(_UNFINISHED, part) for part in name.split(os.sep)):
+            continue
+        if _unfinished_by_trainer(path):
             continue
         # Where the clock is coarse, step-10 still comes after step-9.
         numbers = [int(digits) for digits in re.findall(r"\d+", name)]

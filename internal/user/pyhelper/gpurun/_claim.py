@@ -2,13 +2,15 @@
 
 The claim is an ordinary foreground job. Its task reports its environment, and
 then waits for a line, or for the end, of an input that only this process holds.
+The line is the exit code. With none, nobody knows how the work has ended, and
+the task says so by killing itself.
 """
 
 from __future__ import annotations
 
 import atexit
 import contextlib
-import ctypes
+import dis
 import os
 import select
 import subprocess
@@ -17,12 +19,14 @@ import threading
 from typing import Iterator
 
 from ._binary import Binary, Error, flags, refusal, refuse, relay
+from ._cuda import cuda_has_started
 from ._inside import warn
 from ._jobs import Job
 from ._lifeline import Lifeline, guard
-from ._stopping import forget_stop_file
+from ._script import top_frame
+from ._stopping import STOPPED, forget_stop_file, stopped_from_outside
 
-_TASK = r'env -0 && printf "\0" && read -r code && exit "$code"'
+_TASK = r'env -0 && printf "\0" && read -r code && exit "$code"; kill -KILL $$'
 
 # Any other flag would start the task twice, or elsewhere, or act on it and not on us.
 _OPTIONS = {"num", "prefer", "force", "exclude", "model", "mem", "mps", "cpus", "ram", "name",
@@ -37,7 +41,9 @@ _acquiring = threading.Lock()
 class Claim:
     """What acquire() returns. gpus are the cards' indices; CUDA counts them from 0."""
 
-    def __init__(self, lifeline: Lifeline, binary: Binary, task_env: dict[str, str]) -> None:
+    def __init__(self, lifeline: Lifeline, binary: Binary, task_env: dict[str, str],
+                 asked: list[str]) -> None:
+        self._asked, self._script = asked, top_frame()
         self.job = Job(int(task_env["GPURUN_JOB_ID"]), _binary=binary)
         self.gpus: list[int] = self.job.status()["gpus"]
         self._lifeline, self._pid = lifeline, os.getpid()
@@ -63,17 +69,17 @@ class Claim:
     def __enter__(self) -> Claim:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self._end(failed=kind is not None and kind is not SystemExit)
+    def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
+        self._end(_exit_code(error))
 
     def release(self) -> None:
         """End the claim, and put the variables back. A second call does nothing.
 
         While this process still has memory on a GPU, nobody else is given it.
         """
-        self._end(failed=False)
+        self._end(_exit_code(sys.exc_info()[1]))  # as in a finally block
 
-    def _end(self, failed: bool) -> None:
+    def _end(self, code: int | None) -> None:
         global _held
         if os.getpid() != self._pid:
             return
@@ -81,7 +87,10 @@ class Claim:
             if self._released:
                 return
             self._released, _held = True, None
-            self._lifeline.send("1" if failed else "0")
+            if not code and stopped_from_outside():
+                code = STOPPED
+            if code is not None:
+                self._lifeline.send(str(code))
             self._lifeline.close()
             _set_variables(self._before)
         self._watcher.join()
@@ -104,14 +113,21 @@ def acquire(num: int | str | None = None, **options: object) -> Claim:
     """Wait for GPUs, and set this process's variables to them. Call it before CUDA starts.
 
     The keywords are gpurun's long flags for choosing GPUs and for waiting.
-    The claim lasts until its release(), or until this process ends.
+    The claim lasts until its release(), or until this process ends. Asking
+    for the same again, as a notebook's cell does, gives the same claim.
     """
     global _held
     refuse(options.keys() - _OPTIONS, "acquire()")
+    asked = sorted(flags({"num": 1 if num is None else num, **options}))
     with _acquiring:
+        if _held is not None and _held._pid == os.getpid() and not _held._watcher.is_alive():
+            _held.release()  # it has been cancelled, or has run out of time
+        if _held is not None and _held._asked == asked:
+            return _held
         if _held is not None:
-            raise Error(f"this process has a claim already, job {_held.job}; release() it first")
-        if _cuda_has_started():
+            raise Error(f"this process has job {_held.job} already, with {' '.join(_held._asked)}; "
+                        "ask for the same to keep it, or release() it first")
+        if cuda_has_started():
             raise Error("CUDA has already started in this process, and it reads "
                         "CUDA_VISIBLE_DEVICES only once; restart the process, and call acquire() "
                         "before anything uses CUDA, even torch.cuda.is_available()")
@@ -123,13 +139,19 @@ def acquire(num: int | str | None = None, **options: object) -> Claim:
         try:
             with _ending_with_us(lifeline.process):
                 task_env = _await_task(lifeline.process)
-            _held = Claim(lifeline, Binary(), task_env)
+            _held = Claim(lifeline, Binary(), task_env, asked)
         except BaseException:
             lifeline.process.terminate()
             lifeline.close()
             lifeline.process.communicate()
             raise
         return _held
+
+
+def _exit_code(error: BaseException | None) -> int:
+    if not isinstance(error, SystemExit):
+        return 0 if error is None else 1
+    return error.code % 256 if isinstance(error.code, int) else int(error.code is not None)
 
 
 def _set_variables(variables: dict[str, str | None]) -> None:
@@ -145,19 +167,6 @@ def _own_name() -> str:
         return os.path.basename(os.environ.get("JPY_SESSION_NAME", "")) or "notebook"
     script = os.path.basename(sys.argv[0]).strip() if sys.argv else ""
     return script if script[:1] not in ("", "-") else "python"
-
-
-def _cuda_has_started() -> bool:
-    """Asks without starting it, and loads nothing."""
-    torch_cuda = sys.modules.get("torch.cuda")
-    if torch_cuda is not None and torch_cuda.is_initialized():
-        return True
-    try:
-        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
-    except OSError:
-        return False
-    success, no_device = 0, 100  # before cuInit, the answer is "not initialized"
-    return driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) in (success, no_device)
 
 
 @contextlib.contextmanager
@@ -212,5 +221,14 @@ def _relay_unread(process: subprocess.Popen[bytes]) -> None:
 
 @atexit.register
 def _release_at_exit() -> None:
-    if _held is not None:
-        _held._end(failed=hasattr(sys, "last_value") and not hasattr(sys, "ps1"))
+    """Python does not tell what sys.exit() was given, only whether the script ran to its end."""
+    if _held is None:
+        return
+    script, code = _held._script, None
+    if hasattr(sys, "ps1") or "ipykernel" in sys.modules:
+        code = 0  # a session has no result
+    elif hasattr(sys, "last_value"):
+        code = 1
+    elif script is not None and "RETURN" in dis.opname[script.f_code.co_code[script.f_lasti]]:
+        code = 0
+    _held._end(code)

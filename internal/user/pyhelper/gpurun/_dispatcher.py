@@ -54,7 +54,7 @@ class Dispatcher:
         self._held: list[Future[Any]] = []  # not yet in the queue
         self._unfinished: set[Future[Any]] = set()
         self._first_held = self._last_held = 0.0
-        self._closing = self._aborting = self._poked = False
+        self._closing = self._aborting = self._poked = self._hurried = False
         self._broken: BaseException | None = None
         self._sweeps: list[Sweep] = []
         self._ended: set[int] = set()
@@ -70,11 +70,21 @@ class Dispatcher:
                 raise Error(f"this Executor has failed: {self._broken!r}")
             self._last_held = time.monotonic()
             if not self._held:
-                self._first_held = self._last_held
+                self._first_held, self._hurried = self._last_held, False
                 self._poke()
             self._held.append(call)
             self._unfinished.add(call)
         call.add_done_callback(lambda _: self._forget(call))
+
+    def hurry(self) -> None:
+        """A caller that waits for a result has no more calls to add for now."""
+        with self._changed:
+            self._hurried = True
+            self._poke()
+
+    def _wake(self) -> None:
+        with self._changed:
+            self._poke()
 
     def _forget(self, call: Future[Any]) -> None:
         with self._changed:
@@ -92,8 +102,7 @@ class Dispatcher:
             calls = list(self._unfinished) if cancel_waiting else []
         for call in calls:
             call.cancel()
-        with self._changed:
-            self._poke()
+        self._wake()
 
     def join(self) -> None:
         if threading.current_thread() is not self._thread:  # a callback may shut down
@@ -136,7 +145,8 @@ class Dispatcher:
             self._held = [call for call in self._held if not call._withdrawn]
             now = time.monotonic()
             gathering = now < min(self._last_held + _LULL, self._first_held + _LONGEST_GATHERING)
-            if not self._held or self._aborting or gathering and not self._closing:
+            awaited = self._closing or self._hurried
+            if not self._held or self._aborting or gathering and not awaited:
                 return
             if sum(sweep.waits() for sweep in self._sweeps) >= _MOST_WAITING_SWEEPS:
                 return
@@ -161,7 +171,8 @@ class Dispatcher:
                 call._fail(Error(str(error)))
             return
         self._guard.send(f"+{id}")
-        self._sweeps.append(Sweep(self._binary, id, calls))
+        self._sweeps.append(Sweep(self._binary, id, calls, self._wake))
+        self._wake()  # to begin waiting for it
         self._last_event = time.monotonic()
 
     def _cancel_unwanted(self) -> None:

@@ -16,7 +16,7 @@ from ._binary import Binary, flags, refuse
 from ._dispatcher import Dispatcher
 from ._futures import Future
 from ._inside import job_id, warn
-from ._spool import pack
+from ._pickling import import_path, pack
 
 T = TypeVar("T")
 
@@ -63,7 +63,9 @@ class Executor(concurrent.futures.Executor):
                 weakref.finalize(self, self._dispatcher.close, False).atexit = False
             spool, number = self._dispatcher.spool, next(self._numbers)
             spool.put(number, packed)
-            future: Future[T] = Future(spool, number, self._name or _name_of(fn))
+            spool.offer_libraries(_name_of(fn), import_path())
+            future: Future[T] = Future(spool, number, self._name or _name_of(fn),
+                                       self._dispatcher.hurry)
             self._dispatcher.add(future)
         return future
 

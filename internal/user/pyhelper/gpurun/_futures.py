@@ -5,7 +5,7 @@ from __future__ import annotations
 import concurrent.futures
 import pickle
 import threading
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Callable, TypeVar
 
 from ._binary import Error, Report
 from ._jobs import Job
@@ -38,12 +38,24 @@ class RemoteTraceback(Exception):
 class Future(_Future[T]):
     """A call's future. job is its job, from the moment that it is in the queue."""
 
-    def __init__(self, spool: Spool, number: int, name: str) -> None:
+    def __init__(self, spool: Spool, number: int, name: str, hurry: Callable[[], None]) -> None:
         super().__init__()
         self.job: Job | None = None
-        self._spool, self._number, self._name = spool, number, name
+        self._spool, self._number, self._name, self._hurry = spool, number, name, hurry
         self._deciding = threading.Lock()
         self._withdrawn = self._begun = False
+
+    def result(self, timeout: float | None = None) -> T:
+        self._awaited()
+        return super().result(timeout)
+
+    def exception(self, timeout: float | None = None) -> BaseException | None:
+        self._awaited()
+        return super().exception(timeout)
+
+    def _awaited(self) -> None:
+        if self.job is None and not self.done():
+            self._hurry()
 
     def cancel(self) -> bool:
         """Cancel the call if it has not started. To stop one that has, use job.cancel()."""

@@ -8,20 +8,19 @@ The result appears in ended/, by rename.
 from __future__ import annotations
 
 import contextlib
-import importlib
-import io
 import os
 import pickle
+import subprocess
 import sys
 import tempfile
-from types import FunctionType
-from typing import Any
 
+from . import _libraries
 from ._binary import Error
 
 
 class Spool:
     def __init__(self) -> None:
+        self._offered_for: set[str] = set()
         # Beside the logs, which Slurm's nodes must share already.
         state = os.environ.get("XDG_STATE_HOME", "")
         if not os.path.isabs(state):
@@ -29,20 +28,31 @@ class Spool:
         try:
             os.makedirs(f"{state}/gpurun", 0o700, exist_ok=True)
             self.path = tempfile.mkdtemp(prefix="calls-", dir=f"{state}/gpurun")
-            for stage in ("waiting", "started", "partial", "ended"):
+            for stage in ("waiting", "started", "partial", "ended", "libraries"):
                 os.mkdir(f"{self.path}/{stage}", 0o700)
         except OSError as error:
             raise Error(f"cannot store calls: {error}; "
                         "set XDG_STATE_HOME to a directory that you can write") from None
 
+    def offer_libraries(self, name: str, path: list[str]) -> None:
+        """Once for each function, since a call that needs none of them strikes them off."""
+        if name not in self._offered_for and _libraries.offer(self.path, path):
+            self._offered_for.add(name)
+
     def worker(self, number: str) -> list[str]:
+        options = getattr(subprocess, "_args_from_interpreter_flags")()  # as multiprocessing does
         script = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_worker.py")
-        return [sys.executable, script, self.path, number]
+        early = ["--may-start-early"] if self._offered_for else []  # for the sweep's keeper
+        return [sys.executable, *options, script, self.path, number, *early]
 
     def put(self, number: int, packed: bytes) -> None:
-        flags = os.O_WRONLY | os.O_CREAT | os.O_EXCL
-        with open(os.open(f"{self.path}/waiting/{number}", flags, 0o600), "wb") as file:
-            file.write(packed)
+        path = f"{self.path}/waiting/{number}"
+        try:
+            with open(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+                file.write(packed)
+        except BaseException:
+            self.withdraw(number)  # half of it would keep the disk full
+            raise
 
     def withdraw(self, number: int) -> bool:
         """Whether the call had not started. If so, it never will."""
@@ -70,27 +80,3 @@ class Spool:
             for stage in ("waiting", "started", "partial", "ended"):
                 with contextlib.suppress(FileNotFoundError):
                     os.unlink(f"{self.path}/{stage}/{number}")
-
-
-class _StrictPickler(pickle.Pickler):
-    """Refuses now what pickle would store by a name that the worker does not have."""
-
-    def reducer_override(self, obj: Any) -> Any:
-        if isinstance(obj, (type, FunctionType)) and (
-                obj.__module__ == "__main__" or "<" in obj.__qualname__):
-            raise Error(f"{obj.__qualname__} is defined in a script, a notebook or a function, so "
-                        "it needs cloudpickle; pip install cloudpickle, or move it into a module")
-        return NotImplemented
-
-
-def pack(call: object) -> bytes:
-    """All that the worker needs for this call."""
-    try:
-        cloudpickle = importlib.import_module("cloudpickle")
-    except ImportError:
-        buffer = io.BytesIO()
-        _StrictPickler(buffer).dump(call)
-        pickler, pickled = "pickle", buffer.getvalue()
-    else:
-        pickler, pickled = "cloudpickle", cloudpickle.dumps(call)
-    return pickle.dumps(([os.path.abspath(entry) for entry in sys.path], pickler, pickled))

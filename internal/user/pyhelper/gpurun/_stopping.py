@@ -2,14 +2,23 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import faulthandler
 import os
 import signal
+import sys
 import threading
 import time
 from types import FrameType
-from typing import Any
+
+from ._inside import managed, warn
+
+TYPE_CHECKING = False  # typing takes milliseconds to import, and every call would wait
+if TYPE_CHECKING:
+    from typing import Any
+
+STOPPED = 128 + signal.SIGTERM
 
 
 class _Stop:
@@ -17,6 +26,7 @@ class _Stop:
 
     def __init__(self) -> None:
         self.asked = False  # by a signal
+        self.heeded_by = 0  # the process that should_stop() has told so
         self.filed = False  # by the stop file
         self.polled = float("-inf")
         self.marked = False
@@ -134,7 +144,28 @@ def should_stop(poll_interval: float = 1.0) -> bool:
         _stop.polled = now
         if os.path.exists(os.environ.get("GPURUN_STOP_FILE", "")):
             _stop.filed = True
+    if _stop.asked:
+        _stop.heeded_by = os.getpid()
     return _stop.asked or _stop.filed
+
+
+def stopped_from_outside() -> bool:
+    """Whether should_stop() has told this process of a SIGTERM that gpurun knows nothing of."""
+    return (_stop.heeded_by == os.getpid() and managed()
+            and not os.path.exists(os.environ.get("GPURUN_STOP_FILE", "")))
+
+
+@atexit.register
+def _exit_as_stopped() -> None:
+    """Code 0 would pass off half of the work as a success."""
+    if not stopped_from_outside() or hasattr(sys, "last_value"):
+        return
+    warn(f"stopped by a SIGTERM from outside gpurun, so the exit code is {STOPPED}")
+    import ctypes
+    libc = ctypes.CDLL(None)
+    # The C library calls these last first, when Python has closed its files and all is saved.
+    libc.__cxa_atexit(libc._exit, ctypes.c_void_p(STOPPED), None)
+    libc.__cxa_atexit(libc.fflush, None, None)
 
 
 def forget_stop_file() -> None:

@@ -73,10 +73,23 @@ def _run(state: Any, context: Any, task: Any, config: Any) -> Any:
     Singleton.set_state(state)
     with open_dict(config):
         config.hydra.job.id = os.environ["GPURUN_JOB_ID"]
-    done = utils.run_job(hydra_context=context, task_function=task, config=config,
+    done = utils.run_job(hydra_context=context, task_function=_returning(task), config=config,
                          job_dir_key="hydra.sweep.dir", job_subdir_key="hydra.sweep.subdir")
     _ = done.return_value  # raises what Hydra has caught, so that the job fails and is retried
     return done
+
+
+def _returning(task: Any) -> Any:
+    """Hydra has no result for a run that leaves by sys.exit(0)."""
+    def run(config: Any) -> Any:
+        try:
+            return task(config)
+        except SystemExit as leaving:
+            if leaving.code not in (None, 0):
+                raise
+            return None
+
+    return run
 
 
 def _failure(config: Any, error: BaseException | None) -> Any:
