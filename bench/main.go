@@ -45,6 +45,9 @@ func allRows() []row {
 		{"driver-run", "run, with a fake driver whose Init takes 100 ms", func(b *bench) error { return b.run(slowDriver) }},
 		{"driver-handoff", "handoff-30, with that driver", (*bench).handOffWithDriver},
 		{"auto-memory", "40 runs of 5 s and 8G on two 80G cards, with and without -m auto", (*bench).autoMemory},
+		{"call", "a trivial call through Python's Executor, and Job.wait()", (*bench).trivialCall},
+		{"call-gaps", "a GPU's idle time between calls that use PyTorch", (*bench).callGaps},
+		{"calls", "16 such calls of 3 s on 2 GPUs, against submitit", (*bench).callsAgainstSubmitit},
 		{"relay", "100 MB of output on a terminal", (*bench).relay},
 		{"idle", "the CPU of an idle job on a terminal", (*bench).idle},
 	}
