@@ -18,31 +18,23 @@ for arch; do
 	[[ $arch == amd64 || $arch == arm64 ]] || { echo "build.sh: $arch is not amd64 or arm64" >&2 && exit 2; }
 done
 
-# Each form sorts after the versions before it, for dpkg too.
-git_version() {
-	local version
-	if version=$(git describe --tags --match 'v[0-9]*' 2>/dev/null); then
-		version=$(sed -E 's/^v//; s/-([0-9]+)-(g[0-9a-f]+)$/+\1.\2/; s/-/~/g' <<<"$version")
-	else
-		version=0.0.0+$(git rev-list --count HEAD).g$(git rev-parse --short HEAD) || return
-	fi
-	git diff --quiet HEAD || version+=.dirty
-	echo "$version"
-}
-version=${VERSION:-$(git_version 2>/dev/null)} || { echo "build.sh: this is no git checkout; set VERSION" >&2 && exit 2; }
+tools=$(packaging/toolchain)
+# What pip builds with too.
+builder() { "$tools/bin/python" -IB packaging/gpurun_build.py "$@"; }
+
+version=${VERSION:-$(builder version)} || exit 2
 SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
 
-tools=$(packaging/toolchain)
 stage=$(mktemp -d)
 trap 'rm -rf "$stage"' EXIT
 GOBIN=$stage go install "$nfpm"
 
 export CGO_ENABLED=0 SOURCE_DATE_EPOCH
-flags=(-trimpath -buildvcs=false -tags urfave_cli_no_docs -ldflags "-s -w -X gpurun/internal/cli.linkedVersion=$version")
 
 share=$stage/root/share
 mkdir -p "$dist" "$share"/{man/man1,doc/gpurun,bash-completion/completions,zsh/site-functions,fish/vendor_completions.d}
-go build "${flags[@]}" -o "$stage/" . ./packaging/manpage
+builder binary "$version" "$stage"
+builder binary "$version" "$stage" ./packaging/manpage
 "$stage/manpage" "$version" "$(date -u -d "@$SOURCE_DATE_EPOCH" +%F)" | gzip -9n >"$share/man/man1/gpurun.1.gz"
 "$stage/gpurun" --completion bash >"$share/bash-completion/completions/gpurun"
 "$stage/gpurun" --completion zsh >"$share/zsh/site-functions/_gpurun"
@@ -60,37 +52,18 @@ tarball() {
 	echo "$dist/$1.tar.gz"
 }
 
-# Python writes 1.2~rc1 as 1.2rc1, and takes other words only after a plus.
-python_version=$(sed -E 's/^v?([0-9]+(\.[0-9]+)*)([~-](a|b|rc|alpha|beta)\.?([0-9]+))?/\1\4\5+/; t local; s/^/0+/
-	:local; s/[^[:alnum:]+]+/./g; s/\+[.+]*/+/; s/\+/./2g; s/[.+]+$//' <<<"$version")
-python_version=$("$tools/bin/python" -Ic 'import sys, packaging.version as v; print(v.parse(sys.argv[1]))' "$python_version")
-
-wheel() {
-	local tree=$stage/wheel-$1 name=gpurun-$python_version platform=manylinux2014_$1.manylinux_2_17_$1
-	# pip puts a script that is not Python on PATH as it is.
-	install -D "$stage/root/bin/gpurun" "$tree/$name.data/scripts/gpurun"
-	install -D -m 644 "$share/man/man1/gpurun.1.gz" -t "$tree/$name.data/data/share/man/man1"
-	install -D -m 644 LICENSE -t "$tree/$name.dist-info/licenses"
-	(cd internal/user/pyhelper && find gpurun hydra_plugins \( -name '*.py' -o -name py.typed \) \
-		-exec install -D -m 644 {} "$tree/{}" \;)
-	sed "s/@VERSION@/$python_version/" packaging/METADATA >"$tree/$name.dist-info/METADATA"
-	printf '%s\n' 'Wheel-Version: 1.0' 'Generator: gpurun' 'Root-Is-Purelib: false' \
-		"Tag: py3-none-"{manylinux2014,manylinux_2_17}"_$1" >"$tree/$name.dist-info/WHEEL"
-	"$tools/bin/python" -Im wheel pack --dest-dir "$dist" "$tree" >/dev/null
-	echo "$dist/$name-py3-none-$platform.whl"
-}
-
 for arch; do
 	name=gpurun_${version}_$arch
 	# Without cgo the binary needs no glibc at all, and asks nvidia-smi.
-	GOOS=linux GOARCH=$arch go build "${flags[@]}" -o "$stage/root/bin/gpurun" .
+	GOOS=linux GOARCH=$arch builder binary "$version" "$stage/root/bin/gpurun"
 	tarball "${name}_static"
 
 	# conda-forge's own specs would add an RPATH into the compiler's prefix.
 	CC="'$tools/bin/${machine[$arch]}-conda-linux-gnu-gcc' -specs=builtin.specs" \
-		CGO_ENABLED=1 GOOS=linux GOARCH=$arch go build "${flags[@]}" -o "$stage/root/bin/gpurun" .
+		CGO_ENABLED=1 GOOS=linux GOARCH=$arch builder binary "$version" "$stage/root/bin/gpurun"
 	tarball "$name"
 	(cd "$stage" && ARCH=$arch VERSION=$version ./nfpm package --packager deb --target "$dist/$name.deb" >/dev/null)
 	echo "$dist/$name.deb"
-	wheel "${machine[$arch]}"
+	builder wheel "$version" "$dist" "$stage/root/bin/gpurun" "$share/man/man1/gpurun.1.gz" \
+		{manylinux2014,manylinux_2_17}"_${machine[$arch]}"
 done

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks each way to install gpurun: the .deb, the wheel, the tarballs and go install.
+# Checks each way to install gpurun: the .deb, the wheel, the tarballs, pip from git and go install.
 #
 # It needs root, for dpkg and a second user. dpkg installs under a scratch root
 # and every job has its own GPURUN_DIR, so an installed gpurun and the machine's
@@ -192,6 +192,8 @@ if [[ ${GPURUN_TEST_PYTHON:-} ]]; then
 else
 	echo "skipped: GPURUN_TEST_PYTHON is not set"
 fi
+
+"$repo/packaging/test-source.sh" "$work"/dist/*.manylinux_2_17_"$(uname -m)".whl
 
 step "a stranger's link, and a directory closed to a group"
 new_root taken
