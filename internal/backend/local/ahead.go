@@ -19,9 +19,10 @@ type ahead struct {
 	ready     []*link  // the supervisors of those processes, oldest first
 }
 
-// planAhead leaves out shares and MPS, whose variables libraries read as they are loaded.
+// planAhead leaves out shares and MPS, whose variables libraries read as they are
+// loaded, and snapshots, in which a run's directory and path are known only at its start.
 func planAhead(spec *job.Spec) ahead {
-	if spec.Num == 0 || spec.MemoryMiB > 0 || spec.AutoMemory || spec.MPS {
+	if spec.Num == 0 || spec.MemoryMiB > 0 || spec.AutoMemory || spec.MPS || spec.Snapshot {
 		return ahead{}
 	}
 	return ahead{earlyArgs: early.Command(spec.Args)}
