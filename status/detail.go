@@ -37,7 +37,7 @@ func (s Screen) RenderJob(j Job) string {
 	fact("command", display.Command(j.Command))
 	fact("directory", j.Dir)
 	fact("values", strings.Join(j.params(), " "))
-	fact("commit", display.OrZero(j.Commit))
+	fact("commit", display.Commit(display.OrZero(j.Commit), j.Dirty))
 	fact("needs", display.Count(j.Num, "GPU")+j.hostNeeds())
 	if len(j.devices()) > 0 || j.Parent != nil || j.Slurm != nil {
 		fact("where", j.where())
@@ -68,6 +68,7 @@ func (s Screen) RenderJob(j Job) string {
 	fact("until", s.moment(j.ReservedUntil))
 	fact("log", display.OrZero(j.Log))
 	fact("output", display.OrZero(j.LastOutput))
+	fact("warning", display.Changed(j.Changed))
 	for _, flag := range j.Flags {
 		fact("warning", flag)
 	}

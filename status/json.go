@@ -28,7 +28,7 @@ func (g GPU) MarshalJSON() ([]byte, error) {
 func (j Job) MarshalJSON() ([]byte, error) {
 	type fields Job
 	j.Command, j.GPUs, j.Devices, j.Flags = list(j.Command), list(j.GPUs), list(j.Devices), list(j.Flags)
-	j.ExpectedDevices = list(j.ExpectedDevices)
+	j.ExpectedDevices, j.Changed = list(j.ExpectedDevices), list(j.Changed)
 	return marshal(fields(j))
 }
 

@@ -97,9 +97,12 @@ type Job struct {
 	NotBefore       *time.Time `json:"not_before"`       // from --at, until that time has come
 	CannotBeKept    bool       `json:"cannot_be_kept"`   // a booking that is short of GPUs; Flags says why
 
-	Params     map[string]string `json:"params"` // a run's --each values
-	Commit     *string           `json:"commit"` // of its directory, if it had to wait
-	CPUs       *int              `json:"cpus"`   // promised, as is the next
+	Params     map[string]string `json:"params"`  // a run's --each values
+	Commit     *string           `json:"commit"`  // that it started on, or that its snapshot was taken on
+	Dirty      *bool             `json:"dirty"`   // the code differed from that commit
+	Edits      *string           `json:"edits"`   // a checksum of the difference
+	Changed    []string          `json:"changed"` // the files of code that changed while it waited
+	CPUs       *int              `json:"cpus"`    // promised, as is the next
 	RAMMiB     *int64            `json:"ram_mib"`
 	CPUsUsed   *float64          `json:"cpus_used"`
 	RAMUsedMiB *int64            `json:"ram_used_mib"`

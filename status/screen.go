@@ -106,6 +106,9 @@ func (s Screen) notes(jobs []Job) string {
 		if job.Sweep != nil {
 			sweeps.WriteString(s.paragraph(fmt.Sprintf("Sweep %s (%s): %s.", job.label(), job.User, job.Sweep.progress()), display.Plain))
 		}
+		if len(job.Changed) > 0 && job.Run == nil { // a sweep speaks for its runs
+			job.Flags = append(slices.Clip(job.Flags), display.Changed(job.Changed))
+		}
 		if len(job.Flags) > 0 {
 			flags.WriteString(s.paragraph(fmt.Sprintf("Job %s (%s): %s.", job.label(), job.User, strings.Join(job.Flags, "; ")), display.Yellow))
 		}

@@ -324,7 +324,9 @@ func (s *showing) heading(row row) string {
 	r := s.line(row)
 	text := fmt.Sprintf("job %s %s: %s", state.NewKey(r.ID, r.Run), cmp.Or(job.Failure(r), "succeeded"), display.Text(r.Reason))
 	text = strings.TrimSuffix(text, ": ") + "\n"
-	facts := [][2]string{{"command", display.Command(r.Command)}, {"directory", r.Dir}, {"commit", r.Commit}}
+	facts := [][2]string{
+		{"command", display.Command(r.Command)}, {"directory", r.Dir}, {"commit", display.Commit(r.Commit, r.Dirty)},
+	}
 	if !r.Fails() { // or the table has it
 		facts = append(facts, [2]string{"output", s.output(r).Line})
 	}

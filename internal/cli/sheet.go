@@ -218,7 +218,7 @@ func (f *sweepFacts) unstarted(r row) history.Line {
 	own, info := f.line, f.spec.Run(f.plan, r.run).Info()
 	line := history.Line{
 		ID: r.id, Run: r.run, UID: own.UID, User: own.User, State: r.state,
-		Name: info.Name, Command: info.Command, Params: info.Params, Dir: own.Dir, Commit: own.Commit,
+		Name: info.Name, Command: info.Command, Params: info.Params, Dir: own.Dir, Commit: own.Commit, Dirty: own.Dirty,
 		Num: own.Num, Priority: own.Priority, CPUs: own.CPUs, RAMMiB: own.RAMMiB, Submitted: own.Submitted,
 	}
 	if r.state == history.Cancelled {
@@ -246,7 +246,8 @@ func asRecord(j status.Job) history.Line {
 	}
 	r := history.Line{
 		ID: j.ID, Run: display.OrZero(j.Run), UID: uid, User: j.User, State: j.State, Reason: display.OrZero(j.Reason),
-		Name: j.Name, Command: j.Command, Dir: j.Dir, Commit: display.OrZero(j.Commit),
+		Name: j.Name, Command: j.Command, Dir: j.Dir,
+		Commit: display.OrZero(j.Commit), Dirty: j.Dirty, Edits: display.OrZero(j.Edits), Changed: j.Changed,
 		Num: j.Num, GPUs: j.Devices, CPUs: display.OrZero(j.CPUs), RAMMiB: display.OrZero(j.RAMMiB),
 		Submitted: j.Submitted, Started: display.OrZero(j.Started),
 		Reservation: j.ReservedUntil != nil || j.ReservedFrom != nil,

@@ -249,7 +249,7 @@ func recallCode(store *private.Store, spec *job.Spec, id, run int64) state.Code 
 // withCode puts what is known into a line.
 func withCode(line history.Line, known state.Code) history.Line {
 	if known.Commit != "" || len(known.Changed) > 0 {
-		line.Dirty, line.Changed = known.Dirty, known.Changed
+		line.Dirty, line.Edits, line.Changed = known.Dirty, known.Edits, known.Changed
 	}
 	if known.Commit != "" {
 		line.Commit = known.Commit
@@ -271,7 +271,7 @@ func changedNote(line history.Line) string {
 	if len(line.Changed) == 0 {
 		return ""
 	}
-	return "; " + display.Files(line.Changed) + " changed while it waited, which --snapshot prevents"
+	return "; " + display.Changed(line.Changed)
 }
 
 // awaitForeword keeps the task's output out of the log until the keeper has said what is to come before it.

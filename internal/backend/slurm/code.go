@@ -19,10 +19,11 @@ func (j *submission) rememberCode() {
 
 // codeOf is what the node has said of the code, or what the snapshot has.
 func (j *submission) codeOf(run int64) state.Code {
-	if j.spec.Copy != "" {
+	known := code.Recall(j.Store.DiffPath(j.id, run), j.spec.Submitted)
+	if known.Commit == "" && j.spec.Copy != "" {
 		return j.spec.Info().Code
 	}
-	return code.Recall(j.Store.DiffPath(j.id, run), j.spec.Submitted)
+	return known
 }
 
 // delivered does what a node has left undone: it was killed, or the task had taken gpurun's place there.

@@ -52,9 +52,8 @@ func (j *submission) entry(run int64, r *row, answered bool) status.Job {
 	if j.spec.RAMMiB > 0 {
 		entry.RAMMiB = &j.spec.RAMMiB
 	}
-	if info.Commit != "" {
-		entry.Commit = &info.Commit
-	}
+	entry.Commit, entry.Dirty = display.NullIfZero(info.Commit), info.Dirty
+	entry.Edits, entry.Changed = display.NullIfZero(info.Edits), info.Changed
 	if run > 0 {
 		entry.Run = &run
 	}

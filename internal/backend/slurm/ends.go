@@ -121,7 +121,7 @@ func (j *submission) record(run int64, o outcome) history.Line {
 	record := history.Line{
 		ID: j.id, Run: run, UID: os.Geteuid(), Name: info.Name, Command: info.Command, Dir: info.Dir, Num: j.spec.Num,
 		State: o.State(), Reason: o.reason(), Attempts: o.attempts, SlurmID: j.slurmID(run),
-		Params: info.Params, Commit: info.Commit, Dirty: info.Dirty, Changed: info.Changed,
+		Params: info.Params, Commit: info.Commit, Dirty: info.Dirty, Edits: info.Edits, Changed: info.Changed,
 		CPUs: j.spec.CPUs, RAMMiB: j.spec.RAMMiB,
 		Submitted: time.UnixMilli(j.spec.Submitted), Started: o.started, Ended: o.ended,
 	}

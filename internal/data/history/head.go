@@ -87,8 +87,8 @@ func (h *head) finalState() string {
 	return ""
 }
 
-// codeMark is a checksum of the fields that say which code ran: commit, dirty and changed, which stand together.
-// In a string their quotes would be escaped, so they can be searched for.
+// codeMark is a checksum of the fields that say which code ran: commit, dirty, edits and changed.
+// They stand together. In a string their quotes would be escaped, so they can be searched for.
 func codeMark(line []byte) uint64 {
 	start := bytes.Index(line, []byte(`mmit":"`)) // a line has fewer m's than quotes
 	if start < 0 {
@@ -100,6 +100,9 @@ func codeMark(line []byte) uint64 {
 	fields := line[start:]
 	_, rest := cutText(fields, `mmit":"`)
 	rest = bytes.TrimPrefix(bytes.TrimPrefix(rest, []byte(`,"dirty":true`)), []byte(`,"dirty":false`))
+	if hasPrefix(rest, `,"edits":"`) {
+		_, rest = cutText(rest, `,"edits":"`)
+	}
 	if hasPrefix(rest, `,"changed":[`) || hasPrefix(rest, `hanged":[`) {
 		_, rest, _ = bytes.Cut(rest, []byte(`"]`))
 	}

@@ -79,6 +79,8 @@ func TestTheCodeMarkChangesWithTheCodeAlone(t *testing.T) {
 	marks := map[uint64]string{}
 	for _, code := range []string{
 		``, `,"commit":"a"`, `,"commit":"b"`, `,"commit":"a","dirty":true`, `,"commit":"a","dirty":false`,
+		`,"commit":"a","dirty":true,"edits":"1"`, `,"commit":"a","dirty":true,"edits":"2"`,
+		`,"commit":"a","dirty":true,"edits":"2","changed":["x"]`,
 		`,"commit":"a","dirty":true,"changed":["x"]`, `,"commit":"a","dirty":true,"changed":["x","y"]`, `,"changed":["x"]`,
 	} {
 		mark := codeMark(fmt.Appendf(nil, start+`%s,"cpus":1}`, 1, code))

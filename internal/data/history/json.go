@@ -47,6 +47,7 @@ type publicJob struct {
 	Params     map[string]string `json:"params"`
 	Commit     *string           `json:"commit"`
 	Dirty      *bool             `json:"dirty"`
+	Edits      *string           `json:"edits"`
 	Changed    []string          `json:"changed"`
 	CPUs       *int              `json:"cpus"`
 	RAMMiB     *int64            `json:"ram_mib"`
@@ -75,8 +76,8 @@ func OwnJSON(r Line, output Output) any {
 		SlurmID: display.NullIfZero(r.SlurmID), Share: display.NullIfZero(r.Share),
 		PeakMemoryMiB: r.PeakMiB, MeanUtilization: r.MeanUtilization, EnergyJoules: r.EnergyJoules,
 		Params: Values(r.Params), Commit: display.NullIfZero(r.Commit), Dirty: r.Dirty,
-		Changed: append([]string{}, r.Changed...),
-		CPUs:    display.NullIfZero(r.CPUs), RAMMiB: display.NullIfZero(r.RAMMiB), PeakRAMMiB: display.NullIfZero(r.PeakRAMMiB),
+		Edits: display.NullIfZero(r.Edits), Changed: append([]string{}, r.Changed...),
+		CPUs: display.NullIfZero(r.CPUs), RAMMiB: display.NullIfZero(r.RAMMiB), PeakRAMMiB: display.NullIfZero(r.PeakRAMMiB),
 		Cause: display.NullIfZero(r.Cause(output)), LastOutput: display.NullIfZero(output.Line),
 		CauseClass: display.NullIfZero(r.CauseClass), LogCutBytes: display.NullIfZero(output.CutBytes),
 	}

@@ -53,6 +53,7 @@ func (r *storedRecord) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Strings(c, "params", &r.Params)
 	wire.String(c, "commit", &r.Commit)
 	wire.OptionalBool(c, "dirty", &r.Dirty)
+	wire.String(c, "edits", &r.Edits)
 	wire.Strings(c, "changed", &r.Changed)
 	wire.Int(c, "cpus", &r.CPUs)
 	wire.Int(c, "ram_mib", &r.RAMMiB)

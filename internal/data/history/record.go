@@ -76,6 +76,7 @@ type Line struct {
 	Params     []string `json:"params,omitempty"`  // a run's --each values, as NAME=VALUE
 	Commit     string   `json:"commit,omitempty"`  // at its start, or under --snapshot at its submission
 	Dirty      *bool    `json:"dirty,omitempty"`   // the code differed from it
+	Edits      string   `json:"edits,omitempty"`   // a checksum of that difference
 	Changed    []string `json:"changed,omitempty"` // files of code that changed while it waited
 	CPUs       int      `json:"cpus,omitempty"`
 	RAMMiB     int64    `json:"ram_mib,omitempty"`

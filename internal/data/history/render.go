@@ -147,7 +147,7 @@ func (v View) notes(r Line) []string {
 		notes = append(notes, fmt.Sprintf("a sweep of %s; see gpurun --history %d", display.Count(int(r.Runs), "run"), r.ID))
 	}
 	if len(r.Changed) > 0 {
-		notes = append(notes, "changed while it waited: "+display.Command(r.Changed))
+		notes = append(notes, display.Changed(r.Changed))
 	}
 	if r.Reason != "" {
 		notes = append(notes, r.Reason)

@@ -17,8 +17,12 @@ import (
 func (v View) Runs(out io.Writer, runs iter.Seq[Line]) {
 	var names paramNames
 	bare := false // the lines of a file have no values, nor have the runs that the first release recorded
+	codes := map[string]bool{}
 	for r := range runs {
 		names.add(r)
+		if code := r.code(); code != "" {
+			codes[code] = true
+		}
 		bare = bare || len(r.Params) == 0 && !r.Skipped()
 	}
 	bare = bare || len(names.list) == 0
@@ -28,6 +32,9 @@ func (v View) Runs(out io.Writer, runs iter.Seq[Line]) {
 	}
 	if bare {
 		table.Columns = append(table.Columns, display.Column{Title: "NAME", Min: 12, Keep: 40})
+	}
+	if len(codes) > 1 {
+		v.Extra = append(slices.Clip(v.Extra), Column{Name: "CODE", Text: Line.code})
 	}
 	for _, column := range v.Extra {
 		table.Columns = append(table.Columns, display.Column{Title: display.Text(column.Name)})
@@ -117,12 +124,6 @@ func (t Tally) String() string {
 // Of a long sweep, runs may be only those that failed, those on both sides of a change of Brief.Code,
 // and a sample of the others. So count nothing else in it.
 func (v View) Summary(title string, tally Tally, runs iter.Seq[Line]) string {
-	changed := map[string]bool{}
-	for r := range runs {
-		for _, file := range r.Changed {
-			changed[file] = true
-		}
-	}
 	lines := []string{fmt.Sprintf("%s has %s.", title, tally)}
 	const shown = 10
 	failures := GroupFailures(runs, v.Output)
@@ -138,9 +139,7 @@ func (v View) Summary(title string, tally Tally, runs iter.Seq[Line]) string {
 	if len(failures) > shown {
 		lines = append(lines, fmt.Sprintf("  and %s; --json has all", display.Count(len(failures)-shown, "other cause")))
 	}
-	if len(changed) > 0 {
-		lines = append(lines, "Changed while runs waited: "+display.Command(slices.Sorted(maps.Keys(changed))))
-	}
+	lines = append(lines, codeChanges(runs)...)
 	var out strings.Builder
 	for _, line := range lines {
 		out.WriteString(strings.Join(display.Wrap(display.Text(line), max(v.Width-4, 0)), "\n    ") + "\n")

@@ -6,6 +6,7 @@ import "gpurun/internal/sys/wire"
 type Code struct {
 	Commit  string
 	Dirty   *bool    // the code differed from the commit
+	Edits   string   // a checksum of that difference, which tells one state of the code from another
 	Changed []string // files, between the job's submission and its start
 }
 
@@ -13,5 +14,6 @@ type Code struct {
 func (c *Code) Add(codec *wire.Codec) {
 	wire.String(codec, "commit", &c.Commit)
 	wire.OptionalBool(codec, "dirty", &c.Dirty)
+	wire.String(codec, "edits", &c.Edits)
 	wire.Strings(codec, "changed", &c.Changed)
 }

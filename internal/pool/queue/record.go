@@ -16,7 +16,7 @@ func LineOf(s *state.State, j *state.Job, outcome, reason string) history.Line {
 	info, gpus := j.Describe(), s.Claimed(j)
 	record := history.Line{
 		UID: j.UID, Name: info.Name, Command: info.Command, Dir: info.Dir, State: outcome, Reason: reason,
-		Params: info.Params, Commit: info.Commit, Dirty: info.Dirty, Changed: info.Changed,
+		Params: info.Params, Commit: info.Commit, Dirty: info.Dirty, Edits: info.Edits, Changed: info.Changed,
 		CPUs: j.CPUs, RAMMiB: j.RAMMiB,
 		Num: j.Num, Priority: j.Priority, Reservation: j.Reserve,
 		Nested: j.Parent != "" || s.OnBooking(j), Preemptible: j.Preemptible,

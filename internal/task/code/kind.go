@@ -93,6 +93,9 @@ func (f File) NamedLikeOutput() bool {
 		return !f.Tracked && (inDir(f.Path, isOutputDir) || stem == "hparams")
 	}
 	words := strings.FieldsFunc(stem, func(r rune) bool { return r < 'a' || r > 'z' })
+	if f.Tracked { // so that score_prompt.txt and log_config.json are code
+		words = words[max(len(words)-1, 0):]
+	}
 	return inDir(f.Path, isOutputDir) || slices.ContainsFunc(words, func(word string) bool { return listed(outputWords, word) })
 }
 

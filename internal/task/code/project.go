@@ -8,6 +8,9 @@ package code
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
 	"maps"
 	"os"
 	"path"
@@ -216,7 +219,7 @@ func (p *Project) Finish(start Start) Report {
 	}
 	dir, _ := filepath.EvalSymlinks(start.spec.Dir) // Top has done so
 	outputs := s.outputsSince(start.moment)
-	r.Dirty, r.Diff = s.describe(start, dir, outputs)
+	s.describe(&r, start, dir, outputs)
 	if changed, known := p.changed(s, start.spec, outputs); known {
 		r.Changed = s.merge(dir, start.named, changed)
 	}
@@ -238,7 +241,7 @@ func (s *survey) outputsSince(moment time.Time) map[string]bool {
 }
 
 // describe does not call a tree clean if a file of it has been put right only since the start.
-func (s *survey) describe(start Start, dir string, outputs map[string]bool) (dirty *bool, diff string) {
+func (s *survey) describe(r *Report, start Start, dir string, outputs map[string]bool) {
 	var notes, patches strings.Builder
 	differences := slices.DeleteFunc(slices.Clone(s.Differences), func(d *difference) bool { return outputs[d.Path] })
 	for _, name := range Named(&start.spec.Command) {
@@ -246,23 +249,28 @@ func (s *survey) describe(start Start, dir string, outputs map[string]bool) (dir
 			differences = append(differences, &difference{Path: inTree, Patch: creation(under(dir, name), inTree)})
 		}
 	}
+	sum := sha256.New()
 	for _, d := range differences {
+		fmt.Fprintf(sum, "%q %q %q\n", d.Path, d.Content, d.Patch)
 		if d.Patch == "" || patches.Len()+len(d.Patch) > maxDiffBytes {
 			notes.WriteString("# differs, but is not kept here: " + quote(d.Path) + "\n")
 		} else {
 			patches.WriteString(d.Patch)
 		}
 	}
-	dirty = new(len(differences) > 0)
+	r.Dirty = new(len(differences) > 0)
+	if *r.Dirty {
+		r.Edits = hex.EncodeToString(sum.Sum(nil)[:3])
+	}
 	for _, name := range slices.Sorted(maps.Keys(s.touched)) {
 		if s.touched[name].After(start.moment) && !outputs[name] {
 			notes.WriteString("# was written just after the start, and is taken as it was then: " + quote(name) + "\n")
 			if len(differences) == 0 {
-				dirty = nil
+				r.Dirty = nil
 			}
 		}
 	}
-	return dirty, notes.String() + patches.String()
+	r.Diff = notes.String() + patches.String()
 }
 
 // changed compares the tree, as s has it, with the baseline.

@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"gpurun/internal/sys/wire"
+
+	"golang.org/x/sys/unix"
 )
 
 // A survey says how a tree's code differs from a commit. It holds for as long as
@@ -18,7 +20,7 @@ type survey struct {
 	Top, Commit string
 	Differences []*difference // in order
 	Files       []string      // all the code, in order
-	Spare       []string      // untracked configuration, which is code only to a command that names it
+	Spare       []string      // untracked files that are code only to a command that names them
 	Dirs        []string      // in which git tracks something, or there is code
 	NewDirs     []string      // the others in which code could appear
 	Fingerprint string        // "" if something was touched as it was made
@@ -101,7 +103,8 @@ func (s *survey) add(prefix, commit string) error {
 		case isCode(f, tracked[path.Dir(f.Path)]):
 			code, s.Files = append(code, f), append(s.Files, prefix+f.Path)
 			addParents(dirs, f.Path)
-		case !f.Tracked && KindOf(f.Path) == Configuration && !f.NamedLikeOutput():
+		case f.Tracked || f.NamedLikeOutput():
+		case KindOf(f.Path) == Configuration, isScript(r.root + "/" + f.Path):
 			s.Spare = append(s.Spare, prefix+f.Path)
 		}
 	}
@@ -118,6 +121,8 @@ func (s *survey) add(prefix, commit string) error {
 	}
 	return s.addSubmodules(r, l.submodules)
 }
+
+func isScript(file string) bool { return path.Ext(file) == "" && unix.Access(file, unix.X_OK) == nil }
 
 func addParents(dirs map[string]bool, file string) {
 	for dir := path.Dir(file); !dirs[dir]; dir = path.Dir(dir) {

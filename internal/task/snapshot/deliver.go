@@ -236,7 +236,7 @@ func (d *delivery) bring(file string) error {
 	case d.sameContents(file, place):
 		d.Files[file], d.wrote = &entry{Path: file, Own: own}, true // the real one is not ours to remove
 		return nil
-	case real.written < own.written && !real.is(unix.S_IFDIR):
+	case real.written < own.written && !real.is(unix.S_IFDIR) && !d.isSource(file):
 		err = d.setAside(place)
 		if err == nil {
 			err = d.put(file, place, false)
@@ -265,6 +265,9 @@ func (d *delivery) mayReplace(file string, real stamp) bool {
 	}
 	return d.copied[file] != nil && real == d.copied[file].Real
 }
+
+// isSource picks a file whose real one has the user's edits, which a task's change to its old copy must not displace.
+func (d *delivery) isSource(file string) bool { return d.copied[file] != nil && !d.copied[file].Loose }
 
 func (d *delivery) bringDir(dir string, own stamp) error {
 	made := !stampOf(dir).exists()

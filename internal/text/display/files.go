@@ -13,3 +13,19 @@ func Files(names []string) string {
 	}
 	return Command(names[:shown]) + " and " + strconv.Itoa(len(names)-shown) + " more"
 }
+
+// Changed tells of the files of code that changed while a job waited. It is "" if there are none.
+func Changed(names []string) string {
+	if len(names) == 0 {
+		return ""
+	}
+	return Files(names) + " changed while it waited, which --snapshot prevents"
+}
+
+// Commit names a commit, and says if the code differed from it.
+func Commit(commit string, dirty *bool) string {
+	if OrZero(dirty) {
+		return commit + ", with uncommitted edits"
+	}
+	return commit
+}

@@ -178,7 +178,8 @@ func (b builder) job(j *state.Job) status.Job {
 		Num: j.Num, Priority: j.Priority, Submitted: time.UnixMilli(info.Submitted), Parent: display.NullIfZero(parent),
 		TimeLimitSeconds: display.NullIfZero(j.Limit.Seconds()), Preemptible: j.Preemptible,
 		MemoryPromisedMiB: display.NullIfZero(j.MemoryMiB), MemoryPercent: display.NullIfZero(100 * float64(j.Fraction) / state.WholeCard),
-		Params: history.Values(info.Params), Commit: display.NullIfZero(info.Commit), CPUs: display.NullIfZero(j.CPUs), RAMMiB: display.NullIfZero(j.RAMMiB),
+		Commit: display.NullIfZero(info.Commit), Dirty: info.Dirty, Edits: display.NullIfZero(info.Edits), Changed: info.Changed,
+		Params: history.Values(info.Params), CPUs: display.NullIfZero(j.CPUs), RAMMiB: display.NullIfZero(j.RAMMiB),
 	}
 	if j.Holds() {
 		b.describeHolder(j, &row)

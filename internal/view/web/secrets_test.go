@@ -107,7 +107,7 @@ func TestASecretReachesNoOtherUser(t *testing.T) {
 	for !strings.Contains(notice, `"event":"end"`) {
 		notice += <-notices
 	}
-	check(notice, "./***: ", "changed while it waited: '***'", "late-seen")
+	check(notice, "./***: ", "'***' changed while it waited", "late-seen")
 
 	// Their owner finds the jobs by the names that they were given, and runs them again as they were.
 	s.equal(s.at(run(owner, "gpurun --history --json job-s3cretH"), "jobs.*.id"), "[8]")
