@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 
 	"gpurun/internal/job/sweep"
 	"gpurun/internal/sys/wire"
@@ -66,6 +67,17 @@ func withPipefail(shell, script string) []string {
 	}
 	// An older dash has no such option, and exits if it is asked for.
 	return []string{shell, "-c", "(set -o pipefail) 2>/dev/null && set -o pipefail; " + script}
+}
+
+// explainBrokenPipe gives a reason to a failure that the same string would not have had at a prompt.
+func (s *Spec) explainBrokenPipe(o Outcome) Outcome {
+	const brokenPipe = 128 + int(syscall.SIGPIPE)
+	pipeline := s.Shell && !s.OldRules && len(s.Args) == 3 && strings.Contains(s.Args[2], "|")
+	if pipeline && o.Cause == Exited && o.Code == brokenPipe && o.Reason == "" {
+		o.Reason = "a command wrote to a closed pipe, as in 'yes | head'; " +
+			"to allow that, begin the string with 'set +o pipefail;'"
+	}
+	return o
 }
 
 // SetPlan makes the job a sweep.

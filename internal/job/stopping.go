@@ -107,7 +107,7 @@ func (s *step) settle() {
 	stopDecides := s.Outcome.Cause != Exited && !s.stopCameLate() && (s.gone.Unseen || s.gone.Cause <= s.Outcome.Cause)
 	if !stopDecides {
 		s.expired = s.expired && s.gone.Cause == Lost
-		s.Outcome = s.gone.Outcome
+		s.Outcome = s.Spec.explainBrokenPipe(s.gone.Outcome)
 	}
 	// A shutdown signals a task and its keeper one after the other. The next job
 	// is kept back only for the instant in which it would be cut off as it starts.
