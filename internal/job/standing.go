@@ -86,8 +86,8 @@ func (s *step) adopt(e KeeperLost) {
 	}
 }
 
-// callerGone is the outcome of a job in the foreground whose gpurun is killed.
-var callerGone = Outcome{Cause: Cancelled, Code: ExitCancelled, Reason: "as its gpurun process was killed"}
+// CallerKilled is why a job in the foreground is cancelled when its gpurun is killed.
+const CallerKilled = "because its gpurun process was killed"
 
 func (s *step) adoptWaiting() {
 	s.AtFront = s.Spec.Attempts > 0
@@ -109,7 +109,7 @@ func (s *step) adoptTask(e KeeperLost) {
 		}
 	}
 	if !s.Spec.Detached {
-		s.raise(callerGone)
+		s.raise(Cancel(CallerKilled))
 	}
 	if s.Outcome.Cause != Exited {
 		s.killBy(s.now.Add(s.Spec.GraceFor(s.Outcome.Cause)))

@@ -245,6 +245,7 @@ type Sweep struct {
 	Total, Left, Succeeded, Failed int64
 	Cancelled                      int64 // of those that Failed counts
 	MaxParallel                    int
+	Began                          Time // when its first run was started, or 0
 	unknown                        wire.Unknown
 }
 
@@ -256,6 +257,7 @@ func (s *Sweep) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "failed", &s.Failed)
 	wire.Int(c, "cancelled", &s.Cancelled)
 	wire.Int(c, "max_parallel", &s.MaxParallel)
+	wire.Int(c, "began", &s.Began)
 	return &s.unknown
 }
 

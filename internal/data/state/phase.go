@@ -1,5 +1,7 @@
 package state
 
+import "cmp"
+
 // Phase is where a job stands in the queue. Only this file changes it.
 type Phase string
 
@@ -52,6 +54,7 @@ func (s *State) StartRun(sweep, run *Job, now Time) {
 	sweep.Retract()
 	sweep.NextSince, sweep.AnswerBy = 0, 0
 	sweep.Sweep.Left--
+	sweep.Sweep.Began = cmp.Or(sweep.Sweep.Began, now)
 	if s.Head == sweep.Key {
 		s.Head = ""
 	}

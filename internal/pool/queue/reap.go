@@ -109,6 +109,9 @@ func (tx *Tx) remove(j *state.Job, failure string) {
 		if failure == wasCancelled {
 			sweep.Sweep.Cancelled++ // its keeper says so too, unless it has been killed
 		}
+		if j.Cancelled == job.CallerKilled {
+			sweep.Cancelled = j.Cancelled // the sweep and its runs had one process
+		}
 	}
 	tx.removed = append(tx.removed, j.Key)
 }

@@ -32,6 +32,9 @@ func LineOf(s *state.State, j *state.Job, outcome, reason string) history.Line {
 	if j.Sweep != nil {
 		record.Runs, record.RunsFailed = j.Sweep.Total, j.Sweep.Failed-j.Sweep.Cancelled
 	}
+	if j.Sweep != nil && j.Sweep.Began != 0 {
+		record.Started = Wall(j.Sweep.Began)
+	}
 	record.Share = float64(j.Fraction) / state.WholeCard
 	if j.MemoryMiB > 0 && len(gpus) > 0 && gpus[0].UsableMiB > 0 {
 		record.Share = float64(j.MemoryMiB) / float64(gpus[0].UsableMiB)
