@@ -38,6 +38,9 @@ func (s Screen) drainNotes(drains []Drain) string {
 	shown := min(len(drains), maxQueueRows)
 	for _, drain := range drains[:shown] {
 		line := "GPU " + display.List(drain.Devices) + " is to be drained by " + drain.User
+		if len(drain.Devices) > 1 {
+			line = "GPUs " + display.List(drain.Devices) + " are to be drained by " + drain.User
+		}
 		if drain.Reason != nil {
 			line += " (" + *drain.Reason + ")"
 		}

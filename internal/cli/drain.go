@@ -78,7 +78,7 @@ func (c *call) warnOfBookings(undermined []*sched.Prospect) {
 		c.say(fmt.Sprintf("warning: booking %s of %s now %s", booking.Key, display.User(booking.UID), prospect.Trouble()))
 	}
 	if more := len(undermined) - named; more > 0 {
-		c.say("warning: so it is with " + display.Count(more, "more booking") + "; see gpurun --status")
+		c.say("warning: this also leaves " + display.Count(more, "more booking") + " short; see gpurun --status")
 	}
 }
 
@@ -96,7 +96,7 @@ func (c *call) drain(words []string) error {
 	}
 	_, holders, err := c.markDrained("drain", words)
 	for _, j := range holders {
-		c.tell("job %s of %s runs on there until it ends", j.Key, display.User(j.UID))
+		c.tell("job %s of %s is running there, and is not stopped", j.Key, display.User(j.UID))
 	}
 	return err
 }
@@ -131,7 +131,7 @@ func (c *call) vacate(words []string) error {
 	}
 	for _, g := range gpus {
 		if len(g.Outsiders()) > 0 || g.Legacy != nil {
-			c.tell("GPU %s is also in use outside gpurun, which it cannot clear; see gpurun --status", g.Name())
+			c.tell("GPU %s also has a process that is not gpurun's, which stays; see gpurun --status", g.Name())
 		}
 	}
 	return nil

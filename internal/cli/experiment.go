@@ -44,7 +44,7 @@ func (s *sheet) merge(name string, sweeps []results) results {
 	}
 	remark := "It is made of sweeps " + listIDs(ids) + "."
 	if overlap {
-		remark += " Each row is the latest result for its point; --history ID shows one sweep whole."
+		remark += " Where they ran the same values, only the latest run is shown."
 	}
 	merged.remarks = append([]string{remark}, s.differences(ids)...)
 	return merged

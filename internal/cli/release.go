@@ -83,9 +83,9 @@ func releaseGPU(tx *queue.Tx, g *state.GPU) (done []string) {
 		for _, a := range coming {
 			a.GPUs = slices.DeleteFunc(a.GPUs, func(key string) bool { return key == g.Key() })
 		}
-		did("is no longer to be drained")
+		did("the drain that was to come is called off")
 		if err := tx.SaveCalendar(); err != nil {
-			did("but a reboot would bring that back")
+			did("that could not be saved, so a reboot would bring the drain back: " + err.Error())
 		}
 		return done
 	}
@@ -109,7 +109,7 @@ func releaseGPU(tx *queue.Tx, g *state.GPU) (done []string) {
 	if g.Drain != nil {
 		did("no longer drained by " + display.User(g.Drain.UID))
 		for _, j := range tx.Claimants(g) {
-			did(fmt.Sprintf("job %s of %s keeps it; release it again to drop that claim", j.Key, display.User(j.UID)))
+			did(fmt.Sprintf("job %s of %s still holds it; a second --release would take it from that job", j.Key, display.User(j.UID)))
 		}
 		g.Drain = nil
 	}

@@ -46,7 +46,7 @@ func (c *call) rerun(words []string) error {
 		}
 		if slices.ContainsFunc(r.stored.After, func(key state.Key) bool { next, found := renamed[key]; return found && next == "" }) {
 			renamed[r.key] = ""
-			c.fail(fmt.Errorf("job %s is left out, since a job that it was to follow could not be queued", r.key))
+			c.fail(fmt.Errorf("job %s is not queued again, because an earlier stage could not be", r.key))
 			continue
 		}
 		r.spec.After, r.spec.AfterAny = c.successors(r.stored.After, renamed), c.successors(r.stored.AfterAny, renamed)
@@ -222,7 +222,7 @@ func (c *call) change(spec *job.Spec) error {
 		spec.Need = state.Need{Priority: spec.Priority, Limit: spec.Limit, CPUs: spec.CPUs, RAMMiB: spec.RAMMiB}
 	}
 	if c.gave("max-parallel") && spec.Sweep == "" {
-		return errors.New("--max-parallel limits a sweep, and it is none")
+		return errors.New("--max-parallel is for sweeps, and this job is not one; leave it out")
 	}
 	b, err := c.jobs.For(spec)
 	if err != nil {
@@ -311,7 +311,7 @@ func (c *call) chooseWork(r repeat) error {
 	case by == r.key:
 		return doneError{fmt.Errorf("all its runs succeeded; name one to run it again, as in %s", example)}
 	default:
-		return doneError{fmt.Errorf("that has been done by job %s, or is under way; see gpurun --status %[1]s", by)}
+		return doneError{fmt.Errorf("job %s has done its work since, or is doing it; see gpurun --status %[1]s", by)}
 	}
 	return nil
 }

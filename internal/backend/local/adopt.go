@@ -18,6 +18,7 @@ import (
 	"gpurun/internal/pool/record"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/task/terminal"
+	"gpurun/internal/text/display"
 	"gpurun/internal/user/private"
 	"gpurun/wrap"
 )
@@ -228,7 +229,7 @@ func (a *adoption) requeue(m job.Machine) error {
 			a.queue.Warn(err.Error())
 		}
 		k.sweep = newSweeper(k, plan)
-		words += fmt.Sprintf(", with the %d runs that had not finished", len(k.sweep.todo))
+		words += ", with the " + display.Count(len(k.sweep.todo), "run") + " that had not finished"
 	case spec.Retried > a.Retried:
 		words += fmt.Sprintf(", for retry %d of %d", spec.Retried, spec.Retry)
 	case a.Stage != job.Queued && !a.neverLaunched():

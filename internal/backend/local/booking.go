@@ -55,8 +55,8 @@ func (b *Backend) Book(spec *job.Spec, uid int, from time.Time) (id int64, notic
 	}
 	now := time.Now()
 	begins, ends := display.Moment(from, now), display.Clock(from.Add(spec.Limit), now)
-	notices = append(notices, fmt.Sprintf("job %d books %s for %s from %s to %s; jobs use it with no eval. "+
-		"Call it off with gpurun --cancel %[1]d", id, display.Count(num, "GPU"), display.User(uid), begins, ends))
+	notices = append(notices, fmt.Sprintf("job %d books %s for %s from %s to %s; call it off with gpurun --cancel %[1]d",
+		id, display.Count(num, "GPU"), display.User(uid), begins, ends))
 	if prospect := sched.Prospects(s, queue.Now())[state.NewKey(id, 0)]; prospect != nil && prospect.Trouble() != "" {
 		notices = append(notices, "warning: as things stand it "+prospect.Trouble()+
 			". No job is stopped for it, and it takes the first GPUs that come free")
@@ -92,8 +92,8 @@ func keepable(tx *queue.Tx, change func() error) error {
 		return err
 	}
 	if missing := shortfall() - before; missing > 0 {
-		return fmt.Errorf("that cannot be kept beside the other bookings, reservations and drains, "+
-			"which leave it %s short; see gpurun --status, and choose another time or fewer GPUs",
+		return fmt.Errorf("that booking cannot be kept: other bookings, reservations and drains leave it %s short; "+
+			"see gpurun --status, and choose another time or fewer GPUs",
 			display.Count(missing, "GPU"))
 	}
 	return nil
