@@ -128,15 +128,18 @@ func (f *fitting) giveRanks() {
 	}
 	// A torchrun that the command gives only some of the GPUs must not start a rank for each.
 	narrowed := slices.ContainsFunc(f.choices, func(c choice) bool { return len(gpuNames(c.list)) != count })
+	seen := slices.ContainsFunc(f.launchers, func(l *launcher) bool { return l.kind == torchrun })
 	told := slices.ContainsFunc(f.launchers, func(l *launcher) bool { return l.kind == torchrun && l.has("--nproc_per_node") })
 	if !narrowed && !f.userSets("PET_NPROC_PER_NODE") {
 		f.set("PET_NPROC_PER_NODE", strconv.Itoa(count))
-		if !told {
+		if !seen {
+			f.Added = append(f.Added, fmt.Sprintf("%d ranks if it starts torchrun", count))
+		} else if !told {
 			f.Added = append(f.Added, fmt.Sprintf("%d ranks for torchrun", count))
 		}
 	}
 	// With this, Lightning takes srun to have started its ranks. srun itself reads it too.
 	if _, set := f.env.Lookup("SLURM_NTASKS"); set && !f.spec.Slurm && !f.oneOfSeveral() && !f.runs("srun") {
-		f.Unset, f.Added = append(f.Unset, "SLURM_NTASKS"), append(f.Added, "without SLURM_NTASKS")
+		f.Unset, f.Added = append(f.Unset, "SLURM_NTASKS"), append(f.Added, "removed SLURM_NTASKS")
 	}
 }

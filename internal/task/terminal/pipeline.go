@@ -15,8 +15,8 @@ import (
 
 // pipeline is what the front knows of the programs that read its output. The
 // terminal sends Ctrl-C to them all, so a mere warning would kill a tee, and
-// then the task. If they are all plain filters, which want no keys, the front
-// takes the keyboard and keeps Ctrl-C to itself.
+// then the task. If they are all filters, which want no keys, the front takes
+// the keyboard and keeps Ctrl-C to itself.
 type pipeline struct {
 	filters []proc.Process
 	looks   int
@@ -25,7 +25,13 @@ type pipeline struct {
 // The shell may still be starting the rest of the pipeline, so we look more than once.
 const maxLooks = 12
 
+// pagerStart is how long a pager may take to open the terminal.
+const pagerStart = 300 * time.Millisecond
+
 func (f *front) lookForFilters() {
+	if slices.ContainsFunc(f.filters, wantsKeys) {
+		f.filters = nil // it has started a pager
+	}
 	f.looks++
 	if f.looks > maxLooks || !f.controlling {
 		return
@@ -39,8 +45,16 @@ func (f *front) lookForFilters() {
 		if peers == nil {
 			peers = groupMembers()
 		}
-		f.filters = filtersOn(pipe, peers)
-		if f.filters != nil {
+		readers := readersOf(pipe, peers)
+		if slices.ContainsFunc(readers, wantsKeys) {
+			continue
+		}
+		if slices.ContainsFunc(readers, mayYetWantKeys) {
+			f.looks--
+			return
+		}
+		if readers != nil {
+			f.filters = readers
 			post(f.socket, filterFound, fmt.Sprint(f.filters[0].PID, f.filters[0].Start, fd))
 			f.looks = maxLooks
 			return
@@ -63,17 +77,35 @@ func groupMembers() (members []proc.Process) {
 	return members
 }
 
-// filtersOn follows a pipe to its end, and returns nil unless it meets only filters.
-func filtersOn(pipe string, peers []proc.Process) (filters []proc.Process) {
-	for pipe != "" && len(filters) < len(peers) {
+// readersOf follows a pipe to its end. It returns nil if a reader is not among the peers.
+func readersOf(pipe string, peers []proc.Process) (readers []proc.Process) {
+	for pipe != "" && len(readers) < len(peers) {
 		i := slices.IndexFunc(peers, func(p proc.Process) bool { return pipeAt(p.PID, 0) == pipe })
-		if i < 0 || !proc.Filter(peers[i].Name) {
+		if i < 0 {
 			return nil
 		}
-		filters = append(filters, peers[i])
+		readers = append(readers, peers[i])
 		pipe = pipeAt(peers[i].PID, 1)
 	}
-	return filters
+	return readers
+}
+
+// wantsKeys picks a reader that has opened the terminal for itself, or has a child that has.
+// `more` opens nothing: it reads keys from its standard error.
+func wantsKeys(reader proc.Process) bool {
+	if proc.Filter(reader.Name) {
+		return false
+	}
+	isTerminal := func(file string) bool { return strings.HasPrefix(file, "/dev/tty") || strings.HasPrefix(file, "/dev/pts/") }
+	count := func(files ...string) int {
+		return len(slices.DeleteFunc(files, func(file string) bool { return !isTerminal(file) }))
+	}
+	opened := count(proc.OpenFiles(reader.PID)...) > count(proc.Link(reader.PID, "fd/1"), proc.Link(reader.PID, "fd/2"))
+	return opened || reader.Name == "more" || slices.ContainsFunc(proc.Children(reader.PID), wantsKeys)
+}
+
+func mayYetWantKeys(reader proc.Process) bool {
+	return !proc.Filter(reader.Name) && (reader.Age() < pagerStart || reader.Busy())
 }
 
 func pipeAt(pid, fd int) string {

@@ -66,7 +66,10 @@ func TestThirdCtrlCKillsTheTree(t *testing.T) {
 }
 
 func TestLadderSparesTee(t *testing.T) {
-	for _, filters := range []string{"2>&1 | tee log", "| tee log", "2>&1 | grep --line-buffered . | tee log", "> >(tee log) 2>&1"} {
+	for _, filters := range []string{
+		"2>&1 | tee log", "| tee log", "2>&1 | grep --line-buffered . | tee log", "> >(tee log) 2>&1",
+		`| sh -c 'while read -r line; do echo "$line"; echo "$line" >>log; done'`, // known by no name
+	} {
 		t.Run(filters, func(t *testing.T) {
 			term := open(t)
 			term.run("gpurun ./train " + filters)

@@ -70,6 +70,7 @@ func TestInAwkwardPlaces(t *testing.T) {
 	try(t, []string{"interrupt", "term"},
 		way{"forking-workers", 1, "python loop.py STYLE --between-epochs"},
 		way{"spawning-workers", 1, "python loop.py STYLE --between-epochs --workers spawn"},
+		way{"fork-server", 1, "python loop.py STYLE --workers forkserver"},
 		way{"multiprocessing", 2, "python loop.py STYLE --children 2"},
 		way{"timeout", 1, "timeout 1h python loop.py STYLE"},
 		way{"timeout-in-a-shell", 1, "-c timeout 1h python loop.py STYLE; touch further"},
@@ -77,7 +78,13 @@ func TestInAwkwardPlaces(t *testing.T) {
 }
 
 func TestLightning(t *testing.T) {
-	try(t, []string{"callback"}, way{"direct", 1, "python lit.py"})
+	try(t, []string{"callback"}, way{"direct", 1, "python lit.py 1"}, way{"fabric", 2, "python fabric.py"})
+}
+
+// Rank 0 starts rank 1 by the full path, passes SIGTERM on to it, and saves for both.
+func TestLightningWithTwoRanks(t *testing.T) {
+	trial := newTrial(t)
+	trial.stop(cancel, 2, 1, "python", "lit.py", "2")
 }
 
 func TestASavePrintsThroughAPipe(t *testing.T) {

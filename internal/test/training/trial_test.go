@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -40,7 +41,7 @@ func newTrial(t *testing.T) trial {
 	tr.bed.Setenv("GLOO_SOCKET_IFNAME", "lo")
 	t.Cleanup(func() {
 		if t.Failed() {
-			t.Logf("the output:\n%s", tr.read("output"))
+			t.Logf("the output:\n%s", strings.ReplaceAll(tr.read("output"), "........", ""))
 		}
 	})
 	return tr
@@ -56,6 +57,16 @@ func (t trial) must(err error) {
 func (t trial) read(name string) string {
 	data, _ := os.ReadFile(t.bed.Path(name))
 	return string(data)
+}
+
+// process is the one whose pid the file has.
+func (t trial) process(file string) proc.Process {
+	t.Helper()
+	pid, err := strconv.Atoi(strings.TrimSpace(t.read(file)))
+	t.must(err)
+	p, err := proc.Read(pid)
+	t.must(err)
+	return p
 }
 
 func (t trial) has(name string) bool {

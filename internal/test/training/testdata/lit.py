@@ -1,4 +1,4 @@
-"""Fits a line with Lightning, which is left to save when it is stopped."""
+"""Fits a line with Lightning, which is left to save when it is stopped. It takes the number of ranks."""
 # mypy: allow-untyped-defs, allow-untyped-calls, allow-subclassing-any
 import os
 import sys
@@ -21,7 +21,7 @@ class Line(LightningModule):
 
     def training_step(self, x, step):
         if step == 2:
-            Path("ready.0").touch()
+            Path(f"ready.{self.global_rank}").touch()
         time.sleep(0.05)
         return (self.layer(x) - 3 * x).square().sum()
 
@@ -32,7 +32,7 @@ class Line(LightningModule):
         time.sleep(1)  # as a large model would take, and in which a dead worker would raise
 
 
-Path("started.0").write_text(f"{os.getpid()}\n")
+Path(f"started.{os.environ.get('LOCAL_RANK', 0)}").write_text(f"{os.getpid()}\n")
 trainer = Trainer(accelerator="cpu", max_epochs=1, logger=False, enable_progress_bar=False,
-                  callbacks=[OnExceptionCheckpoint(".", "saved.0")])
+                  devices=int(sys.argv[1]), callbacks=[OnExceptionCheckpoint(".", "saved.0")])
 trainer.fit(Line(), torch.utils.data.DataLoader(torch.rand(200_000, 1), num_workers=2))

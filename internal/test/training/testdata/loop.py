@@ -110,7 +110,7 @@ def train(rank, options):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser()
     parser.add_argument("style", choices=["interrupt", "term", "helper"])
-    parser.add_argument("--workers", choices=["fork", "spawn"], default="fork")
+    parser.add_argument("--workers", choices=["fork", "spawn", "forkserver"], default="fork")
     parser.add_argument("--children", type=int, help="ranks for torch.multiprocessing.spawn")
     parser.add_argument("--between-epochs", action="store_true", help="be ready as workers start")
     parser.add_argument("--regroup", action="store_true", help="the save makes a process group")
