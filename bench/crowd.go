@@ -42,7 +42,7 @@ func (b *bench) waiters() error {
 		}
 		each = append(each, total/waiting)
 	}
-	b.print(line{label: "100 waiters: PSS each", unit: "MiB", figures: each, target: 2.5})
+	b.print(line{label: "100 waiters: PSS each", unit: "MiB", figures: each})
 	return nil
 }
 

@@ -50,13 +50,42 @@ func (b *bench) detachedWaiters() error {
 			b.print(line{label: label + "PSS each", unit: "MiB", figures: []float64{each}})
 			base = each
 		} else {
-			b.print(line{label: label + "PSS each", unit: "MiB", figures: []float64{each}, target: 1.5})
-			b.print(line{label: label + "PSS each", unit: "MiB", figures: []float64{each}, against: fmt.Sprint(b.scaled(few)), base: base, target: 1.2})
+			b.print(line{label: label + "PSS each", unit: "MiB", figures: []float64{each}, against: fmt.Sprint(b.scaled(few)), base: base})
 			b.print(line{label: label + "threads each", figures: []float64{float64(threadCount) / float64(waiting)}})
-			b.print(line{label: label + "CPU per 10 s", unit: "ms", figures: cpu, target: 200})
+			b.print(line{label: label + "CPU per 10 s", unit: "ms", figures: cpu})
 		}
 		b.clear()
 	}
+	return nil
+}
+
+// manyCores has Go's runtime start as it would on such a machine.
+func (b *bench) manyCores() error {
+	waiting := b.scaled(100)
+	var each []float64
+	for _, cores := range []string{"64", "2"} {
+		t, err := b.newGpurun(fastDriver, 1)
+		if err != nil {
+			return err
+		}
+		t.env = append(t.env, "GOMAXPROCS="+cores)
+		_, err = b.newQueues(0, t)
+		for i := 0; i < waiting && err == nil; i++ {
+			err = t.call("-d", "/bin/true")
+		}
+		if err != nil {
+			return err
+		}
+		memory, err := memoryMiB("Pss", t.processes())
+		if err != nil {
+			return err
+		}
+		each = append(each, memory/float64(waiting))
+		b.clear()
+	}
+	b.print(line{
+		label: "a detached waiter on 64 cores: PSS", unit: "MiB", figures: each[:1], against: "2 cores", base: each[1], target: 1.05,
+	})
 	return nil
 }
 

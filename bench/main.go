@@ -28,9 +28,11 @@ func allRows() []row {
 	return []row{
 		{"run", "run /bin/true", func(b *bench) error { return b.run(declared) }},
 		{"run-terminal", "the same on a terminal", (*bench).runOnTerminal},
-		{"handoff-30", "from one task's end to the next one's start, 30 queued", func(b *bench) error { return b.handOff(30, 2) }},
-		{"handoff-900", "the same, 900 queued", func(b *bench) error { return b.handOff(b.scaled(900), 2.5) }},
+		{"handoff-30", "from one task's end to the next one's start, 30 queued", func(b *bench) error { return b.handOff(30) }},
+		{"handoff-900", "the same, 900 queued", func(b *bench) error { return b.handOff(b.scaled(900)) }},
 		{"sweep", "1,000 runs on 8 GPUs", (*bench).sweep},
+		{"wait", "from a job's end to that of --wait", (*bench).waitForEnd},
+		{"many-cores", "the memory of a detached waiter, as on 64 cores and on 2", (*bench).manyCores},
 		{"waiters", "the CPU and memory of 100 waiters", (*bench).waiters},
 		{"detached", "the same of 2,000 detached ones, with a fake driver", (*bench).detachedWaiters},
 		{"pattern", "--cancel and --wait of a pattern that names 1,000 runs, with a long history", (*bench).pattern},

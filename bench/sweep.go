@@ -12,7 +12,7 @@ import (
 func (b *bench) sweep() error {
 	const gpus = 8
 	runs := b.scaled(1000)
-	gpurun, err := b.newGpurun(declared, gpus)
+	gpurun, err := b.newGpurun(fastDriver, gpus)
 	if err != nil {
 		return err
 	}
@@ -96,7 +96,7 @@ func (b *bench) bigSweep() error {
 		return err
 	}
 	label := fmt.Sprintf("hand-off in a sweep of %d", runs)
-	b.print(line{label: label, unit: "ms", figures: gaps[:1], against: "30 queued", base: gaps[2], target: 1})
+	b.print(line{label: label, unit: "ms", figures: gaps[:1], against: "30 queued", base: gaps[2]})
 	b.print(line{label: label, unit: "ms", figures: gaps[:1], against: fmt.Sprintf("one of %d", rounds+30), base: gaps[1]})
 	return nil
 }

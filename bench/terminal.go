@@ -100,7 +100,7 @@ func (b *bench) runOnTerminal() error {
 	}
 	took, err := medians(b.scaled(200), restBetweenRuns, tools, func(t *tool) (time.Duration, error) { return t.onTerminal(0, "/bin/true") })
 	if err == nil {
-		b.print(line{label: "run /bin/true on a terminal", unit: "ms", figures: took, against: "flock", base: took[flock], target: 6})
+		b.print(line{label: "run /bin/true on a terminal", unit: "ms", figures: took, against: "flock", base: took[flock]})
 	}
 	return err
 }

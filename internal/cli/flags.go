@@ -148,6 +148,8 @@ var detachedFlags = []flag{
 		set: func(c *call, text string) error { return setText(&c.sweepFile, text) }},
 	{long: "max-parallel", value: "N", usage: "at most N runs of a sweep at once", with: "run amend rerun",
 		set: func(c *call, text string) error { return setNumber(&c.spec.MaxParallel, text, 1, 100_000) }},
+	{long: "max-fails", value: "N", usage: "start no more runs of a sweep once N have failed", with: "run rerun",
+		set: func(c *call, text string) error { return setNumber(&c.spec.MaxFails, text, 1, 100_000) }},
 	{long: "restore", usage: "queue my detached jobs again after a crash or reboot", do: (*call).restore},
 	{long: "autostart", value: "on|off", usage: "do that at each login", do: (*call).autostart},
 }

@@ -221,8 +221,10 @@ func (c *call) change(spec *job.Spec) error {
 	if c.gave("num") && spec.Num == 0 {
 		spec.Need = state.Need{Priority: spec.Priority, Limit: spec.Limit, CPUs: spec.CPUs, RAMMiB: spec.RAMMiB}
 	}
-	if c.gave("max-parallel") && spec.Sweep == "" {
-		return errors.New("--max-parallel is for sweeps, and this job is not one; leave it out")
+	for _, flag := range []string{"max-parallel", "max-fails"} {
+		if c.gave(flag) && spec.Sweep == "" {
+			return fmt.Errorf("--%s is for sweeps, and this job is not one; leave it out", flag)
+		}
 	}
 	b, err := c.jobs.For(spec)
 	if err != nil {

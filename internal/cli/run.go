@@ -68,6 +68,8 @@ func (c *call) checkMixture() error {
 		return errors.New("--tty always does not go with -d or a sweep, whose output goes to a log; leave it out")
 	case c.gave("max-parallel") && !c.sweeps():
 		return errors.New("--max-parallel limits a sweep; add --each or --sweep, or leave it out")
+	case c.gave("max-fails") && !c.sweeps():
+		return errors.New("--max-fails ends a sweep; add --each or --sweep, or leave it out")
 	case c.sweepFile != "" && len(c.spec.Args) > 0:
 		return fmt.Errorf("--sweep takes its commands from the file; leave out %s", display.Command(c.spec.Args))
 	case c.spec.AutoMemory && (c.spec.Reserve || c.borrow != nil):

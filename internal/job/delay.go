@@ -12,9 +12,12 @@ type Delay struct {
 	Why    string
 }
 
-// quickFailure is the longest that an attempt can last and still be taken for
+// AtOnce is the longest that an attempt can last and still be taken for
 // one that never got to work, as when a program fails on import.
-const quickFailure = time.Minute
+const AtOnce = time.Minute
+
+// FailedAtOnce is for an attempt that has lasted so long.
+func (o Outcome) FailedAtOnce(lasted time.Duration) bool { return o.NeedsLog() && lasted < AtOnce }
 
 // BackOff is the delay after so many setbacks in a row: a second, and twice as
 // long each time, up to 5 minutes.
@@ -27,7 +30,7 @@ func BackOff(setbacks int) time.Duration {
 
 // retryDelay lets the first retry go at once, since most faults are not repeated.
 func (s *step) retryDelay(lasted time.Duration) Delay {
-	if s.Outcome.Cause != Exited || lasted >= quickFailure {
+	if s.Outcome.Cause != Exited || lasted >= AtOnce {
 		s.setbacks = 0
 		return Delay{}
 	}

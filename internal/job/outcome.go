@@ -46,6 +46,7 @@ type Outcome struct {
 	HungUp    bool // the task is to hear it as SIGHUP
 	Resumable bool // starting it again repeats no work
 	Cramped   bool // it ran out of memory in a share that -m auto had chosen
+	Misplaced bool // it failed at once for its card's fault
 	Unseen    bool // for all that anybody knows, it has done its work
 	Unstarted bool // the machine had no room for its process just then
 	Spent     bool // it has used up an input that it cannot be given again
@@ -115,7 +116,7 @@ func Next(o Outcome, s *Spec) Verdict {
 		return Strand
 	case o.Cause >= Shutdown || o.Succeeded() || o.Spent || o.Unseen:
 		return Finish
-	case o.Cause == Preempted || o.Cramped || o.Unstarted || o.Cause == Lost && o.Resumable:
+	case o.Cause == Preempted || o.Cramped || o.Misplaced || o.Unstarted || o.Cause == Lost && o.Resumable:
 		return Requeue
 	case s.Retried < s.Retry:
 		return Retry

@@ -70,6 +70,7 @@ type Request struct {
 
 	AutoMemory  bool // -m auto, which sets MemoryMiB
 	MaxParallel int
+	MaxFails    int
 	Slurm       bool
 	SlurmArgs   []string
 	Nodes       int
@@ -140,6 +141,7 @@ func (s *Spec) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Bool(c, "exact_signal", &s.ExactSignal)
 	wire.Bool(c, "auto_memory", &s.AutoMemory)
 	wire.Int(c, "max_parallel", &s.MaxParallel)
+	wire.Int(c, "max_fails", &s.MaxFails)
 	wire.Bool(c, "slurm", &s.Slurm)
 	wire.Strings(c, "slurm_args", &s.SlurmArgs)
 	wire.Int(c, "nodes", &s.Nodes)
@@ -206,6 +208,9 @@ func (s Spec) Again(id int64) *Spec {
 
 // Early is how long it is until the time of --at, or 0.
 func (s *Spec) Early(now time.Time) time.Duration { return max(time.UnixMilli(s.StartAt).Sub(now), 0) }
+
+// GivesUp reports whether a sweep is to start no more runs, once so many have failed.
+func (s *Spec) GivesUp(failed int64) bool { return s.MaxFails > 0 && failed >= int64(s.MaxFails) }
 
 // LogFile is the file of --log for this job or run, or "".
 func (s *Spec) LogFile(key state.Key) string { return strings.ReplaceAll(s.Log, "{id}", string(key)) }

@@ -142,7 +142,8 @@ func listingOf(j *state.Job) job.Listing {
 
 // Await implements backend.Backend.
 func (b *Backend) Await(key state.Key, deadline time.Time) (ended bool) {
-	for {
+	const shortestNap, longestNap = 250 * time.Microsecond, 100 * time.Millisecond
+	for nap := shortestNap; ; nap = min(2*nap, longestNap) {
 		// While its keeper lives, the job needs no looking at.
 		if !b.Queue.Alive(key) {
 			if b.over(key) { // one look at the state serves for all the jobs that had ended by then
@@ -162,7 +163,12 @@ func (b *Backend) Await(key state.Key, deadline time.Time) (ended bool) {
 				return false
 			}
 		}
-		b.Queue.AwaitEnd(key, timeout)
+		waited := b.Queue.AwaitEnd(key, timeout)
+		if waited {
+			nap = shortestNap // if it has ended, its processes are about to go
+		} else {
+			time.Sleep(min(timeout, nap))
+		}
 	}
 }
 

@@ -65,5 +65,5 @@ func (a *attempt) letGo(logged string) {
 	a.awaitingLog = nil
 	gone.Outcome = gone.Classified(logged)
 	gone.Cramped = logged == job.OutOfGPUMemory && a.mayBeCramped(*gone)
-	a.Send(*gone)
+	a.judgeCards(*gone)
 }

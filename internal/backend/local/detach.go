@@ -70,9 +70,10 @@ func Child() func() {
 	return nil
 }
 
-// childEnv is for a process that is no part of the job in which this one may be.
+// childEnv is for a process that is no part of the job in which this one may be. Go's
+// runtime takes memory for each core as it starts, unless the environment limits it.
 func childEnv() job.Env {
-	env := job.Env(os.Environ()).OutsideJob()
+	env := job.Env(os.Environ()).OutsideJob().With("GOMAXPROCS=2")
 	if paths := queue.Locate(); paths.Custom {
 		return env.With("GPURUN_DIR=" + paths.Live)
 	}
@@ -169,6 +170,7 @@ type child struct {
 func serveKeeper() {
 	proc.CloseInherited()
 	proc.SetName(keeperName)
+	os.Unsetenv("GOMAXPROCS") // it was not meant for the programs that a keeper runs
 	in, c := takeStream(0), &child{answers: takeStream(1)}
 	data, _ := io.ReadAll(in) // what is cut short does not decode
 	in.Close()

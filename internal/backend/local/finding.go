@@ -114,6 +114,9 @@ func runsOf(r *record.Record) (todo []int64, tally state.Sweep) {
 			todo = append(todo, run)
 		}
 	}
+	if r.Spec.GivesUp(tally.Failed - tally.Cancelled) {
+		todo = slices.DeleteFunc(todo, func(run int64) bool { return r.Slot(run).Attempts == 0 })
+	}
 	tally.Left = int64(len(todo))
 	return todo, tally
 }

@@ -34,6 +34,7 @@ type keeper struct {
 	readied     atomic.Pointer[link] // of those, the one that has started its task's process early
 	sweep       *sweeper
 	provenance
+	misfortune
 
 	record    *record.Record // with the lock of its slot
 	syncer    *syncer
@@ -42,6 +43,7 @@ type keeper struct {
 
 	joined   func(*state.Job) error // if set, is called once it is in the queue, and may refuse
 	crowded  func(cause string)     // if set, hears that there was no room for its task
+	failing  func()                 // if set, hears of its failure before anybody else can
 	refusal  error                  // why it never was in the queue
 	partial  bool                   // its spec is only the part that the record has
 	limiter  string                 // what narrows its choice of GPUs
@@ -192,7 +194,7 @@ func (k *keeper) follow() {
 func (k *keeper) followHolder() {
 	if entry := k.member.Job; entry.ReleasedBy != "" {
 		k.queue.Warn("this job's GPUs were released by " + display.Text(entry.ReleasedBy) + "; it runs on, but others may be given them")
-	} else if len(entry.GPUs) == 0 && entry.Num > 0 {
+	} else if len(entry.GPUs) == 0 && entry.Num > 0 && k.released == nil {
 		k.queue.Warn("this job's GPUs were released; it runs on, but others may be given them")
 	}
 	if victor := k.member.Job.EvictedFor; victor != "" && k.Spec.Preemptible && k.Pauses&job.ByYield == 0 && !k.Bounded() {
@@ -255,7 +257,7 @@ func (k *keeper) rejoin() {
 	}
 	k.standAside()
 	if k.sweep == nil {
-		k.member.Requeue(k.AtFront, k.Spec.MemoryMiB, k.Delay)
+		k.member.Requeue(k.AtFront, k.Spec.MemoryMiB, k.Delay, k.steer)
 	}
 	k.home.lowerStopFile()
 	k.beginWait()

@@ -111,6 +111,7 @@ func (k *keeper) launch() {
 		a.end(unrecorded(k.unwritten))
 	default:
 		k.Task, a.began = a, time.Now()
+		a.noteCards()
 		if err := a.start(); err != nil {
 			a.end(refusal(k.Spec.Args[0], a.taskDir(), err))
 		}

@@ -39,7 +39,7 @@ func (k *keeper) line() history.Line {
 	if k.sweep != nil {
 		return line
 	}
-	line.Attempts, line.Ran = k.Spec.Attempts, k.Spec.Ran
+	line.Attempts, line.Ran, line.Suspects = k.Spec.Attempts, k.Spec.Ran, k.suspects
 	if k.attempt != nil {
 		line.PID = k.attempt.pid
 	}
@@ -51,6 +51,9 @@ func (k *keeper) line() history.Line {
 
 func (k *keeper) leave() {
 	k.Console.Progress("")
+	if k.failing != nil && k.Phase == job.Ended && (history.Line{State: k.Outcome.State()}).Fails() {
+		k.failing()
+	}
 	k.awaitCode()
 	k.deliverOutputs()
 	if k.sweep != nil {

@@ -9,12 +9,14 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"time"
 
 	"gpurun/internal/data/history"
 	"gpurun/internal/data/state"
 	"gpurun/internal/job"
+	"gpurun/internal/job/blame"
 	"gpurun/internal/job/sweep"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/task/terminal"
@@ -36,6 +38,10 @@ type sweeper struct {
 	spent   *state.Job     // its entry, as it was when the offer in it was taken up
 	ticking bool
 	crowding
+
+	cards  blame.Ledger
+	found  blame.Finding // as its entry has it
+	failed atomic.Int64  // runs, counted before they give their GPUs to the next
 	ahead
 
 	unmeasured bool // it has said that -m auto has no figure
@@ -59,6 +65,7 @@ func newSweeper(k *keeper, plan *sweep.Plan) *sweeper {
 		s.tally.Total, s.tally.Left = int64(len(s.todo)), int64(len(s.todo))
 	}
 	s.tally.MaxParallel = s.maxParallel()
+	s.failed.Store(s.tally.Failed - s.tally.Cancelled)
 	return s
 }
 
@@ -89,6 +96,8 @@ func (s *sweeper) begin() {
 
 // dispatch starts the next run if there is an offer for it.
 func (s *sweeper) dispatch() {
+	s.heedMaxFails()
+	s.reviewCards()
 	entry := s.member.Job
 	if s.Phase == job.Running && entry.Phase == state.Offered && entry != s.spent && len(s.todo) > 0 && !s.member.Behind() {
 		s.spent = entry
@@ -97,10 +106,20 @@ func (s *sweeper) dispatch() {
 	if len(s.todo) == 0 && len(s.runs) == 0 {
 		o := job.Tallied(s.tally.Total, s.tally.Succeeded, s.tally.Cancelled)
 		s.Send(job.Gone{Outcome: o, Stopped: s.Phase == job.Stopping && !o.Succeeded()})
-	} else if !s.ticking && (s.ceiling > 0 || s.Console.OnTerminal()) {
+	} else if !s.ticking && (s.ceiling > 0 || s.found.SetAside != nil || s.Console.OnTerminal()) {
 		s.ticking = true
 		s.After(250*time.Millisecond, s.tick)
 	}
+}
+
+func (s *sweeper) heedMaxFails() {
+	if len(s.todo) == 0 || !s.Spec.GivesUp(s.failed.Load()) {
+		return
+	}
+	words := fmt.Sprintf("--max-fails %d kept %s from starting", s.Spec.MaxFails, display.Count(len(s.todo), "run"))
+	s.todo = nil
+	s.member.Sync()
+	s.Send(job.Remark{Words: words})
 }
 
 func (s *sweeper) takeUpOffers() {
@@ -144,6 +163,7 @@ func (s *sweeper) startRun(number int64) error {
 			return nil, errNoOffer
 		}
 		entry := &state.Job{Key: k.Key, UID: os.Geteuid(), At: sweep.At, Need: sweep.Need, Info: info}
+		k.steer(&entry.Need) // the sweep's own entry may not know of the latest failure
 		tx.StartRun(sweep, entry, tx.Now)
 		return entry, nil
 	})
@@ -190,6 +210,7 @@ func (s *sweeper) newRunKeeper(number int64) (*keeper, error) {
 	k.log, k.record, k.supervisors, k.syncer = log, r, s.supervisors, s.syncer
 	k.provenance = s.provenanceOfRun()
 	k.crowded = func(cause string) { go s.Post(func() { s.lowerCeiling(cause) }) }
+	k.ledger, k.failing = &s.cards, func() { s.failed.Add(1) }
 	k.home.id, k.home.run = s.home.id, number
 	k.home.places.Store(s.home.places.Load())
 	return k, nil
@@ -214,6 +235,7 @@ func (s *sweeper) putBack(k *keeper) {
 func (s *sweeper) hear(number int64, k *keeper) {
 	delete(s.runs, number)
 	k.dropReadied()
+	s.cards.Forget(number)
 	s.putBack(k)
 	s.hearOfCode(k)
 	s.failedStarts = 0
@@ -241,6 +263,7 @@ func (s *sweeper) correct(_ *queue.Tx, entry *state.Job) {
 		entry.Sweep = new(s.tally)
 	}
 	entry.Sweep.Left, entry.Sweep.Cancelled, entry.Sweep.MaxParallel = int64(len(s.todo)), s.tally.Cancelled, s.maxParallel()
+	s.correctCards(entry)
 	if !s.Started.IsZero() {
 		entry.DependencyFailed = "" // its dependencies are behind it
 	}
@@ -307,6 +330,7 @@ func (s *sweeper) conclude() {
 	}) {
 		s.Console.Say(line)
 	}
+	s.summarizeCards()
 	if left := s.tally.Total - s.tally.Succeeded; left > 0 && !s.Started.IsZero() {
 		s.note("queue the %d that did not succeed again with gpurun --rerun %s", left, s.Key)
 	}

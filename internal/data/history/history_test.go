@@ -54,6 +54,7 @@ func full() Line {
 	r.Params, r.Commit, r.Changed, r.User = []string{"lr=0.1"}, "0a1b2c3", []string{"train.py"}, "alice"
 	r.Edits = "9f3e00"
 	r.CPUs, r.RAMMiB, r.PeakRAMMiB, r.Masked, r.CauseClass = 4, 2048, 1500, true, GPUError
+	r.Suspects = []string{"1"}
 	r.Reservation, r.Nested, r.Preemptible, r.SlurmID, r.Idle, r.Share = true, true, true, "991", time.Minute, 0.25
 	return r
 }

@@ -66,6 +66,7 @@ func (r *storedRecord) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Float(c, "share", &r.Share)
 	wire.Bool(c, "masked", &r.Masked)
 	wire.String(c, "cause_class", &r.CauseClass)
+	wire.Strings(c, "suspects", &r.Suspects)
 	return &r.unknown
 }
 

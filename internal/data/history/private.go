@@ -48,7 +48,7 @@ func (r Line) wordless() Line {
 	return Line{
 		ID: r.ID, Run: r.Run, UID: r.UID, User: r.User, State: r.State, SlurmID: r.SlurmID,
 		Submitted: r.Submitted, Started: r.Started, Ended: r.Ended, Ran: r.Ran, Idle: r.Idle,
-		Num: r.Num, GPUs: r.GPUs, Share: r.Share, Runs: r.Runs,
+		Num: r.Num, GPUs: r.GPUs, Share: r.Share, Runs: r.Runs, CauseClass: r.CauseClass, Suspects: r.Suspects,
 		Reservation: r.Reservation, Nested: r.Nested, Preemptible: r.Preemptible,
 		MeanUtilization: r.MeanUtilization, EnergyJoules: r.EnergyJoules,
 	}

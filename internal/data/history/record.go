@@ -64,6 +64,10 @@ type Line struct {
 
 	CauseClass string `json:"cause_class,omitempty"` // of a failure; see class.go
 
+	// Suspects are the GPUs on which an earlier attempt has failed at once with a GPU
+	// error, or those that a sweep has found to be broken.
+	Suspects []string `json:"suspects,omitempty"`
+
 	// Set on a sweep's own closing line, whose Run is 0.
 	Runs       int64 `json:"runs,omitempty"`
 	RunsFailed int64 `json:"runs_failed,omitempty"`

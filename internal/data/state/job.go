@@ -39,6 +39,9 @@ type Need struct {
 	Only                   []string // if set, all that the job can see
 	Model                  string
 
+	FailedOn []string // it is to have others if they are free; the last is to be avoided most
+	SetAside []string // it waits for others, as long as there are enough that work
+
 	MemoryMiB int64 // a share of each GPU, or
 	Fraction  int64 // the same as a part of WholeCard
 	Guessed   bool  // gpurun chooses the share, so no other user is to bear its being wrong
@@ -64,6 +67,8 @@ func (n *Need) Terms(c *wire.Codec) {
 	wire.Strings(c, "prefer", &n.Prefer)
 	wire.Strings(c, "exclude", &n.Exclude)
 	wire.Strings(c, "only", &n.Only)
+	wire.Strings(c, "failed_on", &n.FailedOn)
+	wire.Strings(c, "set_aside", &n.SetAside)
 	wire.String(c, "model", &n.Model)
 	wire.Int(c, "memory_mib", &n.MemoryMiB)
 	wire.Int(c, "fraction", &n.Fraction)
@@ -245,7 +250,8 @@ type Sweep struct {
 	Total, Left, Succeeded, Failed int64
 	Cancelled                      int64 // of those that Failed counts
 	MaxParallel                    int
-	Began                          Time // when its first run was started, or 0
+	Suspects                       []string // by name: the GPUs that it has found to be broken
+	Began                          Time     // when its first run was started, or 0
 	unknown                        wire.Unknown
 }
 
@@ -257,6 +263,7 @@ func (s *Sweep) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "failed", &s.Failed)
 	wire.Int(c, "cancelled", &s.Cancelled)
 	wire.Int(c, "max_parallel", &s.MaxParallel)
+	wire.Strings(c, "suspects", &s.Suspects)
 	wire.Int(c, "began", &s.Began)
 	return &s.unknown
 }

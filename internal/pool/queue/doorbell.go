@@ -212,17 +212,20 @@ func readPacket(connection *os.File, timeout time.Duration) (string, error) {
 	return string(packet[:n]), err
 }
 
-// AwaitEnd sleeps until the job may have ended, and at most for timeout.
-func (q *Queue) AwaitEnd(key state.Key, timeout time.Duration) {
-	if _, err := q.Ask(key, job.Action{Verb: job.VerbAwait}, timeout); err == nil || errors.Is(err, ErrNoAnswer) {
-		return
+// AwaitEnd sleeps until the job may have ended, and at most for timeout. It
+// returns false at once if the job has neither a keeper nor a lease to tell of that.
+func (q *Queue) AwaitEnd(key state.Key, timeout time.Duration) (waited bool) {
+	_, err := q.Ask(key, job.Action{Verb: job.VerbAwait}, timeout)
+	if err == nil || errors.Is(err, ErrNoAnswer) {
+		return true
 	}
-	if lease, err := q.openLease(key, unix.O_WRONLY); err == nil {
-		defer unix.Close(lease)
-		_, _ = unix.Poll([]unix.PollFd{{Fd: int32(lease)}}, int(min(timeout, time.Second).Milliseconds()))
-		return
+	lease, err := q.openLease(key, unix.O_WRONLY)
+	if err != nil {
+		return false
 	}
-	time.Sleep(min(timeout, 100*time.Millisecond)) // only its processes are left to tell
+	defer unix.Close(lease)
+	_, _ = unix.Poll([]unix.PollFd{{Fd: int32(lease)}}, int(min(timeout, time.Second).Milliseconds()))
+	return true
 }
 
 // answerBell runs until the bell is closed.

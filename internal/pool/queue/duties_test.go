@@ -41,7 +41,7 @@ func TestRetryDoesNotWaitOutTheLastAttemptsGap(t *testing.T) {
 	m := join(t, t.TempDir())
 	defer m.Close()
 	m.usageDue, m.usageGap = Now().Add(time.Hour), usageEvery
-	m.Requeue(false, 0, job.Delay{})
+	m.Requeue(false, 0, job.Delay{}, func(*state.Need) {})
 	if m.usageDue > Now() || m.usageGap > holderTick {
 		t.Errorf("its next sample is due in %v, after a gap of %v", m.usageDue.Sub(Now()), m.usageGap)
 	}

@@ -304,13 +304,14 @@ func (m *Member) remember(tx *Tx) {
 	m.legacyChanged()
 }
 
-// Requeue gives the job's GPUs back and makes it wait again, for this share.
-func (m *Member) Requeue(front bool, memoryMiB int64, delay job.Delay) {
+// Requeue gives the job's GPUs back and makes it wait again, for this share. steer may change its need.
+func (m *Member) Requeue(front bool, memoryMiB int64, delay job.Delay, steer func(*state.Need)) {
 	m.usageDue, m.usageGap = 0, 0
 	m.Change(func(tx *Tx, j *state.Job) {
 		tx.Unclaim(j, tx.Now) // while it still holds them, so that they count as just freed
 		j.Enter(state.Waiting, "", tx.Now)
 		tx.PutOff(j, delay)
+		steer(&j.Need)
 		j.AtFront, j.Yielded, j.Offloaded, j.EvictedFor, j.DependencyFailed = front, false, false, "", ""
 		j.ReleasedBy = ""
 		if len(j.Over) == 0 {

@@ -31,6 +31,7 @@ func LineOf(s *state.State, j *state.Job, outcome, reason string) history.Line {
 	}
 	if j.Sweep != nil {
 		record.Runs, record.RunsFailed = j.Sweep.Total, j.Sweep.Failed-j.Sweep.Cancelled
+		record.Suspects = j.Sweep.Suspects
 	}
 	if j.Sweep != nil && j.Sweep.Began != 0 {
 		record.Started = Wall(j.Sweep.Began)
@@ -156,4 +157,26 @@ func (q *Queue) History(filter history.Filter) ([]history.Line, error) {
 		return nil, err
 	}
 	return history.Read(dir, filter)
+}
+
+// Suspects names the GPUs in service on which failures gather.
+func (q *Queue) Suspects(s *state.State) (names []string) {
+	lines, _ := q.History(history.RecentJobs(time.Now())) // then it names none
+	return Suspects(s, lines)
+}
+
+// Suspects is Queue.Suspects for one who has read the recent jobs.
+func Suspects(s *state.State, recent []history.Line) (names []string) {
+	suspects := history.Suspects(recent)
+	for _, j := range s.Jobs {
+		if j.Sweep != nil {
+			suspects = append(suspects, j.Sweep.Suspects...)
+		}
+	}
+	for _, g := range s.GPUs {
+		if slices.Contains(suspects, g.Name()) && !g.Off && g.Drain == nil && g.Fault == "" {
+			names = append(names, g.Name())
+		}
+	}
+	return names
 }

@@ -111,7 +111,7 @@ func rowFor(s *state.State, card gpu.Card, leads bool) *state.GPU {
 
 func rename(s *state.State, from, to string) {
 	for _, j := range s.Jobs {
-		for _, keys := range [][]string{j.GPUs, j.Force, j.Prefer, j.Exclude, j.Only} {
+		for _, keys := range [][]string{j.GPUs, j.Force, j.Prefer, j.Exclude, j.Only, j.FailedOn, j.SetAside} {
 			if i := slices.Index(keys, from); i >= 0 {
 				keys[i] = to
 			}

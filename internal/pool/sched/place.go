@@ -22,8 +22,8 @@ func (p *planner) enough(j *state.Job, usable func(*slot) bool) bool {
 	return free >= j.Num && (len(j.Force) > j.Num || forced == len(j.Force))
 }
 
-// choose picks the job's GPUs among the usable ones: the forced, then the
-// preferred, then the best placed.
+// choose picks the job's GPUs among the usable ones: the forced, and then, away from
+// where it has failed, the preferred and the best placed.
 func (p *planner) choose(j *state.Job, usable func(*slot) bool) (chosen []*slot, fits bool) {
 	free := p.room[:0]
 	for _, s := range p.slots {
@@ -48,6 +48,12 @@ func (p *planner) choose(j *state.Job, usable func(*slot) bool) (chosen []*slot,
 			if taken := take(key); !taken {
 				return nil, false
 			}
+		}
+	}
+	for _, key := range slices.Backward(j.FailedOn) {
+		i := slices.IndexFunc(free, func(s *slot) bool { return s.key == key })
+		if i >= 0 && len(chosen)+len(free) > j.Num {
+			free = slices.Delete(free, i, i+1)
 		}
 	}
 	for _, key := range slices.Concat(j.Prefer, j.Force) {

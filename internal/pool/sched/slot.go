@@ -77,6 +77,26 @@ const (
 )
 
 func (p *planner) barrier(j *state.Job, s *slot) barrier {
+	if slices.Contains(j.SetAside, s.key) && p.canDoWithout(j) {
+		return unwanted
+	}
+	return p.barrierOfGPU(j, s)
+}
+
+// canDoWithout reports whether enough GPUs that the job has not set aside will come free by themselves.
+func (p *planner) canDoWithout(j *state.Job) bool {
+	others := 0
+	for _, s := range p.slots {
+		barrier := p.barrierOfGPU(j, s)
+		if !slices.Contains(j.SetAside, s.key) && barrier != unwanted && barrier != faulty && barrier != drained {
+			others++
+		}
+	}
+	needed := len(j.Force) <= j.Num && slices.ContainsFunc(j.Force, func(key string) bool { return slices.Contains(j.SetAside, key) })
+	return others >= j.Num && !needed
+}
+
+func (p *planner) barrierOfGPU(j *state.Job, s *slot) barrier {
 	switch {
 	case !j.Allows(s.GPU):
 		return unwanted

@@ -74,7 +74,9 @@ func isOurs(socket *net.UnixConn) (ours bool) {
 
 const managerInterface = "org.freedesktop.systemd1.Manager"
 
-func (m manager) call(method string, args ...any) *dbus.Call { return m.callWithin(timeout, method, args...) }
+func (m manager) call(method string, args ...any) *dbus.Call {
+	return m.callWithin(timeout, method, args...)
+}
 
 func (m manager) callWithin(limit time.Duration, method string, args ...any) *dbus.Call {
 	ctx, cancel := context.WithTimeout(context.Background(), limit)

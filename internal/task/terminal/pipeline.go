@@ -96,7 +96,9 @@ func wantsKeys(reader proc.Process) bool {
 	if proc.Filter(reader.Name) {
 		return false
 	}
-	isTerminal := func(file string) bool { return strings.HasPrefix(file, "/dev/tty") || strings.HasPrefix(file, "/dev/pts/") }
+	isTerminal := func(file string) bool {
+		return strings.HasPrefix(file, "/dev/tty") || strings.HasPrefix(file, "/dev/pts/")
+	}
 	count := func(files ...string) int {
 		return len(slices.DeleteFunc(files, func(file string) bool { return !isTerminal(file) }))
 	}

@@ -40,6 +40,7 @@ type Report []Finding
 func Examine(paths queue.Paths) Report {
 	personal, personalErr := config.LoadPersonal()
 	report, gpus := checkDriver(paths, personal.Slurm)
+	report = append(report, checkFailures(paths)...)
 	report = append(report, checkDirectory("directory", paths.Live, paths.Custom))
 	if paths.Lasting != paths.Live {
 		report = append(report, checkDirectory("history", paths.Lasting, paths.Custom))

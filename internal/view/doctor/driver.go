@@ -8,10 +8,12 @@ import (
 	"strings"
 	"time"
 
+	"gpurun/internal/data/history"
 	"gpurun/internal/data/state"
 	"gpurun/internal/gpu"
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/sys/sandbox"
+	"gpurun/internal/sys/shareddir"
 	"gpurun/internal/text/display"
 )
 
@@ -93,4 +95,23 @@ func checkCards(cards []gpu.Card) Report {
 		return report
 	}
 	return append(report, fine("persistence", "on"))
+}
+
+// checkFailures names the GPUs on which failures gather. Other checks tell if a file cannot be read.
+func checkFailures(paths queue.Paths) (report Report) {
+	data, _ := readShared(paths.Live, "state.json")
+	s, err := state.Decode(data)
+	if err != nil || !exists(paths.Lasting) {
+		return nil
+	}
+	dir, err := shareddir.Open(paths.Lasting)
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	recent, _ := history.Read(dir, history.RecentJobs(time.Now()))
+	for _, name := range queue.Suspects(s, recent) {
+		report = append(report, explained("failures", Warning, errors.New(history.SuspectAdvice(name)), ""))
+	}
+	return report
 }

@@ -70,6 +70,9 @@ func take(q *queue.Queue, store *private.Store) (status.Report, error) {
 		report.Warnings = append(report.Warnings, sched.Intrusions(s, j)...)
 	}
 	b.addCalendar(&report)
+	for _, name := range q.Suspects(s) {
+		report.Warnings = append(report.Warnings, history.SuspectAdvice(name))
+	}
 	return report, nil
 }
 
