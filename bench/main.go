@@ -33,6 +33,7 @@ func allRows() []row {
 		{"sweep", "1,000 runs on 8 GPUs", (*bench).sweep},
 		{"wait", "from a job's end to that of --wait", (*bench).waitForEnd},
 		{"many-cores", "the memory of a detached waiter, as on 64 cores and on 2", (*bench).manyCores},
+		{"tree", "jobs in git trees of 200 and 50,000 files, beside jobs outside git", (*bench).tree},
 		{"waiters", "the CPU and memory of 100 waiters", (*bench).waiters},
 		{"detached", "the same of 2,000 detached ones, with a fake driver", (*bench).detachedWaiters},
 		{"pattern", "--cancel and --wait of a pattern that names 1,000 runs, with a long history", (*bench).pattern},

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"os"
 	"os/exec"
@@ -25,6 +26,7 @@ const marker = "BENCH_TOOL"
 type tool struct {
 	box       *sandbox
 	dir       string
+	cwd       string // if it is not dir
 	program   string
 	flags     []string // that make it run a command and wait for it
 	env       []string
@@ -157,7 +159,7 @@ func (t *tool) start(args ...string) (pid int, err error) {
 func (t *tool) spawn(args []string, stdio [3]*os.File, terminal bool) (pid int, err error) {
 	err = t.box.unlessClosing(func() error {
 		pid, err = syscall.ForkExec(t.program, append([]string{t.program}, args...), &syscall.ProcAttr{
-			Dir: t.dir, Env: t.env, Files: []uintptr{stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd()},
+			Dir: cmp.Or(t.cwd, t.dir), Env: t.env, Files: []uintptr{stdio[0].Fd(), stdio[1].Fd(), stdio[2].Fd()},
 			Sys: &syscall.SysProcAttr{Setsid: true, Setctty: terminal},
 		})
 		return err

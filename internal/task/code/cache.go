@@ -5,7 +5,9 @@ import (
 	"hash/fnv"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -30,24 +32,46 @@ func (s *survey) pass(submitted time.Time) (p pass) {
 		return pass{latest: time.Now()}
 	}
 	defer unix.Close(top)
+	names := slices.Concat(s.Files, s.Dirs, s.NewDirs)
 	sum, buffer := fnv.New64a(), make([]byte, 0, 16)
-	for i, names := range [][]string{s.Files, s.Dirs, s.NewDirs} {
-		for _, name := range names {
-			var info unix.Stat_t
-			_ = unix.Fstatat(top, name, &info, unix.AT_SYMLINK_NOFOLLOW) // what is gone has no times
-			// A rename or a checkout may leave the time of writing as it was.
-			changed := time.Unix(info.Ctim.Unix())
-			sum.Write(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(buffer, info.Ino), uint64(changed.UnixNano())))
-			if changed.After(p.latest) {
-				p.latest = changed
-			}
-			if i == 0 && since(submitted, changed) {
-				s.touched[name] = changed
-			}
+	for i, m := range marksOf(top, names) {
+		sum.Write(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(buffer, m.inode), uint64(m.changed)))
+		changed := time.Unix(0, m.changed)
+		if changed.After(p.latest) {
+			p.latest = changed
+		}
+		if i < len(s.Files) && since(submitted, changed) {
+			s.touched[names[i]] = changed
 		}
 	}
 	p.fingerprint = strconv.FormatUint(sum.Sum64(), 36)
 	return p
+}
+
+// A mark has the time of a file's last change of any kind. A rename may leave its time of writing as it was.
+type mark struct {
+	inode   uint64
+	changed int64
+}
+
+// marksOf shares a large tree among a few threads.
+func marksOf(dir int, names []string) []mark {
+	const threads, leastEach = 8, 2000
+	marks, each := make([]mark, len(names)), max(len(names)/threads+1, leastEach)
+	fill := func(first int) {
+		for i := first; i < min(first+each, len(names)); i++ {
+			var info unix.Stat_t
+			_ = unix.Fstatat(dir, names[i], &info, unix.AT_SYMLINK_NOFOLLOW) // what is gone has no times
+			marks[i] = mark{info.Ino, info.Ctim.Nano()}
+		}
+	}
+	var others sync.WaitGroup
+	for first := each; first < len(names); first += each {
+		others.Go(func() { fill(first) })
+	}
+	fill(0)
+	others.Wait()
+	return marks
 }
 
 // settledBy reports whether any change after that moment would show in a fingerprint.

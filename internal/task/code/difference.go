@@ -31,14 +31,14 @@ type suspect struct {
 	dropped bool // from the index, so git takes it for deleted
 }
 
-func (r repository) suspects(code []File) ([]suspect, error) {
+// suspects also reports whether git suspects nothing but code.
+func (r repository) suspects(code []File) (suspects []suspect, onlyCode bool, err error) {
 	out, err := git(r.root, "diff-index", "-z", "--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=all", r.commit, "--")
 	if err != nil {
-		return nil, err
+		return nil, false, err
 	}
-	var suspects []suspect
-	seen := map[string]bool{}
-	for pair := range slices.Chunk(records(out), 2) {
+	seen, pairs := map[string]bool{}, records(out)
+	for pair := range slices.Chunk(pairs, 2) {
 		about := strings.Fields(strings.TrimPrefix(pair[0], ":")) // two modes, two blobs and a letter
 		f := File{Path: pair[len(pair)-1], Tracked: true}
 		if len(about) == 5 && !seen[f.Path] && isCode(f, true) {
@@ -51,11 +51,11 @@ func (r repository) suspects(code []File) ([]suspect, error) {
 			suspects = append(suspects, suspect{File: f})
 		}
 	}
-	return suspects, nil
+	return suspects, 2*len(seen) == len(pairs), nil
 }
 
 func (r repository) differences(code []File) ([]*difference, error) {
-	suspects, err := r.suspects(code)
+	suspects, onlyCode, err := r.suspects(code)
 	if err != nil {
 		return nil, err
 	}
@@ -82,7 +82,8 @@ func (r repository) differences(code []File) ([]*difference, error) {
 		}
 		known = append(known, d)
 	}
-	patched, err := r.patch(forGit)
+	onlyThose := onlyCode && !slices.ContainsFunc(known, func(d *difference) bool { return !d.Untracked })
+	patched, err := r.patch(forGit, onlyThose)
 	return append(known, patched...), err
 }
 
@@ -108,8 +109,9 @@ func (r repository) hash(name string) (content string, size int64) {
 }
 
 // patch has git make the patches. It leaves out a file for which git has none, as
-// when only its line ends were converted.
-func (r repository) patch(differences []*difference) ([]*difference, error) {
+// when only its line ends were converted. With onlyThose, no other file differs,
+// so git is given no paths, which in a wide tree take it seconds to match.
+func (r repository) patch(differences []*difference, onlyThose bool) ([]*difference, error) {
 	if len(differences) == 0 {
 		return nil, nil
 	}
@@ -117,7 +119,10 @@ func (r repository) patch(differences []*difference) ([]*difference, error) {
 		"--src-prefix=a/" + r.prefix, "--dst-prefix=b/" + r.prefix, r.commit, "--"}
 	byHeading := map[string]*difference{}
 	for _, d := range differences {
-		args, byHeading[heading(d.Path)] = append(args, strings.TrimPrefix(d.Path, r.prefix)), d
+		byHeading[heading(d.Path)] = d
+		if !onlyThose {
+			args = append(args, strings.TrimPrefix(d.Path, r.prefix))
+		}
 	}
 	out, err := git(r.root, args...)
 	if err != nil {

@@ -1,7 +1,11 @@
 package snapshot
 
 import (
+	"bytes"
+	"maps"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -113,13 +117,15 @@ func readLedger(file string) (*ledger, error) {
 	return &ledger{stored.Top, byPath(stored.Dirs), byPath(stored.Linked), byPath(stored.Files)}, err
 }
 
+// write spares the disk if nothing has changed.
 func (l *ledger) write(file string, durable bool) error {
-	list := func(all entries) (list []*entry) {
-		for _, e := range all {
-			list = append(list, e)
-		}
-		return list
+	list := func(all entries) []*entry {
+		return slices.SortedFunc(maps.Values(all), func(a, b *entry) int { return strings.Compare(a.Path, b.Path) })
 	}
 	stored := &storedLedger{Top: l.Top, Dirs: list(l.Dirs), Linked: list(l.Linked), Files: list(l.Files)}
-	return atomicfile.Write(file, wire.Marshal(nil, stored), 0o600, durable)
+	data := wire.Marshal(nil, stored)
+	if old, err := os.ReadFile(file); err == nil && bytes.Equal(old, data) {
+		return nil
+	}
+	return atomicfile.Write(file, data, 0o600, durable)
 }
