@@ -102,6 +102,9 @@ func (b *bench) reports() error {
 			return err
 		}
 	}
+	if err := b.printTime(t, "", 0, "--history", "--last", "0"); err != nil {
+		return err
+	}
 	today, err := b.withJobs(true)
 	if err != nil {
 		return err

@@ -39,7 +39,7 @@ func allRows() []row {
 		{"pattern", "--cancel and --wait of a pattern that names 1,000 runs, with a long history", (*bench).pattern},
 		{"history", "the memory of reports on a long history, and the time to find a name in it", (*bench).reports},
 		{"sweep-status", "--status of a sweep of 100,000 runs, waiting and ended", (*bench).sweepStatus},
-		{"sort", "--sort of 1,000 runs, whose logs are hard links to one file of 10 MB", (*bench).sortRuns},
+		{"sort", "--sort of 1,000 runs, whose logs have 10 MB each", (*bench).sortRuns},
 		{"bookings", "--status with 1,000 bookings and 20 waiters", (*bench).bookings},
 		{"page", "the memory of the page's 30 days, with that history", (*bench).page},
 		{"wide", "--status and an eviction on 64 GPUs", (*bench).wideMachine},

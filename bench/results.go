@@ -59,8 +59,8 @@ func (b *bench) sweepStatus() error {
 	return measure("ended")
 }
 
-// sortRuns runs a real sweep, and then makes each log a hard link to one file, so that the disk
-// stays small. So the logs are all in memory, and the row does not count what a disk would add.
+// sortRuns runs a real sweep, and then replaces its logs in ways that keep the disk small.
+// They are all in memory, so the row does not count what a disk would add.
 func (b *bench) sortRuns() error {
 	runs := b.scaled(1000)
 	t, err := b.newGpurun(fastDriver, 8)
@@ -74,13 +74,13 @@ func (b *bench) sortRuns() error {
 	if len(logs) != runs {
 		return fmt.Errorf("found %d logs of %d runs", len(logs), runs)
 	}
-	long, err := b.open(t.path("long.log"), os.O_WRONLY|os.O_CREATE)
-	for step := 0; step < 100_000 && err == nil; step++ {
+	var output []byte
+	for step := 0; len(output) < 10e6; step++ {
 		const bar = "\rEpoch 3: 41%%|████      | %6d/100000 [01:02<01:30, 21.4it/s, loss=0.512, val_loss=0.431]"
-		_, err = fmt.Fprintf(long, bar, step)
+		output = fmt.Appendf(output, bar, step)
 	}
 	for _, log := range logs {
-		err = errors.Join(err, os.Remove(log), os.Link(long.Name(), log))
+		err = errors.Join(err, writeSparse(log, output))
 	}
 	if err != nil {
 		return err
@@ -89,8 +89,26 @@ func (b *bench) sortRuns() error {
 	if found := bytes.Count(table, []byte(" 0.431 ")); err != nil || found != runs {
 		return errors.Join(err, fmt.Errorf("found the value of %d runs of %d", found, runs))
 	}
-	return errors.Join(
-		b.printTime(t, fmt.Sprintf(", %d logs", runs), 1000, "--history", "grid", "--sort", "val_loss"),
-		b.printTime(t, ", in no log", 1000, "--history", "grid", "--sort", "val_acc"),
-	)
+	err = b.printTime(t, fmt.Sprintf(", %d logs", runs), 1000, "--history", "grid", "--sort", "val_loss")
+
+	// A name that no log has is searched for further back, where a sparse file has no text to search.
+	err = errors.Join(err, os.WriteFile(t.path("whole.log"), output, 0o600))
+	for _, log := range logs {
+		err = errors.Join(err, os.Remove(log), os.Link(t.path("whole.log"), log))
+	}
+	if err != nil {
+		return err
+	}
+	return b.printTime(t, ", in no log", 1000, "--history", "grid", "--sort", "val_acc")
+}
+
+// writeSparse gives a file the length of the text, and only its end.
+func writeSparse(path string, text []byte) error {
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	hole := len(text) - 64<<10
+	_, err = file.WriteAt(text[hole:], int64(hole))
+	return errors.Join(err, file.Close())
 }
