@@ -72,8 +72,14 @@ func (c *call) history(words []string) error {
 	// This records the jobs that have died. The history can be read without.
 	_ = c.jobs.Refresh()
 	filter, last, cut := c.onlyEnded(history.Filter{Since: c.since, Keep: keep}), c.howMany(), ""
+	if c.failed != c.succeeded {
+		filter.Succeeded = &c.succeeded
+	}
+	spareMemory()
 	var readErr error
-	records := c.walkHistory(filter, &readErr)
+	onlyValued := filter
+	onlyValued.Valued = true
+	records, valued := c.walkHistory(filter, &readErr), c.walkHistory(onlyValued, &readErr)
 	if last > 0 {
 		filter.Last = last + 1
 		latest, err := c.readHistory(filter)
@@ -83,14 +89,14 @@ func (c *call) history(words []string) error {
 		if len(latest) > last {
 			latest, cut = latest[1:], fmt.Sprintf("only the last %d are shown; --last 0 gives all", last)
 		}
-		records = slices.Values(latest)
+		records, valued = slices.Values(latest), slices.Values(latest)
 	}
 	records = c.revealed(records)
 	switch {
 	case c.json:
 		err = c.streamRecords(records, &readErr)
 	case c.csv:
-		err = c.printCSV(records)
+		err = c.printCSV(records, c.revealed(valued))
 	default:
 		out, ifEmpty := c.newPage(), "No such jobs have ended.\n"
 		c.view(screen().Width).Jobs(out, records)
@@ -169,8 +175,8 @@ func (c *call) streamRecords(records iter.Seq[history.Line], readErr *error) err
 	}, readErr)
 }
 
-func (c *call) printCSV(records iter.Seq[history.Line]) error {
-	return history.WriteCSV(os.Stdout, records, c.output)
+func (c *call) printCSV(records, valued iter.Seq[history.Line]) error {
+	return history.WriteCSV(os.Stdout, records, valued, c.output)
 }
 
 func (c *call) view(width int) history.View {

@@ -23,7 +23,7 @@ type page struct {
 
 func (c *call) newPage() *page {
 	c.reported = true
-	return &page{out: bufio.NewWriter(os.Stdout)}
+	return &page{out: bufio.NewWriterSize(os.Stdout, 64<<10)}
 }
 
 func (p *page) Write(text []byte) (int, error) {
@@ -70,8 +70,9 @@ func (c *call) streamJSON(fields map[string]any, jobs iter.Seq[any], readErr *er
 	c.documented = true
 	out, separator := c.newPage(), ""
 	fmt.Fprintf(out, "%s,\n  \"jobs\": [", bytes.TrimSuffix(start, []byte("\n}\n")))
+	encode := display.JSONMaker("    ", "  ")
 	for job := range jobs {
-		one, err := display.IndentedJSON(job, "    ", "  ")
+		one, err := encode(job)
 		if err != nil {
 			return err
 		}

@@ -187,7 +187,8 @@ func (s *showing) listed(sweeps bool) (rows []row) {
 }
 
 func (s *showing) writeCSV() error {
-	return history.WriteCSV(os.Stdout, s.lines(s.listed(false)), s.output, s.ranking.columns()...)
+	lines := s.lines(s.listed(false))
+	return history.WriteCSV(os.Stdout, lines, lines, s.output, s.ranking.columns()...)
 }
 
 func (s *showing) writeJSON(r status.Report) error {

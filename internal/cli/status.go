@@ -66,7 +66,7 @@ func (c *call) status(words []string) error {
 		for i, j := range r.Jobs {
 			records[i] = asRecord(j)
 		}
-		return c.printCSV(slices.Values(records))
+		return c.printCSV(slices.Values(records), slices.Values(records))
 	}
 	return c.print(screen().Render(r))
 }

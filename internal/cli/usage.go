@@ -24,6 +24,7 @@ func (c *call) usage([]string) error {
 	if !c.until.IsZero() && c.until.Before(period.To) {
 		period.From, period.To = c.until.Add(-defaultUsageWindow), c.until
 	}
+	spareMemory()
 	period.From, period.Keep = cmp.Or(c.since, period.From), keep
 	period.Ended = c.walkHistory(history.Filter{Since: period.From, AllTime: true, Wordless: true}, &err)
 	switch report, s := period.Report(), screen(); {

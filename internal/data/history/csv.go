@@ -31,13 +31,13 @@ func (p *paramNames) add(r Line) {
 }
 
 // WriteCSV writes a row for each record, under the names that JSON has, and a
-// column for each --each name. It goes through the records twice.
-func WriteCSV(out io.Writer, records iter.Seq[Line], output func(Line) Output, extra ...Column) error {
+// column for each --each name. valued is the records again, and may leave out those that have no params.
+func WriteCSV(out io.Writer, records, valued iter.Seq[Line], output func(Line) Output, extra ...Column) error {
 	const fixed = "id run user name state exit_code cause reason last_output command dir commit dirty edits changed " +
 		"num devices cpus ram_mib submitted started ended ran_seconds attempts " +
 		"peak_memory_mib peak_ram_mib mean_utilization energy_joules"
 	var names paramNames
-	for r := range records {
+	for r := range valued {
 		names.add(r)
 	}
 	w, header := csv.NewWriter(out), strings.Fields(fixed)

@@ -180,6 +180,15 @@ func TestFilters(t *testing.T) {
 	wantIDs(t, dir, Filter{Since: ordinary(4).Ended}, 4, 5, 6)
 	wantIDs(t, dir, Filter{ID: 3}, 3)
 	wantIDs(t, dir, Filter{Last: 2, Keep: func(r Line) bool { return r.ID%2 == 1 }}, 3, 5)
+
+	failed, lost, run, valued := ordinary(7), ordinary(8), ordinary(9), ordinary(10)
+	failed.State, lost.State, run.Run, valued.Params = Failed, Lost, 1, []string{"lr=1"}
+	for _, r := range []Line{failed, lost, run, valued} {
+		add(t, dir, r)
+	}
+	wantIDs(t, dir, Filter{Succeeded: new(false)}, 7, 8)
+	wantIDs(t, dir, Filter{Succeeded: new(true), Last: 3}, 6, 9, 10)
+	wantIDs(t, dir, Filter{Valued: true}, 9, 10)
 }
 
 func TestFindAndLastID(t *testing.T) {

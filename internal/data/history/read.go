@@ -1,6 +1,7 @@
 package history
 
 import (
+	"bytes"
 	"fmt"
 	"slices"
 	"time"
@@ -18,6 +19,9 @@ type Filter struct {
 	Name  func(name []byte) bool // must not keep name
 	Keep  func(Line) bool
 
+	Succeeded *bool // only those that have, or only those that have not
+	Valued    bool  // only runs, and jobs that have params
+
 	AllTime  bool // for adding up running time: also the lines that are Superseded
 	Wordless bool // for adding up figures: without the job's own words, which are slow to mask
 }
@@ -28,6 +32,8 @@ func (f *Filter) rulesOut(line []byte) bool {
 		f.Key != nil && !f.Key(h.id, h.run) ||
 		f.UID != nil && h.uid != int64(*f.UID) ||
 		!f.Since.IsZero() && h.endedBefore(f.Since) ||
+		f.Succeeded != nil && h.finalState() != "" && (h.finalState() == Succeeded) != *f.Succeeded ||
+		f.Valued && h.run == 0 && !bytes.Contains(line, []byte(`"params"`)) ||
 		f.Name != nil && h.namedOtherwise(f.Name))
 }
 
@@ -36,6 +42,8 @@ func (f *Filter) picks(r Line) bool {
 		(f.Key == nil || f.Key(r.ID, r.Run)) &&
 		(f.UID == nil || r.UID == *f.UID) &&
 		(f.Since.IsZero() || !r.Ended.Before(f.Since)) &&
+		(f.Succeeded == nil || (r.State == Succeeded) == *f.Succeeded) &&
+		(!f.Valued || r.Run > 0 || len(r.Params) > 0) &&
 		(f.Name == nil || f.Name([]byte(r.Name))) &&
 		(f.Keep == nil || f.Keep(r))
 }
@@ -77,7 +85,8 @@ type Cursor struct{ newest string }
 
 // Read leaves out the lines that were there at the last call. Some may yet come twice.
 func (c *Cursor) Read(dir *shareddir.Dir, filter Filter) ([]Line, error) {
-	var records []Line
+	const roomAhead = 1 << 14 // records are large, and slow to move
+	records := slices.Grow([]Line(nil), min(max(filter.Last, 0), roomAhead))
 	seen, newest := c.newest, ""
 	reading := newReading(dir, filter)
 	defer reading.close()

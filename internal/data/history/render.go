@@ -12,7 +12,7 @@ import (
 	"gpurun/internal/text/display"
 )
 
-// View lays records out for people. It goes through them more than once, and holds few at a time.
+// View lays records out for people. It may go through them more than once, and holds only their text.
 // An error in writing is left for the writer to keep, as a bufio.Writer does.
 type View struct {
 	Output func(Line) Output
@@ -30,40 +30,31 @@ type Column struct {
 
 // Jobs writes the table of `--history`, or nothing if there are no records.
 func (v View) Jobs(out io.Writer, records iter.Seq[Line]) {
-	oneDir, oneUser := true, true
-	if v.Width > 0 {
-		oneDir, oneUser = alike(records)
-	}
+	const user, directory = 1, 8 // these columns are optional for as long as all the rows agree in them
 	table := display.Table{Width: v.Width, Color: v.Color, Columns: []display.Column{
 		{Title: "JOB", Right: true},
-		{Title: "USER", Min: 8, Optional: oneUser},
+		{Title: "USER", Min: 8, Optional: true},
 		{Title: "RESULT"},
 		{Title: "EXIT", Right: true, Optional: true},
 		{Title: "ENDED", Optional: true},
 		{Title: "TIME", Right: true, Optional: true},
 		{Title: "GPUS", Min: 7, Optional: true},
 		{Title: "COMMAND", Min: 12, Keep: 28},
-		{Title: "DIRECTORY", Min: 12, Keep: 16, Optional: oneDir},
+		{Title: "DIRECTORY", Min: 12, Keep: 16, Optional: true},
 		{Title: "STARTED", Optional: true},
 		{Title: "SUBMITTED", Optional: true},
 	}}
-	display.WriteTable(out, &table, records, func(r Line) []display.Cell { return r.cells(v.Now) }, v.noteLines)
-}
-
-// alike reports whether all the records have one directory, and one user.
-func alike(records iter.Seq[Line]) (oneDir, oneUser bool) {
-	var first *Line
-	oneDir, oneUser = true, true
-	for r := range records {
+	var first []display.Cell
+	display.WriteTable(out, &table, records, func(r Line) []display.Cell {
+		cells := r.cells(v.Now)
 		if first == nil {
-			first = new(r)
+			first = cells
 		}
-		oneDir, oneUser = oneDir && r.Dir == first.Dir, oneUser && r.Owner() == first.Owner()
-		if !oneDir && !oneUser {
-			break
+		for _, i := range [...]int{user, directory} {
+			table.Columns[i].Optional = table.Columns[i].Optional && cells[i] == first[i]
 		}
-	}
-	return oneDir, oneUser
+		return cells
+	}, v.noteLines)
 }
 
 func (v View) noteLines(r Line) (lines string) {

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"slices"
 	"strconv"
 	"strings"
 	"unicode/utf16"
@@ -55,6 +56,9 @@ func Invisible(r rune) bool { return !strconv.IsGraphic(r) && r != '\u200c' && r
 // DEL, C1 controls, direction overrides and the like. They can only stand in its
 // strings, so it means the same afterwards.
 func Escape(document []byte) []byte {
+	if !slices.ContainsFunc(document, func(b byte) bool { return b > '~' }) {
+		return document
+	}
 	out := make([]byte, 0, len(document))
 	for _, r := range string(document) {
 		if r > '~' && Invisible(r) {

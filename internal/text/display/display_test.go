@@ -3,6 +3,7 @@ package display
 import (
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -103,6 +104,23 @@ func TestWidth(t *testing.T) {
 	for text, want := range map[string]int{"a■·□…✓": 6, "训练": 4, "한": 2, "Ａ": 2, "e\u0301": 1, "🚀": 2, "⌛": 2, "❤\ufe0f": 2, "🇫🇷": 2} {
 		if got := Width(text); got != want {
 			t.Errorf("%q fills %d cells, want %d", text, got, want)
+		}
+	}
+}
+
+func TestALongTableIsLaidOutAsOne(t *testing.T) {
+	for _, rows := range []int{0, 1, pageRows, 2*pageRows + 1} {
+		columns := []Column{{Title: "N", Right: true}, {Title: "TEXT"}}
+		cells := func(i int) []Cell { return []Cell{{strconv.Itoa(i * i), Red}, {Text: endOfField + endOfRow}} }
+		whole, numbers := Table{Columns: columns, Color: true}, make([]int, rows)
+		for i := range numbers {
+			numbers[i] = i
+			whole.AddCells(cells(i)...)
+		}
+		var got strings.Builder
+		WriteTable(&got, &Table{Columns: columns, Color: true}, slices.Values(numbers), cells, func(int) string { return "" })
+		if got.String() != whole.String() {
+			t.Errorf("%d rows: got %.200q", rows, got.String())
 		}
 	}
 }

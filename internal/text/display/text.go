@@ -34,7 +34,17 @@ func Text(s string) string {
 }
 
 func visible(s string) bool {
-	return utf8.ValidString(s) && !strings.ContainsFunc(s, wire.Invisible)
+	return printableASCII(s) || utf8.ValidString(s) && !strings.ContainsFunc(s, wire.Invisible)
+}
+
+// printableASCII is true of nearly all text, and much quicker to tell than what Unicode says of it.
+func printableASCII(s string) bool {
+	for i := range len(s) {
+		if s[i] < ' ' || s[i] > '~' {
+			return false
+		}
+	}
+	return true
 }
 
 // Command shows args on one line that is safe for a terminal, quoted where a

@@ -13,6 +13,9 @@ const ellipsis = "…"
 // Width gives the number of terminal cells that s fills. s must have no
 // control characters: see Text.
 func Width(s string) int {
+	if printableASCII(s) {
+		return len(s)
+	}
 	width := 0
 	for _, r := range s {
 		width += cells(r)
