@@ -67,6 +67,10 @@ type Command struct {
 	// Waits picks a process that is at work although it does nothing, such as a job in a queue.
 	Waits func(pid int) bool
 
+	// Relays picks a process that stands for work which the caller stops itself, as a
+	// container's client does. A stop waits for it, and does not signal it.
+	Relays func(pid int) bool
+
 	// BeforeStop is called once, before the first process gets the stop signal.
 	BeforeStop func()
 

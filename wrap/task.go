@@ -85,7 +85,7 @@ func (t *Task) ask(sig syscall.Signal) {
 	}
 	t.stop = &stop.Request{
 		Signal: sig, Exact: t.exact, Resumed: t.orphan != nil && t.orphan.Signalled, Group: t.pid,
-		List: t.processes, Before: t.beforeSignal,
+		List: t.processes, Before: t.beforeSignal, Relays: t.command.Relays,
 	}
 	if onGPU := t.command.OnGPU; onGPU != nil {
 		t.stop.OnGPU = func(pids []int) []int {

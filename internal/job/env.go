@@ -62,7 +62,7 @@ func (e Env) withoutAdded() Env {
 // Unmarked leaves out the variables by which a task knows its job, its port and its share.
 func (e Env) Unmarked() Env {
 	return e.withoutAdded().Without("GPURUN_JOB_ID", "GPURUN_NUM", "GPURUN_UUIDS", "GPURUN_MEMORY_MIB",
-		"GPURUN_JOB_DIR", "GPURUN_STOP_FILE", "GPURUN_RESUME", state.TagVariable, state.ForVariable)
+		"GPURUN_JOB_DIR", "GPURUN_STOP_FILE", "GPURUN_RESUME", "GPURUN_CONTAINER_NOTES", state.TagVariable, state.ForVariable)
 }
 
 // OutsideJob leaves out all that an enclosing job has put in.

@@ -303,7 +303,7 @@ func (a *attempt) adoptTask(f finding, exited *wrap.Result) {
 	// What is on record of its command was good only for the keeper that saw its supervisor die.
 	s.write(func(t *record.Task) { t.Signalled = f.Task.Signalled })
 	a.signalledBefore = f.Task.Signalled
-	s.Task = s.command().Adopt(orphan)
+	a.adopt(s, orphan)
 	a.supervise(s)
 }
 

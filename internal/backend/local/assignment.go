@@ -27,6 +27,10 @@ type assignment struct {
 	UUIDs      []string
 	MPS        *mpsRequest
 
+	// If it may start containers.
+	Tag   string // for their label
+	Notes string // the file that tells of their engines
+
 	// For taking the keeper's place.
 	Entry *state.Job
 	Spec  wire.Raw // if the job may run again
@@ -48,6 +52,8 @@ func (a *assignment) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Strings(c, "uuids", &a.UUIDs)
 	wire.Strings(c, "first_lines", &a.FirstLines)
 	wire.Nested(c, "mps", &a.MPS)
+	wire.String(c, "tag", &a.Tag)
+	wire.String(c, "notes", &a.Notes)
 	wire.Nested(c, "entry", &a.Entry)
 	wire.Verbatim(c, "spec", &a.Spec)
 	return &a.unknown
@@ -125,6 +131,7 @@ const (
 	newsStarted
 	newsSignal
 	newsEnded
+	newsContainers
 )
 
 func (m *message) Fields(c *wire.Codec) *wire.Unknown {

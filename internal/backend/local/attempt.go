@@ -3,6 +3,7 @@ package local
 import (
 	"errors"
 	"os"
+	"strings"
 	"syscall"
 	"time"
 
@@ -35,6 +36,7 @@ type attempt struct {
 	command    *framework.Command
 	ports      framework.Ports
 	path       string
+	notes      string // of its containers, if it has a place for them
 	stdin      *os.File
 	failure    error    // why it cannot start
 	firstLines []string // for its log
@@ -71,8 +73,15 @@ func (a *attempt) underWay() bool { return a.attempt == a && a.Phase.HasTask() &
 func (a *attempt) supervise(s *supervision) {
 	a.task = s
 	go func() {
-		result := <-s.ended
-		a.Post(func() { a.end(&report{Result: result}) })
+		for {
+			select {
+			case ids := <-s.found:
+				a.Post(func() { a.publishContainers(ids) })
+			case result := <-s.ended:
+				a.Post(func() { a.end(&report{Result: result}) })
+				return
+			}
+		}
 	}()
 }
 
@@ -83,6 +92,8 @@ func (a *attempt) hear(m message) {
 		a.started(m.PIDs[0])
 	case newsSignal:
 		a.Send(job.Signal{Signal: syscall.Signal(m.Number)})
+	case newsContainers:
+		a.publishContainers(strings.Fields(m.Text))
 	case newsEnded:
 		if m.Report.Logged {
 			a.log.supervisor.Store(nil)

@@ -24,6 +24,7 @@ import (
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/sandbox"
 	"gpurun/internal/sys/wire"
+	"gpurun/internal/task/container"
 	"gpurun/internal/task/terminal"
 	"gpurun/internal/user/private"
 )
@@ -59,8 +60,11 @@ func (c *commission) Fields(codec *wire.Codec) *wire.Unknown {
 	return &c.unknown
 }
 
-// Child returns this process's work, if a gpurun has started it as a keeper or a supervisor.
+// Child returns this process's work, if it is a keeper, a supervisor, or a task's shim for a container engine.
 func Child() func() {
+	if container.IsEngine(os.Args[0]) {
+		return container.Shim
+	}
 	switch os.Args[0] {
 	case keeperName:
 		return serveKeeper

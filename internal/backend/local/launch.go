@@ -61,6 +61,7 @@ func (a *attempt) gather(spec *job.Spec, l *look) {
 	a.places = a.home.awaitPlaces()
 	spec = a.enterSnapshot(l, spec)
 	a.command = framework.Read(spec, len(a.gpus))
+	a.furnishContainers(spec)
 	if a.failure == nil {
 		a.failure = a.find(spec)
 	}
@@ -155,6 +156,7 @@ func (a *attempt) start() error {
 	a.tellOfCode()
 	a.assignment = a.terms()
 	a.assignment.Path, a.assignment.Args, a.assignment.Env = a.path, launch.Args, launch.Env(a.environment())
+	a.markContainers()
 	if a.Spec.MPS {
 		a.assignment.MPS = a.mpsRequest()
 	}

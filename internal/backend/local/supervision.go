@@ -16,6 +16,7 @@ import (
 	"gpurun/internal/pool/queue"
 	"gpurun/internal/pool/record"
 	"gpurun/internal/sys/proc"
+	"gpurun/internal/task/container"
 	"gpurun/internal/task/program"
 	"gpurun/internal/task/scope"
 	"gpurun/internal/task/terminal"
@@ -32,6 +33,9 @@ type supervision struct {
 	home    *home
 	ended   chan wrap.Result // has room for the one result
 
+	containers *container.Set // nil if it can start none
+	found      chan []string  // has the latest list of those that run
+
 	mu     sync.Mutex
 	record *record.Record // nil if the job has none
 	facts  record.Task
@@ -40,6 +44,7 @@ type supervision struct {
 func newSupervision(a *assignment, console *terminal.Console, h *home, r *record.Record) *supervision {
 	return &supervision{
 		assignment: a, console: console, home: h, record: r, ended: make(chan wrap.Result, 1),
+		found: make(chan []string, 1),
 		facts: record.Task{Attempt: a.Attempt, Stage: record.Running, Boot: record.ThisBoot(), Namespace: proc.PIDNamespace()},
 	}
 }
@@ -99,7 +104,7 @@ func (s *supervision) command() wrap.Command {
 	return command
 }
 
-// start starts a command that came from s.command.
+// start starts a command that came from s.command. The first descriptor that it inherits is the lease.
 func (s *supervision) start(command wrap.Command) (err error) {
 	if s.MPS != nil {
 		session, mpsErr := mps.Start(s.MPS.Request)
@@ -113,6 +118,7 @@ func (s *supervision) start(command wrap.Command) (err error) {
 			}
 		}()
 	}
+	s.includeContainers(&command, command.Inherit[0], false)
 	started := command.Started
 	command.Started = func(pid int) {
 		leader := proc.Child(pid)
@@ -123,6 +129,7 @@ func (s *supervision) start(command wrap.Command) (err error) {
 	}
 	s.Task, err = command.Start()
 	if err == nil {
+		s.containers.Follow()
 		s.encloseSoon()
 	}
 	return err

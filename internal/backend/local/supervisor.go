@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -81,8 +82,9 @@ func (s *supervisor) serve() {
 	go s.read(orders)
 	for {
 		var ended <-chan wrap.Result
+		var found <-chan []string
 		if s.task != nil {
-			ended = s.task.ended
+			ended, found = s.task.ended, s.task.found
 		}
 		select {
 		case o, open := <-orders:
@@ -92,6 +94,8 @@ func (s *supervisor) serve() {
 			s.obey(o)
 		case sig := <-signals:
 			s.tell(message{Kind: newsSignal, Number: int(sig.(syscall.Signal))})
+		case ids := <-found:
+			s.tell(message{Kind: newsContainers, Text: strings.Join(ids, " ")})
 		case result := <-ended:
 			sigaction.Deliver(syscall.SIGTERM)
 			for len(signals) > 0 { // a shutdown's, which the keeper must hear of first

@@ -203,7 +203,9 @@ type Task struct {
 	Session   int
 	Namespace int64 // of the pids
 	For       int   // a process outside the task, for which it holds the GPUs
-	unknown   wire.Unknown
+
+	Containers []string // the ids of those that run
+	unknown    wire.Unknown
 }
 
 // Fields implements wire.Object.
@@ -214,6 +216,7 @@ func (t *Task) Fields(c *wire.Codec) *wire.Unknown {
 	wire.Int(c, "session", &t.Session)
 	wire.Int(c, "namespace", &t.Namespace)
 	wire.Int(c, "for", &t.For)
+	wire.Strings(c, "containers", &t.Containers)
 	return &t.unknown
 }
 

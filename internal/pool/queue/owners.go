@@ -12,9 +12,10 @@ import (
 
 // owners tells whose the processes are that the driver lists.
 type owners struct {
-	byTag     map[string]state.Key
-	bySession map[int]state.Key
-	byHolder  map[int][]state.Key // by Task.For
+	byTag       map[string]state.Key
+	bySession   map[int]state.Key
+	byHolder    map[int][]state.Key // by Task.For
+	byContainer map[string]state.Key
 }
 
 // A suspect is a listed process, with what tells whose it is.
@@ -37,7 +38,10 @@ func (p suspect) on(claimants []*state.Job) state.Process {
 }
 
 func newOwners(s *state.State) owners {
-	o := owners{byTag: map[string]state.Key{}, bySession: map[int]state.Key{}, byHolder: map[int][]state.Key{}}
+	o := owners{
+		byTag: map[string]state.Key{}, bySession: map[int]state.Key{}, byHolder: map[int][]state.Key{},
+		byContainer: map[string]state.Key{},
+	}
 	namespace := proc.PIDNamespace()
 	for _, j := range s.Jobs {
 		if j.Task == nil || !j.Holds() {
@@ -47,6 +51,9 @@ func newOwners(s *state.State) owners {
 		chain := s.Ancestors(j.Key)
 		outermost := chain[len(chain)-1]
 		o.byTag[j.Tag()] = outermost
+		for _, id := range j.Task.Containers {
+			o.byContainer[id] = outermost
+		}
 		if j.Task.Namespace == namespace && j.Task.Session > 1 {
 			o.bySession[j.Task.Session] = outermost
 		}
@@ -68,6 +75,11 @@ func (o owners) describe(pid int) suspect {
 	process.Started = Wall(state.Time(time.Duration(p.Start) * time.Second / proc.TicksPerSecond)).UnixMilli()
 	if uid, known := proc.Owner(pid); known {
 		process.UID, process.User = uid, display.User(uid)
+	}
+	if len(o.byContainer) > 0 {
+		for _, id := range container.IDsOf(pid) {
+			process.jobs = append(process.jobs, o.byContainer[id])
+		}
 	}
 	for depth := 0; err == nil && depth < 32; depth++ {
 		process.jobs = append(append(process.jobs, o.byHolder[p.PID]...), o.bySession[p.Session])

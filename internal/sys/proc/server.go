@@ -1,6 +1,9 @@
 package proc
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Server picks programs that a task starts by the way, and that go on to serve
 // the rest of the user's work.
@@ -8,6 +11,10 @@ func (p Process) Server() bool {
 	switch p.Name {
 	case "tmux: server", "screen", "SCREEN", "ssh-agent", "gpg-agent", "dirmngr", "keyboxd", "scdaemon":
 		return true
+	case "podman pause": // which keeps the namespaces of all a user's rootless containers
+		return true
+	case "catatonit": // the same, with newer Podman
+		return slices.Contains(Args(p.PID), "-P")
 	case "ssh":
 		return strings.Contains(strings.Join(Args(p.PID), " "), "[mux]")
 	}

@@ -62,10 +62,13 @@ func wrapperOptions(program string) (known options, wraps bool) {
 
 func globalOptions() options {
 	return options{
-		shortPlain:  "D",
-		shortValued: "cHl",
-		longPlain:   "debug tls tlsverify",
-		longValued:  "config context host log-level tlscacert tlscert tlskey",
+		shortPlain:  "Dr",
+		shortValued: "acHln",
+		longPlain:   "debug tls tlsverify remote syslog noout transient-store debug-full insecure-registry",
+		longValued: `config context host log-level tlscacert tlscert tlskey
+			cgroup-manager conmon connection events-backend hooks-dir identity imagestore module root runroot runtime
+			runtime-flag ssh storage-driver storage-opt tmpdir url volumepath
+			address data-root namespace snapshotter`,
 	}
 }
 
@@ -74,7 +77,8 @@ func runOptions() options {
 		shortPlain:  "diPqt",
 		shortValued: "acehlmpuvw",
 		longPlain: `detach disable-content-trust help init interactive no-healthcheck oom-kill-disable
-			privileged publish-all quiet read-only rm sig-proxy tty use-api-socket replace rmi`,
+			privileged publish-all quiet read-only rm sig-proxy tty use-api-socket replace rmi
+			env-host http-proxy no-hosts passwd read-only-tmpfs rootfs tls-verify unsetenv-all`,
 		longValued: `add-host annotation attach blkio-weight blkio-weight-device cap-add cap-drop
 			cgroup-parent cgroupns cidfile cpu-count cpu-percent cpu-period cpu-quota cpu-rt-period
 			cpu-rt-runtime cpu-shares cpus cpuset-cpus cpuset-mems detach-keys device
@@ -86,6 +90,8 @@ func runOptions() options {
 			mac-address memory memory-reservation memory-swap memory-swappiness mount name net
 			net-alias network network-alias oom-score-adj pid pids-limit platform publish pull
 			restart runtime security-opt shm-size stop-signal stop-timeout storage-opt sysctl tmpfs
-			ulimit user userns uts volume volume-driver volumes-from workdir`,
+			ulimit user userns uts volume volume-driver volumes-from workdir
+			arch authfile cgroup-conf cgroups conmon-pidfile gidmap hostuser image-volume os pidfile pod
+			preserve-fds requires sdnotify secret subgidname subuidname systemd timeout tz uidmap umask unsetenv`,
 	}
 }

@@ -16,7 +16,6 @@ import (
 
 	"gpurun/internal/job"
 	"gpurun/internal/sys/shell"
-	"gpurun/internal/task/container"
 	"gpurun/internal/text/display"
 )
 
@@ -98,9 +97,7 @@ func (c *Command) Fit(grant Grant) (*Launch, error) {
 	if f.edits != nil {
 		f.Args = strings.Split(shell.Apply(strings.Join(c.args, argumentEnd), f.edits), argumentEnd)
 	}
-	if !c.spec.Slurm { // whose numbers for the GPUs need not be the engine's
-		f.Args, f.Notice = container.Narrow(f.Args, f.devices)
-	}
+	f.fitContainers()
 	return &f.Launch, nil
 }
 

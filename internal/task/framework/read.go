@@ -19,7 +19,7 @@ const (
 	argumentEnd     = "\x00" // which no argument holds, so that a list of them can be edited as one text
 
 	// To another gpurun the variable only narrows its choice, and a container counts its own GPUs from 0.
-	renumberers = "gpurun docker podman"
+	renumberers = "gpurun docker podman nerdctl"
 
 	maxFileBytes = 128 << 10 // the parser recurses, and a stack overflow cannot be recovered from
 	maxScripts   = 32        // strings and files, of which one may well call itself
@@ -37,6 +37,9 @@ type Command struct {
 	mounted   []naming // in containers
 	assigned  job.Env  // what the command sets, anywhere
 	programs  []string // that it runs, with the wrappers
+
+	dockerIsPodman bool
+	hiddenEngine   string // what starts a container in a way that no shim sees
 
 	background, repeats bool // it has an &; it has a loop or a function
 	scripts             int
@@ -72,6 +75,10 @@ func Read(spec *job.Spec, gpus int) *Command {
 	if !spec.OldRules {
 		words := shell.Whole(strings.Join(c.args, argumentEnd)).Split(argumentEnd)
 		c.call(&scope{space: argumentEnd, dir: spec.Dir, env: c.env}, nil, words)
+	}
+	if container.Mentioned(c.args) {
+		path, _ := c.env.Lookup("PATH")
+		c.dockerIsPodman = container.DockerIsPodman(path)
 	}
 	return c
 }
@@ -186,7 +193,7 @@ func (c *Command) call(outer *scope, settings []assignment, words []shell.Text) 
 		outer.dir = outer.locate(words[len(words)-1].Value)
 		return
 	}
-	s, cleared := *outer, shell.Text{}
+	s, cleared, sudo := *outer, shell.Text{}, false
 	for len(words) > 0 {
 		program := words[0].Program()
 		c.programs = appendNew(c.programs, program)
@@ -202,6 +209,7 @@ func (c *Command) call(outer *scope, settings []assignment, words []shell.Text) 
 		if slices.ContainsFunc(options, changesDirectory) {
 			s.dir = ""
 		}
+		sudo = sudo || program == "sudo"
 		if program == "xargs" {
 			c.background, c.repeats = true, true
 		}
@@ -219,6 +227,7 @@ func (c *Command) call(outer *scope, settings []assignment, words []shell.Text) 
 	}
 	if shell.Listed(renumberers, words[0].Program()) {
 		c.findContainer(s, words)
+		c.noteEngine(s, words, sudo)
 		return
 	}
 	if cleared.Value != "" {

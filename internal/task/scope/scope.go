@@ -10,8 +10,10 @@
 package scope
 
 import (
+	"context"
 	"fmt"
 	"os"
+	"os/exec"
 	"slices"
 	"time"
 )
@@ -68,4 +70,15 @@ func awaitMove(from cgroup, pid int) {
 	for limit := time.Now().Add(timeout); from.has(pid) && time.Now().Before(limit); {
 		time.Sleep(10 * time.Millisecond)
 	}
+}
+
+// ShuttingDown asks systemd, since no file tells.
+func ShuttingDown() bool {
+	if _, err := os.Stat("/run/systemd/system"); err != nil {
+		return false
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+	defer cancel()
+	out, _ := exec.CommandContext(ctx, "systemctl", "is-system-running").Output() // it fails for any answer but "running"
+	return string(out) == "stopping\n"
 }

@@ -21,7 +21,8 @@ type facts struct {
 	worker     bool // of a DataLoader
 	library    bool // a library has started it on its parent's behalf
 	forkServer bool
-	supervisor bool // a gpurun, which answers for what is under it
+	supervisor bool // a gpurun or a relay, which answers for what is under it
+	relay      bool
 
 	multiprocessing bool   // a Python's fork, or a child that it has spawned
 	unbegun         bool   // such a child that has done no work yet, and may be about to name itself a worker
@@ -38,6 +39,9 @@ func (r *Request) examine(p proc.Process) facts {
 		python: isPython(p), signal: r.Signal, catchesStop: signals.Catches(r.Signal),
 		worker: isWorker(p), supervisor: strings.HasPrefix(p.Name, "gpurun"),
 		input: proc.Link(p.PID, "fd/0"), outputs: []string{proc.Link(p.PID, "fd/1"), proc.Link(p.PID, "fd/2")},
+	}
+	if r.Relays != nil && r.Relays(p.PID) {
+		f.relay, f.supervisor = true, true
 	}
 	f.library = f.worker || slices.Contains([]string{"torch_shm_manag", "wandb-core", "wandb-service"}, p.Name)
 	if f.python {
@@ -67,8 +71,13 @@ func (f *facts) examinePython(p proc.Process) {
 }
 
 // isPython goes by the executable, since a script gives its own name to the process.
+// Of another user's, as in a container, only the arguments can be read.
 func isPython(p proc.Process) bool {
-	return strings.HasPrefix(filepath.Base(proc.Link(p.PID, "exe")), "python")
+	program := proc.Link(p.PID, "exe")
+	if program == "" {
+		program, _, _ = strings.Cut(strings.Join(proc.Args(p.PID), " "), " ")
+	}
+	return strings.HasPrefix(filepath.Base(program), "python")
 }
 
 // MayBePython guesses from a command whether it will run Python.

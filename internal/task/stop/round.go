@@ -193,7 +193,7 @@ func (r *round) isDue(t *turn) bool {
 func (r *round) signal(m *member, saverHasHeard bool) {
 	f := &follower{active: time.Now()}
 	r.followed[m.PID] = f
-	if !alive(m.Process) {
+	if !alive(m.Process) || m.relay {
 		return
 	}
 	sig := r.examine(m.Process).signal // it may have set its handlers since
@@ -208,7 +208,7 @@ func (r *round) signal(m *member, saverHasHeard bool) {
 	r.note(m, sig, signals)
 	r.Before(sig, m.PID)
 	r.holds[m.PID].abortStarts()
-	err := m.SignalMainThread(sig)
+	err := r.Send(m.Process, sig)
 	f.deaf = errors.Is(err, unix.EPERM) || signals.Ignores(sig)
 	if signals.Catches(sig) || f.deaf {
 		r.release(m, 0)

@@ -38,6 +38,13 @@ type Request struct {
 	// Before is called before each process is signalled.
 	Before func(sig syscall.Signal, pid int)
 
+	// Relays, if set, picks a process that stands for work which is stopped in another way,
+	// as a container's client does. It is waited for, and gets no signal.
+	Relays func(pid int) bool
+
+	// Send, if set, delivers each signal. It fails with EPERM for a process that it cannot reach.
+	Send func(p proc.Process, sig syscall.Signal) error
+
 	mu          sync.Mutex
 	interrupted []int // got SIGINT in the signal's place
 	held        []int
@@ -46,6 +53,9 @@ type Request struct {
 
 // Start begins the stop, which goes on until all have had their turn.
 func (r *Request) Start() {
+	if r.Send == nil {
+		r.Send = proc.Process.SignalMainThread
+	}
 	go func() {
 		// A tracer is a thread.
 		runtime.LockOSThread()

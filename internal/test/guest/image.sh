@@ -1,12 +1,19 @@
 #!/usr/bin/env bash
 # Prints the directory of the guest's image, which it builds first unless this very recipe has built one.
 # The image is Debian 12 with systemd 254, sshd, Podman and Docker. Nothing of gpurun's is in it: at each
-# boot the tar archive on the second disk is unpacked over it. Run it as root; it needs mmdebstrap.
+# boot the tar archive on the second disk is unpacked over it. It needs root, mmdebstrap and a mirror of
+# Debian 12. Without them it prints no directory, and the test is skipped.
 set -euo pipefail
 
 image=${XDG_CACHE_HOME:-$HOME/.cache}/gpurun-ci/guest-$(sha256sum <"$0" | cut -c1-12)
 if [[ -d $image ]]; then
 	echo "$image"
+	exit
+fi
+# shellcheck disable=SC2016 # the variable is apt's
+mirror=$(apt-get indextargets --no-release-info --format '$(REPO_URI)' 'Release: bookworm' | sed -n '/debian/{p;q}' || true)
+if ((EUID != 0)) || [[ -z $mirror || -z $(command -v mmdebstrap) ]]; then
+	echo "image.sh: no image is built, since that needs root, mmdebstrap, and Debian 12 among apt's sources" >&2
 	exit
 fi
 mkdir -p "${image%/*}"
@@ -15,13 +22,6 @@ trap 'rm -rf --one-file-system "$work"' EXIT
 root=$work/root
 
 install_packages() {
-	local mirror
-	# shellcheck disable=SC2016 # the variable is apt's
-	mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' 'Label: Debian' | sed -n 1p)
-	if [[ -z $mirror ]]; then
-		echo "image.sh: apt on this machine knows no mirror of Debian 12" >&2
-		exit 1
-	fi
 	# From version 253 on, systemd stops a whole scope when the OOM killer strikes in it.
 	local newer=(systemd systemd-sysv libpam-systemd libsystemd0 libsystemd-shared udev libudev1)
 	INITRD=No mmdebstrap --quiet --variant=minbase \

@@ -136,3 +136,8 @@ restored_jobs_have_saved_again() {
 	running 'started saved started saved started' "${restored[@]}"
 	no_false_verdict alice
 }
+
+cancel_jobs() {
+	as alice gpurun --cancel '*'
+	await not pgrep -u alice gpurun
+}

@@ -1,0 +1,9 @@
+package framework
+
+import (
+	"testing"
+
+	"gpurun/internal/test/confine"
+)
+
+func TestMain(m *testing.M) { confine.Main(m) }
