@@ -104,7 +104,8 @@ func (c *call) warnOfUnmet(r repeat, renamed map[state.Key]state.Key) {
 		ended := c.jobs.Ended(tries)
 		_, stranded := c.jobs.Live(old)
 		if (stranded || len(ended) > 0) && !slices.ContainsFunc(tries, func(key state.Key) bool { return ended[key].State == history.Succeeded }) {
-			c.say(fmt.Sprintf("warning: job %s was to follow job %s, which has not succeeded, and now runs without it; for both, use gpurun --rerun %[2]s %[1]s", r.key, old))
+			c.say(fmt.Sprintf("warning: job %s was to follow job %s, which has not succeeded; it is rerun all the same. "+
+				"To run both in order, use gpurun --rerun %[2]s %[1]s", r.key, old))
 		}
 	}
 }

@@ -312,7 +312,8 @@ func (s *showing) writeSummary(out *page, res results) {
 	runs, leftOut := telling(res.runs, most)
 	out.paragraph(s.view(screen().Width).Summary(res.title, res.tally(), s.lines(runs)))
 	if leftOut > 0 {
-		out.remark(fmt.Sprintf("Those are the causes of the first %d that failed; gpurun --history %d has all.", most, res.id))
+		const remark = "Only the first %d failures are counted by cause; gpurun --history %d counts all."
+		out.remark(fmt.Sprintf(remark, most, res.id))
 	}
 	out.remark(res.remarks...)
 }

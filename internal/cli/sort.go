@@ -167,10 +167,10 @@ func (k *ranking) remark(rows []row, searched int64) {
 	}
 	where := "output"
 	if searched > 0 {
-		where = fmt.Sprintf("output, as far as its last %d KiB go", searched>>10)
+		where = fmt.Sprintf("last %d KiB of output", searched>>10)
 	}
 	if diverged > 0 {
-		k.remarks = append(k.remarks, fmt.Sprintf("Sorted last: %s whose %s is NaN, infinite or no plain number.",
+		k.remarks = append(k.remarks, fmt.Sprintf("Sorted last: %s whose %s is NaN, infinite or not a plain number.",
 			display.Count(diverged, "run"), k.name))
 	}
 	if without > 0 {

@@ -107,9 +107,9 @@ func (b *Backend) changeReservation(key state.Key, amend job.Action) error {
 	switch {
 	case verb == job.VerbCancel:
 	case verb != job.VerbAmend:
-		return fmt.Errorf("job %s is a reservation, and has nothing to %s", key, verb)
+		return fmt.Errorf("job %s is a reservation, so there is no task to %s", key, verb)
 	case limit == 0 || amend.Priority != nil || amend.MaxParallel != nil:
-		return errors.New("a reservation has only its length to change; give -t TIME, counted from its start")
+		return errors.New("only the length of a reservation can be changed; give -t TIME, counted from its start")
 	case policy.Trusted && policy.MaxTime > 0 && limit > policy.MaxTime && !root:
 		return fmt.Errorf("the machine policy's max_time is %s; ask for no more", display.Duration(policy.MaxTime))
 	}

@@ -19,7 +19,7 @@ func UnkeptReason(j *state.Job) string {
 	if j.Sweep.Left == 0 {
 		return "its gpurun process was killed, but its last runs go on"
 	}
-	return "its gpurun process was killed; when the runs under way have ended, --restore queues the rest"
+	return "its gpurun process was killed; use gpurun --restore once the runs under way have ended"
 }
 
 // notYetRestorable tells of each of the user's that has runs left.

@@ -90,7 +90,7 @@ func (b builder) flagBegun(r *status.Report, prospect *sched.Prospect) {
 	if len(entry.GPUs) >= entry.Num {
 		return
 	}
-	warning := fmt.Sprintf("booking %s of %s has %d of its %s, and takes the first that come free",
+	warning := fmt.Sprintf("booking %s of %s has %d of its %s, and gets the rest as they come free",
 		entry.Key, row.User, len(entry.GPUs), display.Count(entry.Num, "GPU"))
 	if len(prospect.InTheWay) > 0 {
 		warning += "; job " + string(prospect.InTheWay[0].Key) + " has not ended yet"

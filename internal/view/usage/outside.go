@@ -35,5 +35,6 @@ func (r Report) renderOutside(width int) string {
 	if each == nil {
 		return ""
 	}
-	return "\n" + strings.Join(display.Wrap("GPU-hours outside gpurun, as far as they were seen: "+strings.Join(each, ", ")+".", width), "\n") + "\n"
+	sentence := "GPU-hours that were seen outside gpurun: " + strings.Join(each, ", ") + "."
+	return "\n" + strings.Join(display.Wrap(sentence, width), "\n") + "\n"
 }

@@ -31,6 +31,7 @@ func TestWhyRunsFailedInABrowser(t *testing.T) {
 	_ = s.Command("gpurun", "--wait", "1").Run() // it fails
 	b := openBrowser(s, program)
 	b.awaitText("results", "2 of 6 succeeded, 4 failed3 × out of GPU memory, 1 × ValueError")
+	b.await(`/^\d+s$/.test(document.querySelector('#results [data-label="Ran"]').textContent)`)
 	b.click("#results a")
 	b.awaitAll("#runs li",
 		"3 runs: out of GPU memory (all model=large) gpurun --logs 1.4", "1 run: ValueError (model=small seed=3) gpurun --logs 1.3")

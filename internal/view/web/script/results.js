@@ -38,7 +38,7 @@ function drawResults() {
     jobColumn(), userColumn,
     ["Result", "result", stateBadge],
     ["Ended", "medium", (job) => clock(job.ended)],
-    ["Ran", "narrow", (job) => (job.runs ? "–" : duration(job.ran_seconds))],
+    ["Ran", "narrow", timeRan],
     ["Details", "wide", (job) => outcome(job, results)],
     commandColumn,
   ], results.jobs), more("results", results.jobs.length, results.matched),
@@ -48,4 +48,10 @@ function drawResults() {
 function whereToLook(job) {
   const words = `Output is private. ${job.user} can see the errors${job.host ? " on " + job.host : ""} with `;
   return [plain(words), command(`gpurun --history ${job.id}`)];
+}
+
+// A sweep's own running time is counted in its runs, so it gets the time from its start to its end.
+function timeRan(job) {
+  if (!job.runs) return duration(job.ran_seconds);
+  return orDash(job.started, () => duration((Date.parse(job.ended) - Date.parse(job.started)) / 1000));
 }
