@@ -47,8 +47,11 @@ func Main() terminal.Result {
 	unhideGPUs()
 	c := &call{flags: allFlags(), spec: job.NewSpec(), title: proc.TakeTitle()}
 	c.jobs = backend.New(func(warning string) { c.say("warning: " + warning) })
-	err := c.parse(os.Args[1:])
-	if err == nil {
+	served, err := c.serveExecutor(os.Args[1:])
+	if !served {
+		err = c.parse(os.Args[1:])
+	}
+	if !served && err == nil {
 		err = c.perform()
 	}
 	c.documentFailure(err) // first, since --hosts takes the last line for the cause

@@ -50,14 +50,17 @@ func (c *call) pinCode(spec *job.Spec, say func(string)) error {
 	}
 	var hold snapshot.Hold
 	var err error
+	callers, submitted := fromExecutor(spec)
 	switch outer := snapshot.Leave(spec); {
+	case callers != "":
+		hold, err = callers.Share(true)
 	case outer != "" && (spec.Snapshot || !c.gave("snapshot")):
-		hold, err = outer.Share()
+		hold, err = outer.Share(false)
 	case spec.Snapshot:
 		hold, err = c.takeSnapshot(spec, say)
 	default:
 		outer.Publish() // its directory may be one that the task has made
-		spec.Commit, spec.Submitted = code.Head(code.Top(spec.Dir)), time.Now().UnixMilli()
+		spec.Commit, spec.Submitted = code.Head(code.Top(spec.Dir)), submitted
 		return nil
 	}
 	if err != nil {

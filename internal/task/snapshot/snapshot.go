@@ -88,14 +88,21 @@ func newHold(dir string) (Hold, error) {
 	return Hold(file.Name()), file.Close()
 }
 
-// Share gives another job a hold on the same snapshot.
-func (h Hold) Share() (Hold, error) {
+// Share gives another job a hold on the same snapshot. With newData, that job
+// is to see the data that its submitter has written to the real tree since.
+func (h Hold) Share(newData bool) (Hold, error) {
 	h.Publish() // its directory may be one that the task has made
 	s, err := h.open()
 	if err != nil {
 		return "", fmt.Errorf("the snapshot that this runs in is gone (%w); submit it from the real directory", err)
 	}
 	defer s.close()
+	if newData {
+		if err := s.loosen(); err != nil {
+			return "", err
+		}
+		s.save()
+	}
 	return newHold(h.dir())
 }
 

@@ -21,13 +21,13 @@ func TestClient(t *testing.T) {
 	if _, err := exec.LookPath("python3"); err != nil {
 		t.Skip("no python3")
 	}
-	runEach(t, "", nil, "test_jobs", "test_executor", "test_claim", "test_early")
+	runEach(t, "", nil, "test_jobs", "test_executor", "test_claim", "test_early", "test_code")
 }
 
 func TestOldestPython(t *testing.T) {
 	t.Parallel()
 	prefix := environment(t, "GPURUN_TEST_OLD_PYTHON", "Python 3.8 and cloudpickle")
-	runEach(t, prefix, nil, "test_jobs", "test_executor", "test_claim", "test_early", "test_like_spawn")
+	runEach(t, prefix, nil, "test_code", "test_jobs", "test_executor", "test_claim", "test_early", "test_like_spawn")
 }
 
 func TestNewestPython(t *testing.T) {
@@ -39,7 +39,7 @@ func TestNewestPython(t *testing.T) {
 func TestLibraries(t *testing.T) {
 	t.Parallel()
 	prefix := environment(t, "GPURUN_TEST_PYTHON", "PyTorch, Lightning, Transformers, Hydra, Optuna, ipykernel, cloudpickle and uv")
-	runEach(t, prefix, nil, "test_libraries", "test_recipes")
+	runEach(t, prefix, nil, "test_libraries", "test_recipes", "test_snapshot")
 }
 
 func TestSlurm(t *testing.T) {

@@ -78,3 +78,18 @@ def reached(name):
 
 def let_through(name):
     Path(f"{name}.open").touch()
+
+
+def project(files):
+    """Commits these files in a directory of their own, and moves there."""
+    for name, text in files.items():
+        path = Path("project", name)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+    os.chdir("project")
+    subprocess.run(["sh", "-ec", "git init -q; git add -A; "
+                    "git -c user.name=n -c user.email=n@example.com commit -qm first"], check=True)
+
+
+def snapshots():
+    return list(Path(os.environ["XDG_STATE_HOME"]).glob("gpurun/*/snapshots/*/holds"))

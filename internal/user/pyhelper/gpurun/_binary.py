@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import datetime
 import json
 import os
@@ -40,6 +41,8 @@ def flags(options: Mapping[str, object]) -> list[str]:
         flag = "--" + keyword.replace("_", "-")
         if keyword == "slurm" and value is False:
             words.append("--local")
+        elif keyword == "snapshot" and value is False:  # which overrules the setting
+            words.append("--snapshot=false")
         elif value is True:
             words.append(flag)
         elif value is None or value is False:
@@ -97,6 +100,21 @@ class Binary:
         if done.returncode != 0:
             raise refusal(done.stderr, done.returncode)
         return done.stdout
+
+    def take_snapshot(self, flags: list[str], cwd: str) -> str:
+        """A hold on a snapshot of the code, or "" if neither flags nor settings ask for one."""
+        if "--snapshot=false" in flags:
+            return ""
+        done = self.run("--_take-snapshot", *{"--snapshot"}.intersection(flags), cwd=cwd)
+        if done.returncode != 0:
+            raise refusal(done.stderr, done.returncode)
+        return os.fsdecode(done.stdout)
+
+    def setting(self, **variables: str) -> Binary:
+        """The same program, with these in its environment too."""
+        other = copy.copy(self)
+        other.env = {**self.env, **variables}
+        return other
 
     def report(self, *args: str) -> Report:
         report: Report = json.loads(self.output(*args, "--json"))

@@ -40,6 +40,7 @@ rm -rf "$2/waiting"
 for id in $live; do until "$1" --cancel "$id" || [ $? -lt 128 ]; do :; done & done
 wait
 for id in $live; do "$1" --wait "$id"; done
+[ -z "$3" ] || "$1" --_release-snapshot "$3"
 rm -rf "$2"
 """
 
@@ -48,8 +49,9 @@ class Dispatcher:
     def __init__(self, binary: Binary, cwd: str, flags: list[str],
                  most_at_once: int | None) -> None:
         self._binary, self._cwd, self._flags, self._most_at_once = binary, cwd, flags, most_at_once
+        self._hold = binary.take_snapshot(flags, cwd)
         self.spool = Spool()
-        self._guard = guard(_GUARD, binary.path, self.spool.path, env=binary.env)
+        self._guard = guard(_GUARD, binary.path, self.spool.path, self._hold, env=binary.env)
         self._changed = threading.Condition()
         self._held: list[Future[Any]] = []  # not yet in the queue
         self._unfinished: set[Future[Any]] = set()
@@ -163,9 +165,11 @@ class Dispatcher:
 
     def _queue(self, name: str, calls: list[Future[Any]]) -> None:
         numbers = ",".join(str(call._number) for call in calls)
+        binary = self._binary.setting(_GPURUN_CALLER_HOLD=self._hold,
+                                      _GPURUN_CALLER_TIME=str(int(calls[0]._submitted * 1000)))
         try:
-            id = self._binary.detach(f"--name={name}", *self._flags, f"--each=call={numbers}", "--",
-                                     *self.spool.worker("{call}"), cwd=self._cwd)
+            id = binary.detach(f"--name={name}", *self._flags, f"--each=call={numbers}", "--",
+                               *self.spool.worker("{call}"), cwd=self._cwd)
         except (Error, OSError) as error:
             for call in calls:
                 call._fail(Error(str(error)))

@@ -9,6 +9,7 @@ import itertools
 import os
 import sys
 import threading
+import time
 import weakref
 from typing import Any, Callable, TypeVar
 
@@ -28,6 +29,7 @@ class Executor(concurrent.futures.Executor):
 
     The keywords are gpurun's long flags, and apply to each call. Calls get the
     directory and the environment of this moment. They end with this process.
+    With snapshot=True, all calls run the code as it is when the first is submitted.
     """
 
     def __init__(self, num: int | str | None = None, *, max_parallel: int | None = None,
@@ -53,6 +55,7 @@ class Executor(concurrent.futures.Executor):
         """Queue fn(*args, **kwargs). Raises at once if that cannot be pickled."""
         if os.getpid() != self._pid:
             raise RuntimeError("an Executor does not survive a fork; make one in this process")
+        submitted = time.time()
         packed = pack((fn, args, kwargs))
         with self._lock:
             if self._shut:
@@ -64,7 +67,7 @@ class Executor(concurrent.futures.Executor):
             spool, number = self._dispatcher.spool, next(self._numbers)
             spool.put(number, packed)
             spool.offer_libraries(_name_of(fn), import_path())
-            future: Future[T] = Future(spool, number, self._name or _name_of(fn),
+            future: Future[T] = Future(spool, number, self._name or _name_of(fn), submitted,
                                        self._dispatcher.hurry)
             self._dispatcher.add(future)
         return future

@@ -38,10 +38,12 @@ class RemoteTraceback(Exception):
 class Future(_Future[T]):
     """A call's future. job is its job, from the moment that it is in the queue."""
 
-    def __init__(self, spool: Spool, number: int, name: str, hurry: Callable[[], None]) -> None:
+    def __init__(self, spool: Spool, number: int, name: str, submitted: float,
+                 hurry: Callable[[], None]) -> None:
         super().__init__()
         self.job: Job | None = None
         self._spool, self._number, self._name, self._hurry = spool, number, name, hurry
+        self._submitted = submitted
         self._deciding = threading.Lock()
         self._withdrawn = self._begun = False
 

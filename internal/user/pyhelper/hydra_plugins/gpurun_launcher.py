@@ -6,6 +6,7 @@ so it loads nothing else until it is chosen.
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import os
 from typing import Any, Sequence
@@ -20,7 +21,8 @@ log = logging.getLogger(__name__)
 
 # Any other keyword of gpurun.Executor can be added with a +.
 _OPTIONS = ("num", "mem", "model", "prefer", "force", "exclude", "cpus", "ram", "name", "time",
-            "grace", "retry", "priority", "preemptible", "max_parallel", "slurm", "slurm_arg")
+            "grace", "retry", "priority", "preemptible", "max_parallel", "slurm", "slurm_arg",
+            "snapshot")
 
 ConfigStore.instance().store(
     group="hydra/launcher", name="gpurun", provider="gpurun",
@@ -31,6 +33,7 @@ class GpurunLauncher(Launcher):  # type: ignore[misc]
     def __init__(self, **options: Any) -> None:
         self.options = {name: OmegaConf.to_object(value) if OmegaConf.is_config(value) else value
                         for name, value in options.items()}
+        self._pool: Any = None  # one for all of a sweeper's batches, which so share a snapshot
 
     def setup(self, *, hydra_context: Any, task_function: Any, config: Any) -> None:
         self.context, self.task, self.config = hydra_context, task_function, config
@@ -49,7 +52,9 @@ class GpurunLauncher(Launcher):  # type: ignore[misc]
                    for number, overrides in enumerate(job_overrides, initial_job_idx)]
         state = Singleton.get_state()
         options = {**self.options, "name": self.options.get("name") or hydra.job.name}
-        with gpurun.Executor(**options) as pool:
+        self._pool = self._pool or gpurun.Executor(**options)
+        with contextlib.ExitStack() as on_error:
+            pool = on_error.enter_context(self._pool)
             runs: dict[Any, Any] = {
                 pool.submit(_run, state, self.context, self.task, config): config
                 for config in configs}
@@ -57,6 +62,7 @@ class GpurunLauncher(Launcher):  # type: ignore[misc]
                 error, job = run.exception(), getattr(run, "job")
                 log.info(f"\t#{runs[run].hydra.job.num} " + (f"(job {job}) " if job else "")
                          + ("succeeded" if error is None else f"failed: {error!r}"))
+            on_error.pop_all()
         return [_failure(config, run.exception()) if run.exception() else run.result()
                 for run, config in runs.items()]
 
