@@ -62,7 +62,7 @@ func TestHelpManPageAndReferenceHaveTheSameFlags(t *testing.T) {
 }
 
 func TestLinksInTheManualLeadSomewhere(t *testing.T) {
-	for _, path := range append(must(filepath.Glob("docs/*.md")), "README.md") {
+	for _, path := range append(must(filepath.Glob("docs/*.md")), "README.md", "CHANGELOG.md") {
 		for _, link := range captures(`\]\(([^):]+)\)`, page(path)) {
 			target, anchor, _ := strings.Cut(link, "#")
 			if target = filepath.Join(filepath.Dir(path), target); strings.HasPrefix(link, "#") {

@@ -201,7 +201,7 @@ var machineFlags = []flag{
 	{long: "init", short: "i", value: "N|auto", usage: "make the pool GPUs 0 to N-1, or what the driver finds", set: setDeclare, do: (*call).init},
 	{long: "reserve", value: "TIME", usage: "hold GPUs with no command; prints a line for eval", set: setReserve, do: (*call).reserve},
 	{long: "drain", value: "[GPUS]", usage: "start nothing more there until --release", do: (*call).drain},
-	{long: "release", short: "r", value: "GPUS", usage: "drop their claims, reservations and drains; kills nothing", do: (*call).release},
+	{long: "release", short: "r", value: "GPUS", usage: "free these of claims and drains; it kills nothing", do: (*call).release},
 	{long: "yes", usage: "with --release: other people's too", with: "release",
 		set: func(c *call, _ string) error { return turnOn(&c.yes) }},
 }

@@ -10,10 +10,9 @@ const helpOpening = `gpurun shares this machine's GPUs: it waits its turn, runs 
 CUDA_VISIBLE_DEVICES set, and gives the GPUs back.
 
 Examples:
-  gpurun -n 2 python train.py                      run on two GPUs
-  gpurun -d --name big python train.py             queue it and return
+  gpurun python train.py                           run on one GPU
+  gpurun -d -n 2 python train.py                   queue it for two, and return
   gpurun --each lr=1e-3,1e-4 python train.py {lr}  a run for each value
-  gpurun -m 10G python eval.py                     share a GPU
   gpurun --status                                  see who has what
 
 Usage:
@@ -21,12 +20,16 @@ Usage:
   gpurun --ACTION [...]
 `
 
+const helpSkipping = `
+Most people can skip the groups Pre-emption, The machine, Insight and Slurm.
+`
+
 const helpValues = `
 Values:
   GPUS  1, 1,3, 0-3, GPU-<start of its UUID>, or CARD:MIG; as nvidia-smi counts
   TIME  90s, 45m, 1h30m, 2d or 1:30:00
   JOB   an id, ID.K for run K of a sweep, or a pattern over your jobs' names
-  WHEN  09:00, 'thu 09:00', 2026-12-01 or +2h
+  WHEN  09:00, 5pm, 'tomorrow 9am', 'thu 09:00', yesterday, 2026-12-01 or +2h
 `
 
 const helpClosing = `
@@ -45,7 +48,8 @@ func (f *flag) synopsis() string {
 }
 
 // everyday are the flags that fit on one screen with the examples.
-const everyday = "num force mem shell name time retry max-wait detach each after status logs attach wait cancel history rerun doctor"
+const everyday = "num prefer force mem shell name time retry max-wait detach each after " +
+	"status logs wait cancel history rerun release doctor"
 
 func (c *call) help(words []string) error {
 	var text strings.Builder
@@ -58,6 +62,7 @@ func (c *call) help(words []string) error {
 		}
 		return c.print(text.String() + helpClosing)
 	}
+	text.WriteString(helpSkipping)
 	for _, group := range c.flags {
 		fmt.Fprintf(&text, "\n%s:\n", group.title)
 		for i := range group.flags {
