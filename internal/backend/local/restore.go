@@ -128,8 +128,29 @@ func dropDamaged(q *queue.Queue, id int64, age time.Duration) {
 
 // Stranded counts the user's detached jobs that a crash or a reboot has cut off.
 func Stranded(store *private.Store, q *queue.Queue, s *state.State) int {
+	resumeStops(q, s)
 	u := findUnlisted(store, q, s, true)
 	return len(u.stranded) + len(u.unrecorded)
+}
+
+// resumeStops gives a new keeper to each of the user's jobs that has lost both its processes in the middle of a stop.
+func resumeStops(q *queue.Queue, s *state.State) {
+	for _, j := range s.Jobs {
+		if j.UID != os.Geteuid() || !j.Holds() {
+			continue
+		}
+		id, run := j.Key.Split()
+		r, err := openRecord(q, j.UID, id)
+		if err != nil {
+			continue
+		}
+		f := examine(r, run)
+		abandoned := f.Stage == job.Started && f.Outcome.Cause != job.Exited && !r.Kept(run) && len(f.survivors()) > 0
+		r.Close()
+		if abandoned {
+			_, _, _ = startKeeper(commission{Adopt: j.Key, Intent: toTend}, nil, func(string) {}) // or --cancel says why not
+		}
+	}
 }
 
 // restoreLock keeps two --restores from putting a job before one that it is to follow.
@@ -146,6 +167,7 @@ func (b *Backend) Restore(tell func(words string, err error), say func(string)) 
 	if err != nil {
 		return err
 	}
+	resumeStops(b.Queue, s)
 	u := findUnlisted(b.Store, b.Queue, s, false)
 	later := notYetRestorable(b.Queue, s)
 	for _, words := range later {

@@ -120,6 +120,9 @@ func (t *trial) await(what string, done func() bool) {
 		if t.cancelled && !t.cancelTaken && len(t.readJournal()["1"]) > 0 {
 			_, t.cancelTaken = t.gpurun("--cancel", "1")
 		}
+		if t.cancelTaken && t.hasStruck() && !done() {
+			t.gpurun("--status") // which takes up a stop that has lost both its processes
+		}
 		return done()
 	})
 }
