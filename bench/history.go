@@ -72,7 +72,9 @@ func (b *bench) printPeak(t *tool, about string, args ...string) error {
 		return err
 	}
 	peak := float64(t.used.Maxrss) * 1024 / 1e6
-	b.print(line{label: strings.Join(args, " ") + about + ": peak RSS", unit: "MB", figures: []float64{peak}, target: 60})
+	b.print(line{
+		label: strings.Join(args, " ") + about + ": peak RSS", unit: "MB", figures: []float64{peak}, target: 60,
+	})
 	return nil
 }
 
@@ -91,7 +93,8 @@ func (b *bench) reports() error {
 		return err
 	}
 	for _, words := range []string{
-		"--usage", "--history --last 0", "--history --last 0 --json", "--history --csv", "--wait old-*", "--wait old-* --json",
+		"--usage", "--history --last 0", "--history --last 0 --json", "--history --csv", "--wait old-*",
+		"--wait old-* --json",
 	} {
 		if err := b.printPeak(t, "", strings.Fields(words)...); err != nil {
 			return err
@@ -130,7 +133,8 @@ func (b *bench) pattern() error {
 	if err != nil {
 		return err
 	}
-	if err := t.call("-d", "--each", "half=a,b", "--each", fmt.Sprint("i=1..", runs), "/bin/true", "{half}", "{i}"); err != nil {
+	err = t.call("-d", "--each", "half=a,b", "--each", fmt.Sprint("i=1..", runs), "/bin/true", "{half}", "{i}")
+	if err != nil {
 		return err
 	}
 	keepers := t.processes()
@@ -146,7 +150,10 @@ func (b *bench) pattern() error {
 	if err != nil {
 		return err
 	}
-	b.print(line{label: fmt.Sprintf("--cancel of %d runs by a pattern: CPU", runs), unit: "ms", figures: []float64{milliseconds(cancel + after - before)}, target: 500})
+	b.print(line{
+		label: fmt.Sprintf("--cancel of %d runs by a pattern: CPU", runs), unit: "ms",
+		figures: []float64{milliseconds(cancel + after - before)}, target: 500,
+	})
 	pid, err := t.start("--wait", "half=b *")
 	if err == nil {
 		err = awaitAsleep(pid)
@@ -158,7 +165,10 @@ func (b *bench) pattern() error {
 		err = t.finish(pid)
 	}
 	if err == nil {
-		b.print(line{label: fmt.Sprintf("--wait for %d runs by a pattern: CPU", runs), unit: "ms", figures: []float64{milliseconds(t.cpuUsed())}, target: 500})
+		b.print(line{
+			label: fmt.Sprintf("--wait for %d runs by a pattern: CPU", runs), unit: "ms",
+			figures: []float64{milliseconds(t.cpuUsed())}, target: 500,
+		})
 	}
 	return err
 }

@@ -22,7 +22,8 @@ func (b *bench) sweepStatus() error {
 	if _, err := b.newQueues(0, t); err != nil {
 		return err
 	}
-	said, err := t.output("-d", "--name", "grid", "--each", fmt.Sprint("seed=1..", runs), "/bin/true", "--seed", "{seed}")
+	said, err := t.output("-d", "--name", "grid", "--each", fmt.Sprint("seed=1..", runs), "/bin/true", "--seed",
+		"{seed}")
 	if err != nil {
 		return err
 	}

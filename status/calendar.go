@@ -27,7 +27,8 @@ func (s Screen) bookingTable(jobs []Job) string {
 		table.Add(job.label(), job.User, strconv.Itoa(job.Num), from, length, cmp.Or(job.Name, none))
 	}
 	if more := len(jobs) - shown; more > 0 {
-		return table.String() + s.paragraph("and "+display.Count(more, "later booking")+"; --json has them all", display.Plain)
+		return table.String() + s.paragraph("and "+display.Count(more, "later booking")+"; --json has them all",
+			display.Plain)
 	}
 	return table.String()
 }

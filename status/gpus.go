@@ -71,7 +71,9 @@ func (s Screen) gpuTable(r Report) (text string, others []*Job) {
 func (s Screen) uses(gpu GPU, jobs []*Job) []use {
 	var uses []use
 	for _, job := range jobs {
-		row := use{job: job.label(), user: job.User, state: job.stateCell(), age: s.age(job.Started), what: s.title(job)}
+		row := use{
+			job: job.label(), user: job.User, state: job.stateCell(), age: s.age(job.Started), what: s.title(job),
+		}
 		if promise := job.promise(); promise != "" {
 			row.memory = size(job.MemoryUsedMiB) + " of " + promise
 		} else if len(uses) > 0 {
@@ -80,7 +82,10 @@ func (s Screen) uses(gpu GPU, jobs []*Job) []use {
 		uses = append(uses, row)
 	}
 	for i, process := range gpu.Processes {
-		row := use{job: none, user: orUnknown(process.User), state: stateCell("outside"), age: s.age(process.Started), what: process.title()}
+		row := use{
+			job: none, user: orUnknown(process.User), state: stateCell("outside"), age: s.age(process.Started),
+			what: process.title(),
+		}
 		if len(jobs)+len(gpu.Processes) > 1 {
 			row.memory = size(process.MemoryMiB)
 		}

@@ -32,7 +32,8 @@ func (s Screen) queueTable(jobs []Job) string {
 	shown := min(len(line), maxQueueRows)
 	table := s.table(
 		display.Column{Title: "JOB"}, display.Column{Title: "USER", Min: 8}, display.Column{Title: "NEEDS", Min: 10},
-		display.Column{Title: "WAITED", Optional: true}, display.Column{Title: "STARTS"}, display.Column{Title: "WHY", Min: 12, Keep: 32},
+		display.Column{Title: "WAITED", Optional: true}, display.Column{Title: "STARTS"},
+		display.Column{Title: "WHY", Min: 12, Keep: 32},
 		display.Column{Title: "COMMAND", Min: 12, Keep: 20},
 	)
 	for _, job := range line[:shown] {
@@ -43,7 +44,8 @@ func (s Screen) queueTable(jobs []Job) string {
 		if job.ExpectedStart != nil {
 			starts = "~" + s.roughly(*job.ExpectedStart)
 		}
-		table.Add(job.label(), job.User, needs+job.hostNeeds(), s.age(&job.Submitted), starts, cmp.Or(display.OrZero(job.Reason), none), s.title(job))
+		table.Add(job.label(), job.User, needs+job.hostNeeds(), s.age(&job.Submitted), starts,
+			cmp.Or(display.OrZero(job.Reason), none), s.title(job))
 	}
 	return table.String() + table.LeftOut() + s.folded(line[shown:])
 }

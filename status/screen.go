@@ -70,17 +70,20 @@ func summary(r Report) string {
 func (s Screen) otherTable(jobs []*Job) string {
 	table := s.table(
 		display.Column{Title: "JOB"}, display.Column{Title: "USER", Min: 8}, display.Column{Title: "STATE"},
-		display.Column{Title: "TIME", Right: true}, display.Column{Title: "WHERE", Min: 16}, display.Column{Title: "COMMAND", Min: 16, Keep: 20},
+		display.Column{Title: "TIME", Right: true}, display.Column{Title: "WHERE", Min: 16},
+		display.Column{Title: "COMMAND", Min: 16, Keep: 20},
 	)
 	for _, job := range jobs {
-		table.AddCells(plain(job.label()), plain(job.User), job.stateCell(), plain(s.age(job.Started)), plain(job.where()), plain(s.title(job)))
+		table.AddCells(plain(job.label()), plain(job.User), job.stateCell(), plain(s.age(job.Started)),
+			plain(job.where()), plain(s.title(job)))
 	}
 	return table.String()
 }
 
 // hostTable sets the use of CPUs and RAM against what was promised.
 func (s Screen) hostTable(jobs []Job) string {
-	table := s.table(display.Column{Title: "JOB"}, display.Column{Title: "USER", Min: 8}, display.Column{Title: "CPUS"}, display.Column{Title: "RAM"})
+	table := s.table(display.Column{Title: "JOB"}, display.Column{Title: "USER", Min: 8}, display.Column{Title: "CPUS"},
+		display.Column{Title: "RAM"})
 	for _, job := range jobs {
 		if job.Started != nil && job.Sweep == nil && job.hostNeeds() != "" {
 			table.Add(job.label(), job.User, cmp.Or(job.cpus(), none), cmp.Or(job.ram(), none))
@@ -104,13 +107,15 @@ func (s Screen) notes(jobs []Job) string {
 	var sweeps, flags strings.Builder
 	for _, job := range jobs {
 		if job.Sweep != nil {
-			sweeps.WriteString(s.paragraph(fmt.Sprintf("Sweep %s (%s): %s.", job.label(), job.User, job.Sweep.progress()), display.Plain))
+			sweeps.WriteString(s.paragraph(fmt.Sprintf("Sweep %s (%s): %s.", job.label(), job.User,
+				job.Sweep.progress()), display.Plain))
 		}
 		if len(job.Changed) > 0 && job.Run == nil { // a sweep speaks for its runs
 			job.Flags = append(slices.Clip(job.Flags), display.Changed(job.Changed))
 		}
 		if len(job.Flags) > 0 {
-			flags.WriteString(s.paragraph(fmt.Sprintf("Job %s (%s): %s.", job.label(), job.User, strings.Join(job.Flags, "; ")), display.Yellow))
+			flags.WriteString(s.paragraph(fmt.Sprintf("Job %s (%s): %s.", job.label(), job.User,
+				strings.Join(job.Flags, "; ")), display.Yellow))
 		}
 	}
 	return sweeps.String() + flags.String()
@@ -120,7 +125,8 @@ func (s Screen) pausableTable(stack []Process) string {
 	if len(stack) == 0 {
 		return ""
 	}
-	table := s.table(display.Column{Title: "PID"}, display.Column{Title: "STATE"}, display.Column{Title: "COMMAND", Min: 16})
+	table := s.table(display.Column{Title: "PID"}, display.Column{Title: "STATE"},
+		display.Column{Title: "COMMAND", Min: 16})
 	for _, process := range slices.Backward(stack) {
 		table.AddCells(plain(orUnknown(process.PID)), stateCell(orUnknown(process.State)), plain(process.Command))
 	}

@@ -189,5 +189,6 @@ func (s Sweep) progress() string {
 	if s.Cancelled > 0 {
 		cancelled = fmt.Sprintf(" %d cancelled,", s.Cancelled)
 	}
-	return fmt.Sprintf("%d of %d succeeded, %d failed,%s %d running, %d waiting", s.Succeeded, s.Total, s.Failed, cancelled, s.Running, s.Waiting)
+	return fmt.Sprintf("%d of %d succeeded, %d failed,%s %d running, %d waiting", s.Succeeded, s.Total, s.Failed,
+		cancelled, s.Running, s.Waiting)
 }

@@ -136,9 +136,11 @@ func (j *Jobs) findItem(item value.Job) ([]Match, error) {
 	case item.Pattern == "*":
 		return nil, ErrNone
 	case strings.HasSuffix(strings.TrimRight(item.Pattern, "0123456789"), "."):
-		return nil, fmt.Errorf("none of your jobs is named %s; a run goes by its sweep's id, as in 8.1, which gpurun --history shows", display.Command([]string{item.Pattern}))
+		return nil, fmt.Errorf("none of your jobs is named %s; a run goes by its sweep's id, as in 8.1, "+
+			"which gpurun --history shows", display.Command([]string{item.Pattern}))
 	}
-	return nil, fmt.Errorf("none of your jobs is named %s; see gpurun --status and --history", display.Command([]string{item.Pattern}))
+	return nil, fmt.Errorf("none of your jobs is named %s; see gpurun --status and --history",
+		display.Command([]string{item.Pattern}))
 }
 
 // ErrNone says that there are no jobs for an action.
@@ -236,7 +238,8 @@ func (j *Jobs) endedNames() (all []named) {
 			covered[r.ID] = true
 		}
 		// Copies, or each would keep its whole line in memory.
-		key, name, outcome := state.NewKey(r.ID, r.Run), strings.Clone(r.Name), cmp.Or(strings.Clone(r.State), history.Lost)
+		key, name, outcome := state.NewKey(r.ID, r.Run), strings.Clone(r.Name),
+			cmp.Or(strings.Clone(r.State), history.Lost)
 		all = append(all, named{
 			Ending: Ending{Name: name, State: outcome}, key: key, given: j.ownName(key, r.UID, name),
 			submitted: r.Submitted.UnixMilli(), ended: r.Ended.UnixMilli(), sweep: r.Runs > 0,

@@ -81,5 +81,6 @@ func (c *call) bookingsOverrun(key state.Key, amend job.Action) ([]*sched.Prospe
 
 func describeBooking(prospect *sched.Prospect) string {
 	return fmt.Sprintf("booking %s of %s, from %s",
-		prospect.Booking.Key, display.User(prospect.Booking.UID), display.Clock(time.UnixMilli(prospect.From), time.Now()))
+		prospect.Booking.Key, display.User(prospect.Booking.UID),
+		display.Clock(time.UnixMilli(prospect.From), time.Now()))
 }

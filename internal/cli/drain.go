@@ -75,7 +75,8 @@ func (c *call) warnOfBookings(undermined []*sched.Prospect) {
 	const named = 5
 	for _, prospect := range undermined[:min(len(undermined), named)] {
 		booking := prospect.Booking
-		c.say(fmt.Sprintf("warning: booking %s of %s now %s", booking.Key, display.User(booking.UID), prospect.Trouble()))
+		c.say(fmt.Sprintf("warning: booking %s of %s now %s", booking.Key, display.User(booking.UID),
+			prospect.Trouble()))
 	}
 	if more := len(undermined) - named; more > 0 {
 		c.say("warning: this also leaves " + display.Count(more, "more booking") + " short; see gpurun --status")

@@ -66,7 +66,8 @@ func (s *sheet) differences(ids []int64) (remarks []string) {
 			remarks = append(remarks, fmt.Sprintf("From sweep %d on, the directory is %s.", id, after.Dir))
 		}
 		if !slices.Equal(before.Command, after.Command) {
-			remarks = append(remarks, fmt.Sprintf("From sweep %d on, the command is: %s", id, display.Command(after.Command)))
+			remarks = append(remarks, fmt.Sprintf("From sweep %d on, the command is: %s", id,
+				display.Command(after.Command)))
 		}
 	}
 	return remarks

@@ -52,8 +52,10 @@ func (c *call) history(words []string) error {
 		return err
 	}
 	keep := func(r history.Line) bool {
-		return theirs(r) && (c.failed == c.succeeded || !r.Ended.IsZero() && (r.State == history.Succeeded) == c.succeeded) &&
-			!r.Ended.Before(c.since) && (c.until.IsZero() || !r.Ended.IsZero() && r.Ended.Before(c.until))
+		ended := !r.Ended.IsZero()
+		rightResult := c.failed == c.succeeded || ended && (r.State == history.Succeeded) == c.succeeded
+		inPeriod := !r.Ended.Before(c.since) && (c.until.IsZero() || ended && r.Ended.Before(c.until))
+		return theirs(r) && rightResult && inPeriod
 	}
 	if len(words) > 0 {
 		r, err := c.takeReport()

@@ -28,7 +28,9 @@ func (c *call) findOnly(words []string, ended bool) ([]backend.Match, error) {
 	if err != nil || len(matches) == 0 {
 		return nil, err
 	}
-	useful := slices.DeleteFunc(slices.Clone(matches), func(m backend.Match) bool { return m.ByName && (m.Ended != nil) != ended })
+	useful := slices.DeleteFunc(slices.Clone(matches), func(m backend.Match) bool {
+		return m.ByName && (m.Ended != nil) != ended
+	})
 	switch {
 	case len(useful) > 0:
 		return useful, nil
@@ -49,9 +51,11 @@ func (c *call) findOne(words []string) (state.Key, error) {
 	if len(words) == 0 {
 		return c.latest()
 	}
-	if live := slices.DeleteFunc(slices.Clone(matches), func(m backend.Match) bool { return m.Ended != nil }); len(live) > 0 {
+	live := slices.DeleteFunc(slices.Clone(matches), func(m backend.Match) bool { return m.Ended != nil })
+	otherName := func(m backend.Match) bool { return m.Ended.Name != matches[0].Ended.Name }
+	if len(live) > 0 {
 		matches = live
-	} else if !slices.ContainsFunc(matches, func(m backend.Match) bool { return m.Ended.Name != matches[0].Ended.Name }) {
+	} else if !slices.ContainsFunc(matches, otherName) {
 		matches = matches[len(matches)-1:]
 	}
 	if len(matches) > 1 {
@@ -157,10 +161,12 @@ func (c *call) outcome(key state.Key, ended map[state.Key]history.Line) (history
 		return record, fmt.Errorf("run %s has not started, and %w", key, cutOff(key.Sweep()))
 	}
 	if sweep.Runs > 0 {
-		return record, fmt.Errorf("job %s has ended, and never started a run %s; gpurun --rerun %[1]s queues those that did not succeed", key.Sweep(), key)
+		return record, fmt.Errorf("job %s has ended, and never started a run %s; "+
+			"gpurun --rerun %[1]s queues those that did not succeed", key.Sweep(), key)
 	}
 	if s, err := c.jobs.Queue.Peek(); err == nil && s.Job(key) != nil {
-		return record, fmt.Errorf("job %s has ended, but the queue cannot record that just now; see gpurun --doctor", key)
+		return record, fmt.Errorf("job %s has ended, but the queue cannot record that just now; see gpurun --doctor",
+			key)
 	}
 	return record, noSuchJob(key)
 }

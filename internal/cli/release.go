@@ -109,7 +109,8 @@ func releaseGPU(tx *queue.Tx, g *state.GPU) (done []string) {
 	if g.Drain != nil {
 		did("no longer drained by " + display.User(g.Drain.UID))
 		for _, j := range tx.Claimants(g) {
-			did(fmt.Sprintf("job %s of %s still holds it; a second --release would take it from that job", j.Key, display.User(j.UID)))
+			did(fmt.Sprintf("job %s of %s still holds it; a second --release would take it from that job", j.Key,
+				display.User(j.UID)))
 		}
 		g.Drain = nil
 	}

@@ -44,7 +44,11 @@ func (c *call) rerun(words []string) error {
 			}
 			continue
 		}
-		if slices.ContainsFunc(r.stored.After, func(key state.Key) bool { next, found := renamed[key]; return found && next == "" }) {
+		notQueued := func(key state.Key) bool {
+			next, named := renamed[key]
+			return named && next == ""
+		}
+		if slices.ContainsFunc(r.stored.After, notQueued) {
 			renamed[r.key] = ""
 			c.fail(fmt.Errorf("job %s is not queued again, because an earlier stage could not be", r.key))
 			continue
@@ -85,7 +89,8 @@ func (c *call) tellOfDependants(repeats []repeat, left []state.Key) {
 	for _, key := range left {
 		command += " " + string(key)
 	}
-	c.tell("%s cancelled when an earlier stage did not succeed; to run the rest of the pipeline too, use %s", which, command)
+	c.tell("%s cancelled when an earlier stage did not succeed; to run the rest of the pipeline too, use %s", which,
+		command)
 }
 
 // warnOfUnmet does not refuse, since the user may have done that job's work by hand.
@@ -103,9 +108,10 @@ func (c *call) warnOfUnmet(r repeat, renamed map[state.Key]state.Key) {
 		}
 		ended := c.jobs.Ended(tries)
 		_, stranded := c.jobs.Live(old)
-		if (stranded || len(ended) > 0) && !slices.ContainsFunc(tries, func(key state.Key) bool { return ended[key].State == history.Succeeded }) {
-			c.say(fmt.Sprintf("warning: job %s was to follow job %s, which has not succeeded; it is rerun all the same. "+
-				"To run both in order, use gpurun --rerun %[2]s %[1]s", r.key, old))
+		succeeded := func(key state.Key) bool { return ended[key].State == history.Succeeded }
+		if (stranded || len(ended) > 0) && !slices.ContainsFunc(tries, succeeded) {
+			c.say(fmt.Sprintf("warning: job %s was to follow job %s, which has not succeeded; "+
+				"it is rerun all the same. To run both in order, use gpurun --rerun %[2]s %[1]s", r.key, old))
 		}
 	}
 }
@@ -119,7 +125,8 @@ func (c *call) successors(dependencies []state.Key, renamed map[state.Key]state.
 		}
 		id, _ := old.Split()
 		for _, later := range c.repeatsOf(id) {
-			if j, live := c.jobs.Live(state.NewKey(later, 0)); live && later > id && !j.Stranded && !slices.Contains(keys, j.Key) {
+			j, live := c.jobs.Live(state.NewKey(later, 0))
+			if live && later > id && !j.Stranded && !slices.Contains(keys, j.Key) {
 				keys = append(keys, j.Key)
 			}
 		}
@@ -141,7 +148,8 @@ func (c *call) repeats(words []string) (repeats []repeat, err error) {
 		return nil, err
 	}
 	slices.SortFunc(matches, func(a, b backend.Match) int { return a.Key.Compare(b.Key) })
-	ended, reason := c.jobs.Ended(keysOf(matches)), errors.New("all those jobs have succeeded; name one by its id to run it again")
+	ended := c.jobs.Ended(keysOf(matches))
+	reason := errors.New("all those jobs have succeeded; name one by its id to run it again")
 	claimed := map[state.Key]bool{}
 	for _, m := range matches {
 		if m.Ended != nil && m.Ended.State == history.Succeeded && (m.Loosely || len(matches) > 1) {
@@ -300,7 +308,8 @@ func (c *call) chooseWork(r repeat) error {
 		ended, succeeded := c.jobs.Queue.EndedRuns(id), c.jobs.Local.Succeeded(id)
 		runs = slices.DeleteFunc(runs, func(run int64) bool {
 			j, live := c.jobs.Live(state.NewKey(id, run))
-			done := id >= r.record.ID && (live && !j.Stranded || succeeded[run] || ended[run].State == history.Succeeded)
+			underWay := live && !j.Stranded
+			done := id >= r.record.ID && (underWay || succeeded[run] || ended[run].State == history.Succeeded)
 			if done && id != r.record.ID {
 				by = state.NewKey(id, 0)
 			}
@@ -326,16 +335,20 @@ func (c *call) dependants(repeats []repeat) (left []state.Key) {
 	for _, r := range repeats {
 		failed = append(failed, r.key, r.key.Sweep())
 	}
-	records, _ := c.jobs.Queue.History(history.Filter{UID: new(os.Geteuid()), Since: since, Keep: func(r history.Line) bool { // then none is named
+	neverStarted := func(r history.Line) bool {
 		return r.State == history.Cancelled && r.Started.IsZero() && r.Run == 0
-	}})
+	}
+	filter := history.Filter{UID: new(os.Geteuid()), Since: since, Keep: neverStarted}
+	records, _ := c.jobs.Queue.History(filter) // then none is named
+	hasFailed := func(k state.Key) bool {
+		return slices.Contains(failed, k) || k.Sweep() != "" && slices.Contains(failed, k.Sweep())
+	}
 	slices.SortFunc(records, func(a, b history.Line) int { return int(a.ID - b.ID) })
 	for _, record := range records {
 		key := state.NewKey(record.ID, 0)
 		spec, err := c.jobs.Store.Spec(record.ID)
-		if err == nil && !slices.Contains(failed, key) && !c.jobs.Store.Has(record.ID, rerunsName) && slices.ContainsFunc(spec.After, func(k state.Key) bool {
-			return slices.Contains(failed, k) || k.Sweep() != "" && slices.Contains(failed, k.Sweep())
-		}) {
+		dealtWith := slices.Contains(failed, key) || c.jobs.Store.Has(record.ID, rerunsName)
+		if err == nil && !dealtWith && slices.ContainsFunc(spec.After, hasFailed) {
 			left, failed = append(left, key), append(failed, key)
 		}
 	}

@@ -20,7 +20,8 @@ func (c *call) book() error {
 	}
 	for _, name := range []string{"mem", "after", "after-any", "max-wait", "no-wait", "priority"} {
 		if c.gave(name) {
-			return fmt.Errorf("--%s does not go with a booking, which takes whole GPUs at a set time; leave it out", name)
+			return fmt.Errorf("--%s does not go with a booking, which takes whole GPUs at a set time; leave it out",
+				name)
 		}
 	}
 	if uid := c.jobs.Whose; uid == backend.Everybody || !mayTouch(uid) {

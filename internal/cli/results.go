@@ -324,7 +324,8 @@ func (s *showing) heading(row row) string {
 		return screen().RenderJob(*row.live)
 	}
 	r := s.line(row)
-	text := fmt.Sprintf("job %s %s: %s", state.NewKey(r.ID, r.Run), cmp.Or(job.Failure(r), "succeeded"), display.Text(r.Reason))
+	text := fmt.Sprintf("job %s %s: %s", state.NewKey(r.ID, r.Run), cmp.Or(job.Failure(r), "succeeded"),
+		display.Text(r.Reason))
 	text = strings.TrimSuffix(text, ": ") + "\n"
 	facts := [][2]string{
 		{"command", display.Command(r.Command)}, {"directory", r.Dir}, {"commit", display.Commit(r.Commit, r.Dirty)},

@@ -64,7 +64,8 @@ func (c *call) rank(s *sheet, rows []row) (*ranking, error) {
 		}
 	}
 	if !k.ofEach && len(own) == 0 && len(rows) > 0 {
-		return nil, fmt.Errorf("--sort %s needs the runs' output, which only their owner can read; sort by an --each name",
+		return nil, fmt.Errorf("--sort %s needs the runs' output, which only their owner can read; "+
+			"sort by an --each name",
 			display.Text(k.name))
 	}
 	if !k.ofEach {

@@ -88,7 +88,8 @@ func (c *call) awaitMine(deadline time.Time) (awaited []state.Key, left state.Ke
 	for before := -1; err == nil && before < len(awaited); err = c.jobs.Refresh() {
 		before = len(awaited)
 		for _, j := range c.jobs.Mine() {
-			if _, inSweep := c.jobs.Live(j.Key.Sweep()); !j.Reserve && !inSweep && !slices.Contains(ours, j.Key) && !seen[j.Key] {
+			_, inSweep := c.jobs.Live(j.Key.Sweep())
+			if !j.Reserve && !inSweep && !slices.Contains(ours, j.Key) && !seen[j.Key] {
 				awaited, seen[j.Key] = append(awaited, j.Key), true
 			}
 		}

@@ -55,7 +55,8 @@ func (b *Backend) Book(spec *job.Spec, uid int, from time.Time) (id int64, notic
 	}
 	now := time.Now()
 	begins, ends := display.Moment(from, now), display.Clock(from.Add(spec.Limit), now)
-	notices = append(notices, fmt.Sprintf("job %d books %s for %s from %s to %s; call it off with gpurun --cancel %[1]d",
+	notices = append(notices, fmt.Sprintf("job %d books %s for %s from %s to %s; "+
+		"call it off with gpurun --cancel %[1]d",
 		id, display.Count(num, "GPU"), display.User(uid), begins, ends))
 	if prospect := sched.Prospects(s, queue.Now())[state.NewKey(id, 0)]; prospect != nil && prospect.Trouble() != "" {
 		notices = append(notices, "warning: as things stand it "+prospect.Trouble()+

@@ -101,7 +101,9 @@ func GroupFailures(runs iter.Seq[Line], output func(Line) Output) []Failure {
 		g.Shared = slices.DeleteFunc(g.Shared, func(param string) bool { return !slices.Contains(r.Params, param) })
 	}
 	for i := range groups {
-		groups[i].Shared = slices.DeleteFunc(groups[i].Shared, func(param string) bool { return having[param] == described })
+		groups[i].Shared = slices.DeleteFunc(groups[i].Shared, func(param string) bool {
+			return having[param] == described
+		})
 	}
 	slices.SortStableFunc(groups, func(a, b Failure) int { return len(b.Runs) - len(a.Runs) })
 	return groups

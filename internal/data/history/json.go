@@ -77,8 +77,9 @@ func OwnJSON(r Line, output Output) any {
 		PeakMemoryMiB: r.PeakMiB, MeanUtilization: r.MeanUtilization, EnergyJoules: r.EnergyJoules,
 		Params: Values(r.Params), Commit: display.NullIfZero(r.Commit), Dirty: r.Dirty,
 		Edits: display.NullIfZero(r.Edits), Changed: append([]string{}, r.Changed...),
-		CPUs: display.NullIfZero(r.CPUs), RAMMiB: display.NullIfZero(r.RAMMiB), PeakRAMMiB: display.NullIfZero(r.PeakRAMMiB),
-		Cause: display.NullIfZero(r.Cause(output)), LastOutput: display.NullIfZero(output.Line),
+		CPUs: display.NullIfZero(r.CPUs), RAMMiB: display.NullIfZero(r.RAMMiB),
+		PeakRAMMiB: display.NullIfZero(r.PeakRAMMiB),
+		Cause:      display.NullIfZero(r.Cause(output)), LastOutput: display.NullIfZero(output.Line),
 		CauseClass: display.NullIfZero(r.CauseClass), LogCutBytes: display.NullIfZero(output.CutBytes),
 	}
 	if r.Runs > 0 {

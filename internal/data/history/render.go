@@ -101,7 +101,8 @@ func (r Line) cells(now time.Time) []display.Cell {
 	}
 	return []display.Cell{
 		{Text: r.key()}, {Text: r.Owner()}, r.result(), {Text: r.exit()}, clock(r.Ended), {Text: r.took()},
-		{Text: cmp.Or(display.List(r.GPUs), "-")}, {Text: r.label()}, {Text: r.Dir}, clock(r.Started), clock(r.Submitted),
+		{Text: cmp.Or(display.List(r.GPUs), "-")}, {Text: r.label()}, {Text: r.Dir}, clock(r.Started),
+		clock(r.Submitted),
 	}
 }
 
@@ -135,7 +136,8 @@ func (r Line) label() string {
 func (v View) notes(r Line) []string {
 	var notes []string
 	if r.Runs > 0 {
-		notes = append(notes, fmt.Sprintf("a sweep of %s; see gpurun --history %d", display.Count(int(r.Runs), "run"), r.ID))
+		notes = append(notes, fmt.Sprintf("a sweep of %s; see gpurun --history %d", display.Count(int(r.Runs), "run"),
+			r.ID))
 	}
 	if len(r.Changed) > 0 {
 		notes = append(notes, display.Changed(r.Changed))

@@ -137,7 +137,8 @@ func (v View) Summary(title string, tally Tally, runs iter.Seq[Line]) string {
 		lines = append(lines, fmt.Sprintf("  %d %s (%s)", len(f.Runs), display.Cut(display.Text(f.Cause), 200), which))
 	}
 	if len(failures) > shown {
-		lines = append(lines, fmt.Sprintf("  and %s; --json has all", display.Count(len(failures)-shown, "other cause")))
+		lines = append(lines, fmt.Sprintf("  and %s; --json has all",
+			display.Count(len(failures)-shown, "other cause")))
 	}
 	lines = append(lines, codeChanges(runs)...)
 	var out strings.Builder

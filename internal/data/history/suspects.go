@@ -45,5 +45,6 @@ func Suspects(lines []Line) []string {
 // SuspectAdvice says what to do about such a GPU.
 func SuspectAdvice(name string) string {
 	name = display.Text(name)
-	return "jobs keep failing at once on GPU " + name + ", and not on others; if it is broken, take it out with gpurun --drain " + name
+	return "jobs keep failing at once on GPU " + name +
+		", and not on others; if it is broken, take it out with gpurun --drain " + name
 }

@@ -127,7 +127,9 @@ func (j *judge) study(budget int64) {
 		}
 		if r, ok := decode(line); ok {
 			e := entry{stretch: r.stretch(), lost: r.State == Lost, hash: maphash.Bytes(j.seed, line)}
-			e.shown = slices.ContainsFunc(before[r.identity()], func(b entry) bool { return b.shown && b.hash == e.hash })
+			e.shown = slices.ContainsFunc(before[r.identity()], func(b entry) bool {
+				return b.shown && b.hash == e.hash
+			})
 			j.jobs[r.identity()] = append(j.jobs[r.identity()], e)
 		}
 		return true

@@ -198,6 +198,7 @@ func (p *planner) onOwnBooking(j *state.Job) ([]*slot, bool) {
 		return nil, false
 	}
 	return p.choose(j, func(s *slot) bool {
-		return bookedBy(j.UID, s) && s.promised == nil && p.hasRoom(j, s, nil) && p.barrier(j, s) == open && !p.onLoan(s)
+		return bookedBy(j.UID, s) && s.promised == nil && p.hasRoom(j, s, nil) && p.barrier(j, s) == open &&
+			!p.onLoan(s)
 	})
 }

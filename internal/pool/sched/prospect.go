@@ -101,7 +101,8 @@ func (p *Prospect) Trouble() string {
 	if p.Missing > 0 {
 		causes = append(causes, "the pool has too few GPUs beside the other bookings and reservations")
 	}
-	return fmt.Sprintf("cannot be kept, and is %s short: %s", display.Count(p.Short(), "GPU"), strings.Join(causes, "; "))
+	return fmt.Sprintf("cannot be kept, and is %s short: %s", display.Count(p.Short(), "GPU"),
+		strings.Join(causes, "; "))
 }
 
 // Undermined lists the bookings that are short of more GPUs than they were before.

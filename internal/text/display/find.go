@@ -21,7 +21,8 @@ func findInCommand(args []string) [][]span {
 		} else {
 			spans[i] = findInArg(previous, arg)
 		}
-		inList := takesSecrets(previous) && !strings.HasPrefix(arg, "-") && i+1 < len(args) && !strings.HasPrefix(args[i+1], "-")
+		inList := takesSecrets(previous) && !strings.HasPrefix(arg, "-") && i+1 < len(args) &&
+			!strings.HasPrefix(args[i+1], "-")
 		if !inList {
 			previous = arg
 		}
@@ -71,7 +72,8 @@ func findSecret(text string, start, end int) (from, to int) {
 		return start, end
 	case strings.HasPrefix(rest, "://"):
 		return urlPassword(text, end+len("://"))
-	case name == "hooks.slack.com" && strings.HasPrefix(rest, "/"), name == "webhooks" && strings.HasSuffix(text[:start], "/api/"):
+	case name == "hooks.slack.com" && strings.HasPrefix(rest, "/"),
+		name == "webhooks" && strings.HasSuffix(text[:start], "/api/"):
 		return end + 1, until(text, end, wordEnds+`"'`)
 	}
 	separator := skip(text, skip(text, end, `\"'`), " \t")

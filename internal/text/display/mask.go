@@ -87,7 +87,9 @@ const distinctBytes = 8
 
 // Contains reports whether part is too much of some secret to be there by chance.
 func (s Secrets) Contains(part string) bool {
-	return len(part) >= distinctBytes && slices.ContainsFunc(s, func(secret string) bool { return strings.Contains(secret, part) })
+	return len(part) >= distinctBytes && slices.ContainsFunc(s, func(secret string) bool {
+		return strings.Contains(secret, part)
+	})
 }
 
 // forms lists what to look for: each secret as it is, quoted and escaped, and the long parts
@@ -99,7 +101,8 @@ func (s Secrets) forms() (forms []string) {
 			continue
 		}
 		forms = append(forms, secret, Text(secret), strings.ReplaceAll(secret, "'", `'\''`))
-		for part := range strings.FieldsFuncSeq(secret, func(r rune) bool { return strings.ContainsRune(blanks+`,:"'[]`, r) }) {
+		separator := func(r rune) bool { return strings.ContainsRune(blanks+`,:"'[]`, r) }
+		for part := range strings.FieldsFuncSeq(secret, separator) {
 			if len(part) >= distinctBytes {
 				forms = append(forms, part)
 			}

@@ -15,13 +15,15 @@ func secretName(name string) bool {
 	switch last {
 	case "token":
 		switch before {
-		case "pad", "eos", "bos", "unk", "sep", "cls", "mask", "stop", "start", "end", "special", "placeholder", "initializer", "max", "min", "per":
+		case "pad", "eos", "bos", "unk", "sep", "cls", "mask", "stop", "start", "end", "special", "placeholder",
+			"initializer", "max", "min", "per":
 			return false
 		}
 		return true
 	case "key":
 		switch before {
-		case "api", "access", "secret", "private", "auth", "account", "app", "license", "master", "encryption", "signing", "wandb", "openai", "anthropic", "hf":
+		case "api", "access", "secret", "private", "auth", "account", "app", "license", "master", "encryption",
+			"signing", "wandb", "openai", "anthropic", "hf":
 			return true
 		}
 		return before != "" && name == strings.ToUpper(name) // as in COMET_KEY
@@ -38,7 +40,9 @@ func secretName(name string) bool {
 	case "url":
 		return before == "webhook"
 	}
-	for _, ending := range [...]string{"token", "secret", "password", "passwd", "passphrase", "apikey", "accesskey", "secretkey", "sshpass"} {
+	for _, ending := range [...]string{
+		"token", "secret", "password", "passwd", "passphrase", "apikey", "accesskey", "secretkey", "sshpass",
+	} {
 		if strings.HasSuffix(last, ending) { // as in PGPASSWORD
 			return true
 		}
@@ -55,7 +59,8 @@ func secretPair(first, second string) bool {
 		return first == "client" || first == "api" || first == "app"
 	case "token", "key":
 		switch first {
-		case "api", "access", "auth", "secret", "private", "bearer", "refresh", "license", "hf", "hub", "github", "wandb", "openai", "anthropic":
+		case "api", "access", "auth", "secret", "private", "bearer", "refresh", "license", "hf", "hub", "github",
+			"wandb", "openai", "anthropic":
 			return true
 		}
 	}
@@ -67,7 +72,8 @@ func secretPair(first, second string) bool {
 func qualifiedSecretName(name string) bool {
 	rest, last := cutLastWord(name)
 	switch last {
-	case "file", "files", "path", "dir", "env", "var", "name", "id", "type", "header", "url", "stdin", "from", "source", "mode", "method":
+	case "file", "files", "path", "dir", "env", "var", "name", "id", "type", "header", "url", "stdin", "from", "source",
+		"mode", "method":
 		return false
 	case "read", "write", "ro", "rw", "admin", "prod", "backup", "value":
 		if secretName(rest) {
@@ -116,7 +122,8 @@ func secretValue(name, value string) bool {
 		return false
 	}
 	// --api-key-retries 3 is about a secret, and holds none.
-	return secretName(name) || vagueName(name) && longestRun(value) >= 20 || !commonplace(value) && qualifiedSecretName(name)
+	return secretName(name) || vagueName(name) && longestRun(value) >= 20 ||
+		!commonplace(value) && qualifiedSecretName(name)
 }
 
 // mayNameSecret reports whether secretValue is true of the name with some value.
@@ -151,7 +158,10 @@ func knownToken(word string) bool {
 	if len(word) < 20 {
 		return false
 	}
-	for _, prefix := range [...]string{"ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "xoxb-", "xoxp-", "xapp-", "nvapi-", "wandb_v1_", "sk-ant-", "sk-proj-", "AIza", "eyJ"} {
+	for _, prefix := range [...]string{
+		"ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_", "glpat-", "xoxb-", "xoxp-", "xapp-", "nvapi-",
+		"wandb_v1_", "sk-ant-", "sk-proj-", "AIza", "eyJ",
+	} {
 		if strings.HasPrefix(word, prefix) {
 			return true
 		}

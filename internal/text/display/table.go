@@ -118,7 +118,8 @@ func (t *Table) LeftOut() string {
 	if len(t.leftOut) == 0 {
 		return ""
 	}
-	return Dim.Paint(Cut(Text("No room for "+strings.Join(t.leftOut, ", ")+"; | less -S shows all."), t.Width), t.Color) + "\n"
+	return Dim.Paint(Cut(Text("No room for "+strings.Join(t.leftOut, ", ")+"; | less -S shows all."), t.Width),
+		t.Color) + "\n"
 }
 
 // fit narrows widths to the table's. A column that is left out gets 0.

@@ -111,7 +111,8 @@ func afterSeparator(text string) string {
 		return ""
 	}
 	text = strings.TrimLeft(strings.TrimLeft(text[1:], blanks), quotes)
-	for _, wrapper := range [...]string{"tensor(", "tf.Tensor(", "Array(", "array(", "np.float16(", "np.float32(", "np.float64("} {
+	wrappers := [...]string{"tensor(", "tf.Tensor(", "Array(", "array(", "np.float16(", "np.float32(", "np.float64("}
+	for _, wrapper := range wrappers {
 		text = strings.TrimPrefix(text, wrapper)
 	}
 	return text

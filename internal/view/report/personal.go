@@ -67,5 +67,6 @@ func policyOwner(policy config.Policy) string {
 	if policy.Path == "" || policy.Owner == 0 || policy.Owner == os.Geteuid() {
 		return ""
 	}
-	return fmt.Sprintf("the machine policy, %s, belongs to %s, and not to root", policy.Path, display.User(policy.Owner))
+	return fmt.Sprintf("the machine policy, %s, belongs to %s, and not to root", policy.Path,
+		display.User(policy.Owner))
 }

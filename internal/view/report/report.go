@@ -51,7 +51,8 @@ func take(q *queue.Queue, store *private.Store) (status.Report, error) {
 	}
 	if store != nil {
 		if n := local.Stranded(store, q, s); n > 0 {
-			warnings = append(warnings, fmt.Sprintf("a crash or a reboot has cut off %d of your detached jobs; bring them back with gpurun --restore", n))
+			warnings = append(warnings, fmt.Sprintf("a crash or a reboot has cut off %d of your detached jobs; "+
+				"bring them back with gpurun --restore", n))
 		}
 	}
 	now := queue.Now()
@@ -65,7 +66,8 @@ func take(q *queue.Queue, store *private.Store) (status.Report, error) {
 			report.GPUs = append(report.GPUs, b.gpu(g))
 		}
 	}
-	for _, j := range slices.SortedStableFunc(slices.Values(s.Jobs), func(a, b *state.Job) int { return a.Key.Compare(b.Key) }) {
+	byKey := func(a, b *state.Job) int { return a.Key.Compare(b.Key) }
+	for _, j := range slices.SortedStableFunc(slices.Values(s.Jobs), byKey) {
 		report.Jobs = append(report.Jobs, b.job(j))
 		report.Warnings = append(report.Warnings, sched.Intrusions(s, j)...)
 	}
@@ -85,7 +87,10 @@ type builder struct {
 }
 
 func (b builder) gpu(g *state.GPU) status.GPU {
-	row := status.GPU{Index: g.Index, UUID: display.NullIfZero(g.UUID), Name: display.NullIfZero(g.Model), MemoryTotalMiB: display.NullIfZero(g.TotalMiB)}
+	row := status.GPU{
+		Index: g.Index, UUID: display.NullIfZero(g.UUID), Name: display.NullIfZero(g.Model),
+		MemoryTotalMiB: display.NullIfZero(g.TotalMiB),
+	}
 	if g.MIG() {
 		row.MIG = new(g.Instance - 1)
 	}
@@ -120,7 +125,9 @@ func (b builder) condition(g *state.GPU, holders []*state.Job) (condition, reaso
 			reason = "vacated for " + g.Drain.User
 		}
 	}
-	active := slices.DeleteFunc(slices.Clone(holders), func(j *state.Job) bool { return j.Parent != "" && b.state.Job(j.Parent) != nil })
+	active := slices.DeleteFunc(slices.Clone(holders), func(j *state.Job) bool {
+		return j.Parent != "" && b.state.Job(j.Parent) != nil
+	})
 	if len(active) > 1 {
 		active = slices.DeleteFunc(active, func(j *state.Job) bool { return j.Booked }) // its user's job is on it
 	}
@@ -177,12 +184,15 @@ func (b builder) job(j *state.Job) status.Job {
 		parent, _ = j.Parent.Split()
 	}
 	row := status.Job{
-		ID: id, Run: display.NullIfZero(run), Name: info.Name, User: display.User(j.UID), Command: info.Command, Dir: info.Dir,
-		Num: j.Num, Priority: j.Priority, Submitted: time.UnixMilli(info.Submitted), Parent: display.NullIfZero(parent),
-		TimeLimitSeconds: display.NullIfZero(j.Limit.Seconds()), Preemptible: j.Preemptible,
-		MemoryPromisedMiB: display.NullIfZero(j.MemoryMiB), MemoryPercent: display.NullIfZero(100 * float64(j.Fraction) / state.WholeCard),
-		Commit: display.NullIfZero(info.Commit), Dirty: info.Dirty, Edits: display.NullIfZero(info.Edits), Changed: info.Changed,
-		Params: history.Values(info.Params), CPUs: display.NullIfZero(j.CPUs), RAMMiB: display.NullIfZero(j.RAMMiB),
+		ID: id, Run: display.NullIfZero(run), Name: info.Name, User: display.User(j.UID),
+		Command: info.Command, Params: history.Values(info.Params), Dir: info.Dir,
+		Commit: display.NullIfZero(info.Commit), Edits: display.NullIfZero(info.Edits),
+		Dirty: info.Dirty, Changed: info.Changed,
+		Num: j.Num, Priority: j.Priority, Preemptible: j.Preemptible, Parent: display.NullIfZero(parent),
+		Submitted: time.UnixMilli(info.Submitted), TimeLimitSeconds: display.NullIfZero(j.Limit.Seconds()),
+		CPUs: display.NullIfZero(j.CPUs), RAMMiB: display.NullIfZero(j.RAMMiB),
+		MemoryPromisedMiB: display.NullIfZero(j.MemoryMiB),
+		MemoryPercent:     display.NullIfZero(100 * float64(j.Fraction) / state.WholeCard),
 	}
 	if j.Holds() {
 		b.describeHolder(j, &row)
@@ -204,7 +214,10 @@ func (b builder) describeWaiter(j *state.Job, row *status.Job) {
 		row.ExpectedStart = expected(start)
 	}
 	if tally := j.Sweep; tally != nil {
-		row.Sweep = &status.Sweep{Total: tally.Total, Waiting: tally.Left, Succeeded: tally.Succeeded, Failed: tally.Failed - tally.Cancelled, Cancelled: tally.Cancelled}
+		row.Sweep = &status.Sweep{
+			Total: tally.Total, Waiting: tally.Left, Succeeded: tally.Succeeded,
+			Failed: tally.Failed - tally.Cancelled, Cancelled: tally.Cancelled,
+		}
 		for _, other := range b.state.Jobs {
 			if other.Key.Sweep() == j.Key {
 				row.Sweep.Running++

@@ -26,7 +26,8 @@ func Pausable() []status.Process {
 			continue
 		}
 		rows = append(rows, status.Process{
-			PID: &server.PID, User: new(display.User(os.Geteuid())), Command: display.Command(display.Mask(proc.Args(server.PID))),
+			PID: &server.PID, User: new(display.User(os.Geteuid())),
+			Command: display.Command(display.Mask(proc.Args(server.PID))),
 		})
 		row := &rows[len(rows)-1]
 		asked.Go(func() {

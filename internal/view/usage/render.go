@@ -21,7 +21,8 @@ func (r Report) Render(width int, color bool) string {
 		return "No job has asked for a GPU in " + period + ".\n"
 	}
 	table := display.Table{Width: width, Color: color, Columns: []display.Column{
-		{Title: "USER", Min: 8}, {Title: "JOBS", Right: true}, {Title: "GPU-HOURS", Right: true}, {Title: "IDLE", Right: true},
+		{Title: "USER", Min: 8}, {Title: "JOBS", Right: true}, {Title: "GPU-HOURS", Right: true},
+		{Title: "IDLE", Right: true},
 		{Title: "ENERGY", Right: true, Optional: true}, {Title: "MEAN WAIT", Right: true, Optional: true},
 		{Title: "MAX WAIT", Right: true, Optional: true}, {Optional: true},
 	}}
@@ -37,7 +38,8 @@ func (r Report) Render(width int, color bool) string {
 		table.AddCells(r.Total.cells("total", display.Bold)...)
 	}
 	title := fmt.Sprintf("Use in %s%s. In the bars, □ is idle.", period, since)
-	return strings.Join(display.Wrap(title, width), "\n") + "\n\n" + table.String() + table.LeftOut() + r.renderOutside(width)
+	return strings.Join(display.Wrap(title, width), "\n") + "\n\n" + table.String() + table.LeftOut() +
+		r.renderOutside(width)
 }
 
 func (f Figures) bar(longest float64, width int) string {

@@ -66,7 +66,8 @@ func (h *handler) resultsOfHosts(from time.Time) (results []result, warnings []s
 			continue
 		}
 		if jobs := a.Report.Jobs; len(jobs) >= remoteJobs && jobs[0].Ended.After(from) {
-			warnings = append(warnings, fmt.Sprintf("%s: only its last %d jobs and runs are listed and counted", a.Host, remoteJobs))
+			warnings = append(warnings, fmt.Sprintf("%s: only its last %d jobs and runs are listed and counted", a.Host,
+				remoteJobs))
 		}
 		for _, r := range a.Report.Jobs {
 			r.Host = a.Host

@@ -47,7 +47,8 @@ func Listen(address string, source Source) (*Server, error) {
 		listener, err = net.Listen("tcp", net.JoinHostPort(host, "0"))
 	}
 	if cause := (*net.OpError)(nil); errors.As(err, &cause) {
-		return nil, fmt.Errorf("cannot serve on %s: %w; give another address, or --web 0 for any free port", net.JoinHostPort(host, port), cause.Err)
+		return nil, fmt.Errorf("cannot serve on %s: %w; give another address, or --web 0 for any free port",
+			net.JoinHostPort(host, port), cause.Err)
 	}
 	return &Server{listener: listener, host: host, source: source}, err
 }
@@ -66,7 +67,8 @@ func splitAddress(address string) (host, port string, err error) {
 		host, port, err = net.SplitHostPort(address)
 	}
 	if _, notPort := strconv.ParseUint(port, 10, 16); err != nil || notPort != nil || host == "" && address[0] != ':' {
-		return "", "", fmt.Errorf("--web: %q is not an address; give PORT, HOST:PORT, or :PORT for every interface", address)
+		return "", "", fmt.Errorf("--web: %q is not an address; give PORT, HOST:PORT, or :PORT for every interface",
+			address)
 	}
 	return host, port, nil
 }
@@ -95,8 +97,9 @@ func hostname() string {
 
 // Serve answers requests until ctx ends.
 func (s *Server) Serve(ctx context.Context) error {
+	hosts := hostHeaders{names: []string{"localhost", s.host, hostname()}, anyIP: !s.Loopback()}
 	server := &http.Server{
-		Handler:     newHandler(s.source, hostHeaders{names: []string{"localhost", s.host, hostname()}, anyIP: !s.Loopback()}),
+		Handler:     newHandler(s.source, hosts),
 		ReadTimeout: 10 * time.Second, WriteTimeout: time.Minute, IdleTimeout: time.Minute, MaxHeaderBytes: 64 << 10,
 		ErrorLog: log.New(io.Discard, "", 0), DisableGeneralOptionsHandler: true,
 	}

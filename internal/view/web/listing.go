@@ -64,7 +64,8 @@ type listing struct {
 func (q question) answer(results iter.Seq[result]) resultsAnswer {
 	l := listing{question: q, over: map[string]bool{}, users: map[string]bool{}, firstValues: map[string]string{}}
 	l.resultsAnswer = resultsAnswer{
-		Version: status.Version, Jobs: []result{}, Tallies: map[string]tally{}, Warnings: []string{}, Varying: []string{},
+		Version: status.Version, Jobs: []result{}, Tallies: map[string]tally{}, Warnings: []string{},
+		Varying: []string{},
 	}
 	l.Failures = history.GroupFailures(func(yield func(history.Line) bool) {
 		for r := range results {

@@ -156,5 +156,7 @@ func (h *handler) walkResults(q question, yield func(result) bool) error {
 		return err
 	}
 	theirRuns := history.Filter{Since: oldest, Key: func(id, run int64) bool { return run > 0 && older[id] }}
-	return h.source.History(theirRuns, func(r history.Line) bool { return !r.Ended.Before(q.from) || yield(resultOf(r)) })
+	return h.source.History(theirRuns, func(r history.Line) bool {
+		return !r.Ended.Before(q.from) || yield(resultOf(r))
+	})
 }

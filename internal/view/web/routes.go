@@ -61,12 +61,14 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("Cross-Origin-Resource-Policy", "same-origin")
 	w.Header().Set("Cache-Control", "no-store")
 	if !h.hosts.allow(r.Host) {
-		http.Error(w, "this server does not go by that name; use its IP address, or start it with gpurun --web NAME:PORT", http.StatusForbidden)
+		http.Error(w, "this server does not go by that name; use its IP address, "+
+			"or start it with gpurun --web NAME:PORT", http.StatusForbidden)
 		return
 	}
 	if r.Method != http.MethodGet && r.Method != http.MethodHead {
 		w.Header().Set("Allow", "GET, HEAD")
-		http.Error(w, "this page is read-only; use gpurun on the machine to change anything", http.StatusMethodNotAllowed)
+		http.Error(w, "this page is read-only; use gpurun on the machine to change anything",
+			http.StatusMethodNotAllowed)
 		return
 	}
 	var body []byte
@@ -93,7 +95,9 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		body, err = h.history(r.URL.Query())
 	case path == "/metrics":
 		contentType = metrics.ContentType
-		body, err = h.statusAs(func(report status.Report) ([]byte, error) { return []byte(metrics.Text(report, time.Now())), nil })
+		body, err = h.statusAs(func(report status.Report) ([]byte, error) {
+			return []byte(metrics.Text(report, time.Now())), nil
+		})
 	default:
 		http.Error(w, "there is only /, /api/status, /api/history, /api/results and /metrics", http.StatusNotFound)
 		return
