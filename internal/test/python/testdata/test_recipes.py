@@ -64,7 +64,7 @@ class Tests(Case):
         self.assertEqual(job.wait(), 143, job.logs())
         self.assertFalse(os.path.exists("final"))
 
-        job = gpurun.Job(int(shell(f"gpurun -d --rerun {job}").split()[-1]))
+        job = gpurun.Job(int(shell(f"gpurun --rerun {job}").split()[-1]))
         self.await_attempt(job, 3)
         self.finish(job, attempts=1)
         self.assertTrue(os.path.exists("final/model.safetensors"))
