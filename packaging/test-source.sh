@@ -72,5 +72,6 @@ step "pipx"
 # pipx would fetch a newer pip for itself.
 export PIPX_HOME=$work/pipx PIPX_BIN_DIR=$work/pipx-bin PIPX_MAN_DIR=$work/pipx-man PIPX_SHARED_LIBS=$work/pipx-shared
 "$GPURUN_TEST_PYTHON/bin/python" -m venv pipx-shared
-said=$("$GPURUN_TEST_PYTHON/bin/pipx" install "$url" 2>&1) || fail "$said"
+# It takes no URL without a host.
+said=$("$GPURUN_TEST_PYTHON/bin/pipx" install "git+file://localhost$work/origin" 2>&1) || fail "$said"
 runs_a_job pipx-bin/gpurun NVML
