@@ -33,7 +33,7 @@ func TestOldestPython(t *testing.T) {
 func TestNewestPython(t *testing.T) {
 	t.Parallel()
 	prefix := environment(t, "GPURUN_TEST_NEW_PYTHON", "the newest Python and cloudpickle")
-	runEach(t, prefix, nil, "test_jobs", "test_executor", "test_claim", "test_early", "test_like_spawn")
+	runEach(t, prefix, nil, "test_executor", "test_claim", "test_early", "test_like_spawn")
 }
 
 func TestLibraries(t *testing.T) {

@@ -119,9 +119,20 @@ class Tests(Case):
 
     def test_first_examples(self):
         self.assertRegex(shell("python first.py"), r"^(\S+ ran on GPU [01]\n){3}$")
-        command, output = re.findall(r"```console\n\$ (.*?)\n(.*?)```", PAGE, re.S)[0]
-        self.assertEqual(shell(command), output)
-        self.assertEqual(shell("python chain.py"), "0 training\n\n")
+        shown = dict(re.findall(r"```console\n\$ (.*?)\n(.*?)```", PAGE, re.S))
+        for command in "python guarded.py --epochs 3", "python chain.py":
+            self.assertEqual(shell(command).strip(), shown[command].strip())
+        self.assertRegex(shell("python failing.py"), r"JobError\('train \(job .*timed out")
+
+    def test_the_counter_goes_on_where_it_was_stopped(self):
+        Path("checkpoints").mkdir()
+        Path("checkpoints/last").write_text("7")
+        job = gpurun.submit(["python", "count.py"])
+        until(lambda: list(Path(os.environ["XDG_STATE_HOME"]).rglob("stop.resumable")))
+        job.cancel()
+        job.wait()
+        self.assertIn("starting at step 7\n", job.logs())
+        self.assertIn(f"saved step {read('checkpoints/last')[0]}\n", job.logs())
 
     def test_a_scripts_classes_and_tensors_come_back(self):
         script = self.start("""
@@ -233,7 +244,7 @@ class Tests(Case):
         self.assertEqual([j["name"] for j in jobs("running")], ["notebook"])
         self.assertEqual(cell(SAVING + "print(gpurun.Executor().submit(save, 'net.pt').result(), "
                               "loads('net.pt'))"), "[4, 9] True\n")
-        self.assertIn("1e-05 ran on GPU 1\n", cell(*read("first.py")))
+        self.assertIn("0.001 ran on GPU 1\n", cell(*read("first.py")))
         cell("call = gpurun.Executor().submit(lambda: time.sleep(1000))")
         until(lambda: any(j["run"] for j in jobs("running")))
         kernel.shutdown_kernel()

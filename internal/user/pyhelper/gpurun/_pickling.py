@@ -105,8 +105,8 @@ class _Plain(pickle.Pickler):
         if isinstance(obj, (type, FunctionType)) and (
                 obj.__module__ == "__main__" or "<" in obj.__qualname__):
             raise Error(f"{obj.__qualname__} needs cloudpickle, since it is defined in a notebook, "
-                        "in a function, or in a script with no __main__ guard below it; "
-                        "pip install cloudpickle")
+                        "in a function, or in a script with no `if __name__ == '__main__':` "
+                        "below it; pip install cloudpickle")
         return NotImplemented
 
 

@@ -40,7 +40,7 @@ def describe() -> Script:
     for count, statement in enumerate(tree.body):
         if isinstance(statement, ast.If) and _guards(statement, frame.f_lineno):
             script.code = marshal.dumps(_compile(tree.body[:count + 1], frame.f_code.co_filename))
-            _study(script, tree.body[:count], statement.body)
+            _study(script, tree.body[:count], statement.body + tree.body[count + 1:])
     return script
 
 
