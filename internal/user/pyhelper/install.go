@@ -27,7 +27,7 @@ var sources embed.FS
 const lastFile = "gpurun/__init__.py"
 
 // version is the hash of sources. A test keeps it true, so that no job pays for the hashing.
-const version = "74576f4fcf33"
+const version = "f7df104d833d"
 
 // Install returns the directory for the end of PYTHONPATH. Only this user can
 // write it. When the helper is already there, it costs two system calls.
