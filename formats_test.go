@@ -99,7 +99,8 @@ func TestStoredStateOpensWhole(t *testing.T) {
 }
 
 func TestStoredSpecsOpenWhole(t *testing.T) {
-	for name, lastRun := range map[string]string{"spec.json": "", "spec-each.json": "echo 1e-4 2", "spec-sweep.json": "sh -c echo one"} {
+	for name, lastRun := range map[string]string{"spec.json": "", "spec-each.json": "echo 1e-4 2", "spec-sweep.json": "sh -c echo one",
+		"../3/spec.json": "sh -c test 0 = wait && exec sleep 5; exit 0"} {
 		spec := must(job.DecodeSpec(sample(name)))
 		wantUnderstood(t, reflect.ValueOf(spec))
 		wantWhole(t, name, spec.Encode())
