@@ -294,7 +294,11 @@ func (p *planner) barriers(j *state.Job) string {
 	const shown = 3
 	var parts []string
 	for _, cause := range causes[:min(len(causes), shown)] {
-		parts = append(parts, "GPU "+strings.Join(names[cause], ",")+" "+cause)
+		if gpus := names[cause]; len(gpus) == 1 {
+			parts = append(parts, "GPU "+gpus[0]+" is "+cause)
+		} else {
+			parts = append(parts, "GPUs "+display.List(gpus)+" are "+cause)
+		}
 	}
 	if len(causes) > shown {
 		parts = append(parts, "and more")
@@ -302,24 +306,25 @@ func (p *planner) barriers(j *state.Job) string {
 	return strings.Join(parts, "; ")
 }
 
+// describe completes "GPU 0 is".
 func (p *planner) describe(j *state.Job, s *slot) string {
 	switch p.barrier(j, s) {
 	case booked:
 		a := p.bookedAgainst(j, s)
 		from := time.UnixMilli(a.From)
-		return "is booked as job " + string(a.Booking.Key) + " from " + display.Clock(from, from.Add(p.now.Sub(a.Begin))) +
+		return "booked as job " + string(a.Booking.Key) + " from " + display.Clock(from, from.Add(p.now.Sub(a.Begin))) +
 			"; to start before that, give a -t that ends by then, or --preemptible"
 	case faulty:
-		return "is bad: " + s.Fault
+		return "bad: " + s.Fault
 	case drained:
-		return "is " + s.Drain.Words()
+		return s.Drain.Words()
 	case legacy:
-		return "is held through the older scheduler" + by(s.Legacy)
+		return "held through the older scheduler" + by(s.Legacy)
 	case outside:
 		if outsiders := s.Outsiders(); len(outsiders) > 0 {
-			return "is in use outside gpurun" + by(outsiders[0])
+			return "in use outside gpurun" + by(outsiders[0])
 		}
-		return "has memory in use outside gpurun"
+		return "in use outside gpurun by an unknown process"
 	}
 	return ""
 }

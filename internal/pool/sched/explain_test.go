@@ -18,7 +18,7 @@ func TestReasons(t *testing.T) {
 		{"kept", machine(2, jobs{runs("1", alice, "0"), waits("2", bob, 2), waits("9", carol, 1)}, headFor("2", time.Hour)), "behind job 2, for which the free GPUs are kept"},
 		{"forced", machine(2, jobs{runs("1", alice, "0"), waits("9", bob, 1, force("0"))}), "needs GPU 0"},
 		{"memory", machine(1, jobs{runs("1", alice, "0", percent(60)), waits("9", bob, 1, percent(60))}), "enough free memory"},
-		{"drain", machine(2, jobs{waits("9", bob, 1)}, on("0,1", drained)), "GPU 0,1 is drained by carol"},
+		{"drain", machine(2, jobs{waits("9", bob, 1)}, on("0,1", drained)), "GPUs 0-1 are drained by carol"},
 		{"fault", machine(1, jobs{waits("9", bob, 1)}, on("0", broken)), "GPU 0 is bad: it has fallen off the bus"},
 		{"outside", machine(1, jobs{waits("9", bob, 1)}, on("0", usedByCarol(2))), "outside gpurun by carol (python pid 77)"},
 		{"shrunk pool", machine(1, jobs{waits("9", bob, 2)}), "no longer has"},
