@@ -105,13 +105,14 @@ func (s Screen) outputTable(jobs []Job) string {
 // notes gives the progress of sweeps, then the flags of jobs.
 func (s Screen) notes(jobs []Job) string {
 	var sweeps, flags strings.Builder
+	told := map[int64]bool{}
 	for _, job := range jobs {
 		if job.Sweep != nil {
 			sweeps.WriteString(s.paragraph(fmt.Sprintf("Sweep %s (%s): %s.", job.label(), job.User,
 				job.Sweep.progress()), display.Plain))
 		}
-		if len(job.Changed) > 0 && job.Run == nil { // a sweep speaks for its runs
-			job.Flags = append(slices.Clip(job.Flags), display.Changed(job.Changed))
+		if len(job.Changed) > 0 && !told[job.ID] { // once is enough for a sweep
+			job.Flags, told[job.ID] = append(slices.Clip(job.Flags), display.Changed(job.Changed)), true
 		}
 		if len(job.Flags) > 0 {
 			flags.WriteString(s.paragraph(fmt.Sprintf("Job %s (%s): %s.", job.label(), job.User,

@@ -161,11 +161,15 @@ func (a *attempt) start() error {
 		a.assignment.MPS = a.mpsRequest()
 	}
 	where := fmt.Sprintf("job %s started on %s", a.Key, describeGPUs(a.gpus))
+	summary := launch.Summary()
+	if a.Spec.Copy != "" {
+		summary += "; in a snapshot"
+	}
 	if a.log == nil {
-		return a.startHere(func(pid int) { a.note("%s, pid %d%s", where, pid, launch.Summary()) })
+		return a.startHere(func(pid int) { a.note("%s, pid %d%s", where, pid, summary) })
 	}
 	if !a.Spec.Quiet {
-		a.sayFirst(where + launch.Summary())
+		a.sayFirst(where + summary)
 	}
 	return a.startApart()
 }

@@ -224,7 +224,7 @@ func (d *delivery) bring(file string) error {
 	real := stampOf(place)
 	var err error
 	switch {
-	case !own.exists():
+	case !own.exists(), !d.all && d.linkedTo(file) != "": // of which only a delivery can tell
 		return nil
 	case real.sameFile(own):
 	case !real.exists():
@@ -247,6 +247,10 @@ func (d *delivery) bring(file string) error {
 		if err == nil {
 			d.note("%s has been written by another since, so the job's own is %s", file, place)
 		}
+	}
+	if source := d.linkedTo(file); err == nil && source != "" {
+		d.Notes = append(d.Notes, fmt.Sprintf("%s is no copy of %s but a link to it, since the task copied the snapshot's link; "+
+			"use cp -L", display.Text(file), display.Text(source)))
 	}
 	if err == nil {
 		given = &entry{Path: file, Own: own, Real: stampOf(place)}
