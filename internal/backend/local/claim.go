@@ -27,5 +27,6 @@ func showClaimant(spec *job.Spec) {
 // claimUntold is the outcome of a claim whose task has died of a signal.
 var claimUntold = job.Outcome{
 	Cause: job.Lost, Unseen: true,
-	Reason: "the program ended without saying whether it had succeeded; to have that recorded, use `with gpurun.acquire():`",
+	Reason: "the program ended without saying whether it had succeeded; " +
+		"to have that recorded, use `with gpurun.acquire():`",
 }

@@ -240,8 +240,10 @@ func (s *supervisor) start(input, logEnd, output *os.File) {
 	// Should this process be killed, the keeper inherits the task and goes on from this.
 	command.Exited = func(result wrap.Result) { task.writeResult(record.Exited, result) }
 	// Without this write the attempt counts as never launched.
+	// A process that was started early is named now, since it could not be found by its age.
 	ready := s.early.Process()
-	if err := task.tryWrite(func(t *record.Task) { t.PID, t.PIDStart, t.Session = ready.PID, ready.Start, ready.Session }); err != nil {
+	err := task.tryWrite(func(t *record.Task) { t.PID, t.PIDStart, t.Session = ready.PID, ready.Start, ready.Session })
+	if err != nil {
 		output.Close()
 		s.end(unrecorded(err))
 		return

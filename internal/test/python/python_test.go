@@ -38,7 +38,7 @@ func TestNewestPython(t *testing.T) {
 
 func TestLibraries(t *testing.T) {
 	t.Parallel()
-	prefix := environment(t, "GPURUN_TEST_PYTHON", "PyTorch, Lightning, Transformers, Hydra, Optuna, ipykernel, cloudpickle and uv")
+	prefix := environment(t, "GPURUN_TEST_PYTHON", "PyTorch and the other libraries that .ci/run installs")
 	runEach(t, prefix, nil, "test_libraries", "test_recipes", "test_snapshot")
 }
 

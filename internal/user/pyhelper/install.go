@@ -27,7 +27,7 @@ var sources embed.FS
 const lastFile = "gpurun/__init__.py"
 
 // version is the hash of sources. A test keeps it true, so that no job pays for the hashing.
-const version = "f7df104d833d"
+const version = "c0e8ef121b0f"
 
 // Install returns the directory for the end of PYTHONPATH. Only this user can
 // write it. When the helper is already there, it costs two system calls.

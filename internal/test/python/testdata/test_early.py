@@ -114,6 +114,19 @@ class Tests(Case):
             let_through("a"), let_through("b")
         self.assertEqual(b.result()["early"], (False, False))
 
+    def test_the_call_runs_though_the_supervisor_that_waits_for_it_was_killed(self):
+        provide("torch")
+        with gpurun.Executor(force=1) as pool:
+            _, b = self.start_two(pool)
+            waiting, = until(imported)
+            stat = Path(f"/proc/{waiting}/stat")
+            supervisor = int(stat.read_text().rpartition(")")[2].split()[1])
+            os.kill(supervisor, signal.SIGKILL)
+            until(lambda: not os.path.exists(f"/proc/{supervisor}"))
+            let_through("a"), let_through("b")
+        self.assertEqual(b.result()["gpu"], "1")
+        self.assertNotEqual(b.result()["pid"], waiting)
+
     def test_it_goes_with_its_call(self):
         provide("torch")
         with gpurun.Executor(force=1) as pool:

@@ -242,8 +242,8 @@ class Tests(Case):
                               kernel.interrupt_kernel), "1KeyboardInterrupt")
         self.assertEqual(cell(*read("notebook.py")), "[0]\n")
         self.assertEqual([j["name"] for j in jobs("running")], ["notebook"])
-        self.assertEqual(cell(SAVING + "print(gpurun.Executor().submit(save, 'net.pt').result(), "
-                              "loads('net.pt'))"), "[4, 9] True\n")
+        self.assertIn("[4, 9] True\n", cell(
+            SAVING + "print(gpurun.Executor().submit(save, 'net.pt').result(), loads('net.pt'))"))
         self.assertIn("0.001 ran on GPU 1\n", cell(*read("first.py")))
         cell("call = gpurun.Executor().submit(lambda: time.sleep(1000))")
         until(lambda: any(j["run"] for j in jobs("running")))

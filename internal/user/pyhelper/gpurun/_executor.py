@@ -41,7 +41,7 @@ class Executor(concurrent.futures.Executor):
         if max_parallel is not None and max_parallel < 1:
             raise ValueError("max_parallel must be 1 or more")
         if os.environ.get("GPURUN_NUM", "0") != "0" and str(num) != "0":
-            warn(f"calls queue for GPUs other than those that job {job_id()} holds; "
+            warn(f"calls wait for GPUs of their own, and cannot use those of job {job_id()}; "
                  "a program that only hands out work needs none, so run it with -n 0")
         self._start = functools.partial(
             Dispatcher, Binary(), os.getcwd(),
