@@ -79,8 +79,8 @@ func (g *guesses) of(uid int) map[class]habit {
 	return habits
 }
 
-// usual is how long the job is likely to run in all, and whether that rests on
-// any run that has ended.
+// usual is how long the job is likely to run in all, and whether that rests on any run that has succeeded.
+// Somebody who cancels a job and queues it again does not mean it to take only as long as the first try.
 func (g *guesses) usual(j *state.Job) (length time.Duration, known bool) {
 	if j.Reserve {
 		return j.Limit, true
@@ -111,7 +111,7 @@ func (g *guesses) precedents(j *state.Job) (mean, twins time.Duration, known boo
 	if h.runs == 0 {
 		h.mean = firstGuess
 	}
-	return h.mean, twins, h.runs > 0
+	return h.mean, twins, h.finished
 }
 
 // outrun reports whether the job has run so long that its usual time says nothing more. A twin
