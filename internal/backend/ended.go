@@ -18,6 +18,9 @@ func (j *Jobs) Ended(keys []state.Key) map[state.Key]history.Line {
 	return found
 }
 
+// So few jobs are quicker to find one by one, and their lines are small enough to keep.
+const few = 8
+
 // Ends is how some jobs have ended.
 type Ends struct {
 	jobs  *Jobs
@@ -27,7 +30,6 @@ type Ends struct {
 
 // LookUp is Ended for any number of jobs, since it holds no line of many.
 func (j *Jobs) LookUp(keys []state.Key) *Ends {
-	const few = 8 // that are quicker to find one by one
 	ends := &Ends{jobs: j, few: map[state.Key]history.Line{}}
 	if len(keys) > few {
 		ends.index, _ = j.Index(keys) // what cannot be read is missing
@@ -36,7 +38,11 @@ func (j *Jobs) LookUp(keys []state.Key) *Ends {
 		return ends
 	}
 	for _, key := range keys {
-		if line, ended := j.Queue.Ended(key); ended {
+		line, ended := j.names.line(key)
+		if !ended {
+			line, ended = j.Queue.Ended(key)
+		}
+		if ended {
 			ends.few[key] = line
 		}
 	}
@@ -68,9 +74,15 @@ func (j *Jobs) Index(keys []state.Key) (*history.Index, error) {
 	if err != nil {
 		return nil, err
 	}
-	ids := make([]int64, len(keys))
-	for i, key := range keys {
-		ids[i], _ = key.Split()
+	ids := make([]int64, 0, len(keys))
+	var known []history.Line
+	for _, key := range keys {
+		id, _ := key.Split()
+		if line, found := j.names.line(key); found {
+			known = append(known, line)
+		} else {
+			ids = append(ids, id)
+		}
 	}
-	return history.NewIndex(dir, ids)
+	return history.NewIndex(dir, ids, known...)
 }

@@ -32,6 +32,19 @@ type names struct {
 	patterns []value.Job
 	jobs     []named // in order, once they are read
 	read     bool
+	lines    []history.Line // of the latest few that are no sweep and have their verdict
+}
+
+// line spares reading the history again for a job that was found there by its name. n may be nil.
+func (n *names) line(key state.Key) (history.Line, bool) {
+	if n != nil {
+		for _, r := range n.lines {
+			if state.NewKey(r.ID, 0) == key {
+				return r, true
+			}
+		}
+	}
+	return history.Line{}, false
 }
 
 func newNames(words []string) *names {
@@ -236,6 +249,9 @@ func (j *Jobs) endedNames() (all []named) {
 	_ = history.WalkBack(dir, filter, func(r history.Line) bool { // then only the live are found
 		if r.Runs > 0 && namesItsRuns(r.Name) {
 			covered[r.ID] = true
+		}
+		if r.Run == 0 && r.Runs == 0 && r.PID > 0 && r.State != history.Lost && len(j.names.lines) < few {
+			j.names.lines = append(j.names.lines, r)
 		}
 		// Copies, or each would keep its whole line in memory.
 		key, name, outcome := state.NewKey(r.ID, r.Run), strings.Clone(r.Name),

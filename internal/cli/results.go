@@ -194,7 +194,7 @@ func (s *showing) writeCSV() error {
 func (s *showing) writeJSON(r status.Report) error {
 	failures := []history.Failure{}
 	for _, res := range s.all {
-		runs, _ := telling(res.runs, len(res.runs))
+		runs, _ := telling(res.runs, len(res.runs), wholeInPipe)
 		failures = append(failures, history.GroupFailures(s.lines(runs), s.output)...)
 	}
 	document := map[string]any{"failures": failures}
@@ -305,11 +305,11 @@ func (s *showing) writeRuns(out *page, shown []row, total int) {
 }
 
 func (s *showing) writeSummary(out *page, res results) {
-	most := len(res.runs)
+	most, sample := len(res.runs), wholeInPipe
 	if s.tooMany(res.runs) {
-		most = screenfulFailures
+		most, sample = screenfulFailures, screenfulFailures
 	}
-	runs, leftOut := telling(res.runs, most)
+	runs, leftOut := telling(res.runs, most, sample)
 	out.paragraph(s.view(screen().Width).Summary(res.title, res.tally(), s.lines(runs)))
 	if leftOut > 0 {
 		const remark = "Only the first %d failures are counted by cause; gpurun --history %d counts all."

@@ -57,9 +57,9 @@ func screenful(rows []row) []row {
 }
 
 // telling is the runs that a summary needs: up to so many that failed, those on both sides of a change
-// in the code, and a sample of the rest, to tell which values the failed ones have to themselves.
-func telling(rows []row, failures int) (kept []row, leftOut int) {
-	step, last := len(rows)/wholeInPipe+1, -1 // last is the latest row that has a line
+// in the code, and a sample of so many, to tell which values the failed ones have to themselves.
+func telling(rows []row, failures, sample int) (kept []row, leftOut int) {
+	step, last := len(rows)/sample+1, -1 // last is the latest row that has a line
 	keep := make([]bool, len(rows))
 	for i, r := range rows {
 		keep[i] = i%step == 0 || i == len(rows)-1 || r.live != nil || r.fails()

@@ -15,8 +15,11 @@ import (
 type Index struct {
 	files  *snapshot
 	briefs []Brief // in order of id and run
+	known  []Line  // a brief of one has the place of its index here, in the part notInAFile
 	buffer []byte
 }
+
+const notInAFile = -1
 
 // Brief is what an Index keeps of the latest line of a job or run.
 type Brief struct {
@@ -28,7 +31,8 @@ type Brief struct {
 }
 
 // NewIndex indexes the jobs that have these ids, and their runs. With an error it has those that could be read.
-func NewIndex(dir *shareddir.Dir, ids []int64) (*Index, error) {
+// known is the latest lines of some more jobs, none of them a sweep, which spares looking for them again.
+func NewIndex(dir *shareddir.Dir, ids []int64, known ...Line) (*Index, error) {
 	ids = slices.Compact(slices.Sorted(slices.Values(ids)))
 	// A job that is no sweep is done with at its latest line, and most are near the end.
 	done, left := make([]bool, len(ids)), len(ids)
@@ -36,7 +40,10 @@ func NewIndex(dir *shareddir.Dir, ids []int64) (*Index, error) {
 		i, wanted := slices.BinarySearch(ids, id)
 		return wanted && !done[i]
 	}})
-	x := &Index{files: reading.snapshot}
+	x := &Index{files: reading.snapshot, known: known}
+	for i, r := range known {
+		x.briefs = append(x.briefs, Brief{ID: r.ID, State: r.State, place: place{offset: int64(i), part: notInAFile}})
+	}
 	err := reading.scan(allBytes, func(line []byte, at place) bool {
 		brief, picked := reading.brief(line)
 		if !picked {
@@ -108,6 +115,9 @@ func (x *Index) Runs(id int64) []Brief { return x.briefs[x.from(id, 1):x.from(id
 
 // Line reads the whole line. If that is torn, it gives what the brief knows.
 func (x *Index) Line(b *Brief) Line {
+	if b.place.part == notInAFile {
+		return x.known[b.place.offset]
+	}
 	x.buffer = slices.Grow(x.buffer[:0], int(b.place.size))[:b.place.size]
 	_, err := x.files.parts[b.place.part].file.ReadAt(x.buffer, b.place.offset)
 	if r, ok := decode(x.buffer); err == nil && ok && b.compare(r.ID, r.Run) == 0 {

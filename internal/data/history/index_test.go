@@ -59,6 +59,19 @@ func TestAnIndexFindsEachLineAgainAcrossChunksAndFiles(t *testing.T) {
 	}
 }
 
+func TestAnIndexHasTheLinesThatAreKnownBesideThoseThatItFinds(t *testing.T) {
+	dir := newDir(t)
+	add(t, dir, ordinary(2))
+	x, err := NewIndex(dir, []int64{2}, ordinary(3), ordinary(1))
+	must(t, err)
+	defer x.Close()
+	for id := int64(1); id <= 3; id++ {
+		if brief := x.Find(id, 0); brief == nil || !x.Line(brief).SameJob(ordinary(id)) {
+			t.Errorf("job %d: got %+v", id, brief)
+		}
+	}
+}
+
 func TestAnIndexAgreesWithRead(t *testing.T) {
 	torn := text(Line{ID: 1, Run: 2, State: Succeeded, Name: "torn"})
 	x := indexOf(t, map[string]string{currentName: text(
