@@ -20,13 +20,18 @@ import (
 const containerNotes = "containers"
 
 // furnishContainers makes the notes, and the shims that a script will find. It runs apart from the loop.
+// It waits even for a slow home, since a container would otherwise escape the job.
 func (a *attempt) furnishContainers(spec *job.Spec) {
-	if !a.command.UsesEngine() || a.dir == "" {
+	if !a.command.UsesEngine() {
+		return
+	}
+	dir, err := a.home.Make(a.home.id)
+	if err != nil {
 		return
 	}
 	path, _ := spec.Env.Lookup("PATH")
-	notes := a.home.path(containerNotes)
-	if os.WriteFile(notes, nil, 0o600) == nil && container.MakeShims(filepath.Join(a.dir, container.ShimsName), path) == nil {
+	notes, shims := a.home.path(containerNotes), filepath.Join(dir, container.ShimsName)
+	if os.WriteFile(notes, nil, 0o600) == nil && container.MakeShims(shims, path) == nil {
 		a.notes = notes
 	}
 }
@@ -45,7 +50,8 @@ func (a *attempt) markContainers() {
 		a.sayFirst("warning: the job has no directory in your home, so a container that it starts " +
 			"may reach other jobs' GPUs, and is not stopped with it")
 	default:
-		to.Env = env.With("PATH="+filepath.Join(a.dir, container.ShimsName)+":"+path, container.NotesVariable+"="+a.notes)
+		shims := filepath.Join(filepath.Dir(a.notes), container.ShimsName)
+		to.Env = env.With("PATH="+shims+":"+path, container.NotesVariable+"="+a.notes)
 	}
 }
 
