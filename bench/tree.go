@@ -57,7 +57,8 @@ func (b *bench) compareTrees(prefix string, inside, outside *tool) error {
 		if err != nil {
 			return err
 		}
-		b.print(line{label: prefix + c.label, unit: "ms", figures: took[:1], against: "no git", base: took[1], target: c.target})
+		b.print(line{label: prefix + c.label, unit: "ms", figures: took[:1],
+			against: "no git", base: took[1], target: c.target})
 	}
 	for _, runs := range []int{1, 5} {
 		took, err := inside.timed(slices.Concat([]string{"--snapshot"}, each(runs, "/bin/true"))...)
@@ -102,7 +103,8 @@ func (b *bench) newTree(files int) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	git := exec.Command("sh", "-c", "git init -q && git add -A && git -c user.name=b -c user.email=b@example.com commit -qm all")
+	git := exec.Command("sh", "-c",
+		"git init -q && git add -A && git -c user.name=b -c user.email=b@example.com commit -qm all")
 	git.Dir = top
 	if said, err := git.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("git: %w: %s", err, said)

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -74,10 +75,13 @@ func (c *call) pinCode(spec *job.Spec, say func(string)) error {
 func (c *call) takeSnapshot(spec *job.Spec, say func(string)) (snapshot.Hold, error) {
 	request := snapshot.Request{Dir: spec.Dir, Base: c.jobs.Store.Snapshots(), Durable: spec.Detached}
 	var warnings []string
+	named := map[string]bool{}
 	err := eachRun(spec, maxPreviews, func(run *job.Spec) error {
-		names := slices.DeleteFunc(code.Named(&run.Command), func(name string) bool { return slices.Contains(request.Named, name) })
-		request.Named = append(request.Named, names...)
-		if len(names) > 0 {
+		known := len(named)
+		for _, name := range code.Named(&run.Command) {
+			named[name] = true
+		}
+		if len(named) > known {
 			warnings = append(warnings, snapshot.Warnings(run)...)
 		}
 		return nil
@@ -85,6 +89,7 @@ func (c *call) takeSnapshot(spec *job.Spec, say func(string)) (snapshot.Hold, er
 	if err != nil {
 		return "", err
 	}
+	request.Named = slices.Collect(maps.Keys(named))
 	request.Report = func() code.Report {
 		trees, _ := c.jobs.Store.CodePlaces(0)
 		return code.Describe(spec.Command, trees)

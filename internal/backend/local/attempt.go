@@ -41,7 +41,6 @@ type attempt struct {
 	failure    error    // why it cannot start
 	firstLines []string // for its log
 	logStart   int64    // where its output begins
-	changed    []string // files, while the job waited
 
 	task            task
 	assignment      *assignment

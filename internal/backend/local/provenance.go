@@ -73,7 +73,8 @@ func (l *look) ready() bool {
 func (k *keeper) codeProject() *code.Project {
 	if k.project == nil {
 		store, id := k.home.Store, k.home.id
-		k.project = &code.Project{Watched: k.sweep != nil, Places: func() (string, string) { return store.CodePlaces(id) }}
+		places := func() (string, string) { return store.CodePlaces(id) }
+		k.project = &code.Project{Watched: k.sweep != nil, Places: places}
 	}
 	return k.project
 }
@@ -272,33 +273,4 @@ func changedNote(line history.Line) string {
 		return ""
 	}
 	return "; " + display.Changed(line.Changed)
-}
-
-// awaitForeword keeps the task's output out of the log until the keeper has said what is to come before it.
-func (s *supervisor) awaitForeword() {
-	foreword, log := s.foreword, s.log
-	if foreword == nil {
-		return
-	}
-	log.do(func() {
-		select {
-		case text := <-foreword:
-			if text != "" {
-				log.writer.Say([]byte(text))
-			}
-		case <-time.After(forewordTimeout):
-			go func() {
-				if text := <-foreword; text != "" {
-					_, _ = log.Write([]byte(text)) // a log takes everything
-				}
-			}()
-		}
-	})
-}
-
-func (s *supervisor) giveForeword(text string) {
-	if s.foreword != nil {
-		s.foreword <- text
-		s.foreword = nil
-	}
 }

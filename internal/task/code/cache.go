@@ -2,6 +2,7 @@ package code
 
 import (
 	"encoding/binary"
+	"fmt"
 	"hash/fnv"
 	"os"
 	"path/filepath"
@@ -35,7 +36,8 @@ func (s *survey) pass(submitted time.Time) (p pass) {
 	names := slices.Concat(s.Files, s.Dirs, s.NewDirs)
 	sum, buffer := fnv.New64a(), make([]byte, 0, 16)
 	for i, m := range marksOf(top, names) {
-		sum.Write(binary.LittleEndian.AppendUint64(binary.LittleEndian.AppendUint64(buffer, m.inode), uint64(m.changed)))
+		buffer = binary.LittleEndian.AppendUint64(buffer[:0], m.inode)
+		sum.Write(binary.LittleEndian.AppendUint64(buffer, uint64(m.changed)))
 		changed := time.Unix(0, m.changed)
 		if changed.After(p.latest) {
 			p.latest = changed
@@ -84,8 +86,17 @@ func (p pass) settledBy(moment time.Time) bool {
 	return p.latest.Add(step).Before(moment)
 }
 
+// indexMark changes when git add makes code of a file, which touches nothing in the tree.
+func indexMark(top string) string {
+	return fmt.Sprint(marksOf(unix.AT_FDCWD, []string{gitDir(top) + "/index"})[0])
+}
+
+func (s *survey) agreesWithGit(commit string) bool {
+	return s != nil && s.Commit == commit && s.Index == indexMark(s.Top)
+}
+
 func (s *survey) holds(commit string, submitted time.Time) bool {
-	return s != nil && s.Commit == commit && s.Fingerprint != "" && s.pass(submitted).fingerprint == s.Fingerprint
+	return s.agreesWithGit(commit) && s.Fingerprint != "" && s.pass(submitted).fingerprint == s.Fingerprint
 }
 
 func cacheFile(dir, top string) string {

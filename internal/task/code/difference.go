@@ -33,7 +33,8 @@ type suspect struct {
 
 // suspects also reports whether git suspects nothing but code.
 func (r repository) suspects(code []File) (suspects []suspect, onlyCode bool, err error) {
-	out, err := git(r.root, "diff-index", "-z", "--raw", "--no-abbrev", "--no-renames", "--ignore-submodules=all", r.commit, "--")
+	out, err := git(r.root, "diff-index", "-z", "--raw", "--no-abbrev", "--no-renames",
+		"--ignore-submodules=all", r.commit, "--")
 	if err != nil {
 		return nil, false, err
 	}

@@ -67,7 +67,8 @@ type listing struct {
 }
 
 func list(root string) (l listing, err error) {
-	out, err := git(root, "ls-files", "-z", "-v", "--stage", "--cached", "--others", "--directory", "--exclude-standard")
+	out, err := git(root, "ls-files", "-z", "-v", "--stage", "--cached",
+		"--others", "--directory", "--exclude-standard")
 	if err != nil {
 		return l, err
 	}

@@ -38,10 +38,7 @@ func Head(top string) string {
 	if top == "" {
 		return ""
 	}
-	own := top + "/.git"
-	if place, linked := strings.CutPrefix(firstLine(own), "gitdir: "); linked {
-		own = under(top, place)
-	}
+	own := gitDir(top)
 	common := under(own, firstLine(own+"/commondir"))
 	name := firstLine(own + "/HEAD")
 	const deepest = 5 // of names for names, as in git
@@ -63,6 +60,14 @@ func Head(top string) string {
 		return ""
 	}
 	return name
+}
+
+// gitDir is elsewhere for a linked work tree or a submodule.
+func gitDir(top string) string {
+	if place, linked := strings.CutPrefix(firstLine(top+"/.git"), "gitdir: "); linked {
+		return under(top, place)
+	}
+	return top + "/.git"
 }
 
 func packedRef(dir, ref string) string {

@@ -70,6 +70,8 @@ func inDir(file string, pick func(name string) bool) bool {
 
 func isOutputDir(name string) bool { return listed(outputDirs, name) }
 
+func isOutputWord(word string) bool { return listed(outputWords, word) }
+
 func isConfigurationDir(name string) bool { return strings.HasPrefix(name, "conf") || name == "cfg" }
 
 func holdsNoCode(name string) bool {
@@ -96,7 +98,7 @@ func (f File) NamedLikeOutput() bool {
 	if f.Tracked { // so that score_prompt.txt and log_config.json are code
 		words = words[max(len(words)-1, 0):]
 	}
-	return inDir(f.Path, isOutputDir) || slices.ContainsFunc(words, func(word string) bool { return listed(outputWords, word) })
+	return inDir(f.Path, isOutputDir) || slices.ContainsFunc(words, isOutputWord)
 }
 
 // isCode reports whether a change to the file is a change to the code. amongTracked

@@ -14,12 +14,14 @@ import (
 func Named(c *job.Command) (names []string) {
 	words := c.Args
 	if c.Shell {
-		words = strings.FieldsFunc(words[len(words)-1], func(r rune) bool { return strings.ContainsRune(" \t\n;&|()<>'\"", r) })
+		separates := func(r rune) bool { return strings.ContainsRune(" \t\n;&|()<>'\"", r) }
+		words = strings.FieldsFunc(words[len(words)-1], separates)
 	}
 	const most = 64
 	for _, word := range words[:min(len(words), most)] {
 		name := word[strings.LastIndexByte(word, '=')+1:]
-		if name != "" && !slices.Contains(names, name) && !strings.HasPrefix(name, "/proc/") && !strings.HasPrefix(name, "/dev/") {
+		special := strings.HasPrefix(name, "/proc/") || strings.HasPrefix(name, "/dev/")
+		if name != "" && !special && !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}

@@ -18,6 +18,7 @@ import (
 // its files and directories are untouched.
 type survey struct {
 	Top, Commit string
+	Index       string        // its mark
 	Differences []*difference // in order
 	Files       []string      // all the code, in order
 	Spare       []string      // untracked files that are code only to a command that names them
@@ -33,6 +34,7 @@ type survey struct {
 func (s *survey) Fields(c *wire.Codec) *wire.Unknown {
 	wire.String(c, "top", &s.Top)
 	wire.String(c, "commit", &s.Commit)
+	wire.String(c, "index", &s.Index)
 	wire.Objects(c, "differences", &s.Differences)
 	wire.Strings(c, "files", &s.Files)
 	wire.Strings(c, "spare", &s.Spare)
@@ -68,7 +70,7 @@ func has(sorted []string, name string) bool {
 }
 
 func newSurvey(top, commit string, submitted time.Time) (*survey, error) {
-	s, began := &survey{Top: top, Commit: commit}, time.Now()
+	s, began := &survey{Top: top, Commit: commit, Index: indexMark(top)}, time.Now()
 	if err := s.add("", commit); err != nil {
 		return nil, err
 	}
@@ -134,7 +136,8 @@ func addParents(dirs map[string]bool, file string) {
 func (s *survey) addNewDirs(prefix string, dirs []string) {
 	for _, dir := range dirs {
 		left := 100
-		_ = filepath.WalkDir(s.Top+"/"+prefix+dir, func(name string, entry fs.DirEntry, err error) error { // which never fails
+		// The function gives no error.
+		_ = filepath.WalkDir(s.Top+"/"+prefix+dir, func(name string, entry fs.DirEntry, err error) error {
 			left--
 			switch {
 			case err != nil || left < 0:
@@ -164,8 +167,13 @@ func (s *survey) addSubmodules(r repository, names []string) error {
 		commits[name] = about[strings.LastIndexByte(about, ' ')+1:]
 	}
 	for _, name := range names {
-		if commits[name] == "" || s.add(r.prefix+name+"/", commits[name]) != nil { // it is new, or lacks that commit
-			s.Differences = append(s.Differences, &difference{Path: r.prefix + name, Content: Head(r.root + "/" + name)})
+		err := fs.ErrNotExist
+		if commits[name] != "" {
+			err = s.add(r.prefix+name+"/", commits[name])
+		}
+		if err != nil { // it is new, or lacks that commit
+			whole := &difference{Path: r.prefix + name, Content: Head(r.root + "/" + name)}
+			s.Differences = append(s.Differences, whole)
 		}
 	}
 	return nil

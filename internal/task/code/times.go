@@ -16,7 +16,8 @@ func since(moment, changed time.Time) bool {
 func bornAfter(file string, moment time.Time) bool {
 	var info unix.Statx_t
 	err := unix.Statx(unix.AT_FDCWD, file, unix.AT_SYMLINK_NOFOLLOW, unix.STATX_BTIME, &info)
-	return err == nil && info.Mask&unix.STATX_BTIME != 0 && since(moment, time.Unix(info.Btime.Sec, int64(info.Btime.Nsec)))
+	born := time.Unix(info.Btime.Sec, int64(info.Btime.Nsec))
+	return err == nil && info.Mask&unix.STATX_BTIME != 0 && since(moment, born)
 }
 
 // parentChanged is the latest time at which a file that is gone can have been removed.

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -30,22 +31,23 @@ func choose(top string, named []string) (entries, error) {
 	}
 	chosen := entries{}
 	for _, f := range files {
-		kind, real := code.KindOf(f.Path), stampOf(top+"/"+f.Path)
+		kind, actual := code.KindOf(f.Path), stampOf(top+"/"+f.Path)
 		placeholder := slices.Contains([]string{".gitkeep", ".keep", ".gitignore"}, path.Base(f.Path))
-		large := real.size > smallFile && kind != code.Program && kind != code.Configuration ||
-			real.size > 16*smallFile && kind != code.Program // a data set in JSON
+		large := actual.size > smallFile && kind != code.Program && kind != code.Configuration ||
+			actual.size > 16*smallFile && kind != code.Program // a data set in JSON
 		made := f.NamedLikeOutput() || !f.Tracked && kind == code.Data
-		if (real.is(unix.S_IFREG) || real.is(unix.S_IFLNK)) && !placeholder && !large && !made {
+		if (actual.is(unix.S_IFREG) || actual.is(unix.S_IFLNK)) && !placeholder && !large && !made {
 			loose := kind == code.Data || !f.Tracked && (kind == code.Unknown || path.Ext(f.Path) == ".json")
-			chosen[top+"/"+f.Path] = &entry{Path: top + "/" + f.Path, Real: real, Loose: loose}
+			chosen[top+"/"+f.Path] = &entry{Path: top + "/" + f.Path, Real: actual, Loose: loose}
 		}
 	}
 	for _, name := range named {
 		file := physical(name)
-		kind, real := code.KindOf(file), stampOf(file)
-		source := (kind == code.Program || kind == code.Configuration) && !(code.File{Path: path.Base(file)}).NamedLikeOutput()
-		if source && real.is(unix.S_IFREG) && real.size <= smallFile && chosen[file] == nil {
-			chosen[file] = &entry{Path: file, Real: real, Loose: kind == code.Configuration}
+		kind, actual := code.KindOf(file), stampOf(file)
+		source := (kind == code.Program || kind == code.Configuration) &&
+			!(code.File{Path: path.Base(file)}).NamedLikeOutput()
+		if source && actual.is(unix.S_IFREG) && actual.size <= smallFile && chosen[file] == nil {
+			chosen[file] = &entry{Path: file, Real: actual, Loose: kind == code.Configuration}
 		}
 	}
 	return chosen, checkSize(top, chosen)
@@ -100,7 +102,8 @@ func checkSize(top string, chosen entries) error {
 	if total <= maxBytes && len(chosen) <= maxFiles {
 		return nil
 	}
-	largest := slices.MaxFunc(slices.Sorted(maps.Keys(sizes)), func(a, b string) int { return int(sizes[a] - sizes[b]) })
+	bySize := func(a, b string) int { return cmp.Compare(sizes[a], sizes[b]) }
+	largest := slices.MaxFunc(slices.Sorted(maps.Keys(sizes)), bySize)
 	return fmt.Errorf("it would copy %s in %s, and the limit is %s in 100,000; the largest part is %s, "+
 		"so have git ignore that if it is no code", display.MiB(total>>20), display.Count(len(chosen), "file"),
 		display.MiB(maxBytes>>20), display.Text(filepath.Join(top, largest)))

@@ -1,8 +1,8 @@
 package snapshot
 
 import (
-	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -18,40 +18,10 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/job"
 	"gpurun/internal/text/display"
 )
 
 const draftPrefix = ".gpurun-draft-"
-
-// A Receipt says what has not simply gone to its place.
-type Receipt struct {
-	Notes []string // of files that have met others of their names
-	Stuck string   // where outputs still are, and why; "" if all are delivered
-}
-
-// Judge does not call a job a success whose outputs are not where those who follow it will look.
-func (r Receipt) Judge(o job.Outcome) job.Outcome {
-	if r.Stuck == "" || !o.Succeeded() {
-		return o
-	}
-	return job.Outcome{Cause: job.Refused, Code: job.ExitRefused, Reason: r.Stuck}
-}
-
-// Tell says what the outcome does not, and gives the remarks for the job's record.
-func (r Receipt) Tell(o job.Outcome, say func(string)) (remarks []string) {
-	for _, note := range r.Notes {
-		say("warning: " + note)
-	}
-	if len(r.Notes) > 0 {
-		remarks = append(remarks, r.Notes[0])
-	}
-	if r.Stuck != "" && !strings.Contains(o.Reason, r.Stuck) {
-		say("warning: " + r.Stuck)
-		remarks = append(remarks, r.Stuck)
-	}
-	return remarks
-}
 
 // Deliver brings all outputs so far to the real tree. The job's id goes into the
 // names of those that are set aside. It does nothing for "", or for a snapshot that has gone.
@@ -110,7 +80,8 @@ func (s *session) deliver(job string, all bool) Receipt {
 	if err != nil {
 		return Receipt{Stuck: stuck(s.root()+s.Top, err)}
 	}
-	d := &delivery{session: s, job: job, all: all, copied: copied.Files, seen: map[string]bool{}, renamed: map[string]string{}}
+	d := &delivery{session: s, job: job, all: all, copied: copied.Files}
+	d.seen, d.renamed = map[string]bool{}, map[string]string{}
 	d.walk("/")
 	d.followRenames()
 	for _, file := range d.outputs {
@@ -158,14 +129,14 @@ func (d *delivery) walk(dir string) {
 
 // isOurLink is false for a task's copy of one, which is an output.
 func (d *delivery) isOurLink(file string) bool {
-	real := d.linkedTo(file)
-	if real == "" || real == file {
-		return real != ""
+	actual := d.linkedTo(file)
+	if actual == "" || actual == file {
+		return actual != ""
 	}
-	if d.Dirs[filepath.Dir(real)] == nil || d.linkedTo(real) == real || d.Files[file] != nil {
+	if d.Dirs[filepath.Dir(actual)] == nil || d.linkedTo(actual) == actual || d.Files[file] != nil {
 		return false
 	}
-	d.renamed[file] = real
+	d.renamed[file] = actual
 	return true
 }
 
@@ -187,7 +158,8 @@ func (d *delivery) isNew(file string) bool {
 func (d *delivery) followRenames() {
 	for len(d.renamed) > 0 {
 		names, sources := slices.Sorted(maps.Keys(d.renamed)), slices.Collect(maps.Values(d.renamed))
-		file := names[max(0, slices.IndexFunc(names, func(name string) bool { return !slices.Contains(sources, name) }))]
+		free := slices.IndexFunc(names, func(name string) bool { return !slices.Contains(sources, name) })
+		file := names[max(0, free)]
 		from := d.renamed[file]
 		delete(d.renamed, file)
 		d.wrote = true
@@ -197,8 +169,8 @@ func (d *delivery) followRenames() {
 			continue
 		}
 		err := os.MkdirAll(filepath.Dir(file), 0o777)
-		if real := stampOf(file); err == nil && real.exists() &&
-			(seen == nil || !real.sameFile(seen.Real) || slices.Contains(sources, file)) {
+		if actual := stampOf(file); err == nil && actual.exists() &&
+			(seen == nil || !actual.sameFile(seen.Real) || slices.Contains(sources, file)) {
 			err = d.setAside(file)
 		}
 		if err == nil {
@@ -221,22 +193,22 @@ func (d *delivery) bring(file string) error {
 	if given != nil {
 		place = cmp.Or(given.Aside, file)
 	}
-	real := stampOf(place)
+	actual := stampOf(place)
 	var err error
 	switch {
 	case !own.exists(), !d.all && d.linkedTo(file) != "": // of which only a delivery can tell
 		return nil
-	case real.sameFile(own):
-	case !real.exists():
+	case actual.sameFile(own):
+	case !actual.exists():
 		err = d.put(file, place, false)
-	case d.mayReplace(file, real) && real.written <= own.written:
+	case d.mayReplace(file, actual) && actual.written <= own.written:
 		err = d.put(file, place, true)
 	case !d.all:
 		return nil
 	case d.sameContents(file, place):
 		d.Files[file], d.wrote = &entry{Path: file, Own: own}, true // the real one is not ours to remove
 		return nil
-	case real.written < own.written && !real.is(unix.S_IFDIR) && !d.isSource(file):
+	case actual.written < own.written && !actual.is(unix.S_IFDIR) && !d.isSource(file):
 		err = d.setAside(place)
 		if err == nil {
 			err = d.put(file, place, false)
@@ -249,8 +221,8 @@ func (d *delivery) bring(file string) error {
 		}
 	}
 	if source := d.linkedTo(file); err == nil && source != "" {
-		d.Notes = append(d.Notes, fmt.Sprintf("%s is no copy of %s but a link to it, since the task copied the snapshot's link; "+
-			"use cp -L", display.Text(file), display.Text(source)))
+		d.Notes = append(d.Notes, fmt.Sprintf("%s is no copy of %s but a link to it, "+
+			"since the task copied the snapshot's link; use cp -L", display.Text(file), display.Text(source)))
 	}
 	if err == nil {
 		given = &entry{Path: file, Own: own, Real: stampOf(place)}
@@ -263,11 +235,11 @@ func (d *delivery) bring(file string) error {
 }
 
 // mayReplace reports whether the real file is the one that the task has seen, and has meant to replace.
-func (d *delivery) mayReplace(file string, real stamp) bool {
+func (d *delivery) mayReplace(file string, actual stamp) bool {
 	if known := cmp.Or(d.Files[file], d.Linked[file]); known != nil {
-		return real.sameFile(known.Real)
+		return actual.sameFile(known.Real)
 	}
-	return d.copied[file] != nil && real == d.copied[file].Real
+	return d.copied[file] != nil && actual == d.copied[file].Real
 }
 
 // isSource picks a file whose real one has the user's edits, which a task's change to its old copy must not displace.
@@ -345,26 +317,29 @@ func (d *delivery) realTarget(file string) string {
 }
 
 func (d *delivery) sameContents(file, place string) bool {
-	own, real := stampOf(d.root()+file), stampOf(place)
+	own, actual := stampOf(d.root()+file), stampOf(place)
 	if target, err := os.Readlink(place); err == nil {
 		return target == d.realTarget(file)
 	}
-	if !own.is(unix.S_IFREG) || !real.is(unix.S_IFREG) || own.size != real.size {
+	if !own.is(unix.S_IFREG) || !actual.is(unix.S_IFREG) || own.size != actual.size {
 		return false
 	}
-	a, aErr := os.Open(d.root() + file)
-	defer a.Close()
-	b, bErr := os.Open(place)
-	defer b.Close()
-	for first, second := make([]byte, 64<<10), make([]byte, 64<<10); aErr == nil && bErr == nil; {
-		var n, m int
-		n, aErr = io.ReadFull(a, first)
-		m, bErr = io.ReadFull(b, second)
-		if !bytes.Equal(first[:n], second[:m]) {
-			return false
-		}
+	sum := checksum(d.root() + file)
+	return sum != "" && sum == checksum(place)
+}
+
+// checksum is "" for a file that cannot be read.
+func checksum(file string) string {
+	in, err := os.Open(file)
+	if err != nil {
+		return ""
 	}
-	return errors.Is(aErr, bErr) && (errors.Is(aErr, io.EOF) || errors.Is(aErr, io.ErrUnexpectedEOF))
+	defer in.Close()
+	sum := sha256.New()
+	if _, err := io.Copy(sum, in); err != nil {
+		return ""
+	}
+	return string(sum.Sum(nil))
 }
 
 // followRemovals takes back what was delivered early and then removed by the task, such as an old checkpoint.
@@ -389,6 +364,6 @@ func (d *delivery) followRemovals() {
 }
 
 // isAsGiven needs more than the inode where files have no time of birth, since its number is soon used again.
-func isAsGiven(given *entry, real stamp) bool {
-	return real.sameFile(given.Real) && (real.born != 0 || real == given.Real || real.is(unix.S_IFDIR))
+func isAsGiven(given *entry, actual stamp) bool {
+	return actual.sameFile(given.Real) && (actual.born != 0 || actual == given.Real || actual.is(unix.S_IFDIR))
 }

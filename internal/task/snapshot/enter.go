@@ -23,12 +23,14 @@ const (
 func Enter(c job.Command, follows bool) (inside job.Command, warnings []string, err error) {
 	s, err := Hold(c.Copy).open()
 	if err != nil {
-		return c, nil, fmt.Errorf("its snapshot cannot be read (%s); take a new one with --rerun", display.Text(err.Error()))
+		return c, nil, fmt.Errorf("its snapshot cannot be read (%s); take a new one with --rerun",
+			display.Text(err.Error()))
 	}
 	defer s.close()
+	var renewed []string
 	err = s.linkAll(follows)
 	if err == nil && follows {
-		err = s.loosen()
+		renewed, err = s.loosen()
 	}
 	if err != nil {
 		return c, nil, fmt.Errorf("its snapshot cannot be linked to its data: %s", display.Text(err.Error()))
@@ -39,6 +41,10 @@ func Enter(c job.Command, follows bool) (inside job.Command, warnings []string, 
 		dir = c.Dir // another branch may lack it
 	}
 	m := &mapper{session: s}
+	if len(renewed) > 0 {
+		m.warnings = append(m.warnings, display.Files(renewed)+" changed after the snapshot was taken, and may be an "+
+			"earlier job's output, so this job sees what is there now; to keep a file as it was, git add it")
+	}
 	m.home, _ = c.Env.Lookup("HOME")
 	c.Dir = s.root() + dir
 	if !stampOf(c.Dir).exists() {
@@ -70,18 +76,18 @@ func (m *mapper) inCopy(file string) string {
 	if !filepath.IsAbs(file) {
 		return ""
 	}
-	real := physical(file)
+	actual := physical(file)
 	if resolved, err := filepath.EvalSymlinks(file); err == nil && m.Dirs[resolved] != nil {
-		real = resolved
+		actual = resolved
 	}
-	own := stampOf(m.root() + real)
+	own := stampOf(m.root() + actual)
 	switch {
-	case m.Dirs[real] != nil && !within(m.Top, real):
-	case m.Dirs[real] != nil, m.Dirs[filepath.Dir(real)] != nil && own.exists() && m.linkedTo(real) == "":
+	case m.Dirs[actual] != nil && !within(m.Top, actual):
+	case m.Dirs[actual] != nil, m.Dirs[filepath.Dir(actual)] != nil && own.exists() && m.linkedTo(actual) == "":
 		if strings.HasSuffix(file, "/") {
-			real += "/"
+			actual += "/"
 		}
-		return m.root() + real
+		return m.root() + actual
 	}
 	return ""
 }
@@ -98,8 +104,8 @@ func (m *mapper) text(text string, isScript bool) string {
 		}
 		plain := !isScript || display.Quote(mapped) == mapped
 		if mapped != "" && !plain {
-			m.warnings = append(m.warnings, fmt.Sprintf("%s cannot be mapped into the snapshot, so what is there now runs; "+
-				"give it as a relative path", display.Text(text[:length])))
+			m.warnings = append(m.warnings, fmt.Sprintf("%s cannot be mapped into the snapshot, "+
+				"so what is there now runs; give it as a relative path", display.Text(text[:length])))
 		}
 		if mapped == "" || !plain {
 			mapped = text[:length]
@@ -139,7 +145,8 @@ func (m *mapper) environment(env job.Env, dir string) job.Env {
 		}
 	}
 	path, _ := env.Lookup("PYTHONPATH")
-	env = env.With("PYTHONPATH="+strings.TrimSuffix(m.file(pythonName)+":"+path, ":"), "PWD="+dir, holdVariable+"="+string(m.Hold))
+	env = env.With("PYTHONPATH="+strings.TrimSuffix(m.file(pythonName)+":"+path, ":"),
+		"PWD="+dir, holdVariable+"="+string(m.Hold))
 	// Above the copy there may be a repository, whose commit is not the one that runs.
 	settings := []string{"GIT_CEILING_DIRECTORIES=" + m.root(), m.uvSetting(env, dir)}
 	var added []string

@@ -5,6 +5,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,8 +20,8 @@ func within(dir, file string) bool { return file == dir || strings.HasPrefix(fil
 // linkedTo is the real file that one of our links stands for, or "".
 func (s *session) linkedTo(file string) string {
 	target, _ := os.Readlink(s.root() + file) // it may be no link
-	if real, ours := strings.CutPrefix(target, mark+"/"); ours {
-		return "/" + real
+	if actual, ours := strings.CutPrefix(target, mark+"/"); ours {
+		return "/" + actual
 	}
 	return ""
 }
@@ -28,15 +29,15 @@ func (s *session) linkedTo(file string) string {
 // linkAll links what the real directories have and the copy lacks. Without programs, it leaves out new source.
 func (s *session) linkAll(programs bool) error {
 	for dir, e := range s.Dirs {
-		real := stampOf(dir)
-		if real == e.Real && real.exists() {
+		actual := stampOf(dir)
+		if actual == e.Real && actual.exists() {
 			continue
 		}
 		if err := s.link(dir, programs); err != nil && !errors.Is(err, fs.ErrNotExist) { // a task may have removed it
 			return err
 		}
-		e.Real = real
-		if time.Since(time.Unix(0, real.written)) < 2*time.Second {
+		e.Real = actual
+		if time.Since(time.Unix(0, actual.written)) < 2*time.Second {
 			e.Real = stamp{} // one more change might not show in its time
 		}
 	}
@@ -48,16 +49,16 @@ func (s *session) link(dir string, programs bool) error {
 	if err != nil {
 		return err
 	}
-	real, _ := os.ReadDir(dir) // it may be gone, or closed to us
+	actual, _ := os.ReadDir(dir) // it may be gone, or closed to us
 	const crowd = 10_000
-	if len(real) > crowd && !within(s.Top, dir) {
-		real = nil
+	if len(actual) > crowd && !within(s.Top, dir) {
+		actual = nil
 	}
 	inCopy, inReal := map[string]fs.DirEntry{}, map[string]bool{}
 	for _, item := range own {
 		inCopy[item.Name()] = item
 	}
-	for _, item := range real {
+	for _, item := range actual {
 		name, file := item.Name(), filepath.Join(dir, item.Name())
 		inReal[name] = true
 		present := inCopy[name]
@@ -97,24 +98,29 @@ func shadows(dir string, module fs.DirEntry) bool {
 	return module != nil && module.Type().IsRegular() && stampOf(dir+"/__init__.py").exists()
 }
 
-// loosen lets a job see the data that those before it have made anew.
-func (s *session) loosen() error {
+// loosen lets a job see the data that those before it have made anew. Its user may have edited
+// such a file instead, so it lists those that could be configuration.
+func (s *session) loosen() (doubtful []string, err error) {
 	copied, err := readLedger(s.file(copiedName))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	for file, e := range copied.Files {
 		if !e.Loose {
 			continue
 		}
-		if real := stampOf(file); real.exists() && real != e.Real && stampOf(s.root()+file) == e.Own {
-			s.Linked[file] = &entry{Path: file, Real: real}
+		if actual := stampOf(file); actual.exists() && actual != e.Real && stampOf(s.root()+file) == e.Own {
+			s.Linked[file] = &entry{Path: file, Real: actual}
 			if err := s.relink(file); err != nil {
-				return err
+				return nil, err
 			}
 		}
+		if code.KindOf(file) == code.Configuration && s.linkedTo(file) == file {
+			doubtful = append(doubtful, strings.TrimPrefix(file, s.Top+"/"))
+		}
 	}
-	return nil
+	slices.Sort(doubtful)
+	return doubtful, nil
 }
 
 // relink makes a file of the copy a link to the real one, in one step.

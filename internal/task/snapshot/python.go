@@ -37,7 +37,8 @@ func Warnings(spec *job.Spec) (warnings []string) {
 		if !filepath.IsAbs(name) {
 			file = dir + "/" + name
 		}
-		if !slices.Contains([]string{".sh", ".bash", ".sbatch", ".slurm"}, filepath.Ext(name)) || stampOf(file).size > smallFile {
+		isScript := slices.Contains([]string{".sh", ".bash", ".sbatch", ".slurm"}, filepath.Ext(name))
+		if !isScript || stampOf(file).size > smallFile {
 			continue
 		}
 		data, _ := os.ReadFile(file) // it may be no file
@@ -46,7 +47,8 @@ func Warnings(spec *job.Spec) (warnings []string) {
 			warnings = append(warnings, fmt.Sprintf("%s names %s, which cannot be mapped into the snapshot; "+
 				"what it runs from there may be newer, so use a relative path", display.Text(name), display.Text(top)))
 		}
-		if strings.Count(script, "PYTHONPATH=") > strings.Count(script, "$PYTHONPATH")+strings.Count(script, "${PYTHONPATH") {
+		kept := strings.Count(script, "$PYTHONPATH") + strings.Count(script, "${PYTHONPATH")
+		if strings.Count(script, "PYTHONPATH=") > kept {
 			escape = display.Text(name) + " replaces PYTHONPATH"
 		}
 		escape = cmp.Or(escape, isolatedPython(strings.Fields(script)))
@@ -67,7 +69,8 @@ func namesDir(script, dir string) bool {
 func isolatedPython(words []string) string {
 	for i, word := range words[:max(len(words)-1, 0)] {
 		option := words[i+1]
-		if shell.IsPython(filepath.Base(word)) && option[0] == '-' && len(option) <= 4 && strings.ContainsAny(option, "IE") {
+		isolates := option[0] == '-' && len(option) <= 4 && strings.ContainsAny(option, "IE")
+		if isolates && shell.IsPython(filepath.Base(word)) {
 			return "python " + display.Text(option) + " ignores PYTHONPATH"
 		}
 	}
@@ -84,7 +87,7 @@ func isInstalled(spec *job.Spec, top string) bool {
 		}
 	}
 	for _, prefix := range prefixes {
-		files, _ := filepath.Glob(prefix + "/lib/python*/site-packages/*.p[ty]*") // a prefix that is a bad pattern has none
+		files, _ := filepath.Glob(prefix + "/lib/python*/site-packages/*.p[ty]*") // a bad pattern has none
 		for _, file := range files {
 			if data, _ := os.ReadFile(file); bytes.Contains(data, []byte(top)) {
 				return true

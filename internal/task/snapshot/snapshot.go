@@ -98,7 +98,7 @@ func (h Hold) Share(newData bool) (Hold, error) {
 	}
 	defer s.close()
 	if newData {
-		if err := s.loosen(); err != nil {
+		if _, err := s.loosen(); err != nil {
 			return "", err
 		}
 		s.save()
@@ -117,7 +117,10 @@ func (h Hold) Release(job string) {
 		return
 	}
 	os.Remove(string(h))
-	if others, err := os.ReadDir(h.file(holdsName)); err != nil || len(others) > 0 || os.Remove(h.file(ledgerName)) != nil {
+	if others, err := os.ReadDir(h.file(holdsName)); err != nil || len(others) > 0 {
+		return
+	}
+	if err := os.Remove(h.file(ledgerName)); err != nil {
 		return
 	}
 	remove(h.dir())

@@ -134,8 +134,8 @@ func (s *session) mirror(dir string) error {
 		return err
 	}
 	// What a task makes in it is to have the group that it would have had.
-	var real unix.Stat_t
-	if unix.Stat(dir, &real) == nil && real.Mode&unix.S_ISGID != 0 && unix.Chown(own, -1, int(real.Gid)) == nil {
+	var actual unix.Stat_t
+	if unix.Stat(dir, &actual) == nil && actual.Mode&unix.S_ISGID != 0 && unix.Chown(own, -1, int(actual.Gid)) == nil {
 		_ = unix.Chmod(own, 0o700|unix.S_ISGID) // or it has the user's own
 	}
 	return nil
