@@ -104,7 +104,8 @@ func (s *sweeper) reviewCards() {
 }
 
 func (s *sweeper) correctCards(entry *state.Job) {
-	entry.FailedOn, entry.SetAside, entry.Sweep.Suspects = s.found.FailedOn, s.found.SetAside, s.tally.Suspects
+	found := s.cards.Review(time.Now()) // a run may have failed since the sweep last looked
+	entry.FailedOn, entry.SetAside, entry.Sweep.Suspects = found.FailedOn, found.SetAside, s.tally.Suspects
 }
 
 func symptom(card blame.Blamed) string {

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"gpurun/internal/job"
 	"gpurun/internal/sys/proc"
 	"gpurun/internal/sys/wire"
 )
@@ -54,9 +55,12 @@ func startSupervisor(isApart bool) (*link, error) {
 	ours, theirs := os.NewFile(uintptr(ends[0]), "supervisor"), os.NewFile(uintptr(ends[1]), "keeper")
 	defer theirs.Close()
 	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{supervisorName}, Stdin: theirs, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+	env := job.Env(os.Environ())
 	if isApart {
-		cmd.Args, cmd.Env = append(cmd.Args, apart), childEnv()
+		cmd.Args, env = append(cmd.Args, apart), childEnv()
 	}
+	// With a processor to spare, Go's runtime polls for 10 ms whenever this one waits in a system call.
+	cmd.Env = env.With("GOMAXPROCS=1")
 	if err := cmd.Start(); err != nil {
 		ours.Close()
 		if errors.Is(err, unix.EAGAIN) {

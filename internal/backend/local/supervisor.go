@@ -60,6 +60,7 @@ type order struct {
 func serveSupervisor() {
 	proc.ReserveThreadsIfScarce() // if there is no room for them, it dies before it has started anything
 	proc.SetName(supervisorName)
+	os.Unsetenv("GOMAXPROCS") // it was not meant for the programs that a supervisor runs
 	if slices.Contains(os.Args, apart) {
 		proc.CloseInherited()
 	}

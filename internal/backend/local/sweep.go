@@ -2,9 +2,7 @@ package local
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"os"
 	"runtime"
 	"runtime/debug"
 	"slices"
@@ -35,7 +33,7 @@ type sweeper struct {
 
 	runs    map[int64]*run
 	queues  []*queue.Queue // that runs have done with
-	spent   *state.Job     // its entry, as it was when the offer in it was taken up
+	trouble error          // that has kept a run from being put in the queue
 	ticking bool
 	crowding
 
@@ -84,7 +82,7 @@ func (s *sweeper) maxParallel() int {
 
 func (s *sweeper) begin() {
 	const largePlan = 1 << 20 // bytes
-	s.member.Correct = s.correct
+	s.member.Correct, s.member.TakeOffer = s.correct, s.takeOffer
 	if len(s.Spec.Sweep) > largePlan {
 		// It may wait for days, so one copy is enough.
 		s.Spec.Sweep = ""
@@ -94,14 +92,16 @@ func (s *sweeper) begin() {
 	s.note("job %s is a sweep of %s; see the output of run K with gpurun --logs %[1]s.K", s.Key, runs)
 }
 
-// dispatch starts the next run if there is an offer for it.
+// dispatch sees to an offer that has not been taken up, and to the sweep's end.
 func (s *sweeper) dispatch() {
 	s.heedMaxFails()
 	s.reviewCards()
-	entry := s.member.Job
-	if s.Phase == job.Running && entry.Phase == state.Offered && entry != s.spent && len(s.todo) > 0 && !s.member.Behind() {
-		s.spent = entry
-		s.takeUpOffers()
+	if trouble := s.trouble; trouble != nil {
+		s.makeDo(trouble)
+		s.trouble = nil
+	} else if s.member.Job.Phase == state.Offered && s.mayStartRun() && !s.member.Behind() {
+		s.member.Sync()
+		s.After(0, func() {}) // which has the new entry looked at
 	}
 	if len(s.todo) == 0 && len(s.runs) == 0 {
 		o := job.Tallied(s.tally.Total, s.tally.Succeeded, s.tally.Cancelled)
@@ -122,17 +122,6 @@ func (s *sweeper) heedMaxFails() {
 	s.Send(job.Remark{Words: words})
 }
 
-func (s *sweeper) takeUpOffers() {
-	switch err := s.startRun(s.todo[0]); {
-	case err == nil:
-	case errors.Is(err, errNoOffer) || queue.Busy(err):
-		s.member.Sync()
-		s.After(0, func() {}) // which has the new entry looked at
-	default:
-		s.makeDo(err)
-	}
-}
-
 func (s *sweeper) tick() {
 	s.ticking = false
 	s.showProgress()
@@ -148,30 +137,40 @@ func (s *sweeper) runSpec(run int64) *job.Spec {
 	return spec
 }
 
-var errNoOffer = errors.New("the sweep is not in the queue as it was")
+func (s *sweeper) mayStartRun() bool {
+	return s.Phase == job.Running && len(s.todo) > 0 && s.trouble == nil && !s.Spec.GivesUp(s.failed.Load())
+}
 
-// startRun moves the sweep's offer to an entry for the run, and sets its keeper going.
-func (s *sweeper) startRun(number int64) error {
+// takeOffer moves the sweep's offer to an entry for the next run. It is called under the lock.
+func (s *sweeper) takeOffer(tx *queue.Tx) {
+	if !s.mayStartRun() {
+		return
+	}
+	number := s.todo[0]
 	k, err := s.newRunKeeper(number)
 	if err != nil {
-		return err
+		s.trouble = err
+		return
 	}
-	info, own := k.Spec.Info().Pack(), s.member.Job
-	member, err := k.queue.Join(0, k.serve, func(tx *queue.Tx) (*state.Job, error) {
-		sweep := tx.Job(own.Key)
-		if sweep == nil || sweep.Sweep == nil || sweep.At != own.At {
-			return nil, errNoOffer
+	s.trouble = k.queue.Enlist(tx, k.Key, k.Spec.Info(), k.serve, func(member *queue.Member) {
+		if member != nil {
+			s.startRun(number, k, member)
+			return
 		}
-		entry := &state.Job{Key: k.Key, UID: os.Geteuid(), At: sweep.At, Need: sweep.Need, Info: info}
-		k.steer(&entry.Need) // the sweep's own entry may not know of the latest failure
-		tx.StartRun(sweep, entry, tx.Now)
-		return entry, nil
-	})
-	if err != nil {
 		s.putBack(k)
-		return err
+		place, _ := slices.BinarySearch(s.todo, number)
+		s.todo = slices.Insert(s.todo, place, number)
+	})
+	if s.trouble != nil {
+		s.putBack(k)
+		return
 	}
-	s.todo, s.runs[number] = s.todo[1:], &run{keeper: k}
+	s.todo = s.todo[1:]
+}
+
+// startRun sets a run's keeper going.
+func (s *sweeper) startRun(number int64, k *keeper, member *queue.Member) {
+	s.runs[number] = &run{keeper: k}
 	s.passOnReady(k)
 	copyTo := k.Spec.LogFile(k.Key)
 	go func() {
@@ -181,7 +180,6 @@ func (s *sweeper) startRun(number int64) error {
 		})
 		s.Post(func() { s.hear(number, k) })
 	}()
-	return nil
 }
 
 func (s *sweeper) newRunKeeper(number int64) (*keeper, error) {

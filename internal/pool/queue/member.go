@@ -29,6 +29,9 @@ type Member struct {
 	// Correct, if set, sees the job's entry in every update.
 	Correct func(*Tx, *state.Job)
 
+	// TakeOffer, if set, sees a sweep's offer within the update that makes it, and may Enlist a run.
+	TakeOffer func(*Tx)
+
 	q      *Queue
 	entry  *state.Job // Job within the update that is under way
 	lease  int
@@ -46,10 +49,10 @@ const LockWait = time.Second
 // Join adds the job that build makes. Its Key is "" for a new id, above floor.
 // serve is called for each request to its keeper, in a goroutine of its own.
 func (q *Queue) Join(floor int64, serve func(Request), build func(*Tx) (*state.Job, error)) (*Member, error) {
-	m := &Member{q: q, lease: -1, wake: make(chan struct{}, 1), serve: serve, left: make(chan struct{})}
+	m := q.newMember(serve)
 	_, err := q.apply(update{wait: LockWait, self: m, change: func(tx *Tx) error {
-		if len(tx.Jobs) >= state.MaxJobs && tx.reapAll() >= state.MaxJobs {
-			return fmt.Errorf("the queue is full, with %d jobs; queue many runs as one sweep (--each, --sweep)", state.MaxJobs)
+		if err := tx.checkRoom(); err != nil {
+			return err
 		}
 		j, err := build(tx)
 		if err != nil {
@@ -68,20 +71,31 @@ func (q *Queue) Join(floor int64, serve func(Request), build func(*Tx) (*state.J
 		return m.makeFiles()
 	}})
 	if err != nil {
-		if m.entry != nil {
-			q.removeFiles(m.entry.Key)
-		}
-		m.closeFiles()
+		m.abandon()
 		return nil, err
 	}
 	m.arm()
 	return m, nil
 }
 
+func (q *Queue) newMember(serve func(Request)) *Member {
+	return &Member{q: q, lease: -1, wake: make(chan struct{}, 1), serve: serve, left: make(chan struct{})}
+}
+
+// abandon is for a member whose entry was never written.
+func (m *Member) abandon() {
+	if m.entry != nil {
+		m.q.removeFiles(m.entry.Key)
+	}
+	m.presence.hide()
+	m.closeFiles()
+}
+
 // Adopt makes the caller the member for a job whose keeper has died while its task
 // lives. It cannot fail: known stands for the entry, until the state has it again.
 func (q *Queue) Adopt(known *state.Job, serve func(Request)) *Member {
-	m := &Member{Job: known, State: new(state.State), q: q, lease: -1, wake: make(chan struct{}, 1), serve: serve, left: make(chan struct{})}
+	m := q.newMember(serve)
+	m.Job, m.State = known, new(state.State)
 	if s, err := q.Peek(); err == nil {
 		m.State = s
 	}
@@ -108,9 +122,14 @@ func (m *Member) openBell(key state.Key) (err error) {
 	return nil
 }
 
-func (tx *Tx) reapAll() (left int) {
-	tx.reap(true, nil)
-	return len(tx.Jobs)
+func (tx *Tx) checkRoom() error {
+	if len(tx.Jobs) >= state.MaxJobs {
+		tx.reap(true, nil)
+	}
+	if len(tx.Jobs) >= state.MaxJobs {
+		return fmt.Errorf("the queue is full, with %d jobs; queue many runs as one sweep (--each, --sweep)", state.MaxJobs)
+	}
+	return nil
 }
 
 func (m *Member) makeFiles() (err error) {
@@ -275,7 +294,7 @@ func (m *Member) putBack(tx *Tx) {
 	tx.Jobs = append(tx.Jobs, j)
 }
 
-// takeUp accepts an offer. A sweep leaves that to the keeper of the run.
+// takeUp accepts an offer. A sweep does that through a run.
 func (m *Member) takeUp(tx *Tx) {
 	if m == nil || m.entry == nil || m.entry.Phase != state.Offered || m.entry.Sweep != nil {
 		return

@@ -31,6 +31,7 @@ type Tx struct {
 	lines    []history.Line
 	warnings []string
 	written  []func()
+	runs     []enlisted
 }
 
 // An update says what to do under the lock.
@@ -137,6 +138,9 @@ func (q *Queue) transact(u update) (*Tx, error) {
 		return nil
 	})
 	unlocked()
+	if err != nil {
+		tx.abandonRuns()
+	}
 	q.past = nil
 	if errors.Is(err, errNoPast) {
 		q.past = q.recall()
@@ -151,6 +155,7 @@ func (q *Queue) transact(u update) (*Tx, error) {
 	}
 	q.policy, q.sample, q.rebuilt, q.heldFor = nil, nil, false, 0
 	tx.self.remember(tx)
+	tx.handOverRuns()
 	tx.removeFiles()
 	for _, followUp := range tx.written {
 		followUp()
@@ -208,7 +213,10 @@ func (tx *Tx) call(j *state.Job, answerTime time.Duration) {
 // out to be dead or stopped.
 func (tx *Tx) planUntilSure() {
 	for again := true; again; {
-		tx.decide()
+		for more := true; more; {
+			tx.decide()
+			more = tx.self.startRun(tx)
+		}
 		tx.appoint()
 		tx.callSampler()
 		again = tx.ringAll()
