@@ -61,7 +61,7 @@ func (c *call) release(words []string) error {
 			tx.Missing = nil
 		}
 		if tx.Quiet > tx.Now && c.yes {
-			done = append(done, "no longer waiting for running jobs to put themselves back")
+			done = append(done, "gpurun no longer waits for jobs that the lost state had on these GPUs")
 			tx.Quiet = 0
 		}
 		return err

@@ -198,7 +198,7 @@ func (s *step) conclude() {
 			s.warn("job %s ran out of GPU memory in its share of %s, and runs again on a whole GPU", s.Key, display.MiB(s.Spec.MemoryMiB))
 			s.Spec.MemoryMiB, s.counted = 0, 0
 		} else if o.Misplaced {
-			s.warn("job %s failed at once (%s) while other runs get on, so it runs again on another GPU", s.Key, o.Class)
+			s.warn("job %s failed at once (%s), unlike the runs on other GPUs, so it runs again on one of those", s.Key, o.Class)
 			s.counted = 0
 		} else if o.Cause == Preempted {
 			s.note("job %s has given way, and waits to run again", s.Key)

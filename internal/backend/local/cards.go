@@ -111,11 +111,11 @@ func (s *sweeper) correctCards(entry *state.Job) {
 func symptom(card blame.Blamed) string {
 	switch card.Class {
 	case job.OutOfGPUMemory:
-		return "its runs keep running out of memory there, and get on elsewhere"
+		return "runs keep running out of memory there, but not on other GPUs"
 	case job.GPUError:
-		return "its runs keep failing at once there with a GPU error, and get on elsewhere"
+		return "runs keep failing at once there with a GPU error, but not on other GPUs"
 	}
-	return "its runs keep failing at once there, and get on elsewhere"
+	return "runs keep failing at once there, but not on other GPUs"
 }
 
 // summarizeCards is for the sweep's closing lines.

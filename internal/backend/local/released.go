@@ -168,7 +168,7 @@ func (m *marked) jobSlot(isSweep bool) record.Slot {
 	return slot
 }
 
-var endUnknown = job.Outcome{Cause: job.Lost, Reason: "it has ended, and how is not on record"}
+var endUnknown = job.Outcome{Cause: job.Lost, Reason: "it has ended, but its result was not recorded"}
 
 // runSlot takes a run that has left a log and no trace for ended, even if the history has lost its line.
 func (m *marked) runSlot(run int64, last history.Line) (slot record.Slot, begun bool) {

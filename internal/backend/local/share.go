@@ -73,7 +73,7 @@ func (s *sweeper) learn(peak int64) {
 	share := sched.AutoShare(s.member.State, &s.member.Job.Need, peak)
 	s.Spec.MemoryMiB = share
 	if share > 0 {
-		s.note("a run has needed %s, so -m auto gives those to come %s", display.MiB(peak), display.MiB(share))
+		s.note("a run has needed %s, so -m auto gives each later run %s", display.MiB(peak), display.MiB(share))
 	}
 	s.member.Change(func(_ *queue.Tx, entry *state.Job) {
 		entry.MemoryMiB = share

@@ -65,7 +65,7 @@ func (j *submission) askAboutTime(say func(string)) {
 	if granted < j.wantedTime(limit) && !j.spec.Quiet {
 		grace := j.spec.GraceFor(job.TimedOut)
 		say(fmt.Sprintf("the cluster has a limit of %s, so at its time limit the job may have less than %s to save; "+
-			"for all of that, shorten -t by %[2]s", display.Duration(granted), display.Duration(grace)))
+			"to give it the full time, shorten -t by %[2]s", display.Duration(granted), display.Duration(grace)))
 	}
 }
 

@@ -165,7 +165,7 @@ func (p *planner) obstacle(j *state.Job) string {
 	case p.state.LegacyBusy != 0:
 		return "the older scheduler's file is locked"
 	case p.blind():
-		return "the state was lost, and running jobs are putting themselves back"
+		return "the queue's file was lost, and gpurun is finding out which jobs are running"
 	case len(p.slots) == 0 && p.state.DriverError != "":
 		return p.state.DriverError
 	case p.lacks(j, everyJob) != nil:

@@ -15,7 +15,7 @@ func (o Outlook) Why(key state.Key) string {
 		return ""
 	}
 	j, ahead := t.job, o.turns[o.Waits[key].behind]
-	const longest = "has waited longest of all users' next jobs"
+	const longest = "has waited longest at the front of its user's jobs"
 	switch {
 	case t.kept:
 		return "it " + longest + ", so GPUs are kept for it"
@@ -41,9 +41,9 @@ func (o Outlook) Why(key state.Key) string {
 // reckoning works out a job's score in words.
 func (t turn) reckoning() string {
 	words := fmt.Sprintf("the lowest score goes first, and this job scores %.1f. "+
-		"Its user has lately had %.1f GPU-hours, and it should take %.1f more", t.score(t.cost), t.recent, t.cost)
+		"Its user has lately had %.1f GPU-hours, and the job should take %.1f more", t.score(t.cost), t.recent, t.cost)
 	if t.held > 0 {
-		words += fmt.Sprintf(". They will be holding %s, which adds %d", display.Count(t.held, "GPU"), t.held)
+		words += fmt.Sprintf(". Its user will be holding %s when its turn comes, which adds %d", display.Count(t.held, "GPU"), t.held)
 	}
 	if t.share != 1 {
 		words += fmt.Sprintf(". The sum is divided by their share of %g", t.share)
