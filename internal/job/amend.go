@@ -42,7 +42,7 @@ func (m *Machine) mayAmend(e Amend) error {
 	longer := e.Limit != nil && *e.Limit != spec.Limit && (*e.Limit == 0 || spec.Limit > 0 && *e.Limit > spec.Limit)
 	switch {
 	case e.MaxParallel != nil && m.Kind != Sweep:
-		return fmt.Errorf("--max-parallel limits a sweep, and job %s is none", m.Key)
+		return fmt.Errorf("--max-parallel is for sweeps, and job %s is not one", m.Key)
 	case e.ByRoot:
 	case e.Priority != nil && *e.Priority > spec.Priority && spec.SetByRoot&PriorityByRoot != 0:
 		return fmt.Errorf("root has set its priority to %d; ask root to raise it", spec.Priority)

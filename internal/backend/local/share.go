@@ -64,7 +64,7 @@ func (a *attempt) mayBeCramped(gone job.Gone) bool {
 func (s *sweeper) learn(peak int64) {
 	if peak == 0 && s.peak == 0 && s.member.Job.View != "" && !s.unmeasured {
 		s.unmeasured = true
-		s.note("-m auto has no figure for the memory of a run that has ended, and stays on whole GPUs until it has one")
+		s.note("-m auto could not measure the memory of the last run, and stays on whole GPUs until it can")
 	}
 	if peak <= s.peak {
 		return

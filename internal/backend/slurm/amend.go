@@ -72,7 +72,7 @@ func (d *Desk) amend(key state.Key, changes job.Action) error {
 	case changes.Priority != nil:
 		return fmt.Errorf("--priority does not work on Slurm, which has its own; use scontrol update JobId=%s Nice=N", j.slurmID(run))
 	case throttled && (j.plan == nil || run > 0):
-		return fmt.Errorf("--max-parallel limits a sweep, and job %s is none", key)
+		return fmt.Errorf("--max-parallel is for sweeps, and job %s is not one", key)
 	case timed && !j.Listens:
 		return errors.New("its time limit cannot be changed, " + deaf + "; cancel it, and submit it again")
 	}
