@@ -61,7 +61,7 @@ func (c *call) release(words []string) error {
 			tx.Missing = nil
 		}
 		if tx.Quiet > tx.Now && c.yes {
-			done = append(done, "gpurun no longer waits for jobs that the lost state had on these GPUs")
+			done = append(done, "new jobs no longer wait for those that were running when the queue was lost")
 			tx.Quiet = 0
 		}
 		return err
