@@ -1,6 +1,7 @@
 package code
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -15,7 +16,8 @@ func Named(c *job.Command) (names []string) {
 	words := c.Args
 	if c.Shell {
 		separates := func(r rune) bool { return strings.ContainsRune(" \t\n;&|()<>'\"", r) }
-		words = strings.FieldsFunc(words[len(words)-1], separates)
+		redirection := regexp.MustCompile(`>\s*[^\s;&|()<>]+`) // its file is an output
+		words = strings.FieldsFunc(redirection.ReplaceAllString(words[len(words)-1], " "), separates)
 	}
 	const most = 64
 	for _, word := range words[:min(len(words), most)] {
