@@ -78,6 +78,8 @@ type call struct {
 	console  *terminal.Console
 	messages []string // kept for --json
 	errors   []string // likewise
+
+	withFiles []int64 // the user's jobs that have a directory, if they have been listed
 }
 
 func (c *call) perform() error {

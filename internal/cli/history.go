@@ -94,6 +94,10 @@ func (c *call) history(words []string) error {
 		records, valued = slices.Values(latest), slices.Values(latest)
 	}
 	records = c.revealed(records)
+	long := last == 0 || last > wholeInPipe
+	if long {
+		c.withFiles, _ = c.jobs.Store.IDs() // then each log is looked for
+	}
 	switch {
 	case c.json:
 		err = c.streamRecords(records, &readErr)
@@ -101,7 +105,11 @@ func (c *call) history(words []string) error {
 		err = c.printCSV(records, c.revealed(valued))
 	default:
 		out, ifEmpty := c.newPage(), "No such jobs have ended.\n"
-		c.view(screen().Width).Jobs(out, records)
+		view := c.view(screen().Width)
+		if long {
+			view.Output = c.outputUnlessSucceeded
+		}
+		view.Jobs(out, records)
 		if readErr != nil {
 			ifEmpty = ""
 		}
@@ -188,8 +196,23 @@ func (c *call) view(width int) history.View {
 
 // output is what the log says of one of the caller's own jobs.
 func (c *call) output(r history.Line) history.Output {
-	if r.UID != os.Geteuid() || r.State == history.Waiting {
+	if c.pruned(r.ID) || r.UID != os.Geteuid() || r.State == history.Waiting {
 		return history.Output{}
 	}
 	return c.jobs.Store.Output(r.ID, r.Run, r.Fails())
+}
+
+// pruned spares looking for the logs of a long history one by one, when most of them are gone.
+func (c *call) pruned(id int64) bool {
+	i, listed := slices.BinarySearch(c.withFiles, id)
+	return !listed && i < len(c.withFiles) // a later job may have been submitted since
+}
+
+// outputUnlessSucceeded is for a long table. All that it would tell of a success is that its log was cut,
+// which is not worth opening every log for.
+func (c *call) outputUnlessSucceeded(r history.Line) history.Output {
+	if r.State == history.Succeeded {
+		return history.Output{}
+	}
+	return c.output(r)
 }

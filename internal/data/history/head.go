@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"hash/maphash"
 	"sync"
-	"time"
 )
 
 // head is the start of a line, which is enough to rule most lines out at a
@@ -63,10 +62,13 @@ func cutText(line []byte, prefix string) (text, rest []byte) {
 	return line[:end], line[end+1:]
 }
 
-func (h *head) endedBefore(limit time.Time) bool {
-	var ended time.Time
-	return h.ended != nil && ended.UnmarshalText(h.ended) == nil && ended.Before(limit)
+// endedBefore compares texts, which is quicker than reading the time. limit is UTC, in the layout toTheSecond.
+func (h *head) endedBefore(limit string) bool {
+	return len(h.ended) > len(toTheSecond) && h.ended[len(h.ended)-1] == 'Z' &&
+		string(h.ended[:len(toTheSecond)]) < limit
 }
+
+const toTheSecond = "2006-01-02T15:04:05"
 
 // namedOtherwise is false if the name takes decoding, or is not in its usual place.
 func (h *head) namedOtherwise(wanted func(name []byte) bool) bool {

@@ -24,6 +24,8 @@ type Filter struct {
 
 	AllTime  bool // for adding up running time: also the lines that are Superseded
 	Wordless bool // for adding up figures: without the job's own words, which are slow to mask
+
+	since string // Since for head.endedBefore, once a reading has begun
 }
 
 func (f *Filter) rulesOut(line []byte) bool {
@@ -31,7 +33,7 @@ func (f *Filter) rulesOut(line []byte) bool {
 	return ok && (f.ID != 0 && h.id != f.ID ||
 		f.Key != nil && !f.Key(h.id, h.run) ||
 		f.UID != nil && h.uid != int64(*f.UID) ||
-		!f.Since.IsZero() && h.endedBefore(f.Since) ||
+		h.endedBefore(f.since) ||
 		f.Succeeded != nil && h.finalState() != "" && (h.finalState() == Succeeded) != *f.Succeeded ||
 		f.Valued && h.run == 0 && !bytes.Contains(line, []byte(`"params"`)) ||
 		f.Name != nil && h.namedOtherwise(f.Name))
@@ -58,6 +60,7 @@ type reading struct {
 
 func newReading(dir *shareddir.Dir, filter Filter) *reading {
 	files := newSnapshot(dir)
+	filter.since = filter.Since.UTC().Format(toTheSecond)
 	g := &reading{snapshot: files, filter: filter, decode: decode, judge: judge{files: files, allTime: filter.AllTime}}
 	if filter.Wordless {
 		g.decode = decodeWordless
