@@ -1,4 +1,4 @@
-"""Runs its arguments as a command, prints what that printed once it has ended, and then runs a further one."""
+"""Runs a command, prints its output only once it has ended, and then runs a further one."""
 import subprocess
 import sys
 

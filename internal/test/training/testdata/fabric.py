@@ -1,4 +1,4 @@
-"""Two ranks under Lightning Fabric, which stop together when each has had SIGTERM. Fabric passes no signal on."""
+"""Two ranks under Lightning Fabric, which passes no signal on. Each needs its own SIGTERM."""
 # mypy: allow-untyped-defs, allow-untyped-calls
 import os
 import signal

@@ -1,4 +1,4 @@
-"""Starts two ranks and treats them as DeepSpeed's launcher does: at a signal, or a failure, it ends all under them."""
+"""Starts two ranks as DeepSpeed's launcher does, and at a signal or a failure ends them all."""
 import os
 import signal
 import subprocess
@@ -6,7 +6,8 @@ import sys
 import time
 
 ranks = [
-    subprocess.Popen(sys.argv[1:], env={**os.environ, "RANK": rank, "LOCAL_RANK": rank}, start_new_session=True)
+    subprocess.Popen(sys.argv[1:], start_new_session=True,
+                     env={**os.environ, "RANK": rank, "LOCAL_RANK": rank})
     for rank in "01"
 ]
 

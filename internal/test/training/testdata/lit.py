@@ -1,4 +1,4 @@
-"""Fits a line with Lightning, which is left to save when it is stopped. It takes the number of ranks."""
+"""Fits a line with Lightning on so many ranks, and leaves it to save when it is stopped."""
 # mypy: allow-untyped-defs, allow-untyped-calls, allow-subclassing-any
 import os
 import sys

@@ -42,7 +42,8 @@ def make_step() -> Callable[[], object]:
         return lambda: pool.map(time.sleep, [0.05, 0.05])
     if "python-child" in keeps:
         echo = "import sys\nfor line in sys.stdin: print(line, end='', flush=True)"
-        child = subprocess.Popen([sys.executable, "-c", echo], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        child = subprocess.Popen([sys.executable, "-c", echo],
+                                 stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         return lambda: ask(child)
     return lambda: None
 
