@@ -11,7 +11,7 @@ import (
 	"gpurun/internal/sys/shareddir"
 )
 
-// withHistory is a gpurun whose user has run 100,000 named jobs, which take 33 MB.
+// withHistory is a gpurun whose user has run 100,000 named jobs, which take 34 MB.
 // Their lines are as the last release wrote them, so they are masked again as they are read.
 func (b *bench) withHistory() (*tool, error) { return b.withJobs(false) }
 
@@ -42,7 +42,7 @@ func (t *tool) addHistory(lines int, complete func(i int, r *history.Line)) erro
 	for i := 0; i < lines && err == nil; i++ {
 		ended := time.Now().Add(time.Duration(i-lines) * time.Second).Truncate(time.Millisecond)
 		r := history.Line{
-			UID: os.Geteuid(), State: history.Succeeded, ExitCode: new(0), Num: 1, GPUs: []string{"0"},
+			UID: os.Geteuid(), State: history.Succeeded, ExitCode: new(0), Num: 1, GPUs: []string{"0"}, PID: 4000 + i,
 			Command: []string{"python", "train.py", "--seed", strconv.Itoa(i)}, Dir: "/data/project",
 			Submitted: ended.Add(-time.Minute), Started: ended.Add(-time.Second), Ended: ended, Ran: time.Second,
 		}

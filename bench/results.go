@@ -48,6 +48,7 @@ func (b *bench) sweepStatus() error {
 		switch {
 		case i == runs:
 			r.State, r.ExitCode, r.Runs, r.RunsFailed = history.Failed, new(1), int64(runs), int64(runs/100)
+			r.PID = 0
 			return
 		case i%100 == 0:
 			r.State, r.ExitCode = history.Failed, new(1)
