@@ -10,6 +10,7 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"gpurun/internal/job"
@@ -44,7 +45,18 @@ func (e engine) command(ctx context.Context, args ...string) *exec.Cmd {
 // callTimeout is long, since an engine that is pulling an image can be very slow.
 const callTimeout = time.Minute
 
+// call tries again after a shutdown's signals, which reach every process of a login just as a stop begins.
 func (e engine) call(args ...string) ([]byte, error) {
+	out, err := e.callOnce(args)
+	if exit, failed := errors.AsType[*exec.ExitError](err); failed {
+		if sig := exit.Sys().(syscall.WaitStatus).Signal(); sig == syscall.SIGTERM || sig == syscall.SIGHUP {
+			return e.callOnce(args)
+		}
+	}
+	return out, err
+}
+
+func (e engine) callOnce(args []string) ([]byte, error) {
 	ctx, cancel := context.WithTimeout(context.Background(), callTimeout)
 	defer cancel()
 	var complaint bytes.Buffer
@@ -75,7 +87,9 @@ func (i inspection) runs() bool {
 	return i.State.Running || i.State.Paused || i.State.Restarting || i.State.Status == "stopping"
 }
 
-func (i inspection) hasExited() bool { return i.State.Status == "exited" || i.State.Status == "stopped" }
+func (i inspection) hasExited() bool {
+	return i.State.Status == "exited" || i.State.Status == "stopped"
+}
 
 func (i inspection) started() time.Time {
 	when, _ := time.Parse(time.RFC3339Nano, i.State.StartedAt) // or it counts as the oldest
@@ -103,4 +117,6 @@ func (e engine) list(tag string) (all []inspection, err error) {
 
 const idLength = 64
 
-func isID(word string) bool { return len(word) == idLength && strings.Trim(word, "0123456789abcdef") == "" }
+func isID(word string) bool {
+	return len(word) == idLength && strings.Trim(word, "0123456789abcdef") == ""
+}

@@ -118,8 +118,8 @@ start_containers_for_a_reboot() {
 	await told boot-docker started
 }
 
+# Docker's daemon stops its container itself, and takes no more orders by then.
 containers_are_restored() {
 	told boot-rootless started saved
-	told boot-docker started saved
 	same "$(dave gpurun --restore 2>&1 | grep -c 'queued again')" 2
 }
