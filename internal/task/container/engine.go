@@ -24,7 +24,7 @@ type engine struct {
 }
 
 func engineOf(c command, env job.Env) engine {
-	prefixes := []string{"DOCKER_", "CONTAINER", "PODMAN_", "NERDCTL_", "STORAGE_", "XDG_", "HOME=", "PATH=", "SSH_AUTH_SOCK="}
+	prefixes := strings.Fields("DOCKER_ CONTAINER PODMAN_ NERDCTL_ STORAGE_ XDG_ HOME= PATH= SSH_AUTH_SOCK=")
 	return engine{c.reach, slices.DeleteFunc(slices.Clone(env), func(setting string) bool {
 		return !slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(setting, prefix) })
 	})}

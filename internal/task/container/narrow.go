@@ -26,7 +26,7 @@ type narrowing struct {
 // changed, or warns of what was left as it is. args is never modified.
 func Narrow(args, devices []string, dockerIsPodman bool) (narrowed []string, notice string) {
 	c := read(args)
-	if c.verb == "compose" && slices.ContainsFunc(c.rest, func(word string) bool { return word == "up" || word == "run" }) {
+	if c.verb == "compose" && (slices.Contains(c.rest, "up") || slices.Contains(c.rest, "run")) {
 		return args, "warning: " + ComposeWarning
 	}
 	if !c.creates() {
@@ -158,10 +158,11 @@ type List struct {
 func Lists(args []string) (lists []List) {
 	c := read(args)
 	at := len(c.head)
+	prefixes := map[string]string{"--gpus": "device=", "--device": cdiPrefix, "-e": visiblePrefix, "--env": visiblePrefix}
 	for _, o := range c.options {
 		name, value := o.split()
 		at += len(o)
-		prefix := map[string]string{"--gpus": "device=", "--device": cdiPrefix, "-e": visiblePrefix, "--env": visiblePrefix}[name]
+		prefix := prefixes[name]
 		if list, named := strings.CutPrefix(strings.Trim(value, `"`), prefix); named && prefix != "" {
 			to := len(strings.TrimRight(args[at-1], `"`))
 			lists = append(lists, List{name + " " + prefix, at - 1, to - len(list), to})

@@ -29,7 +29,8 @@ func IDsOf(pid int) []string {
 // Rootless Podman may make no cgroup, but the process is then under conmon.
 func firstProcess(i inspection) (p proc.Process, visible bool) {
 	p, err := proc.Read(i.State.PID)
-	if err != nil || !slices.Contains(IDsOf(p.PID), i.ID) && !(isMonitor(p.Parent) && slices.Contains(proc.Args(p.Parent), i.ID)) {
+	monitored := isMonitor(p.Parent) && slices.Contains(proc.Args(p.Parent), i.ID)
+	if err != nil || !monitored && !slices.Contains(IDsOf(p.PID), i.ID) {
 		return proc.Process{}, false
 	}
 	return p, true

@@ -181,7 +181,8 @@ func (s *Set) follow() {
 			s.over <- s.end(wanted.commandEnded)
 			return
 		}
-		s.obey(wanted, slices.DeleteFunc(slices.Clone(running), func(c *container) bool { return slices.Contains(obeyed, c) }))
+		hasObeyed := func(c *container) bool { return slices.Contains(obeyed, c) }
+		s.obey(wanted, slices.DeleteFunc(slices.Clone(running), hasObeyed))
 		s.lookAround(wanted, running, answered)
 		unwatched := slices.ContainsFunc(running, func(c *container) bool { return !c.waiter.waits() })
 		if unwatched || wanted.kill || len(running) == 0 && wanted.stop != 0 {

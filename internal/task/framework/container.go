@@ -31,7 +31,8 @@ func (f *fitting) fitContainers() {
 	f.Args, f.Notice = container.Narrow(f.Args, f.devices, f.dockerIsPodman)
 	if f.hiddenEngine != "" {
 		f.warn("%s starts a container through sudo or by a full path, so that may reach other jobs' GPUs, "+
-			"and is not stopped with the job; call the engine by its name alone, or make it the job's whole command", f.hiddenEngine)
+			"and is not stopped with the job; call the engine by its name alone, or make it the job's whole command",
+			f.hiddenEngine)
 	}
 	if f.runs("docker-compose podman-compose") {
 		f.warn("%s", container.ComposeWarning)

@@ -88,7 +88,8 @@ func (c cgroup) confines(root string, uid int, defaultTasks string) bool {
 	// Limits on devices and addresses do not show in a cgroup's files.
 	unit := path.Base(paths[""])
 	for _, pattern := range []string{"*/systemd/system/session-.scope.d", "*/systemd/system.control/" + unit + ".d"} {
-		if found, _ := filepath.Glob(filepath.Join(root, pattern, "*.conf")); found != nil && strings.HasPrefix(unit, "session-") {
+		found, _ := filepath.Glob(filepath.Join(root, pattern, "*.conf"))
+		if found != nil && strings.HasPrefix(unit, "session-") {
 			return true
 		}
 	}

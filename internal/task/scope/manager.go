@@ -86,7 +86,8 @@ func (m manager) callWithin(limit time.Duration, method string, args ...any) *db
 
 func (m manager) defaultTasksMax() string {
 	var limit uint64
-	_ = m.call("org.freedesktop.DBus.Properties.Get", managerInterface, "DefaultTasksMax").Store(&limit) // or no limit passes for it
+	answer := m.call("org.freedesktop.DBus.Properties.Get", managerInterface, "DefaultTasksMax")
+	_ = answer.Store(&limit) // or no limit passes for it
 	return strconv.FormatUint(limit, 10)
 }
 
