@@ -45,7 +45,7 @@ func (a *attempt) markContainers() {
 	to.Tag, to.Notes = a.member.Job.Tag(), a.notes
 	switch path, _ := env.Lookup("PATH"); {
 	case container.Creates(to.Args):
-		to.Args = container.Mark(to.Args, to.Tag, true)
+		to.Args = container.Mark(container.Patient(to.Args, to.Grace), to.Tag, true)
 	case a.notes == "":
 		a.sayFirst("warning: the job has no directory in your home, so a container that it starts " +
 			"may reach other jobs' GPUs, and is not stopped with it")

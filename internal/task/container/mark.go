@@ -2,9 +2,11 @@ package container
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"time"
 )
 
 const (
@@ -37,6 +39,18 @@ func Mark(args []string, tag string, alone bool) []string {
 		}
 		c.head = append(c.head, "--label="+detachedLabel+"="+afterwards)
 	}
+	return c.args()
+}
+
+// Patient has the engine allow the grace period when it stops the container itself, as a daemon
+// does at a shutdown. The command's own --stop-timeout comes later, and so wins.
+func Patient(args []string, grace time.Duration) []string {
+	const enginesOwn = 10 * time.Second
+	c := read(args)
+	if !c.creates() || grace <= enginesOwn {
+		return args
+	}
+	c.head = append(c.head, fmt.Sprintf("--stop-timeout=%.0f", grace.Seconds()))
 	return c.args()
 }
 

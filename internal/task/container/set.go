@@ -223,7 +223,7 @@ func (s *Set) look(ctx context.Context, wanted wishes) (running []*container, an
 	for _, e := range engines {
 		found, err := e.list(s.task.Tag)
 		if err != nil && s.running {
-			s.once(s.task.Warn, "cannot ask about the job's containers: " + err.Error())
+			s.once(s.task.Warn, "cannot ask about the job's containers: "+err.Error())
 		}
 		answered = answered && err == nil
 		for _, i := range found {
@@ -339,7 +339,7 @@ func (s *Set) lookAround(wanted wishes, running []*container, answered bool) {
 // check says nothing of a container that has ended meanwhile, where that can be seen.
 func (s *Set) check(c *container, verb string, err error) {
 	if err != nil && (!c.running || !c.hasGone()) {
-		s.once(s.task.Warn, "cannot " + verb + " " + c.String() + ": " + err.Error())
+		s.once(s.task.Warn, "cannot "+verb+" "+c.String()+": "+err.Error())
 	}
 }
 

@@ -36,28 +36,27 @@ func (c *container) ask(sig syscall.Signal, task Task) error {
 		List:  func() []proc.Process { return family(s.first) },
 		OnGPU: task.OnGPU, Before: func(syscall.Signal, int) {}, Send: s.send,
 	}
-	s.holdShells(sig)
+	s.holdShells()
 	c.request.Start()
 	return nil
 }
 
-// isPlainShell picks a shell that the signal would end at once, outside a container.
-func isPlainShell(p proc.Process, sig syscall.Signal) bool {
+func isShell(p proc.Process) bool {
 	args := proc.Args(p.PID)
-	return len(args) > 0 && shell.IsShell(path.Base(args[0])) && !proc.Catches(p.PID, sig)
+	return len(args) > 0 && shell.IsShell(path.Base(args[0]))
 }
 
 // holdShells keeps another user's scripts from going on to their next commands. The stop holds only what it may trace.
-func (s *stopping) holdShells(sig syscall.Signal) {
+func (s *stopping) holdShells() {
 	for _, p := range family(s.first) {
-		if isPlainShell(p, sig) && errors.Is(p.Signal(0), unix.EPERM) && s.throughEngine(p, unix.SIGSTOP) == nil {
+		if isShell(p) && errors.Is(p.Signal(0), unix.EPERM) && s.throughEngine(p, unix.SIGSTOP) == nil {
 			s.held = append(s.held, p)
 		}
 	}
 }
 
 func (s *stopping) send(p proc.Process, sig syscall.Signal) error {
-	if p.Is(s.first) && isPlainShell(p, sig) {
+	if p.Is(s.first) && isShell(p) && !proc.Catches(p.PID, sig) {
 		sig = unix.SIGKILL // the kernel drops any other signal that a process 1 does not handle
 	}
 	err := p.SignalMainThread(sig)

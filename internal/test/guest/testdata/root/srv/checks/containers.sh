@@ -113,13 +113,14 @@ orphaned() {
 
 start_containers_for_a_reboot() {
 	login dave "gpurun -d --grace 5m --preemptible podman run --rm $options image train boot-rootless interrupt
-		gpurun -d --grace 5m --preemptible docker run -d $options image train boot-docker interrupt"
+		gpurun -d --grace 5m --preemptible docker run -d $options image train boot-docker slow"
 	await told boot-rootless started
 	await told boot-docker started
 }
 
-# Docker's daemon stops its container itself, and takes no more orders by then.
+# Docker's daemon stops its container itself, with SIGTERM, and takes no more orders by then.
 containers_are_restored() {
 	told boot-rootless started saved
+	told boot-docker started saved
 	same "$(dave gpurun --restore 2>&1 | grep -c 'queued again')" 2
 }
