@@ -43,7 +43,7 @@ gpurun -d --preemptible train interrupt interrupt
 gpurun -d --preemptible train term term
 gpurun -d --preemptible -c 'train loop interrupt; echo went on >>/srv/out/loop'
 gpurun -d --each n=1,2 train 'run{n}' interrupt
-gpurun -d --preemptible -c 'sleep 3; gpurun -d --preemptible train nested interrupt; sleep 7777'
+gpurun -d --preemptible -c 'sleep 3; [ "$GPURUN_RESUME" ] || gpurun -d --preemptible train nested interrupt; sleep 7777'
 gpurun -d --name trap -c 'trap "exit 0" TERM; sleep 8888 & wait'
 SCRIPT
 	login alice 'gpurun --name piped train piped interrupt' >/dev/null 2>&1 &
