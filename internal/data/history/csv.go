@@ -33,7 +33,7 @@ func (p *paramNames) add(r Line) {
 // WriteCSV writes a row for each record, under the names that JSON has, and a
 // column for each --each name. valued is the records again, and may leave out those that have no params.
 func WriteCSV(out io.Writer, records, valued iter.Seq[Line], output func(Line) Output, extra ...Column) error {
-	const fixed = "id run user name state exit_code cause reason last_output command dir commit dirty edits changed " +
+	const fixed = "id run user name state exit_code cause reason last_output command dir commit changed " +
 		"num devices cpus ram_mib submitted started ended ran_seconds attempts " +
 		"peak_memory_mib peak_ram_mib mean_utilization energy_joules"
 	var names paramNames
@@ -56,6 +56,9 @@ func WriteCSV(out io.Writer, records, valued iter.Seq[Line], output func(Line) O
 	for _, name := range names.list {
 		addTitle("params", name)
 	}
+	// New columns go after the old ones, which people cut out by their numbers.
+	addTitle("code", "dirty")
+	addTitle("code", "edits")
 	for _, column := range extra {
 		addTitle("output", column.Name)
 	}
@@ -65,7 +68,7 @@ func WriteCSV(out io.Writer, records, valued iter.Seq[Line], output func(Line) O
 		row := []string{
 			field(&r.ID), field(display.NullIfZero(r.Run)), r.Owner(), r.Name, r.State,
 			field(r.ExitCode), r.Cause(said), r.Reason, said.Line,
-			display.Command(r.Command), r.Dir, r.Commit, field(r.Dirty), r.Edits, display.Command(r.Changed),
+			display.Command(r.Command), r.Dir, r.Commit, display.Command(r.Changed),
 			field(&r.Num), strings.Join(r.GPUs, " "),
 			field(display.NullIfZero(r.CPUs)), field(display.NullIfZero(r.RAMMiB)),
 			moment(r.Submitted), moment(r.Started), moment(r.Ended),
@@ -76,6 +79,7 @@ func WriteCSV(out io.Writer, records, valued iter.Seq[Line], output func(Line) O
 		for _, name := range names.list {
 			row = append(row, values[name])
 		}
+		row = append(row, field(r.Dirty), r.Edits)
 		for _, column := range extra {
 			row = append(row, column.Text(r))
 		}
