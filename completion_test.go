@@ -32,8 +32,13 @@ note() { print -r -- $BUFFER >>lines; BUFFER= }; zle -N note; bindkey -e '^T' no
 	}{
 		"bash":            {[]string{"bash", "--norc"}, "", bashSetup},
 		"bash-completion": {[]string{"bash", "--norc"}, bashCompletion, "source " + bashCompletion + "\n" + bashSetup},
-		"zsh":             {[]string{"zsh", "-f"}, "", "autoload compinit; compinit -u -D; source <(gpurun --completion zsh)\n" + zshSetup},
-		"zsh-fpath":       {[]string{"zsh", "-f"}, "", "gpurun --completion zsh >_gpurun; fpath+=($PWD); autoload compinit; compinit -u -D\n" + zshSetup},
+		"zsh": {
+			[]string{"zsh", "-f"}, "", "autoload compinit; compinit -u -D; source <(gpurun --completion zsh)\n" + zshSetup,
+		},
+		"zsh-fpath": {
+			[]string{"zsh", "-f"}, "",
+			"gpurun --completion zsh >_gpurun; fpath+=($PWD); autoload compinit; compinit -u -D\n" + zshSetup,
+		},
 		"fish": {[]string{"fish", "--no-config"}, "", `set fish_autosuggestion_enabled 0; gpurun --completion fish | source
 complete -c tool -f -l stable
 bind \t complete; bind \ct 'commandline >>lines; commandline ""'
@@ -50,7 +55,9 @@ bind \t complete; bind \ct 'commandline >>lines; commandline ""'
 			bed := testbed.New(t)
 			bed.Setenv("TERM", "vt100")
 			bed.Setenv("PATH", bed.Dir+":"+strings.TrimSpace(outputIn(t, bed, "printenv", "PATH")))
-			for file, content := range map[string]string{"setup": shell.setup + "echo ready >lines\n", "tool": "", "zebra.txt": "", "zzprogram": ""} {
+			for file, content := range map[string]string{
+				"setup": shell.setup + "echo ready >lines\n", "tool": "", "zebra.txt": "", "zzprogram": "",
+			} {
 				if err := os.WriteFile(bed.Path(file), []byte(content), 0o755); err != nil {
 					t.Fatal(err)
 				}

@@ -99,8 +99,9 @@ func TestStoredStateOpensWhole(t *testing.T) {
 }
 
 func TestStoredSpecsOpenWhole(t *testing.T) {
-	for name, lastRun := range map[string]string{"spec.json": "", "spec-each.json": "echo 1e-4 2", "spec-sweep.json": "sh -c echo one",
-		"../3/spec.json": "sh -c test 0 = wait && exec sleep 5; exit 0"} {
+	for name, lastRun := range map[string]string{"spec.json": "", "spec-each.json": "echo 1e-4 2",
+		"spec-sweep.json": "sh -c echo one",
+		"../3/spec.json":  "sh -c test 0 = wait && exec sleep 5; exit 0"} {
 		spec := must(job.DecodeSpec(sample(name)))
 		wantUnderstood(t, reflect.ValueOf(spec))
 		wantWhole(t, name, spec.Encode())
@@ -116,7 +117,8 @@ func TestStoredSpecsOpenWhole(t *testing.T) {
 
 func TestStoredSettingsOpenWhole(t *testing.T) {
 	policy := must(config.LoadPolicy(samples + "policy.toml"))
-	got := fmt.Sprint(policy.GPUs, policy.MaxGPUsPerUser, *policy.MaxPriority, policy.DefaultTime, policy.MaxTime/(24*time.Hour) == 7,
+	got := fmt.Sprint(policy.GPUs, policy.MaxGPUsPerUser, *policy.MaxPriority, policy.DefaultTime,
+		policy.MaxTime/(24*time.Hour) == 7,
 		policy.IdleReclaim, policy.OutsideMiB, policy.IgnoreProcesses)
 	if want := "[0 1 2 3] 4 10 24h0m0s true 2h0m0s 2048 [ollama]"; got != want {
 		t.Errorf("the policy is %s, not %s", got, want)
@@ -170,7 +172,8 @@ func TestStoredJobIsRestored(t *testing.T) {
 	store := filepath.Dir(own[1])
 	place(t, store+"/pending/12", nil)
 	// The spec's own environment names the pool and home that it was made in.
-	moved := strings.NewReplacer("/tmp/lab/pool", bed.Path("pool"), "/tmp/lab/a", bed.Path("home")).Replace(string(sample("spec.json")))
+	moved := strings.NewReplacer("/tmp/lab/pool", bed.Path("pool"), "/tmp/lab/a",
+		bed.Path("home")).Replace(string(sample("spec.json")))
 	place(t, store+"/12/spec.json", []byte(moved))
 	outputIn(t, bed, "gpurun", "--restore")
 	outputIn(t, bed, "gpurun", "--wait", "12")
@@ -226,8 +229,11 @@ func TestSecondFormatOpensWhole(t *testing.T) {
 		place(t, bed.Path("pool/"+name), bytes.ReplaceAll(sample(second+name), []byte(`"from":18`), []byte(`"from":48`)))
 	}
 	outputIn(t, bed, "gpurun", "--init", "4")
-	wantWhole(t, second+"history.out.json", []byte(outputIn(t, bed, "gpurun", "--history", "--user", "all", "--last", "0", "--json")))
-	for args, want := range map[string]string{"--status": `"name": "deadline"`, "--usage --since 2026-01-01": `"outside_gpu_hours": 0.002`} {
+	wantWhole(t, second+"history.out.json",
+		[]byte(outputIn(t, bed, "gpurun", "--history", "--user", "all", "--last", "0", "--json")))
+	for args, want := range map[string]string{
+		"--status": `"name": "deadline"`, "--usage --since 2026-01-01": `"outside_gpu_hours": 0.002`,
+	} {
 		if got := outputIn(t, bed, "gpurun", strings.Fields(args+" --json")...); !strings.Contains(got, want) {
 			t.Errorf("%s lacks %s:\n%s", args, want, got)
 		}

@@ -82,7 +82,8 @@ func passHardware(t *testing.T, bed *testbed.Bed, checks ...string) hardwareRepo
 // fakeMachineOf makes a machine from the bed's report.
 func fakeMachineOf(t *testing.T, bed *testbed.Bed) *testbed.Bed {
 	t.Helper()
-	return hardwareBed(t, outputIn(t, bed, "python3", must(filepath.Abs("testdata/hardware/scenario.py")), "gpurun-hardware.json"), "")
+	return hardwareBed(t, outputIn(t, bed, "python3", must(filepath.Abs("testdata/hardware/scenario.py")),
+		"gpurun-hardware.json"), "")
 }
 
 func TestHardwareCheckPassesOnEachMachineAndItsReportRemakesIt(t *testing.T) {
@@ -101,7 +102,8 @@ func TestHardwareCheckPassesOnEachMachineAndItsReportRemakesIt(t *testing.T) {
 			original := passHardware(t, bed, append(checks, "main_job")...)
 			remade := fakeMachineOf(t, bed)
 			if got, want := passHardware(t, remade, "main_job").Driver["idle"].NVML.Output, original.Driver["idle"].NVML.Output; len(want) < 20 || !slices.Equal(got, want) {
-				t.Errorf("the fake machine answers\n%s\nand the original\n%s", strings.Join(got, "\n"), strings.Join(want, "\n"))
+				t.Errorf("the fake machine answers\n%s\nand the original\n%s", strings.Join(got, "\n"),
+					strings.Join(want, "\n"))
 			}
 			style := append(captures(`(?m)^pids (\w+)`, testbed.Machine(t, machine)), "ours")[0]
 			if scenario := page(remade.Path("fake-gpus")); !strings.Contains(scenario, "\npids "+style+"\n") {
@@ -114,10 +116,13 @@ func TestHardwareCheckPassesOnEachMachineAndItsReportRemakesIt(t *testing.T) {
 // These are the answers of a real, idle H100 on driver 580.178.04.
 func TestFakeDriverAnswersAsARealH100(t *testing.T) {
 	t.Parallel()
-	got := outputIn(t, hardwareBed(t, testbed.Machine(t, "h100"), ""), "python3", must(filepath.Abs("testdata/hardware/nvml.py")))
+	got := outputIn(t, hardwareBed(t, testbed.Machine(t, "h100"), ""), "python3",
+		must(filepath.Abs("testdata/hardware/nvml.py")))
 	for call, answer := range map[string]string{
-		"MemoryInfo_v2": "0, [85520809984, 503316480, 85017493504, 0]", "MemoryInfo": "0, [85520809984, 85017493504, 503316480]",
-		"Name": `0, "NVIDIA H100 80GB HBM3"`, "ComputeMode": "0, 0", "PersistenceMode": "0, 1", "PerformanceState": "0, 0",
+		"MemoryInfo_v2": "0, [85520809984, 503316480, 85017493504, 0]",
+		"MemoryInfo":    "0, [85520809984, 85017493504, 503316480]",
+		"Name":          `0, "NVIDIA H100 80GB HBM3"`, "ComputeMode": "0, 0", "PersistenceMode": "0, 1",
+		"PerformanceState": "0, 0",
 		"UtilizationRates": "0, [0, 0]", "TotalEnergyConsumption": "0, 1940607", "DriverModel": "3, null",
 		"MigMode": "0, 0", "MaxMigDeviceCount": "0, 0", "GpuInstanceId": "2, null",
 		"ComputeRunningProcesses_v3": "0, []", "GraphicsRunningProcesses_v3": "0, []", "MPSComputeRunningProcesses_v3": "0, []",
@@ -154,7 +159,8 @@ func TestHardwareCheckStopsRealTrainingInAContainer(t *testing.T) {
 	}
 	// Each way and each saver, and not every pair: PyTorch takes seconds to start.
 	for _, check := range []string{
-		"cancel_interrupt", "time_limit_term", "ctrl_c_interrupt", "preempt_term", "torchrun_term", "resumable_example", "pausable_example",
+		"cancel_interrupt", "time_limit_term", "ctrl_c_interrupt", "preempt_term", "torchrun_term", "resumable_example",
+		"pausable_example",
 	} {
 		t.Run(check, func(t *testing.T) {
 			t.Parallel()
@@ -165,7 +171,8 @@ func TestHardwareCheckStopsRealTrainingInAContainer(t *testing.T) {
 		t.Parallel()
 		bed := hardwareBed(t, "cards 1", prefix)
 		rough := bed.Path("rough")
-		place(t, rough, fmt.Appendf(nil, "#!/bin/sh\n[ \"$1\" != -d ] || set -- --stop-signal KILL \"$@\"\nexec %s \"$@\"\n", testbed.Binary(t)))
+		place(t, rough, fmt.Appendf(nil, "#!/bin/sh\n[ \"$1\" != -d ] || set -- --stop-signal KILL \"$@\"\nexec %s \"$@\"\n",
+			testbed.Binary(t)))
 		cmd := hardwareCheck(t, bed, "cancel_term")
 		cmd.Args[1] = rough
 		if err := os.Chmod(rough, 0o700); err != nil {
@@ -216,8 +223,10 @@ func TestHardwareReportHoldsNothingPrivate(t *testing.T) {
 	bed.Scenario(fmt.Sprintf("process 1 %d 30000", stranger.Process.Pid))
 	bed.Setenv("HF_TOKEN", "hunter2hunter2")
 	// This PyTorch fails with all that it can find out, and nvidia-smi names the stranger as the real one does.
-	place(t, bed.Path("leaky/torch.py"), []byte("import os\nos.system('gpurun -d -f 1 true; hostname; printenv HOME HF_TOKEN')\nraise SystemExit('leaked')\n"))
-	place(t, bed.Path("leaky/nvidia-smi"), []byte("#!/bin/sh\necho '| Processes: |\n|    1   N/A  N/A    4242    C+G   /home/x/moonshot --key 7    30000MiB |'\n"))
+	place(t, bed.Path("leaky/torch.py"),
+		[]byte("import os\nos.system('gpurun -d -f 1 true; hostname; printenv HOME HF_TOKEN')\nraise SystemExit('leaked')\n"))
+	place(t, bed.Path("leaky/nvidia-smi"),
+		[]byte("#!/bin/sh\necho '| Processes: |\n|    1   N/A  N/A    4242    C+G   /home/x/moonshot --key 7    30000MiB |'\n"))
 	outputIn(t, bed, "chmod", "+x", "leaky/nvidia-smi")
 	bed.Setenv("PYTHONPATH", bed.Path("leaky"))
 	bed.Setenv("PATH", bed.Path("leaky")+":"+strings.TrimSpace(outputIn(t, bed, "printenv", "PATH")))
@@ -240,7 +249,8 @@ func TestHardwareCheckRefusesBadArguments(t *testing.T) {
 	t.Parallel()
 	bed := hardwareBed(t, "cards 1", "")
 	for argument, want := range map[string]string{
-		"no_such_check": "choose from: main_job cancel_interrupt", "--limit=3": "--limit must", "--report=.": "must name a file", "--report=no/dir": "cannot write",
+		"no_such_check": "choose from: main_job cancel_interrupt", "--limit=3": "--limit must",
+		"--report=.": "must name a file", "--report=no/dir": "cannot write",
 	} {
 		cmd := hardwareCheck(t, bed, argument)
 		if said, _ := cmd.CombinedOutput(); cmd.ProcessState.ExitCode() != 2 || !strings.Contains(string(said), want) {

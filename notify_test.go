@@ -24,13 +24,15 @@ func TestWebhookThatFailsCostsAWarningAndStaysSecret(t *testing.T) {
 	defer server.Close()
 	bed := testbed.New(t)
 	settings := bed.Path("home/.config/gpurun/config.toml")
-	if os.MkdirAll(filepath.Dir(settings), 0o700) != nil || os.WriteFile(settings, []byte("notify.webhook = '"+server.URL+"/s3cret'"), 0o600) != nil {
+	if os.MkdirAll(filepath.Dir(settings), 0o700) != nil ||
+		os.WriteFile(settings, []byte("notify.webhook = '"+server.URL+"/s3cret'"), 0o600) != nil {
 		t.Fatal("cannot write ", settings)
 	}
 
 	cmd := bed.Command("gpurun", "--notify", "-n", "0", "sh", "-c", "env; exit 3", "--token", "hunter2")
 	said, _ := cmd.CombinedOutput()
-	if cmd.ProcessState.ExitCode() != 3 || !strings.Contains(string(said), "warning: the webhook answered 404") || strings.Contains(string(said), "s3cret") {
+	if cmd.ProcessState.ExitCode() != 3 || !strings.Contains(string(said), "warning: the webhook answered 404") ||
+		strings.Contains(string(said), "s3cret") {
 		t.Fatalf("%v:\n%s", cmd.ProcessState, said)
 	}
 	body := <-bodies

@@ -27,7 +27,9 @@ func TestTheTutorialShowsWhatHappens(t *testing.T) {
 	// Each command has a shell of its own, which takes over where the last one left off.
 	const resume, suspend = `. "$0"; exec 2>&1; `, "\n" + `{ export -p; echo "cd '$PWD'"; } >"$0"`
 	place(t, bed.Path("shell"), nil)
-	typeIn := func(command string) string { return outputIn(t, bed, "sh", "-c", resume+command+suspend, bed.Path("shell")) }
+	typeIn := func(command string) string {
+		return outputIn(t, bed, "sh", "-c", resume+command+suspend, bed.Path("shell"))
+	}
 
 	commands := 0
 	for _, block := range captures("(?s)```(\\w+\n.*?)```", tutorial) {

@@ -94,14 +94,17 @@ func (b *bench) scaling() error {
 	}{
 		{"--status", []trial{list(small, "--status"), list(large, "--status"), list(rival, "-l")}},
 		{"a detached submission", []trial{
-			submit(small, "-d", "--cancel", size), submit(large, "-d", "--cancel", growth*size), submit(rival, "-n", "-r", size),
+			submit(small, "-d", "--cancel", size), submit(large, "-d", "--cancel", growth*size),
+			submit(rival, "-n", "-r", size),
 		}},
 	} {
 		took, err := medians(b.scaled(40), restBetweenHandOffs, action.trials, trial.measure)
 		if err != nil {
 			return err
 		}
-		b.print(line{label: fmt.Sprintf("%s, %d jobs", action.name, size), unit: "ms", figures: []float64{took[0], math.NaN(), took[2]}})
+		b.print(line{
+			label: fmt.Sprintf("%s, %d jobs", action.name, size), unit: "ms", figures: []float64{took[0], math.NaN(), took[2]},
+		})
 		b.print(line{
 			label: fmt.Sprintf("%s, %d jobs", action.name, growth*size), unit: "ms", figures: took[1:2],
 			against: fmt.Sprintf("%d jobs", size), base: took[0], target: growth,

@@ -50,7 +50,10 @@ func (b *bench) detachedWaiters() error {
 			b.print(line{label: label + "PSS each", unit: "MiB", figures: []float64{each}})
 			base = each
 		} else {
-			b.print(line{label: label + "PSS each", unit: "MiB", figures: []float64{each}, against: fmt.Sprint(b.scaled(few)), base: base})
+			b.print(line{
+				label: label + "PSS each", unit: "MiB", figures: []float64{each},
+				against: fmt.Sprint(b.scaled(few)), base: base,
+			})
 			b.print(line{label: label + "threads each", figures: []float64{float64(threadCount) / float64(waiting)}})
 			b.print(line{label: label + "CPU per 10 s", unit: "ms", figures: cpu})
 		}
@@ -84,7 +87,8 @@ func (b *bench) manyCores() error {
 		b.clear()
 	}
 	b.print(line{
-		label: "a detached waiter on 64 cores: PSS", unit: "MiB", figures: each[:1], against: "2 cores", base: each[1], target: 1.05,
+		label: "a detached waiter on 64 cores: PSS", unit: "MiB", figures: each[:1], against: "2 cores", base: each[1],
+		target: 1.05,
 	})
 	return nil
 }
@@ -103,7 +107,9 @@ func (b *bench) wideMachine() error {
 		}
 		return t, await("the GPUs to be taken", func() (bool, error) {
 			s, err := t.state()
-			return err == nil && !slices.ContainsFunc(s.Jobs, func(j *state.Job) bool { return j.Task == nil || j.Task.PID == 0 }), err
+			return err == nil && !slices.ContainsFunc(s.Jobs, func(j *state.Job) bool {
+				return j.Task == nil || j.Task.PID == 0
+			}), err
 		})
 	}
 	t, err := fill()
@@ -113,7 +119,9 @@ func (b *bench) wideMachine() error {
 	if err != nil {
 		return err
 	}
-	took, err := medians(b.scaled(10), restBetweenHandOffs, []*tool{t}, func(t *tool) (time.Duration, error) { return t.cpu("--status") })
+	took, err := medians(b.scaled(10), restBetweenHandOffs, []*tool{t}, func(t *tool) (time.Duration, error) {
+		return t.cpu("--status")
+	})
 	if err != nil {
 		return err
 	}
@@ -125,7 +133,9 @@ func (b *bench) wideMachine() error {
 	}
 	used, err := t.cpu("-n", half, "/bin/true")
 	if err == nil {
-		b.print(line{label: "64 GPUs: a job that evicts half: CPU", unit: "ms", figures: []float64{milliseconds(used)}, target: 200})
+		b.print(line{
+			label: "64 GPUs: a job that evicts half: CPU", unit: "ms", figures: []float64{milliseconds(used)}, target: 200,
+		})
 	}
 	return err
 }

@@ -60,7 +60,9 @@ func (b *bench) handOffWithDriver() error {
 }
 
 func (b *bench) printHandOffs(label string, queues []*queue, rounds int, length time.Duration) error {
-	gaps, err := medians(b.scaled(rounds), restBetweenHandOffs, queues, func(q *queue) (time.Duration, error) { return q.handOff(length) })
+	gaps, err := medians(b.scaled(rounds), restBetweenHandOffs, queues, func(q *queue) (time.Duration, error) {
+		return q.handOff(length)
+	})
 	if err == nil {
 		b.print(line{label: label, unit: "ms", figures: gaps, against: "tsp", base: gaps[spooler]})
 	}

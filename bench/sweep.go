@@ -133,7 +133,10 @@ func (b *bench) waitingSweeps(runs int) error {
 		if err != nil {
 			return err
 		}
-		b.print(line{label: fmt.Sprintf("a waiting %s of %d runs: RSS", args[0], runs), unit: "MiB", figures: []float64{resident}, target: 30})
+		b.print(line{
+			label: fmt.Sprintf("a waiting %s of %d runs: RSS", args[0], runs), unit: "MiB",
+			figures: []float64{resident}, target: 30,
+		})
 	}
 	return nil
 }

@@ -98,7 +98,9 @@ func (b *bench) runOnTerminal() error {
 	if err != nil {
 		return err
 	}
-	took, err := medians(b.scaled(200), restBetweenRuns, tools, func(t *tool) (time.Duration, error) { return t.onTerminal(0, "/bin/true") })
+	took, err := medians(b.scaled(200), restBetweenRuns, tools, func(t *tool) (time.Duration, error) {
+		return t.onTerminal(0, "/bin/true")
+	})
 	if err == nil {
 		b.print(line{label: "run /bin/true on a terminal", unit: "ms", figures: took, against: "flock", base: took[flock]})
 	}

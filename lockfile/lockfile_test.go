@@ -225,10 +225,14 @@ func TestFailedChangeStoresNothing(t *testing.T) {
 	if err := f.Transform(patience, func([]byte) ([]byte, error) { return []byte("new"), refusal }); !errors.Is(err, refusal) {
 		t.Errorf("got %v, want the change's own error", err)
 	}
-	if err := f.Transform(patience, func([]byte) ([]byte, error) { return make([]byte, lockfile.MaxSize+1), nil }); err == nil || !strings.Contains(err.Error(), "limit") {
+	if err := f.Transform(patience, func([]byte) ([]byte, error) {
+		return make([]byte, lockfile.MaxSize+1),
+			nil
+	}); err == nil || !strings.Contains(err.Error(), "limit") {
 		t.Errorf("got %v, want the limit", err)
 	}
-	if err := lockfile.Update(f, patience, func(*int) error { return nil }); err == nil || !strings.Contains(err.Error(), name) {
+	if err := lockfile.Update(f, patience, func(*int) error { return nil }); err == nil ||
+		!strings.Contains(err.Error(), name) {
 		t.Errorf("got %v, want an error that names the garbled file", err)
 	}
 	expect(t, dir, "{old")
@@ -236,7 +240,8 @@ func TestFailedChangeStoresNothing(t *testing.T) {
 
 func TestLinkIsSetAsideAndNotFollowed(t *testing.T) {
 	dir, bait := t.TempDir(), filepath.Join(t.TempDir(), "bait")
-	check(t, errors.Join(os.WriteFile(bait, []byte("secret"), 0o600), os.Symlink(bait, dir+"/"+name), os.Symlink(bait+".absent", dir+"/lock")))
+	check(t, errors.Join(os.WriteFile(bait, []byte("secret"), 0o600), os.Symlink(bait, dir+"/"+name),
+		os.Symlink(bait+".absent", dir+"/lock")))
 	f := open(t, dir)
 	if data, err := f.Read(); err == nil {
 		t.Errorf("it read %q through the link", data)

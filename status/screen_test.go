@@ -19,7 +19,10 @@ func busyMachine() Report {
 	ago := func(minutes time.Duration) *time.Time { return new(noon().Add(-minutes * time.Minute)) }
 	var r Report
 	for index, state := range strings.Fields("busy busy busy busy outside free reserved shared drained bad busy busy") {
-		r.GPUs = append(r.GPUs, GPU{Index: index, State: state, MemoryTotalMiB: new(int64(81559)), MemoryUsedMiB: new(int64(22 << 10)), Utilization: new(int64(98))})
+		r.GPUs = append(r.GPUs, GPU{
+			Index: index, State: state, MemoryTotalMiB: new(int64(81559)), MemoryUsedMiB: new(int64(22 << 10)),
+			Utilization: new(int64(98)),
+		})
 	}
 	r.GPUs[4].Processes = []Process{{PID: new(88121), User: new("dave"), Command: "python", Started: ago(120)}}
 	r.GPUs[5].Reason = new("kept for job 43")
@@ -39,7 +42,10 @@ func busyMachine() Report {
 	run(Job{ID: 32, User: "carol", State: "paused"}, "3")
 	run(Job{ID: 33, User: "carol"}, "3")
 	run(Job{ID: 34, User: "erin", Name: "demo", ReservedUntil: ago(-180)}, "6")
-	run(Job{ID: 35, User: "bob", MemoryPromisedMiB: new(int64(10 << 10)), MemoryUsedMiB: new(int64(12 << 10)), Flags: []string{"over its promise"}}, "7")
+	run(Job{
+		ID: 35, User: "bob", MemoryPromisedMiB: new(int64(10 << 10)), MemoryUsedMiB: new(int64(12 << 10)),
+		Flags: []string{"over its promise"},
+	}, "7")
 	run(Job{ID: 36, User: "erin", MemoryPercent: new(25.0)}, "7")
 	run(Job{ID: 37, User: "alice", State: "stopping", Name: "训练"}, "8")
 	run(Job{ID: 38, User: "alice", Parent: new(int64(30))}, "1")
@@ -48,10 +54,19 @@ func busyMachine() Report {
 	run(Job{ID: 44, Run: new(int64(5)), User: "alice", Name: "seed=4"}, "10:0")
 	run(Job{ID: 44, Run: new(int64(6)), User: "alice", Name: "seed=5"}, "10:1")
 	r.Jobs = append(r.Jobs,
-		Job{ID: 44, User: "alice", State: "waiting", Name: "seeds", Num: 1, Place: new(2), Submitted: *ago(4), Reason: new("behind 43"), Sweep: &Sweep{Total: 10, Waiting: 4, Running: 2, Succeeded: 3, Failed: 1}},
-		Job{ID: 43, User: "bob", State: "waiting", Command: []string{"python", "big.py"}, Num: 2, Place: new(1), Submitted: *ago(12), Reason: new("next; 1 of 2 free"), ExpectedStart: ago(-160)},
+		Job{
+			ID: 44, User: "alice", State: "waiting", Name: "seeds", Num: 1, Place: new(2), Submitted: *ago(4),
+			Reason: new("behind 43"), Sweep: &Sweep{Total: 10, Waiting: 4, Running: 2, Succeeded: 3, Failed: 1},
+		},
+		Job{
+			ID: 43, User: "bob", State: "waiting", Command: []string{"python", "big.py"}, Num: 2, Place: new(1),
+			Submitted: *ago(12), Reason: new("next; 1 of 2 free"), ExpectedStart: ago(-160),
+		},
 	)
-	r.Pausable = []Process{{PID: new(70), State: new("paused"), Command: "python a.py"}, {PID: new(71), State: new("running"), Command: "python b.py"}}
+	r.Pausable = []Process{
+		{PID: new(70), State: new("paused"), Command: "python a.py"},
+		{PID: new(71), State: new("running"), Command: "python b.py"},
+	}
 	r.Warnings = []string{"this belongs on stderr"}
 	return r
 }
@@ -81,9 +96,14 @@ func TestScreenFitsEveryWidth(t *testing.T) {
 
 func TestOnlyColorEmitsEscapes(t *testing.T) {
 	const text = "\x1b[2J\r\u202e"
-	job := Job{User: text, Name: text, State: text, Dir: text, Command: []string{text}, Devices: []string{text}, Reason: new(text), Log: new(text), Flags: []string{text}}
+	job := Job{
+		User: text, Name: text, State: text, Dir: text, Command: []string{text}, Devices: []string{text}, Reason: new(text),
+		Log: new(text), Flags: []string{text},
+	}
 	r := busyMachine()
-	r.GPUs = append(r.GPUs, GPU{Index: 20, State: text, Reason: new(text), Processes: []Process{{User: new(text), Command: text}}})
+	r.GPUs = append(r.GPUs, GPU{
+		Index: 20, State: text, Reason: new(text), Processes: []Process{{User: new(text), Command: text}},
+	})
 	r.Pausable[0] = Process{State: new(text), Command: text}
 	r.Jobs = append(r.Jobs, job)
 	job.State = "waiting"
@@ -91,7 +111,8 @@ func TestOnlyColorEmitsEscapes(t *testing.T) {
 	if got := (Screen{}).Render(r) + (Screen{}).RenderJob(job); strings.ContainsAny(got, "\x1b\r\u202e") {
 		t.Errorf("got %q", got)
 	}
-	if got := (Screen{Color: true}).Render(r); !strings.Contains(got, "\x1b[32mfree\x1b[0m") || strings.Contains(got, "\x1b[2J") {
+	if got := (Screen{Color: true}).Render(r); !strings.Contains(got, "\x1b[32mfree\x1b[0m") ||
+		strings.Contains(got, "\x1b[2J") {
 		t.Errorf("got %q", got)
 	}
 }
@@ -103,7 +124,8 @@ func TestLongQueueIsFolded(t *testing.T) {
 	}
 	r.Jobs[399].User = "bob"
 	got := Screen{}.Render(r)
-	if !strings.HasPrefix(got, "No GPUs. 400 jobs waiting.\n") || !strings.HasSuffix(got, "\nand 380 more: alice 379, bob 1\n") || strings.Count(got, "\n") != 24 {
+	if !strings.HasPrefix(got, "No GPUs. 400 jobs waiting.\n") ||
+		!strings.HasSuffix(got, "\nand 380 more: alice 379, bob 1\n") || strings.Count(got, "\n") != 24 {
 		t.Errorf("got\n%s", got)
 	}
 }
@@ -111,11 +133,19 @@ func TestLongQueueIsFolded(t *testing.T) {
 func TestPromisesBookingsAndRoughStarts(t *testing.T) {
 	noon := time.Date(2030, 3, 4, 12, 0, 0, 0, time.Local)
 	text := Screen{Now: noon}.Render(Report{Jobs: []Job{
-		{ID: 1, User: "alice", State: "running", Started: &noon, CPUs: new(8), CPUsUsed: new(3.21), RAMMiB: new(int64(32768)), RAMUsedMiB: new(int64(10240))},
+		{
+			ID: 1, User: "alice", State: "running", Started: &noon, CPUs: new(8), CPUsUsed: new(3.21),
+			RAMMiB: new(int64(32768)), RAMUsedMiB: new(int64(10240)),
+		},
 		{ID: 2, User: "bob", State: "waiting", Num: 1, CPUs: new(4), ExpectedStart: new(noon.Add(127 * time.Minute))},
-		{ID: 3, User: "carol", State: "waiting", Num: 4, ReservedFrom: new(noon.Add(21 * time.Hour)), TimeLimitSeconds: new(43200.0)},
+		{
+			ID: 3, User: "carol", State: "waiting", Num: 4, ReservedFrom: new(noon.Add(21 * time.Hour)),
+			TimeLimitSeconds: new(43200.0),
+		},
 	}})
-	for _, want := range []string{"1 job waiting", "3.2 of 8  10G of 32G", "1, 4 CPUs", "~14:10", "carol     4  Mar 5 09:00  12h"} {
+	for _, want := range []string{
+		"1 job waiting", "3.2 of 8  10G of 32G", "1, 4 CPUs", "~14:10", "carol     4  Mar 5 09:00  12h",
+	} {
 		if !strings.Contains(text, want) {
 			t.Errorf("no %q in:\n%s", want, text)
 		}

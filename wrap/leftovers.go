@@ -34,7 +34,9 @@ func (t *Task) awaitLeftovers(command Result) Result {
 	if !t.hasLeftovers() {
 		return command
 	}
-	l := &leftovers{Task: t, result: command, began: time.Now(), mayWork: command.Code == 0 && !command.Stopped && !t.command.GraceOnly}
+	l := &leftovers{
+		Task: t, result: command, began: time.Now(), mayWork: command.Code == 0 && !command.Stopped && !t.command.GraceOnly,
+	}
 	idleLimit := t.command.Grace
 	if l.mayWork {
 		idleLimit = max(idleLimit, time.Second) // it takes a moment to tell work from idleness
@@ -149,7 +151,8 @@ func (l *leftovers) wasWork(p proc.Process, code int) bool {
 // shows. It outlives a script, and exits with 1 if it has had to clean up after it.
 func isResourceTracker(p proc.Process) bool {
 	signals := proc.SignalsOf(p.PID)
-	return strings.HasPrefix(p.Name, "python") && signals.Ignores(unix.SIGINT) && signals.Ignores(unix.SIGTERM) && p.CPU() < time.Second
+	return strings.HasPrefix(p.Name, "python") && signals.Ignores(unix.SIGINT) && signals.Ignores(unix.SIGTERM) &&
+		p.CPU() < time.Second
 }
 
 // press lists what is left, and kills it if the task is being killed.

@@ -45,7 +45,9 @@ func (c Command) keep(path string, console *terminal.Console) (result terminal.R
 		spec.Grace = math.MaxInt64 / 2 // no deadline
 	}
 	loop := life.New(job.NewMachine("", job.Plain, spec), console)
-	command := Command{Path: path, Args: c.Args, Env: os.Environ(), StopSignal: c.StopSignal, Grace: spec.Grace, Terminal: console}
+	command := Command{
+		Path: path, Args: c.Args, Env: os.Environ(), StopSignal: c.StopSignal, Grace: spec.Grace, Terminal: console,
+	}
 	command.Suspended = loop.Suspended
 	command.Ended = func(own Result) {
 		loop.Post(func() {

@@ -73,7 +73,8 @@ func TestStartNamesAMissingProgram(t *testing.T) {
 }
 
 func TestLeftoversMayFinish(t *testing.T) {
-	task := start(t, `setsid sh -c "while kill -0 $$ 2>/dev/null; do sleep 0.01; done; touch uploaded" & touch ready; exit 4`, patience)
+	task := start(t, `setsid sh -c "while kill -0 $$ 2>/dev/null; do sleep 0.01; done; touch uploaded" & touch ready; exit 4`,
+		patience)
 	expectResult(t, task, Result{Code: 4})
 	if !made(task, "uploaded") {
 		t.Error("the task was done before its last process")
@@ -81,7 +82,8 @@ func TestLeftoversMayFinish(t *testing.T) {
 }
 
 func TestLeftoversAreStoppedAfterTheGrace(t *testing.T) {
-	expectResult(t, start(t, "mkfifo f; setsid sh -c ': >f; sleep 600; :' & : <f; touch ready", 10*time.Millisecond), Result{Left: "sh"})
+	expectResult(t, start(t, "mkfifo f; setsid sh -c ': >f; sleep 600; :' & : <f; touch ready", 10*time.Millisecond),
+		Result{Left: "sh"})
 }
 
 func TestStopKillsWhatIgnoresIt(t *testing.T) {

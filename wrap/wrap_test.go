@@ -22,7 +22,9 @@ func TestMain(m *testing.M) {
 }
 
 func guard(args ...string) *exec.Cmd {
-	return &exec.Cmd{Path: "/proc/self/exe", Args: append([]string{"guard"}, args...), SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+	return &exec.Cmd{
+		Path: "/proc/self/exe", Args: append([]string{"guard"}, args...), SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
 }
 
 func TestStreamsAndExitCodeComeThrough(t *testing.T) {

@@ -22,7 +22,10 @@ func TestComparesWithFirstComeFirstServed(t *testing.T) {
 		t.Fatal(err)
 	}
 	words := strings.Join(strings.Fields(out.String()), " ")
-	for _, want := range []string{"3 jobs on 4 GPUs", "mean 3.00 6.00 0.50x", "median 0.00 9.00", "half of the users 0.00 9.00", "next job 9.00 9.00", "worst 9.00 9.00"} {
+	for _, want := range []string{
+		"3 jobs on 4 GPUs", "mean 3.00 6.00 0.50x", "median 0.00 9.00", "half of the users 0.00 9.00", "next job 9.00 9.00",
+		"worst 9.00 9.00",
+	} {
 		if !strings.Contains(words, want) {
 			t.Errorf("no %q in\n%s", want, &out)
 		}

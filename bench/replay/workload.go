@@ -42,7 +42,9 @@ func behindFloods(random *rand.Rand, gpus int) []job {
 		trace = append(trace, job{length: time.Duration(3600+random.IntN(7201)) * time.Second, gpus: 1, user: 1 + i/500})
 	}
 	for i := range 5 {
-		trace = append(trace, job{submit: time.Duration(1+48*i) * time.Hour, length: 6 * time.Hour, gpus: min(wide, gpus), user: 3})
+		trace = append(trace, job{
+			submit: time.Duration(1+48*i) * time.Hour, length: 6 * time.Hour, gpus: min(wide, gpus), user: 3,
+		})
 	}
 	return trace
 }

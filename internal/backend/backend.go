@@ -71,7 +71,9 @@ type listed struct {
 // New touches no file.
 func New(warn func(string)) *Jobs {
 	store := private.Open(queue.Locate().Live)
-	return &Jobs{Store: store, Local: &local.Backend{Store: store}, slurm: &slurm.Desk{Store: store}, Warn: warn, Whose: os.Geteuid()}
+	return &Jobs{
+		Store: store, Local: &local.Backend{Store: store}, slurm: &slurm.Desk{Store: store}, Warn: warn, Whose: os.Geteuid(),
+	}
 }
 
 // Open opens the pool, which a job that only runs here has no need of.
@@ -100,7 +102,8 @@ func (j *Jobs) Place(spec *job.Spec, options []string) error {
 	if stays && spec.Slurm {
 		return errors.New("--local does not go with --slurm or --slurm-arg; leave one of them out")
 	}
-	if enclosed := queue.Allocation() != "" || os.Getenv(state.TagVariable) != ""; spec.Slurm || !enclosed && !stays && !spec.Reserve {
+	if enclosed := queue.Allocation() != "" || os.Getenv(state.TagVariable) != ""; spec.Slurm ||
+		!enclosed && !stays && !spec.Reserve {
 		personal, err := config.LoadPersonal()
 		if err != nil {
 			return err // it may say slurm = true
@@ -135,7 +138,8 @@ func (j *Jobs) EnterAllocation(needsGPU bool) error {
 	}
 	furnished, err := j.slurm.Furnish()
 	if err == nil && !furnished && needsGPU {
-		err = fmt.Errorf("this is inside Slurm job %s, which has no GPU here (CUDA_VISIBLE_DEVICES names none); ask Slurm for some with --gres=gpu:N and start gpurun through srun or sbatch, or use -n 0", queue.Allocation())
+		err = fmt.Errorf("this is inside Slurm job %s, which has no GPU here (CUDA_VISIBLE_DEVICES names none); ask "+
+			"Slurm for some with --gres=gpu:N and start gpurun through srun or sbatch, or use -n 0", queue.Allocation())
 	}
 	return err
 }
@@ -223,7 +227,8 @@ func (j *Jobs) InSlurm(key state.Key) bool {
 // CheckAfter keeps a job on this machine from waiting for one that its queue cannot see.
 func (j *Jobs) CheckAfter(spec *job.Spec, key state.Key) error {
 	if !spec.Slurm && j.InSlurm(key) {
-		return fmt.Errorf("job %s is in Slurm, and a job on this machine cannot wait for it; add --slurm, or use gpurun --wait %[1]s first", key)
+		return fmt.Errorf("job %s is in Slurm, and a job on this machine cannot wait for it; add --slurm, or use "+
+			"gpurun --wait %[1]s first", key)
 	}
 	return nil
 }

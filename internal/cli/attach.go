@@ -125,7 +125,8 @@ func (c *call) visit(j job.Listing) (ended bool, err error) {
 			stays = deaf == nil
 			if stays {
 				if words, err := c.jobs.Local.Interrupt(key); err != nil {
-					v.Say(fmt.Sprintf("%sCtrl-C has not reached job %s; use gpurun --cancel %[2]s, or %s to leave", job.Prefix, key, v.LeaveKey()))
+					v.Say(fmt.Sprintf("%sCtrl-C has not reached job %s; use gpurun --cancel %[2]s, or %s to leave", job.Prefix,
+						key, v.LeaveKey()))
 				} else if words != "" {
 					v.Say(job.Prefix + words)
 				}

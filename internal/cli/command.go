@@ -33,7 +33,8 @@ func (c *call) composeCommand() error {
 	spec := c.spec
 	if c.shell != nil {
 		if len(spec.Args) > 0 {
-			return fmt.Errorf("-c takes the whole command as one string; put quotes around it, with %s", display.Command(spec.Args))
+			return fmt.Errorf("-c takes the whole command as one string; put quotes around it, with %s",
+				display.Command(spec.Args))
 		}
 		spec.Args, spec.Shell = []string{c.chooseShell(*c.shell), "-c", *c.shell}, true
 		c.caution(sweep.ScriptWarnings(*c.shell)...)
@@ -80,7 +81,10 @@ func (c *call) chooseShell(scripts ...string) string {
 		return "sh"
 	}
 	// Activating is a function that these define in an interactive shell only.
-	for _, tool := range [][3]string{{"conda", "CONDA_EXE", "shell.bash hook"}, {"mamba", "MAMBA_EXE", "shell hook -s bash"}, {"micromamba", "MAMBA_EXE", "shell hook -s bash"}} {
+	for _, tool := range [][3]string{
+		{"conda", "CONDA_EXE", "shell.bash hook"}, {"mamba", "MAMBA_EXE", "shell hook -s bash"},
+		{"micromamba", "MAMBA_EXE", "shell hook -s bash"},
+	} {
 		name, function := tool[0], "BASH_FUNC_"+tool[0]+"%%"
 		activates := func(script string) bool { return strings.Contains(" "+script, " "+name+" activate") }
 		if !slices.ContainsFunc(scripts, activates) {
@@ -91,9 +95,11 @@ func (c *call) chooseShell(scripts ...string) string {
 			path, _ = program.Find(c.spec, name) // it is named below if it is missing
 		}
 		if path != "" {
-			c.spec.Env = c.spec.Env.With(fmt.Sprintf(`%s=() { unset -f %s; eval "$(%s %s)" && %[2]s "$@"; }`, function, name, display.Quote(path), tool[2]))
+			c.spec.Env = c.spec.Env.With(fmt.Sprintf(`%s=() { unset -f %s; eval "$(%s %s)" && %[2]s "$@"; }`, function,
+				name, display.Quote(path), tool[2]))
 		} else {
-			c.caution(fmt.Sprintf("%[1]s is not on your PATH, so %[1]s activate may fail; activate the environment before gpurun, or use /path/to/%[1]s run -n ENV COMMAND", name))
+			c.caution(fmt.Sprintf("%[1]s is not on your PATH, so %[1]s activate may fail; activate the environment "+
+				"before gpurun, or use /path/to/%[1]s run -n ENV COMMAND", name))
 		}
 	}
 	return "bash"

@@ -38,7 +38,9 @@ func (c *call) completion(words []string) error {
 	}
 	var rows []string
 	for f := range c.flags.each {
-		row := strings.Join([]string{"--" + f.long, strings.TrimSuffix("-"+f.short, "-"), f.appetite(), f.candidates(), f.usage}, ":")
+		row := strings.Join([]string{
+			"--" + f.long, strings.TrimSuffix("-"+f.short, "-"), f.appetite(), f.candidates(), f.usage,
+		}, ":")
 		rows = append(rows, "'"+strings.ReplaceAll(row, "'", `'\''`)+"'")
 	}
 	between := "\n\t"
@@ -79,7 +81,9 @@ func (f *flag) candidates() string {
 		return "TERM INT HUP QUIT USR1 USR2"
 	default:
 		// In N|auto, only what is in lower case stands for itself.
-		return strings.Join(slices.DeleteFunc(strings.Split(value, "|"), func(word string) bool { return word != strings.ToLower(word) }), " ")
+		return strings.Join(slices.DeleteFunc(strings.Split(value, "|"), func(word string) bool {
+			return word != strings.ToLower(word)
+		}), " ")
 	}
 }
 

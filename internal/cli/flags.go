@@ -87,7 +87,10 @@ var choosingFlags = []flag{
 		set: func(c *call, text string) error { return addGPUs(&c.spec.Exclude, text) }},
 	{long: "model", value: "TEXT", usage: "only cards whose name contains TEXT", with: sizing,
 		set: func(c *call, text string) error { return setText(&c.spec.Model, text) }},
-	{long: "mem", short: "m", value: "SIZE", usage: "a share of each GPU, such as 10G, 25% or auto", with: sizing, set: setMemory},
+	{
+		long: "mem", short: "m", value: "SIZE", usage: "a share of each GPU, such as 10G, 25% or auto", with: sizing,
+		set: setMemory,
+	},
 	{long: "cpus", value: "N", usage: "the CPUs that it needs; it waits until they fit", with: "run rerun",
 		set: func(c *call, text string) error { return setNumber(&c.spec.CPUs, text, 1, 1<<20) }},
 	{long: "ram", value: "SIZE", usage: "the host memory that it needs, likewise", with: "run rerun", set: setRAM},
@@ -167,7 +170,10 @@ var preemptionFlags = []flag{
 }
 
 var jobFlags = []flag{
-	{long: "status", short: "s", value: "[JOB]", usage: "GPUs, running and waiting jobs; or one job in full", do: (*call).status},
+	{
+		long: "status", short: "s", value: "[JOB]", usage: "GPUs, running and waiting jobs; or one job in full",
+		do: (*call).status,
+	},
 	{long: "logs", value: "[JOB]", usage: "print its output; with -q, without gpurun's lines", do: (*call).logs},
 	{long: "follow", usage: "with --logs: go on until it ends", with: "logs",
 		set: func(c *call, _ string) error { return turnOn(&c.follow) }},
@@ -198,10 +204,19 @@ var jobFlags = []flag{
 }
 
 var machineFlags = []flag{
-	{long: "init", short: "i", value: "N|auto", usage: "make the pool GPUs 0 to N-1, or what the driver finds", set: setDeclare, do: (*call).init},
-	{long: "reserve", value: "TIME", usage: "hold GPUs with no command; prints a line for eval", set: setReserve, do: (*call).reserve},
+	{
+		long: "init", short: "i", value: "N|auto", usage: "make the pool GPUs 0 to N-1, or what the driver finds",
+		set: setDeclare, do: (*call).init,
+	},
+	{
+		long: "reserve", value: "TIME", usage: "hold GPUs with no command; prints a line for eval", set: setReserve,
+		do: (*call).reserve,
+	},
 	{long: "drain", value: "[GPUS]", usage: "start nothing more there until --release", do: (*call).drain},
-	{long: "release", short: "r", value: "GPUS", usage: "free these of claims and drains; it kills nothing", do: (*call).release},
+	{
+		long: "release", short: "r", value: "GPUS", usage: "free these of claims and drains; it kills nothing",
+		do: (*call).release,
+	},
 	{long: "yes", usage: "with --release: other people's too", with: "release",
 		set: func(c *call, _ string) error { return turnOn(&c.yes) }},
 }
@@ -233,7 +248,9 @@ var slurmFlags = []flag{
 }
 
 var otherFlags = []flag{
-	{long: "json", usage: "report in JSON", with: "status history usage doctor wait release cancel amend drain vacate pause resume restore rerun reserve autostart init",
+	{long: "json", usage: "report in JSON",
+		with: "status history usage doctor wait release cancel amend drain vacate pause resume restore rerun reserve " +
+			"autostart init",
 		set: func(c *call, _ string) error { return turnOn(&c.json) }},
 	{long: "quiet", short: "q", usage: "say nothing but errors", with: anything,
 		set: func(c *call, _ string) error { return turnOn(&c.spec.Quiet) }},

@@ -18,7 +18,8 @@ import (
 	"gpurun/status"
 )
 
-var hostsFlag = flag{long: "hosts", value: "[HOSTS]", usage: "with --status, --watch, --usage or --web: those machines, over ssh", with: "status watch usage web",
+var hostsFlag = flag{long: "hosts", value: "[HOSTS]",
+	usage: "with --status, --watch, --usage or --web: those machines, over ssh", with: "status watch usage web",
 	set: func(c *call, text string) error {
 		if c.hosts == nil {
 			c.hosts = new([]string)
@@ -43,9 +44,11 @@ func (c *call) turnToHosts() error {
 	case do == nil:
 		return fmt.Errorf("--hosts goes only with --status, --watch, --usage and --web; use ssh HOST gpurun --%s", action.long)
 	case c.runs():
-		return errors.New("--hosts only shows machines, named as in --hosts gpu1,gpu2; to run a job on one, use ssh HOST gpurun -d COMMAND")
+		return errors.New("--hosts only shows machines, named as in --hosts gpu1,gpu2; to run a job on one, use ssh " +
+			"HOST gpurun -d COMMAND")
 	case len(c.words["status"]) > 0:
-		return errors.New("--hosts takes one list, as in --hosts gpu1,gpu2, and no job; for one job, use ssh HOST gpurun --status JOB")
+		return errors.New("--hosts takes one list, as in --hosts gpu1,gpu2, and no job; for one job, use ssh HOST " +
+			"gpurun --status JOB")
 	case c.csv:
 		return errors.New("--csv does not go with --hosts; use --json")
 	case c.gave("slurm"):

@@ -37,7 +37,8 @@ func (c *call) logs(words []string) error {
 	case j.Reserve:
 		return fmt.Errorf("job %s is a reservation, which has no log", key)
 	case !live || run == 0:
-		return fmt.Errorf("job %s has no log: it ran in the foreground with no terminal, or the log has been pruned; use -d or --log to keep one", key)
+		return fmt.Errorf("job %s has no log: it ran in the foreground with no terminal, or the log has been pruned; "+
+			"use -d or --log to keep one", key)
 	case !c.follow:
 		c.tell("run %s has not started; add --follow to wait for it", key)
 	}

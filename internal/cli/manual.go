@@ -39,7 +39,8 @@ While a job runs, Ctrl\-C warns, a second one stops the job, and a third kills i
 // leaves it out of gpurun itself.
 func Manual(version string, date time.Time) string {
 	var page strings.Builder
-	fmt.Fprintf(&page, ".TH GPURUN 1 %s \"gpurun %s\" \"User Commands\"\n%s", date.UTC().Format(time.DateOnly), roff(version), manualOpening)
+	fmt.Fprintf(&page, ".TH GPURUN 1 %s \"gpurun %s\" \"User Commands\"\n%s", date.UTC().Format(time.DateOnly), roff(version),
+		manualOpening)
 	entry := func(term, meaning string) { fmt.Fprintf(&page, ".TP\n\\fB%s\\fR\n%s\n", roff(term), roff(meaning)) }
 	for _, group := range allFlags() {
 		fmt.Fprintf(&page, ".SS %s\n", roff(group.title))

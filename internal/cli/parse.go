@@ -103,12 +103,15 @@ func (c *call) runs() bool { return len(c.spec.Args) > 0 || c.shell != nil || c.
 
 func (c *call) checkActions() error {
 	combinable := []string{"init", "release", "status"}
-	slices.SortStableFunc(c.actions, func(a, b *flag) int { return slices.Index(combinable, a.long) - slices.Index(combinable, b.long) })
+	slices.SortStableFunc(c.actions, func(a, b *flag) int {
+		return slices.Index(combinable, a.long) - slices.Index(combinable, b.long)
+	})
 	for i, action := range c.actions {
 		words := c.words[action.long]
 		switch {
 		case !slices.Contains(combinable, action.long) && len(c.actions) > 1:
-			return fmt.Errorf("--%s does not go with --%s; give them one at a time", action.long, c.actions[(i+1)%len(c.actions)].long)
+			return fmt.Errorf("--%s does not go with --%s; give them one at a time", action.long,
+				c.actions[(i+1)%len(c.actions)].long)
 		case !slices.Contains(combinable, action.long) && c.runs():
 			return fmt.Errorf("--%s does not go with a command; give them one at a time", action.long)
 		case !action.takesWords():
@@ -138,11 +141,13 @@ func (c *call) checkOptions() error {
 		partners := strings.Fields(option.with)
 		switch {
 		case option.long == "json" && c.spec.Detached && len(c.actions) == 0:
-		case option.with == anything || slices.ContainsFunc(partners, c.acts) && (option.long != "json" || !c.runs() || c.acts("status")):
+		case option.with == anything ||
+			slices.ContainsFunc(partners, c.acts) && (option.long != "json" || !c.runs() || c.acts("status")):
 		case partners[0] != run:
 			return fmt.Errorf("--%s goes only with --%s%s; leave it out", option.long, partners[0], others(partners[1:]))
 		case !c.runs() && len(c.actions) > 0 && !c.acts("init"):
-			return fmt.Errorf("--%s does not go with --%s; leave it out%s", option.long, c.actions[0].long, commandHint(c.actions[0]))
+			return fmt.Errorf("--%s does not go with --%s; leave it out%s", option.long, c.actions[0].long,
+				commandHint(c.actions[0]))
 		case !c.runs():
 			return errNoCommand
 		}

@@ -65,7 +65,8 @@ func (c *call) init([]string) error {
 	default:
 		c.tell("the pool is GPU %s", display.List(state.Names(pool)))
 	}
-	if unseen := slices.DeleteFunc(pool, func(g *state.GPU) bool { return g.Sampled != 0 }); len(unseen) > 0 && c.jobs.Queue.View() != "" {
+	if unseen := slices.DeleteFunc(pool, func(g *state.GPU) bool { return g.Sampled != 0 }); len(unseen) > 0 &&
+		c.jobs.Queue.View() != "" {
 		c.say("warning: the driver shows no GPU " + display.List(state.Names(unseen)) +
 			"; for a pool of the GPUs that it shows, use gpurun --init auto")
 	}

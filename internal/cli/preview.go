@@ -50,7 +50,8 @@ func preview(spec *job.Spec) (*framework.Launch, error) {
 	}
 	launch, err := framework.Read(spec, count).Fit(grant)
 	// Only the pool knows how many GPUs these will have.
-	if uncounted := spec.Num == job.AllGPUs || spec.Num == job.NumUnsaid && (spec.Borrow != "" || spec.Slurm); uncounted && err != nil {
+	if uncounted := spec.Num == job.AllGPUs || spec.Num == job.NumUnsaid && (spec.Borrow != "" || spec.Slurm); uncounted &&
+		err != nil {
 		return &framework.Launch{}, nil
 	}
 	return launch, err

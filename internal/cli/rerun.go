@@ -323,7 +323,8 @@ func (c *call) chooseWork(r repeat) error {
 	case by == r.key:
 		return doneError{fmt.Errorf("all its runs succeeded; name one to run it again, as in %s", example)}
 	default:
-		return doneError{fmt.Errorf("job %s has rerun it already, and has succeeded or is under way; see gpurun --status %[1]s", by)}
+		return doneError{fmt.Errorf("job %s has rerun it already, and has succeeded or is under way; see gpurun "+
+			"--status %[1]s", by)}
 	}
 	return nil
 }

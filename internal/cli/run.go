@@ -39,7 +39,9 @@ func (c *call) prepare() error {
 		spec.Log = spec.Dir + "/" + spec.Log // not cleaned: after a link, .. is the kernel's to follow
 	}
 	place := func() error { return c.jobs.Place(spec, c.optionNames()) }
-	for _, step := range []func() error{c.checkMixture, c.startLater, place, c.composeCommand, c.readSnapshotSetting, c.keepInput, c.nameJobs} {
+	for _, step := range []func() error{
+		c.checkMixture, c.startLater, place, c.composeCommand, c.readSnapshotSetting, c.keepInput, c.nameJobs,
+	} {
 		if err := step(); err != nil {
 			return err
 		}

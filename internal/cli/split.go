@@ -108,12 +108,14 @@ func (t table) unbundle(args []string) []string {
 
 // startsWithValue reports whether a value that may be left out is there.
 func (t table) startsWithValue(args []string) bool {
-	return len(args) > 0 && !strings.HasPrefix(args[0], "--") && (!strings.HasPrefix(args[0], "-") || t.find(args[0][1:]) == nil)
+	return len(args) > 0 && !strings.HasPrefix(args[0], "--") &&
+		(!strings.HasPrefix(args[0], "-") || t.find(args[0][1:]) == nil)
 }
 
 // valueWords counts the words at the start of args that are the flag's value.
 func (t table) valueWords(f *flag, args []string) int {
-	if len(args) == 0 || args[0] == "--" || strings.HasPrefix(args[0], "--") && t.find(args[0][2:]) != nil && f.long != "slurm-arg" {
+	if len(args) == 0 || args[0] == "--" ||
+		strings.HasPrefix(args[0], "--") && t.find(args[0][2:]) != nil && f.long != "slurm-arg" {
 		return 0
 	}
 	count := 1

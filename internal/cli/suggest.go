@@ -15,7 +15,8 @@ func (t table) unknown(typed string) error {
 	if near := t.nearest(flagName(typed)); near != nil {
 		return fmt.Errorf("unknown option %s; did you mean --%s?", display.Text(typed), near.long)
 	}
-	return fmt.Errorf("unknown option %s; see gpurun --help all (the task's own options go after its name)", display.Text(typed))
+	return fmt.Errorf("unknown option %s; see gpurun --help all (the task's own options go after its name)",
+		display.Text(typed))
 }
 
 // nearest finds the flag that a name was most likely meant to be.

@@ -26,5 +26,6 @@ func describeBuild(linked string, info *debug.BuildInfo) string {
 	if slices.Contains(info.Settings, debug.BuildSetting{Key: "CGO_ENABLED", Value: "1"}) {
 		driver = "NVML"
 	}
-	return fmt.Sprintf("gpurun %s (%s, %s/%s, reads %s)", strings.TrimPrefix(version, "v"), runtime.Version(), runtime.GOOS, runtime.GOARCH, driver)
+	return fmt.Sprintf("gpurun %s (%s, %s/%s, reads %s)", strings.TrimPrefix(version, "v"), runtime.Version(), runtime.GOOS,
+		runtime.GOARCH, driver)
 }

@@ -27,6 +27,8 @@ func (c *Card) markDesktop() {
 		}
 		name := path.Base(p.name)
 		p.Graphics = p.MiB >= 0 && p.MiB < contextMiB && !strings.Contains(name, "python") ||
-			slices.ContainsFunc(strings.Fields(desktopPrograms), func(start string) bool { return strings.HasPrefix(name, start) })
+			slices.ContainsFunc(strings.Fields(desktopPrograms), func(start string) bool {
+				return strings.HasPrefix(name, start)
+			})
 	}
 }

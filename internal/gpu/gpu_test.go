@@ -120,10 +120,12 @@ func TestCards(t *testing.T) {
 			},
 		},
 		"faults": {
-			"cards 7 total=10\ncard 6 reset=needed\ncard 0 lost\ncard 2 mode=prohibited\ncard 3 query-error=16\ncard 4 mig=on\ncard 5 error=4",
+			"cards 7 total=10\ncard 6 reset=needed\ncard 0 lost\ncard 2 mode=prohibited\ncard 3 query-error=16\ncard " +
+				"4 mig=on\ncard 5 error=4",
 			[]string{
 				"0:-1 the driver has lost it", "1:-1 0/10/10 0% []", "2:-1 its compute mode is prohibited",
-				"3:-1 it needs a reset", "4:-1 MIG is on, with no instances", "5:-1 no permission to use it", "6:-1 it needs a reset",
+				"3:-1 it needs a reset", "4:-1 MIG is on, with no instances", "5:-1 no permission to use it",
+				"6:-1 it needs a reset",
 			},
 		},
 		"mig": {
@@ -153,7 +155,8 @@ func TestIdentityAndLinks(t *testing.T) {
 		first, last := s.Cards[0], s.Cards[6]
 		got := fmt.Sprintln(s.Driver, first.Name, first.UUID, first.Exclusive, first.Persistent, first.Links,
 			last.Name, last.UUID, last.Exclusive, last.Persistent, last.Links)
-		const want = "570.1 Big, fast GPU-abc true false [0 10 5 4 3 2 1] NVIDIA Fake MIG 1g.10gb MIG-def false true [1 1 1 1 1 1 0]\n"
+		const want = "570.1 Big, fast GPU-abc true false [0 10 5 4 3 2 1] NVIDIA Fake MIG 1g.10gb MIG-def false true " +
+			"[1 1 1 1 1 1 0]\n"
 		if got != want {
 			t.Errorf("got  %swant %s", got, want)
 		}

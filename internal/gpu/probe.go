@@ -135,7 +135,8 @@ func (c *child) ask(request byte, limit time.Duration) (Sample, error) {
 	case errors.Is(err, os.ErrClosed):
 		return Sample{}, errors.New("the GPU probe was closed before it answered")
 	case err != nil:
-		return Sample{}, fmt.Errorf("the NVIDIA driver crashed when asked%s; see whether nvidia-smi works", c.causeOfDeath(deadline))
+		return Sample{}, fmt.Errorf("the NVIDIA driver crashed when asked%s; see whether nvidia-smi works",
+			c.causeOfDeath(deadline))
 	}
 	var r reply
 	if err := json.Unmarshal(line, &r); err != nil {

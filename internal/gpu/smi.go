@@ -58,7 +58,9 @@ func (d *smiDriver) sample(links bool) (Sample, error) {
 	}
 	// An idle card shows a few MiB. One in MIG mode has no utilisation.
 	const emptyMiB = 8
-	if !slices.ContainsFunc(sample.Cards, func(c Card) bool { return c.UsedMiB < 0 || c.UsedMiB > emptyMiB || c.Utilization != 0 }) {
+	if !slices.ContainsFunc(sample.Cards, func(c Card) bool {
+		return c.UsedMiB < 0 || c.UsedMiB > emptyMiB || c.Utilization != 0
+	}) {
 		return sample, nil
 	}
 	// A bad card makes every run fail alike, after it has listed the good ones.

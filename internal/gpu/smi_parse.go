@@ -142,7 +142,9 @@ func linkNamed(name string) int64 {
 	if strings.HasPrefix(name, "NV") {
 		return linkNVLink
 	}
-	return map[string]int64{"SYS": linkSystem, "SOC": linkSystem, "NODE": linkNode, "PHB": linkBridge, "PXB": linkSwitches, "PIX": linkSwitch}[name]
+	return map[string]int64{
+		"SYS": linkSystem, "SOC": linkSystem, "NODE": linkNode, "PHB": linkBridge, "PXB": linkSwitches, "PIX": linkSwitch,
+	}[name]
 }
 
 // splitMIG replaces each card in MIG mode with its instances, from "nvidia-smi -L":

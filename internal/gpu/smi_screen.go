@@ -51,7 +51,9 @@ func parseScreen(text string) screen {
 			s.migCards = append(s.migCards, int(card))
 		case first == Unknown || len(f) < 4:
 		case section == "instances" && len(f) >= 6: // GPU, GI, CI, number, used, total
-			s.instances = append(s.instances, shownInstance{place{first, number(f[1]), number(f[2])}, int(number(f[3])), number(f[4]), number(f[5])})
+			s.instances = append(s.instances, shownInstance{
+				place{first, number(f[1]), number(f[2])}, int(number(f[3])), number(f[4]), number(f[5]),
+			})
 			s.migCards = append(s.migCards, int(first))
 		case section == "processes": // GPU, GI, CI, pid, type, name, memory
 			if number(f[2]) == Unknown && f[2] != "N/A" {

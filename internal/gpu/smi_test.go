@@ -6,10 +6,12 @@ import (
 )
 
 const (
-	cardsText = "0, GPU-a, 535.1, 40960, [Insufficient Permissions], [Insufficient Permissions], [N/A], Default, Enabled, A100\n" +
+	cardsText = "0, GPU-a, 535.1, 40960, [Insufficient Permissions], [Insufficient Permissions], [N/A], Default, " +
+		"Enabled, A100\n" +
 		"Unable to determine the device handle for GPU 0000:3B:00.0: Unknown Error\n" +
 		"2, GPU-c, 535.1, 100, 4, 90, 3, Default, Disabled, T4\r\n"
-	listText   = "GPU 0: A100 (UUID: GPU-a)\n  MIG 3g.20gb     Device  0: (UUID: MIG-x)\n  MIG 3g.20gb     Device  1: (UUID: MIG-y)\n"
+	listText = "GPU 0: A100 (UUID: GPU-a)\n  MIG 3g.20gb     Device  0: (UUID: MIG-x)\n  MIG 3g.20gb     Device  " +
+		"1: (UUID: MIG-y)\n"
 	screenText = `
 | GPU  Name                 Persistence-M | Bus-Id        Disp.A | Volatile Uncorr. ECC |
 |   0  NVIDIA A100-SXM4-40GB          On  | 00000000:07:00.0 Off |                   On |
@@ -50,8 +52,11 @@ func TestProcessInNoKnownInstanceCountsOnEveryInstance(t *testing.T) {
 }
 
 func TestOnlyAFanMayShowAnError(t *testing.T) {
-	for health, fault := range map[string]string{"ERR!   31C    P0": "", "ERR!  ERR! ERR!": faultReset, " N/A   31C  ERR!": faultReset} {
-		shown := "|   2  Tesla T4  On | 00000000:07:00.0 Off | 0 |\n|" + health + "  9W / 70W | 4MiB / 100MiB | N/A  Default |\n"
+	for health, fault := range map[string]string{
+		"ERR!   31C    P0": "", "ERR!  ERR! ERR!": faultReset, " N/A   31C  ERR!": faultReset,
+	} {
+		shown := "|   2  Tesla T4  On | 00000000:07:00.0 Off | 0 |\n|" + health +
+			"  9W / 70W | 4MiB / 100MiB | N/A  Default |\n"
 		if got := parseAll(cardsText, "", shown, "")[2].Fault; got != fault {
 			t.Errorf("%s: the fault is %q, want %q", health, got, fault)
 		}

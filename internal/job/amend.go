@@ -49,7 +49,8 @@ func (m *Machine) mayAmend(e Amend) error {
 	case longer && spec.SetByRoot&LimitByRoot != 0:
 		return fmt.Errorf("root has set its time limit to %s; ask root for more", display.Duration(spec.Limit))
 	case longer && *e.Limit == 0 && spec.MaxLimit > 0:
-		return fmt.Errorf("the machine policy's max_time is %s, so the job must have a time limit", display.Duration(spec.MaxLimit))
+		return fmt.Errorf("the machine policy's max_time is %s, so the job must have a time limit",
+			display.Duration(spec.MaxLimit))
 	case longer:
 		return spec.CheckLimit(*e.Limit)
 	}

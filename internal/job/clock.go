@@ -81,7 +81,8 @@ func (s *step) keepTime() {
 		}
 	case s.passed(&warning):
 		s.warnedOf = s.Spec.Limit
-		line := fmt.Sprintf("job %s reaches its time limit of %s in %s; for more, use gpurun --amend %[1]s -t TIME", s.Key, limit, display.Duration(end.Sub(s.now).Round(100*time.Millisecond)))
+		line := fmt.Sprintf("job %s reaches its time limit of %s in %s; for more, use gpurun --amend %[1]s -t TIME", s.Key,
+			limit, display.Duration(end.Sub(s.now).Round(100*time.Millisecond)))
 		s.do(Say{Line: line})
 		s.do(Alarm{line})
 	}

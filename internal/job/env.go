@@ -70,7 +70,8 @@ func (e Env) OutsideJob() Env {
 	if _, inside := e.Lookup(state.TagVariable); !inside {
 		return e.withoutAdded() // by Slurm's launcher
 	}
-	return e.Unmarked().Without("CUDA_VISIBLE_DEVICES", "CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_LOG_DIRECTORY", "CUDA_MPS_PINNED_DEVICE_MEM_LIMIT")
+	return e.Unmarked().Without("CUDA_VISIBLE_DEVICES", "CUDA_MPS_PIPE_DIRECTORY", "CUDA_MPS_LOG_DIRECTORY",
+		"CUDA_MPS_PINNED_DEVICE_MEM_LIMIT")
 }
 
 // ForPython lets Python import gpurun from helperDir, if there is one. For a log

@@ -24,7 +24,9 @@ func (e Exit) Event() Gone {
 	leftover := "the command exited with 0, but " + e.Failed + ", which it left running, "
 	switch {
 	case e.Unseen:
-		gone.Outcome = Outcome{Cause: Lost, Reason: "its gpurun processes were killed, so nobody saw how it ended", Unseen: true}
+		gone.Outcome = Outcome{
+			Cause: Lost, Reason: "its gpurun processes were killed, so nobody saw how it ended", Unseen: true,
+		}
 	case e.Failed != "" && e.Signal != 0:
 		gone.Reason = leftover + "was killed by " + unix.SignalName(e.Signal)
 	case e.Failed != "":

@@ -16,7 +16,8 @@ import (
 
 // secrets lists all that is masked anywhere in the job.
 func (s *Spec) secrets() display.Secrets {
-	return s.Secrets.With(slices.Concat(display.SecretsIn(s.Args...), display.SecretsInText(s.Name), display.SecretsInText(s.Dir))...)
+	return s.Secrets.With(slices.Concat(display.SecretsIn(s.Args...), display.SecretsInText(s.Name),
+		display.SecretsInText(s.Dir))...)
 }
 
 // HasSecrets reports whether anything is masked in the job.

@@ -23,7 +23,10 @@ func sweepSpec(t testing.TB, each, name, command string) (*Spec, *sweep.Plan) {
 func TestARunsPublicFace(t *testing.T) {
 	const long = "0a1b2c3d4e5f6a7b8c9d0e1f"
 	for _, c := range []struct{ each, name, command, want string }{
-		{"n=512", "", "x --max-tokens {n} --tokenizer gpt2 --key-dim 64", "n=512 | n=512 | x --max-tokens 512 --tokenizer gpt2 --key-dim 64"},
+		{
+			"n=512", "", "x --max-tokens {n} --tokenizer gpt2 --key-dim 64",
+			"n=512 | n=512 | x --max-tokens 512 --tokenizer gpt2 --key-dim 64",
+		},
 		{"k=1,2 seed=1", "", "x --api-key {k} --seed {seed}", "k=***#1 seed=1 | k=***#1 seed=1 | x --api-key *** --seed 1"},
 		{"k=a", "a-{k}", "x --token {k} data/{k}", "a-*** | k=*** | x --token *** data/***"},
 		{"token=ab", "", "x {token}", "token=*** | token=*** | x ***"},
@@ -48,7 +51,8 @@ func TestARunsPublicFace(t *testing.T) {
 
 // Finding a job by its name costs this for each waiting run.
 func BenchmarkRunName(b *testing.B) {
-	spec, plan := sweepSpec(b, "lr=1..1000 seed=1..100", "", "python train.py --config configs/base.yaml --lr {lr} --seed {seed} --output-dir runs/a_1")
+	spec, plan := sweepSpec(b, "lr=1..1000 seed=1..100", "",
+		"python train.py --config configs/base.yaml --lr {lr} --seed {seed} --output-dir runs/a_1")
 	for b.Loop() {
 		spec.RunName(plan, 5000)
 	}

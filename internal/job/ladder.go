@@ -28,7 +28,8 @@ type ladder struct{ started, warned, stopped time.Time }
 func (l *ladder) climb(now time.Time) (rung, string) {
 	switch {
 	case !l.stopped.IsZero() && now.Sub(l.stopped) < killDelay:
-		return warn, "it has only just been asked to stop, and may be saving its work; Ctrl-C kills it after " + display.Duration(killDelay)
+		return warn, "it has only just been asked to stop, and may be saving its work; Ctrl-C kills it after " +
+			display.Duration(killDelay)
 	case !l.stopped.IsZero():
 		return kill, "killing it"
 	case l.warned.IsZero() || now.Sub(l.warned) > warningLife:

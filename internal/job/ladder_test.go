@@ -13,9 +13,13 @@ func TestClimb(t *testing.T) {
 		words  string
 	}
 	for name, presses := range map[string][]press{
-		"all the way":         {{0, warn, "has run for 2h"}, {1, terminate, "stopping"}, {4, kill, "killing"}, {5, kill, "killing"}},
-		"the warning lapses":  {{0, warn, "within 10s"}, {10.1, warn, "within 10s"}, {20, terminate, "stopping"}},
-		"a bouncing key":      {{0, warn, "again"}, {0, terminate, "stopping"}, {0.1, warn, "saving"}, {2.9, warn, "saving"}, {3, kill, "killing"}},
+		"all the way": {
+			{0, warn, "has run for 2h"}, {1, terminate, "stopping"}, {4, kill, "killing"}, {5, kill, "killing"},
+		},
+		"the warning lapses": {{0, warn, "within 10s"}, {10.1, warn, "within 10s"}, {20, terminate, "stopping"}},
+		"a bouncing key": {
+			{0, warn, "again"}, {0, terminate, "stopping"}, {0.1, warn, "saving"}, {2.9, warn, "saving"}, {3, kill, "killing"},
+		},
 		"a stop never lapses": {{0, warn, "again"}, {1, terminate, "stopping"}, {3600, kill, "killing"}},
 	} {
 		first := time.Now()

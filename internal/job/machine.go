@@ -178,7 +178,8 @@ func (s *step) conclude() {
 	o.Spent = false
 	if s.gone != nil && s.gone.Spent && Next(o, &spec) != Finish {
 		o.Spent = true
-		s.warn("job %s is not run again, since it may have read its input from a pipe, which cannot be read twice; give it a file, or </dev/null", s.Key)
+		s.warn("job %s is not run again, since it may have read its input from a pipe, which cannot be read twice; "+
+			"give it a file, or </dev/null", s.Key)
 	}
 	verdict := Next(o, &spec)
 	if s.gone != nil && s.gone.Unsaved != "" && (verdict != Finish || spec.Quiet) {
@@ -195,10 +196,12 @@ func (s *step) conclude() {
 			return
 		}
 		if o.Cramped {
-			s.warn("job %s ran out of GPU memory in its share of %s, and runs again on a whole GPU", s.Key, display.MiB(s.Spec.MemoryMiB))
+			s.warn("job %s ran out of GPU memory in its share of %s, and runs again on a whole GPU", s.Key,
+				display.MiB(s.Spec.MemoryMiB))
 			s.Spec.MemoryMiB, s.counted = 0, 0
 		} else if o.Misplaced {
-			s.warn("job %s failed at once (%s), unlike the runs on other GPUs, so it runs again on one of those", s.Key, o.Class)
+			s.warn("job %s failed at once (%s), unlike the runs on other GPUs, so it runs again on one of those",
+				s.Key, o.Class)
 			s.counted = 0
 		} else if o.Cause == Preempted {
 			s.note("job %s has given way, and waits to run again", s.Key)
@@ -308,7 +311,9 @@ type Public struct {
 
 // Public describes the job to the queue.
 func (m *Machine) Public() Public {
-	p := Public{Pauses: m.Pauses, Yielded: m.yielded, Offloaded: m.Memory != OnGPU, Priority: m.Spec.Priority, Limit: m.Spec.Limit}
+	p := Public{
+		Pauses: m.Pauses, Yielded: m.yielded, Offloaded: m.Memory != OnGPU, Priority: m.Spec.Priority, Limit: m.Spec.Limit,
+	}
 	switch m.Phase {
 	case Waiting:
 	case Paused:

@@ -80,7 +80,8 @@ func (w *world) send(event Event) {
 		w.lent = false
 	}
 	// Only a task that is to save its work, or to move its memory, runs while it is held.
-	if still := w.frozen || w.moving || w.memory != OnGPU && !w.lent; w.alive && !w.asked && (w.paused || w.lent || w.Pauses != 0) {
+	if still := w.frozen || w.moving || w.memory != OnGPU && !w.lent; w.alive && !w.asked &&
+		(w.paused || w.lent || w.Pauses != 0) {
 		w.expect(still, heldStill)
 	}
 	if w.cancelled && w.Phase < Ended {
@@ -171,7 +172,8 @@ var happenings = []func(w *world, pick func(int) int){
 		}
 	},
 	func(w *world, pick func(int) int) {
-		w.send(Signal{Signal: []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGTSTP, syscall.SIGCONT, syscall.SIGUSR1}[pick(5)]})
+		w.send(Signal{Signal: []syscall.Signal{syscall.SIGINT, syscall.SIGTERM, syscall.SIGTSTP, syscall.SIGCONT,
+			syscall.SIGUSR1}[pick(5)]})
 	},
 	func(w *world, _ func(int) int) {
 		w.send(Pause{Asker: w.request(func() { w.paused = w.Phase < Stopping || w.Pauses&ByUser != 0 })})
@@ -185,7 +187,9 @@ var happenings = []func(w *world, pick func(int) int){
 		w.expect(before&ByYield == 0 || w.Pauses == before, heldStill) // a refusal changes nothing
 	},
 	func(w *world, pick func(int) int) {
-		w.send(Yield{Insist: pick(2) == 0, Resumable: pick(2) == 0, Asker: w.request(func() { w.lent = w.lent || w.Public().Yielded })})
+		w.send(Yield{Insist: pick(2) == 0, Resumable: pick(2) == 0, Asker: w.request(func() {
+			w.lent = w.lent || w.Public().Yielded
+		})})
 	},
 	func(w *world, _ func(int) int) {
 		w.lent = false
@@ -324,7 +328,9 @@ func TestAnInterruptedJobKeepsItsDeadlines(t *testing.T) {
 		spec := NewSpec()
 		spec.Limit = test.limit
 		w := &world{Machine: NewMachine("1", test.kind, spec), now: time.Unix(1e9, 0)}
-		for _, event := range []Event{Offered{}, Prepared{Try: 1}, Signal{Signal: syscall.SIGINT}, Signal{Signal: syscall.SIGINT}} {
+		for _, event := range []Event{
+			Offered{}, Prepared{Try: 1}, Signal{Signal: syscall.SIGINT}, Signal{Signal: syscall.SIGINT},
+		} {
 			w.send(event)
 		}
 		if w.pass(50 * time.Second); w.killed {
@@ -345,13 +351,17 @@ func TestSIGTERMAfterTheCommandHasExited(t *testing.T) {
 		phase   Phase
 		cause   Cause
 	}{
-		"it died of the signal":        {Request{Detached: true}, Gone{Outcome: Outcome{Code: 143}}, Stranded, Shutdown},
-		"so did what it left":          {Request{Detached: true}, Gone{Outcome: Outcome{Code: 143}, Left: "curl"}, Stranded, Shutdown},
-		"it saved, and returned 0":     {Request{Detached: true}, Gone{}, Stranded, Shutdown},
-		"only an upload was left":      {Request{Detached: true}, Gone{Left: "curl"}, Ended, Exited},
-		"it failed, with a retry left": {Request{Detached: true, Retry: 1}, Gone{Outcome: Outcome{Code: 1}, Left: "curl"}, Stranded, Shutdown},
-		"the same in the foreground":   {Request{Retry: 1}, Gone{Outcome: Outcome{Code: 1}, Left: "curl"}, Ended, Shutdown},
-		"it failed for good":           {Request{}, Gone{Outcome: Outcome{Code: 1}, Left: "curl"}, Ended, Exited},
+		"it died of the signal": {Request{Detached: true}, Gone{Outcome: Outcome{Code: 143}}, Stranded, Shutdown},
+		"so did what it left": {
+			Request{Detached: true}, Gone{Outcome: Outcome{Code: 143}, Left: "curl"}, Stranded, Shutdown,
+		},
+		"it saved, and returned 0": {Request{Detached: true}, Gone{}, Stranded, Shutdown},
+		"only an upload was left":  {Request{Detached: true}, Gone{Left: "curl"}, Ended, Exited},
+		"it failed, with a retry left": {
+			Request{Detached: true, Retry: 1}, Gone{Outcome: Outcome{Code: 1}, Left: "curl"}, Stranded, Shutdown,
+		},
+		"the same in the foreground": {Request{Retry: 1}, Gone{Outcome: Outcome{Code: 1}, Left: "curl"}, Ended, Shutdown},
+		"it failed for good":         {Request{}, Gone{Outcome: Outcome{Code: 1}, Left: "curl"}, Ended, Exited},
 	} {
 		spec := NewSpec()
 		spec.Detached, spec.Retry = test.request.Detached, test.request.Retry
@@ -394,7 +404,8 @@ func TestATaskThatCouldNotStartHasNotFailed(t *testing.T) {
 		w.send(event)
 	}
 	if w.Phase != Waiting || w.Spec.Attempts != 0 || !w.Started.IsZero() || w.Delay.Length == 0 {
-		t.Errorf("got phase %d, %d attempts, a start at %v and a delay of %v", w.Phase, w.Spec.Attempts, w.Started, w.Delay.Length)
+		t.Errorf("got phase %d, %d attempts, a start at %v and a delay of %v", w.Phase, w.Spec.Attempts, w.Started,
+			w.Delay.Length)
 	}
 }
 

@@ -120,7 +120,8 @@ func (s *step) yield(e Yield) {
 func (s *step) resume(e Resume) {
 	switch {
 	case s.Pauses&ByYield != 0:
-		s.reply(e.Asker, "", fmt.Errorf("job %s has given way to other work, and goes on by itself when its GPUs are free", s.Key))
+		s.reply(e.Asker, "", fmt.Errorf("job %s has given way to other work, and goes on by itself when its GPUs are free",
+			s.Key))
 	case s.Pauses&ByUser != 0 && s.Spec.SetByRoot&PauseByRoot != 0 && !e.ByRoot:
 		s.reply(e.Asker, "", fmt.Errorf("root has paused job %s; ask root to resume it, or cancel it", s.Key))
 	case s.Pauses == 0 && s.Phase != Paused:
@@ -276,7 +277,8 @@ func (s *step) answerTo(pause Pauses, roomless bool) (words string, refusal erro
 	case s.Phase >= Settling:
 		return "has ended", nil
 	case pause == ByYield && s.Phase == Stopping && s.Outcome.Cause == Preempted:
-		return fmt.Sprintf("is asked to stop %s, has %s to save its work, and will run again", s.yielding.Why, display.Duration(s.Spec.GraceFor(Preempted))), nil
+		return fmt.Sprintf("is asked to stop %s, has %s to save its work, and will run again", s.yielding.Why,
+			display.Duration(s.Spec.GraceFor(Preempted))), nil
 	case pause != ByUser && s.Phase == Stopping:
 		return "is stopping", nil
 	case pause == ByYield && s.Phase == Waiting:

@@ -178,7 +178,8 @@ func DecodeSpec(data []byte) (*Spec, error) {
 	s := new(Spec)
 	err := wire.Unmarshal(string(data), s)
 	if s.version > specVersion {
-		return nil, fmt.Errorf("its spec has format version %d, and this gpurun reads version %d; upgrade gpurun", s.version, specVersion)
+		return nil, fmt.Errorf("its spec has format version %d, and this gpurun reads version %d; upgrade gpurun", s.version,
+			specVersion)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("its spec is damaged: %w", err)
@@ -227,7 +228,8 @@ func (s *Spec) Logged() bool { return s.Detached || s.Sweep != "" }
 // CheckLimit refuses a time limit that the machine policy does not allow.
 func (g Granted) CheckLimit(limit time.Duration) error {
 	if g.MaxLimit > 0 && limit > g.MaxLimit {
-		return fmt.Errorf("%s is longer than the machine policy's max_time; ask for %s or less", display.Duration(limit), display.Duration(g.MaxLimit))
+		return fmt.Errorf("%s is longer than the machine policy's max_time; ask for %s or less", display.Duration(limit),
+			display.Duration(g.MaxLimit))
 	}
 	return nil
 }

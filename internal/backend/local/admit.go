@@ -19,7 +19,8 @@ import (
 )
 
 // ErrNoPool is the answer to a request for GPUs on a machine that shows none.
-var ErrNoPool = errors.New("found no NVIDIA driver and no declared pool; say how many GPUs there are with gpurun --init N, or run without one with -n 0")
+var ErrNoPool = errors.New("found no NVIDIA driver and no declared pool; say how many GPUs there are with gpurun " +
+	"--init N, or run without one with -n 0")
 
 // CheckPriority refuses a priority that the machine policy does not allow.
 func CheckPriority(policy config.Policy, priority int) error {
@@ -36,7 +37,8 @@ func obey(s *job.Spec, policy config.Policy) (notices []string, err error) {
 		return nil, err
 	}
 	if !policy.Trusted {
-		return []string{"default_time, max_time, max_grace and idle_reclaim in " + policy.Path + " are ignored, because a user other than root or you can change that file"}, nil
+		return []string{"default_time, max_time, max_grace and idle_reclaim in " + policy.Path +
+			" are ignored, because a user other than root or you can change that file"}, nil
 	}
 	policy = policy.For(os.Geteuid(), time.Now())
 	tell := func(format string, length time.Duration) {
@@ -83,7 +85,11 @@ func admit(q *queue.Queue, s *state.State, spec *job.Spec, driverErr error) (*ad
 	need := spec.Need
 	need.View, need.After, need.AfterAny, need.Force, need.Prefer, need.Exclude = q.View(), nil, nil, nil, nil, nil
 	need.Guessed = spec.AutoMemory
-	a := &admission{sched.Fit{State: s, Known: q.Local(s), Need: &need, UID: os.Geteuid(), Remedy: "use fewer GPUs", Patient: driverErr != nil}, spec}
+	a := &admission{
+		sched.Fit{
+			State: s, Known: q.Local(s), Need: &need, UID: os.Geteuid(), Remedy: "use fewer GPUs", Patient: driverErr != nil,
+		}, spec,
+	}
 	if len(a.Known) != len(s.GPUs) {
 		a.narrow(a.Known, "this container or allocation")
 	}
@@ -98,7 +104,8 @@ func admit(q *queue.Queue, s *state.State, spec *job.Spec, driverErr error) (*ad
 		return a, nil
 	case q.View() == "" && s.Declared == 0 && (s.LegacySize == 0 || len(s.Pool()) == 0):
 		return nil, sandbox.Blame(ErrNoPool)
-	case a.Patient && len(a.Known) == 0 && (narrowed || spec.Num == job.AllGPUs || len(spec.Force)+len(spec.Prefer)+len(spec.Exclude) > 0):
+	case a.Patient && len(a.Known) == 0 &&
+		(narrowed || spec.Num == job.AllGPUs || len(spec.Force)+len(spec.Prefer)+len(spec.Exclude) > 0):
 		return nil, driverErr
 	}
 	if err == nil {
@@ -152,7 +159,8 @@ func (a *admission) nest(parent *state.Job) error {
 	if parent != nil && parent.Num == 0 && a.spec.Num != 0 {
 		set = list != ""
 		if parent.Only != nil {
-			a.narrow(a.State.Claimed(&state.Job{Progress: state.Progress{GPUs: parent.Only}}), "the enclosing job "+string(parent.Key))
+			a.narrow(a.State.Claimed(&state.Job{Progress: state.Progress{GPUs: parent.Only}}),
+				"the enclosing job "+string(parent.Key))
 		}
 		chain := a.State.Ancestors(parent.Key)
 		a.Need.From, parent = parent.Key, nil
@@ -195,7 +203,8 @@ func (a *admission) borrow(enclosing *state.Job) error {
 	case lender.Parent != "":
 		return fmt.Errorf("job %s runs inside job %s; borrow that one", key, lender.Parent)
 	case enclosing != nil && !a.spec.Detached && slices.Contains(a.State.Ancestors(enclosing.Key), key):
-		return fmt.Errorf("this command is part of job %s, and would pause itself; leave out --borrow to share that job's GPUs", key)
+		return fmt.Errorf("this command is part of job %s, and would pause itself; leave out --borrow to share "+
+			"that job's GPUs", key)
 	}
 	a.narrow(a.State.Claimed(lender), "job "+string(key))
 	a.Need.Over, a.Need.Prefer = append(slices.Clone(lender.Over), key), a.Need.Only

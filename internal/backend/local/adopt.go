@@ -68,14 +68,16 @@ func (c *child) adopt(order commission) error {
 	switch {
 	case a.kind() == job.Sweep && (r.AnyKept() || anySurvive(r)):
 		if order.Intent == toTend {
-			return fmt.Errorf("the gpurun process of sweep %d is gone; when its runs have ended, bring it back with gpurun --restore", id)
+			return fmt.Errorf("the gpurun process of sweep %d is gone; when its runs have ended, bring it back with "+
+				"gpurun --restore", id)
 		}
 		c.answer(id, "") // it ends after its runs
 		return nil
 	case len(a.survivors()) > 0:
 		return a.tend()
 	case a.Stage == job.Started && a.Task.Stage != record.Gone && q.Alive(a.key()):
-		return fmt.Errorf("what is left of job %s cannot be seen from here, or is a server such as tmux; end it by hand, or use --release", a.key())
+		return fmt.Errorf("what is left of job %s cannot be seen from here, or is a server such as tmux; end it by "+
+			"hand, or use --release", a.key())
 	}
 	return a.conclude()
 }
@@ -158,7 +160,9 @@ func (a *adoption) entry() *state.Job {
 	entry.Key, entry.At, entry.Phase, entry.Since, entry.Ran = a.key(), a.At, state.Running, queue.Now(), a.Counted
 	entry.Task = &state.Task{Started: a.Began.UnixMilli(), Namespace: proc.PIDNamespace()}
 	if s, err := a.queue.Peek(); err == nil {
-		entry.GPUs = keys(slices.DeleteFunc(slices.Clone(a.queue.Local(s)), func(g *state.GPU) bool { return !slices.Contains(a.GPUs, g.Name()) }))
+		entry.GPUs = keys(slices.DeleteFunc(slices.Clone(a.queue.Local(s)), func(g *state.GPU) bool {
+			return !slices.Contains(a.GPUs, g.Name())
+		}))
 	}
 	return &entry
 }

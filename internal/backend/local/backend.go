@@ -51,9 +51,10 @@ func (*Backend) Accept(spec *job.Spec, _ []string) error {
 // What a cell starts inherits the variable, but has another parent and no connection file.
 func jupyter(spec *job.Spec) int {
 	text, _ := spec.Env.Lookup("JPY_PARENT_PID")
-	if pid, _ := strconv.Atoi(text); pid > 0 && !spec.Logged() && (pid == os.Getppid() || slices.ContainsFunc(spec.Args, func(arg string) bool {
-		return strings.Contains(arg, "kernel-") && strings.Contains(arg, ".json")
-	})) {
+	if pid, _ := strconv.Atoi(text); pid > 0 && !spec.Logged() &&
+		(pid == os.Getppid() || slices.ContainsFunc(spec.Args, func(arg string) bool {
+			return strings.Contains(arg, "kernel-") && strings.Contains(arg, ".json")
+		})) {
 		return pid
 	}
 	return 0

@@ -49,7 +49,9 @@ func (a *attempt) fit(devices []string) (*framework.Launch, error) {
 	grant := framework.Grant{Port: a.ports.Take()}
 	for i, g := range a.keeper.gpus() {
 		share := a.member.Job.PromisedMiB(g)
-		grant.GPUs = append(grant.GPUs, framework.GPU{Device: devices[i], UUID: g.UUID, ShareMiB: share, TotalMiB: max(g.TotalMiB, 0)})
+		grant.GPUs = append(grant.GPUs, framework.GPU{
+			Device: devices[i], UUID: g.UUID, ShareMiB: share, TotalMiB: max(g.TotalMiB, 0),
+		})
 	}
 	launch, err := a.command.Fit(grant)
 	if err != nil {

@@ -30,7 +30,9 @@ func (a *attempt) watchIdleness() {
 	var read func()
 	next := func() { time.AfterFunc(min(standing.Reclaim/8, 30*time.Second), read) }
 	read = func() {
-		idle := slices.DeleteFunc(gpu.Named(uuids, queue.DriverLimit()), func(c gpu.Card) bool { return c.Utilization != 0 || c.Fault != "" })
+		idle := slices.DeleteFunc(gpu.Named(uuids, queue.DriverLimit()), func(c gpu.Card) bool {
+			return c.Utilization != 0 || c.Fault != ""
+		})
 		a.Post(func() {
 			if a.underWay() {
 				a.judgeIdleness(standing, len(idle) == len(uuids) && a.Phase == job.Running)
@@ -46,12 +48,15 @@ func (a *attempt) watchIdleness() {
 func (a *attempt) judgeIdleness(standing *sched.Idleness, idle bool) {
 	switch warn, stop := standing.Judge(time.Now(), idle, a.inDemand); {
 	case warn:
-		warning := fmt.Sprintf("job %s has been idle for %s and another job waits; unless it uses its GPUs, the machine policy stops it in %s",
+		warning := fmt.Sprintf("job %s has been idle for %s and another job waits; unless it uses its GPUs, the "+
+			"machine policy stops it in %s",
 			a.Key, display.Duration(time.Since(standing.Since)), display.Duration(standing.Notice()))
 		a.Console.Say("warning: " + warning)
 		a.notifyWarning(warning)
 	case stop:
-		a.Send(job.Stop{Outcome: job.Outcome{Cause: job.Idle, Code: job.ExitCancelled, Reason: "by the machine policy, for leaving its GPUs idle"}})
+		a.Send(job.Stop{Outcome: job.Outcome{
+			Cause: job.Idle, Code: job.ExitCancelled, Reason: "by the machine policy, for leaving its GPUs idle",
+		}})
 	}
 }
 

@@ -101,7 +101,8 @@ func (s *submission) survey() {
 					s.notices = append(s.notices, "warning: "+err.Error())
 				}
 			case s.Spec.Detached && !sandbox.Blamed(err):
-				s.driverErr, s.notices = err, append(s.notices, "warning: "+err.Error()+"; the job waits until the driver answers")
+				s.driverErr, s.notices = err, append(s.notices,
+					"warning: "+err.Error()+"; the job waits until the driver answers")
 			default:
 				s.refuse(err)
 			}

@@ -172,7 +172,8 @@ func (k *keeper) follow() {
 		return
 	}
 	if key := k.member.Job.Key; key != k.Key {
-		k.Console.Say(fmt.Sprintf("warning: the queue's files were lost, and another job took id %s; this one is now job %s", k.Key, key))
+		k.Console.Say(fmt.Sprintf("warning: the queue's files were lost, and another job took id %s; this one is now job %s",
+			k.Key, key))
 		k.Key = key
 		k.home.alias(key)
 	}
@@ -193,7 +194,8 @@ func (k *keeper) follow() {
 
 func (k *keeper) followHolder() {
 	if entry := k.member.Job; entry.ReleasedBy != "" {
-		k.queue.Warn("this job's GPUs were released by " + display.Text(entry.ReleasedBy) + "; it runs on, but others may be given them")
+		k.queue.Warn("this job's GPUs were released by " + display.Text(entry.ReleasedBy) +
+			"; it runs on, but others may be given them")
 	} else if len(entry.GPUs) == 0 && entry.Num > 0 && k.released == nil {
 		k.queue.Warn("this job's GPUs were released; it runs on, but others may be given them")
 	}

@@ -121,7 +121,9 @@ func (k *keeper) launch() {
 
 // unrecorded is the report on a task that is not started, since nobody would know that it was.
 func unrecorded(err error) *report {
-	return &report{Result: wrap.Result{Code: job.ExitRefused}, Refusal: "cannot write its record: " + err.Error(), Unstarted: true}
+	return &report{
+		Result: wrap.Result{Code: job.ExitRefused}, Refusal: "cannot write its record: " + err.Error(), Unstarted: true,
+	}
 }
 
 func (a *attempt) taskDir() string {
@@ -140,7 +142,9 @@ func (a *attempt) start() error {
 	}
 	devices := a.devices()
 	if len(devices) < a.member.Job.Num {
-		return &program.Error{Code: job.ExitRefused, Cause: "it was given a GPU that it cannot see; see gpurun --doctor, and submit it again"}
+		return &program.Error{
+			Code: job.ExitRefused, Cause: "it was given a GPU that it cannot see; see gpurun --doctor, and submit it again",
+		}
 	}
 	launch, err := a.fit(devices)
 	if err != nil {

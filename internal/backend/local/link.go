@@ -54,7 +54,9 @@ func startSupervisor(isApart bool) (*link, error) {
 	_ = unix.SetNonblock(ends[0], true) // of a socket that we have just made
 	ours, theirs := os.NewFile(uintptr(ends[0]), "supervisor"), os.NewFile(uintptr(ends[1]), "keeper")
 	defer theirs.Close()
-	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{supervisorName}, Stdin: theirs, SysProcAttr: &syscall.SysProcAttr{Setsid: true}}
+	cmd := &exec.Cmd{
+		Path: "/proc/self/exe", Args: []string{supervisorName}, Stdin: theirs, SysProcAttr: &syscall.SysProcAttr{Setsid: true},
+	}
 	env := job.Env(os.Environ())
 	if isApart {
 		cmd.Args, env = append(cmd.Args, apart), childEnv()

@@ -93,7 +93,8 @@ func (k *keeper) writeRecord() {
 	switch {
 	case !k.Spec.Detached:
 	case k.unwritten != nil:
-		k.queue.Warn(fmt.Sprintf("cannot write the record of job %s (%v), so do not let --restore run it again", k.Key, k.unwritten))
+		k.queue.Warn(fmt.Sprintf("cannot write the record of job %s (%v), so do not let --restore run it again", k.Key,
+			k.unwritten))
 	case k.Outcome.Cause.Final() && k.Phase < job.Ended, k.Phase == job.Stranded:
 		_ = k.record.Sync() // only a power cut could tell
 	default:

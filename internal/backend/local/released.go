@@ -123,7 +123,9 @@ func (m *marked) write() error {
 		runs = m.spec.RunList(int64(plan.Len()))
 	}
 	// Until its slot is written the job counts as lost, so a crash here repeats nothing.
-	unknown := record.Life{Standing: job.Standing{Stage: job.Over, Outcome: job.Outcome{Cause: job.Lost, Reason: job.AfterCrash}}}
+	unknown := record.Life{Standing: job.Standing{
+		Stage: job.Over, Outcome: job.Outcome{Cause: job.Lost, Reason: job.AfterCrash},
+	}}
 	header := headerOf(entryOf(state.NewKey(m.id, 0), m.spec), *m.spec, root)
 	r, err := record.Draft{Header: header, Life: unknown, LastRun: slices.Max(append(slices.Clip(runs), 0))}.Create(dir)
 	if err != nil {
@@ -177,7 +179,8 @@ func (m *marked) runSlot(run int64, last history.Line) (slot record.Slot, begun 
 	switch {
 	case final(last):
 		slot.Stage, slot.Outcome, slot.InHistory = job.Over, outcomeOf(last), true
-	case m.store.Has(m.id, private.RunFile("ended", run)), logged && last.State == "" && !traced, logged && m.witnessed(run, "ended"):
+	case m.store.Has(m.id, private.RunFile("ended", run)), logged && last.State == "" && !traced, logged &&
+		m.witnessed(run, "ended"):
 		slot.Stage, slot.Outcome = job.Over, endUnknown
 	case logged:
 		m.start(&slot, run)

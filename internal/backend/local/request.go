@@ -50,7 +50,9 @@ func (k *keeper) interpret(request queue.Request, by string) {
 		}
 		k.Send(stop)
 	case verb == job.VerbAmend:
-		k.Send(job.Amend{Priority: request.Priority, Limit: request.Limit, MaxParallel: request.MaxParallel, ByRoot: byRoot, Asker: request})
+		k.Send(job.Amend{
+			Priority: request.Priority, Limit: request.Limit, MaxParallel: request.MaxParallel, ByRoot: byRoot, Asker: request,
+		})
 	case verb == job.VerbAttach || verb == job.VerbInterrupt:
 		k.host(request)
 	case verb == job.VerbPause:

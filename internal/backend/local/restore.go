@@ -215,7 +215,8 @@ func (b *Backend) restore(key state.Key, tell func(words string, err error), say
 // giveUpUnrecorded never starts the job, since nothing tells whether it has run.
 func (b *Backend) giveUpUnrecorded(id int64) (words string, err error) {
 	key := state.NewKey(id, 0)
-	words = fmt.Sprintf("job %d has no record in %s, so gpurun cannot tell whether it ran; start it over with gpurun --rerun %[1]d", id, b.Queue.Paths.Lasting)
+	words = fmt.Sprintf("job %d has no record in %s, so gpurun cannot tell whether it ran; start it over with "+
+		"gpurun --rerun %[1]d", id, b.Queue.Paths.Lasting)
 	if spec, err := b.Store.Spec(id); err == nil {
 		last := lastLine(b.Queue, key, spec)
 		if final(last) {

@@ -20,9 +20,11 @@ const noFigures = "-m auto stays on whole GPUs, since the driver gives no figure
 // recentPeak is the most that the last runs of the job's command have needed, or 0.
 func (k *keeper) recentPeak() (peak int64) {
 	info := k.Spec.Info()
-	records, _ := k.queue.History(history.Filter{UID: new(os.Geteuid()), Last: 10, Since: time.Now().AddDate(0, 0, -30), Keep: func(r history.Line) bool { // then it is measured
-		return r.State == history.Succeeded && r.PeakMiB != nil && r.Dir == info.Dir && slices.Equal(r.Command, info.Command)
-	}})
+	records, _ := k.queue.History(history.Filter{UID: new(os.Geteuid()), Last: 10, Since: time.Now().AddDate(0, 0, -30),
+		Keep: func(r history.Line) bool { // then it is measured
+			return r.State == history.Succeeded && r.PeakMiB != nil && r.Dir == info.Dir &&
+				slices.Equal(r.Command, info.Command)
+		}})
 	for _, r := range records {
 		peak = max(peak, *r.PeakMiB)
 	}
@@ -57,7 +59,8 @@ func (a *attempt) measure(interval time.Duration) {
 
 // mayBeCramped picks a task that has failed in a share that gpurun chose.
 func (a *attempt) mayBeCramped(gone job.Gone) bool {
-	return a.Spec.AutoMemory && a.Spec.MemoryMiB > 0 && gone.Code != 0 && !gone.Stopped && a.report.Refusal == "" && a.Phase != job.Stopping
+	return a.Spec.AutoMemory && a.Spec.MemoryMiB > 0 && gone.Code != 0 && !gone.Stopped && a.report.Refusal == "" &&
+		a.Phase != job.Stopping
 }
 
 // learn packs the sweep's further runs by the most that one has needed.

@@ -62,7 +62,8 @@ func (a *attempt) dealWithStray(g *state.GPU) {
 	words := fmt.Sprintf("it used GPU %s, though it was given %s", g.Name(), describeGPUs(a.gpus))
 	if !s.told[key] {
 		s.told[key] = true
-		warning := fmt.Sprintf("job %s is using GPU %s, though it was given %s; %s", a.Key, g.Name(), describeGPUs(a.gpus), advice)
+		warning := fmt.Sprintf("job %s is using GPU %s, though it was given %s; %s", a.Key, g.Name(),
+			describeGPUs(a.gpus), advice)
 		a.Console.Say("warning: " + warning)
 		a.notifyWarning(warning)
 		a.Send(job.Remark{Words: words})

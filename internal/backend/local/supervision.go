@@ -180,9 +180,10 @@ func refusal(name, dir string, err error) *report {
 // keepsAnotherJob picks a gpurun that the task has left waiting for its turn.
 func (s *supervision) keepsAnotherJob(pid int) bool {
 	p, err := proc.Read(pid)
-	return err == nil && strings.HasPrefix(p.Name, "gpurun") && slices.ContainsFunc(proc.OpenFiles(pid), func(file string) bool {
-		return queue.IsLeaseOfAnother(file, state.NewKey(s.ID, s.Run))
-	})
+	return err == nil && strings.HasPrefix(p.Name, "gpurun") &&
+		slices.ContainsFunc(proc.OpenFiles(pid), func(file string) bool {
+			return queue.IsLeaseOfAnother(file, state.NewKey(s.ID, s.Run))
+		})
 }
 
 // independent picks what a task may start that is no part of it: the processes of a

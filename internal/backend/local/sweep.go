@@ -306,7 +306,8 @@ func (s *sweeper) showProgress() {
 	const width = 20
 	done := s.tally.Succeeded + s.tally.Failed
 	filled := int(done * width / max(s.tally.Total, 1))
-	line := fmt.Sprintf("[%s%s] %d/%d done, %d failed, %d running", strings.Repeat("#", filled), strings.Repeat(".", width-filled),
+	line := fmt.Sprintf("[%s%s] %d/%d done, %d failed, %d running", strings.Repeat("#", filled),
+		strings.Repeat(".", width-filled),
 		done, s.tally.Total, s.tally.Failed-s.tally.Cancelled, len(s.runs))
 	switch {
 	case len(s.runs) == 0:

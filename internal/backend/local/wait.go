@@ -165,7 +165,8 @@ func (k *keeper) tellWait() {
 	if !onTerminal || w.Reason == "" {
 		return
 	}
-	line := fmt.Sprintf("job %s is waiting, place %d, for %s so far", k.Key, w.Place, display.Duration(time.Since(w.began).Truncate(time.Second)))
+	line := fmt.Sprintf("job %s is waiting, place %d, for %s so far", k.Key, w.Place,
+		display.Duration(time.Since(w.began).Truncate(time.Second)))
 	if !w.expected.IsZero() {
 		line += ", until about " + display.Clock(w.expected, time.Now())
 	}
@@ -193,15 +194,18 @@ func (k *keeper) giveUp() {
 	if k.Spec.MaxWait > 0 {
 		words += " after " + display.Duration(waited)
 	}
-	k.Send(job.Stop{Outcome: job.GiveUp(words + " for " + display.Count(k.member.Job.Num, "GPU") + " (" + wait.Reason + ")" + k.holders(s))})
+	k.Send(job.Stop{Outcome: job.GiveUp(words + " for " + display.Count(k.member.Job.Num, "GPU") + " (" + wait.Reason + ")" +
+		k.holders(s))})
 }
 
 func (k *keeper) holders(s *state.State) string {
 	own := k.member.Job
 	var holders []string
 	for _, other := range s.Jobs {
-		if gpus := s.Claimed(other); slices.ContainsFunc(gpus, own.Allows) && other.Key != k.Key && s.Job(other.Parent) == s.Job(own.Parent) {
-			holders = append(holders, fmt.Sprintf("job %s (%s) holds GPU %s", other.Key, display.User(other.UID), display.List(state.Names(gpus))))
+		if gpus := s.Claimed(other); slices.ContainsFunc(gpus, own.Allows) && other.Key != k.Key &&
+			s.Job(other.Parent) == s.Job(own.Parent) {
+			holders = append(holders,
+				fmt.Sprintf("job %s (%s) holds GPU %s", other.Key, display.User(other.UID), display.List(state.Names(gpus))))
 		}
 	}
 	const shown = 16

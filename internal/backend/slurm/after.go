@@ -23,7 +23,8 @@ func (j *submission) dependencies() (conditions []string, doom string, err error
 			record, found := j.Queue.Ended(key)
 			switch {
 			case !found:
-				return nil, "", fmt.Errorf("job %s is neither in Slurm nor in the history, so Slurm cannot wait for it; if it runs on this machine, use gpurun --wait %[1]s first", key)
+				return nil, "", fmt.Errorf("job %s is neither in Slurm nor in the history, so Slurm cannot wait for "+
+					"it; if it runs on this machine, use gpurun --wait %[1]s first", key)
 			case mustSucceed && record.State != history.Succeeded:
 				doom = state.DependencyFailure(key, job.Failure(record))
 			}
@@ -41,9 +42,11 @@ func (j *submission) dependencies() (conditions []string, doom string, err error
 		switch {
 		case other.Foreground:
 			// Each attempt is a new job to Slurm, and an interrupted one may exit with 0.
-			return nil, "", fmt.Errorf("job %s runs in the foreground, where Slurm cannot follow it; use gpurun --wait %[1]s first", key)
+			return nil, "", fmt.Errorf("job %s runs in the foreground, where Slurm cannot follow it; use gpurun "+
+				"--wait %[1]s first", key)
 		case ids == "" || other.Conf != j.Conf:
-			return nil, "", fmt.Errorf("job %s is not yet in Slurm, or is on another cluster; use gpurun --wait %[1]s first", key)
+			return nil, "", fmt.Errorf("job %s is not yet in Slurm, or is on another cluster; use gpurun --wait %[1]s first",
+				key)
 		}
 		conditions = append(conditions, kind+strings.ReplaceAll(ids, ",", ":"))
 	}

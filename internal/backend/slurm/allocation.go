@@ -71,7 +71,8 @@ func (d *Desk) enrol() {
 	live := d.Queue.Paths.Live
 	pools, _ := os.ReadDir(filepath.Dir(live))
 	for _, entry := range pools {
-		if path := filepath.Join(filepath.Dir(live), entry.Name()); strings.HasPrefix(entry.Name(), queue.AllocationPrefix) && abandoned(path) {
+		if path := filepath.Join(filepath.Dir(live), entry.Name()); strings.HasPrefix(entry.Name(), queue.AllocationPrefix) &&
+			abandoned(path) {
 			os.RemoveAll(path)
 		}
 	}
@@ -85,7 +86,8 @@ func (d *Desk) enrol() {
 	for _, entry := range entries {
 		link := filepath.Join(links, entry.Name())
 		target, err := os.Readlink(link)
-		if store := filepath.Join(filepath.Dir(links), filepath.Base(target)); err == nil && strings.HasSuffix(entry.Name(), "-"+filepath.Base(target)) &&
+		if store := filepath.Join(filepath.Dir(links), filepath.Base(target)); err == nil &&
+			strings.HasSuffix(entry.Name(), "-"+filepath.Base(target)) &&
 			untouched(link) && untouched(store) && os.RemoveAll(store) == nil {
 			os.Remove(link)
 		}

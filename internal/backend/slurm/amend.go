@@ -70,7 +70,8 @@ func (d *Desk) amend(key state.Key, changes job.Action) error {
 	case err != nil:
 		return err
 	case changes.Priority != nil:
-		return fmt.Errorf("--priority does not work on Slurm, which has its own; use scontrol update JobId=%s Nice=N", j.slurmID(run))
+		return fmt.Errorf("--priority does not work on Slurm, which has its own; use scontrol update JobId=%s Nice=N",
+			j.slurmID(run))
 	case throttled && (j.plan == nil || run > 0):
 		return fmt.Errorf("--max-parallel is for sweeps, and job %s is not one", key)
 	case timed && !j.Listens:
@@ -88,9 +89,11 @@ func (d *Desk) amend(key state.Key, changes job.Action) error {
 func (j *submission) throttle(rows map[int64]*row, parallel int) error {
 	arrays := listOf(rows, func(*row) bool { return true })
 	if len(arrays) > 1 && j.spec.MaxParallel == 0 {
-		return errors.New("it is several job arrays that run side by side, and Slurm has no limit for them all; cancel it, and use --rerun with --max-parallel")
+		return errors.New("it is several job arrays that run side by side, and Slurm has no limit for them all; " +
+			"cancel it, and use --rerun with --max-parallel")
 	}
-	err := j.update(listOf(rows, func(r *row) bool { return r.phase() == "waiting" }), "ArrayTaskThrottle="+strconv.Itoa(parallel))
+	err := j.update(listOf(rows, func(r *row) bool { return r.phase() == "waiting" }),
+		"ArrayTaskThrottle="+strconv.Itoa(parallel))
 	if err == nil {
 		j.spec.MaxParallel = parallel
 	}

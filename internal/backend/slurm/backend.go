@@ -29,8 +29,10 @@ func (d *Desk) Accept(spec *job.Spec, options []string) error {
 	for _, option := range options {
 		refusal := &OptionError{option: option}
 		switch option {
-		case "slurm", "slurm-arg", "nodes", "cpus", "ram", "num", "model", "shell", "cx", "name", "time", "grace", "stop-signal", "tty", "log", "retry",
-			"at", "after", "after-any", "detach", "each", "sweep", "max-parallel", "preemptible", "quiet", "dry-run", "json", "yes",
+		case "slurm", "slurm-arg", "nodes", "cpus", "ram", "num", "model", "shell", "cx", "name", "time", "grace",
+			"stop-signal", "tty", "log", "retry",
+			"at", "after", "after-any", "detach", "each", "sweep", "max-parallel", "preemptible", "quiet", "dry-run",
+			"json", "yes",
 			"snapshot":
 			continue
 		case "max-wait", "no-wait":
@@ -84,9 +86,11 @@ func isPrompt(args []string) bool {
 		return false
 	}
 	if script, is := program.Interpreter(args); is {
-		return script == 0 || slices.Contains(args[1:script], "-i") || args[script-1] == "-m" && strings.HasSuffix(args[script], "pdb")
+		return script == 0 || slices.Contains(args[1:script], "-i") ||
+			args[script-1] == "-m" && strings.HasSuffix(args[script], "pdb")
 	}
-	return slices.Contains(strings.Fields("gdb cuda-gdb htop top nvtop nvitop watch tmux screen vi vim nvim nano less"), filepath.Base(args[0]))
+	return slices.Contains(strings.Fields("gdb cuda-gdb htop top nvtop nvitop watch tmux screen vi vim nvim nano less"),
+		filepath.Base(args[0]))
 }
 
 // Lately is the user's jobs in Slurm. It spares the controller if the last answer
@@ -110,7 +114,10 @@ func (d *Desk) look() {
 // List implements backend.Backend.
 func (d *Desk) List() (jobs []job.Listing, err error) {
 	for _, j := range d.Lately() {
-		jobs = append(jobs, job.Listing{Key: job.KeyOf(j), UID: os.Geteuid(), Name: j.Name, Submitted: j.Submitted, Holds: j.State != "waiting", Sweep: j.Sweep != nil})
+		jobs = append(jobs, job.Listing{
+			Key: job.KeyOf(j), UID: os.Geteuid(), Name: j.Name, Submitted: j.Submitted, Holds: j.State != "waiting",
+			Sweep: j.Sweep != nil,
+		})
 	}
 	return jobs, nil
 }
@@ -128,7 +135,10 @@ func (d *Desk) Runs(sweep state.Key) (runs []job.Listing) {
 	}
 	for _, run := range j.runs() {
 		if key := state.NewKey(id, run); j.Settled[run] == "" && !started[key] {
-			runs = append(runs, job.Listing{Key: key, UID: os.Geteuid(), Name: j.spec.RunName(j.plan, run), Submitted: time.UnixMilli(j.spec.Submitted), ToCome: true})
+			runs = append(runs, job.Listing{
+				Key: key, UID: os.Geteuid(), Name: j.spec.RunName(j.plan, run), Submitted: time.UnixMilli(j.spec.Submitted),
+				ToCome: true,
+			})
 		}
 	}
 	return runs

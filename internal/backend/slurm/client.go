@@ -28,7 +28,8 @@ type client struct {
 func find(program string) (string, error) {
 	path, err := exec.LookPath(program)
 	if err != nil {
-		return "", fmt.Errorf("%s is not on your PATH, so Slurm cannot be reached; use a login node of the cluster, or load its module", program)
+		return "", fmt.Errorf("%s is not on your PATH, so Slurm cannot be reached; use a login node of the cluster, "+
+			"or load its module", program)
 	}
 	return path, nil
 }
@@ -64,7 +65,8 @@ func (c client) run(env []string, input, program string, args ...string) (out, r
 	remarks = oneLine(program, stderr.String())
 	switch {
 	case program == "squeue" && strings.Contains(remarks, "Invalid user"): // it then lists no job, and exits with 0
-		return "", "", fmt.Errorf("uid %d has no entry in the user database, and Slurm can neither start nor list its jobs; see getent passwd %[1]d, and ask the administrator", os.Getuid())
+		return "", "", fmt.Errorf("uid %d has no entry in the user database, and Slurm can neither start nor list "+
+			"its jobs; see getent passwd %[1]d, and ask the administrator", os.Getuid())
 	case err == nil:
 		return stdout.String(), remarks, nil
 	case ctx.Err() != nil:

@@ -151,7 +151,8 @@ func (f *foreground) explain() {
 		f.Send(job.Stop{Outcome: job.Cancel(afterFailure)})
 		return
 	case !f.explained && !f.Spec.Quiet:
-		f.Console.Say(fmt.Sprintf("job %d waits as Slurm job %s: %s", f.id, f.row.id, display.Text(cmp.Or(f.row.reason, f.row.state))))
+		f.Console.Say(fmt.Sprintf("job %d waits as Slurm job %s: %s", f.id, f.row.id,
+			display.Text(cmp.Or(f.row.reason, f.row.state))))
 		fallthrough
 	default:
 		f.explained = true
@@ -225,7 +226,8 @@ func (f *foreground) conclude(code int) {
 	}
 	e, stopped := f.evidence(0, f.row), f.Phase == job.Stopping
 	if code == 128+int(syscall.SIGKILL) && stopped && !answered && (f.row == nil || f.scancel([]string{f.row.id}) != nil) {
-		f.Console.Say("warning: srun had to be killed and Slurm does not answer, so the job may run on; look for it with squeue --me")
+		f.Console.Say("warning: srun had to be killed and Slurm does not answer, so the job may run on; look for it " +
+			"with squeue --me")
 	}
 	if answered && f.row == nil && e.result == nil && code != 0 && !stopped {
 		f.Send(job.Gone{Outcome: job.Refuse(errors.New("Slurm refused it; see what srun said"))}) //nolint:staticcheck // a name

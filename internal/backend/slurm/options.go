@@ -47,7 +47,9 @@ func CheckArgs(args []string) error {
 func (j *submission) options() ([]string, error) {
 	spec := j.spec
 	nodes := strconv.Itoa(max(spec.Nodes, 1))
-	options := []string{"--nodes=" + nodes, "--ntasks=" + nodes, "--export=ALL", "--job-name=" + j.slurmName(), "--chdir=" + spec.Dir}
+	options := []string{
+		"--nodes=" + nodes, "--ntasks=" + nodes, "--export=ALL", "--job-name=" + j.slurmName(), "--chdir=" + spec.Dir,
+	}
 	if spec.CPUs > 0 {
 		options = append(options, "--cpus-per-task="+strconv.Itoa(spec.CPUs))
 	}
@@ -106,7 +108,8 @@ func namedGPUs(spec *job.Spec) (num int, named bool) {
 	}
 	gres, _ := lastValue(spec.SlurmArgs, "--gres")
 	for item := range strings.SplitSeq(gres, ",") {
-		if name, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(item, "gres/"), "gres:"), ":"); name == "gpu" || name == "none" {
+		if name, _, _ := strings.Cut(strings.TrimPrefix(strings.TrimPrefix(item, "gres/"), "gres:"), ":"); name == "gpu" ||
+			name == "none" {
 			num, named = num+count(strings.Replace(item, "none", "0", 1)), true
 		}
 	}
@@ -149,9 +152,12 @@ func chooseType(types []string, model string) (string, error) {
 	case len(matches) == 1:
 		return matches[0], nil
 	case len(matches) > 1:
-		return "", fmt.Errorf("--model %s fits several of Slurm's GPU types; choose one of %s", model, display.Text(strings.Join(matches, ", ")))
+		return "", fmt.Errorf("--model %s fits several of Slurm's GPU types; choose one of %s", model,
+			display.Text(strings.Join(matches, ", ")))
 	case len(types) == 0:
-		return "", fmt.Errorf("--model %s: this cluster's GPUs have no types; choose with --slurm-arg=--partition=NAME or --slurm-arg=--constraint=NAME", model)
+		return "", fmt.Errorf("--model %s: this cluster's GPUs have no types; choose with "+
+			"--slurm-arg=--partition=NAME or --slurm-arg=--constraint=NAME", model)
 	}
-	return "", fmt.Errorf("--model %s fits none of Slurm's GPU types; choose one of %s", model, display.Text(strings.Join(types, ", ")))
+	return "", fmt.Errorf("--model %s fits none of Slurm's GPU types; choose one of %s", model,
+		display.Text(strings.Join(types, ", ")))
 }

@@ -89,7 +89,8 @@ func (e evidence) verdict() job.Outcome {
 		return job.Outcome{Code: 137, Reason: "out of memory; ask for more with --ram SIZE"}
 	case r.state == "NODE_FAIL" || r.state == "BOOT_FAIL":
 		return job.Outcome{Cause: job.Lost, Code: 1, Reason: "its node failed"}
-	case res.Cause == node.TimedOut, r.code == job.ExitTimedOut && res.Cause != node.Exited && e.limit > 0 && r.end.Sub(r.start) > e.limit-time.Second:
+	case res.Cause == node.TimedOut, r.code == job.ExitTimedOut && res.Cause != node.Exited && e.limit > 0 &&
+		r.end.Sub(r.start) > e.limit-time.Second:
 		return job.Outcome{Cause: job.TimedOut, Code: job.ExitTimedOut}
 	case res.Cause == node.Stopped || res.Cause == node.Interrupted:
 		return job.Cancel("in Slurm")
@@ -98,7 +99,10 @@ func (e evidence) verdict() job.Outcome {
 	case r.state == "FAILED" && (r.node == "" || r.code == 0):
 		return job.Outcome{Code: job.ExitRefused, Reason: "Slurm could not start it: " + cmp.Or(r.reason, "it gave no reason")}
 	case r.state == "FAILED" && e.result == nil && r.reason != "NonZeroExitCode":
-		return job.Outcome{Code: r.code, Reason: "Slurm says " + cmp.Or(r.reason, "no more") + "; check that the nodes share your home directory"}
+		return job.Outcome{
+			Code: r.code, Reason: "Slurm says " + cmp.Or(r.reason, "no more") +
+				"; check that the nodes share your home directory",
+		}
 	case e.row != nil:
 		return job.Outcome{Code: r.code, Reason: res.Reason}
 	case e.result != nil:

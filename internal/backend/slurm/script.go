@@ -19,7 +19,9 @@ import (
 func (r *request) order() node.Order {
 	spec := *r.spec
 	spec.Shell = r.runSpec(r.runs()[0]).Shell // as a sweep's lines are
-	order := node.Order{ID: r.id, Dir: r.Store.Dir(r.id), Programs: r.programs, Batch: r.batch(), Terminal: r.terminal, Spec: &spec}
+	order := node.Order{
+		ID: r.id, Dir: r.Store.Dir(r.id), Programs: r.programs, Batch: r.batch(), Terminal: r.terminal, Spec: &spec,
+	}
 	if r.sends() {
 		order.Comment = r.comment(0)
 	}
@@ -107,7 +109,8 @@ func (j *submission) environment() []string {
 		name, _, _ := strings.Cut(entry, "=")
 		switch name {
 		case "CUDA_VISIBLE_DEVICES", "GPURUN_DIR", "GPURUN_NUM", "GPURUN_RESUME", "GPURUN_UUIDS",
-			"SLURM_CLUSTERS", "SBATCH_CLUSTERS", "SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_ERROR", "SRUN_INPUT", "SRUN_OUTPUT", "SRUN_ERROR":
+			"SLURM_CLUSTERS", "SBATCH_CLUSTERS", "SBATCH_WAIT", "SBATCH_ARRAY_INX", "SBATCH_ERROR", "SRUN_INPUT",
+			"SRUN_OUTPUT", "SRUN_ERROR":
 			return true
 		}
 		// With these, srun would make a step of the enclosing allocation.

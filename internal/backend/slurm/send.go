@@ -56,7 +56,8 @@ func (s sender) standBy(gone <-chan struct{}) {
 }
 
 func (s sender) send(id string) {
-	if _, err := s.ask("sbcast", "--jobid="+id, fmt.Sprintf("/proc/%d/exe", os.Getpid()), node.ParcelPath(s.comment)); err != nil {
+	if _, err := s.ask("sbcast", "--jobid="+
+		id, fmt.Sprintf("/proc/%d/exe", os.Getpid()), node.ParcelPath(s.comment)); err != nil {
 		s.say("warning: cannot send gpurun to the node: " + err.Error())
 	}
 	_, _ = s.ask("scontrol", "update", "JobId="+id, "Comment="+s.comment) // or the node tires of waiting

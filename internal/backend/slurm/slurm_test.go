@@ -33,7 +33,8 @@ func TestParseRows(t *testing.T) {
 			t.Fatalf("%s: got %+v, want %+v", version, rows, want)
 		}
 		for _, r := range rows[:2] {
-			if got := (evidence{row: &r, result: &node.Result{Cause: "running"}}).verdict(); got.Code != r.code || got.State() != history.Failed {
+			if got := (evidence{row: &r, result: &node.Result{Cause: "running"}}).verdict(); got.Code != r.code ||
+				got.State() != history.Failed {
 				t.Errorf("%s: job %s ends as %+v", version, r.id, got)
 			}
 		}
@@ -42,7 +43,8 @@ func TestParseRows(t *testing.T) {
 
 func TestGPUsInSlurmArgs(t *testing.T) {
 	for args, want := range map[string]int{
-		"--gres=gpu:2": 2, "--gres gpu:a100:3,tmp:10G": 3, "--gres=gpu": 1, "--gres=gpu:a100": 1, "--gres=gpu:4 --gres=gpu:2": 2, "--gres=none": 0,
+		"--gres=gpu:2": 2, "--gres gpu:a100:3,tmp:10G": 3, "--gres=gpu": 1, "--gres=gpu:a100": 1,
+		"--gres=gpu:4 --gres=gpu:2": 2, "--gres=none": 0,
 		"--gpus-per-node=v100:2,a100:1": 3, "--gpus-per-task 4": 4, "--gpus=8": 4, "-G4": 2,
 		"--gres=tmp:10G": -1, "--gres-flags=enforce-binding": -1, "--partition=gpu": -1,
 	} {
@@ -60,20 +62,24 @@ func TestGPUsInSlurmArgs(t *testing.T) {
 
 func TestVerdict(t *testing.T) {
 	ran := func(state string, code int) *row {
-		return &row{state: state, code: code, node: "n1", reason: "NonZeroExitCode", start: time.Unix(100, 0), end: time.Unix(160, 0)}
+		return &row{
+			state: state, code: code, node: "n1", reason: "NonZeroExitCode", start: time.Unix(100, 0), end: time.Unix(160, 0),
+		}
 	}
 	for name, test := range map[string]struct {
 		evidence
 		state string
 		code  int
 	}{
-		"a timeout with code 0":     {evidence{row: ran("TIMEOUT", 0)}, history.TimedOut, 124},
-		"cancelled while pending":   {evidence{row: &row{state: "CANCELLED"}}, history.Cancelled, 143},
-		"done before the cancel":    {evidence{row: ran("COMPLETED", 0), cancelled: true}, history.Succeeded, 0},
-		"pre-empted for good":       {evidence{row: ran("PREEMPTED", 0)}, history.Cancelled, 143},
-		"out of memory":             {evidence{row: ran("OUT_OF_MEMORY", 0)}, history.Failed, 137},
-		"a failed node":             {evidence{row: ran("NODE_FAIL", 0)}, history.Lost, 1},
-		"the result is not yet in":  {evidence{row: ran("FAILED", 3), result: &node.Result{Cause: "running"}}, history.Failed, 3},
+		"a timeout with code 0":   {evidence{row: ran("TIMEOUT", 0)}, history.TimedOut, 124},
+		"cancelled while pending": {evidence{row: &row{state: "CANCELLED"}}, history.Cancelled, 143},
+		"done before the cancel":  {evidence{row: ran("COMPLETED", 0), cancelled: true}, history.Succeeded, 0},
+		"pre-empted for good":     {evidence{row: ran("PREEMPTED", 0)}, history.Cancelled, 143},
+		"out of memory":           {evidence{row: ran("OUT_OF_MEMORY", 0)}, history.Failed, 137},
+		"a failed node":           {evidence{row: ran("NODE_FAIL", 0)}, history.Lost, 1},
+		"the result is not yet in": {
+			evidence{row: ran("FAILED", 3), result: &node.Result{Cause: "running"}}, history.Failed, 3,
+		},
 		"our limit, with no result": {evidence{row: ran("FAILED", 124), limit: time.Minute}, history.TimedOut, 124},
 		"its own 124":               {evidence{row: ran("FAILED", 124), limit: time.Hour}, history.Failed, 124},
 		"forgotten, with a result":  {evidence{result: &node.Result{Cause: "exit", Code: 3}}, history.Failed, 3},
@@ -89,7 +95,9 @@ func TestVerdict(t *testing.T) {
 
 func TestChooseType(t *testing.T) {
 	types := gpuTypes("gpu:a100:4(S:0,1),gpu:a100_80g:2\n(null)\ngpu:8\ngpu:tesla_v100:4,mps:400\n")
-	for model, want := range map[string]string{"A100": "a100", "80g": "a100_80g", "v100": "tesla_v100", "100": "", "h100": "", "8": "a100_80g"} {
+	for model, want := range map[string]string{
+		"A100": "a100", "80g": "a100_80g", "v100": "tesla_v100", "100": "", "h100": "", "8": "a100_80g",
+	} {
 		if got, err := chooseType(types, model); got != want || (err == nil) != (want != "") {
 			t.Errorf("%s: got %q, %v; want %q", model, got, err, want)
 		}

@@ -31,7 +31,8 @@ const (
 // squeue fail once one has been forgotten.
 func (c client) rows() ([]row, error) {
 	format := strings.Join(strings.Fields(fields), ":0"+separator+",") + ":0"
-	out, err := c.ask("squeue", "--noheader", "--all", "--array", "--states=all", "--user="+strconv.Itoa(os.Getuid()), "--Format="+format)
+	out, err := c.ask("squeue", "--noheader", "--all", "--array", "--states=all", "--user="+strconv.Itoa(os.Getuid()),
+		"--Format="+format)
 	return parseRows(out), err
 }
 
@@ -41,7 +42,10 @@ func parseRows(text string) (rows []row) {
 		if len(f) < 9 || f[0] == "" || strings.Trim(f[0], "0123456789_") != "" {
 			continue
 		}
-		r := row{id: f[0], state: f[1], code: exitCode(f[2]), node: f[3], start: epoch(f[4]), end: epoch(f[5]), reason: f[6], comment: f[7], name: f[8]}
+		r := row{
+			id: f[0], state: f[1], code: exitCode(f[2]), node: f[3], start: epoch(f[4]), end: epoch(f[5]), reason: f[6],
+			comment: f[7], name: f[8],
+		}
 		if r.reason == "None" {
 			r.reason = ""
 		}
@@ -73,7 +77,8 @@ func epoch(text string) time.Time {
 
 // ended takes a state that it does not know for a live one.
 func (r *row) ended() bool {
-	return slices.Contains([]string{"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "DEADLINE", "PREEMPTED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY"}, r.state)
+	return slices.Contains([]string{"COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "DEADLINE", "PREEMPTED", "NODE_FAIL",
+		"BOOT_FAIL", "OUT_OF_MEMORY"}, r.state)
 }
 
 // phase is the state of a live job in the words of gpurun --status.

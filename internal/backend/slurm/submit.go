@@ -40,7 +40,8 @@ func (d *Desk) prepare(spec *job.Spec, say func(string)) (_ *request, err error)
 	}
 	if num, named := namedGPUs(spec); named {
 		if spec.Num != job.NumUnsaid && spec.Num != num {
-			say(fmt.Sprintf("warning: your options for Slurm ask for %s, which overrules -n %d", display.Count(num, "GPU"), spec.Num))
+			say(fmt.Sprintf("warning: your options for Slurm ask for %s, which overrules -n %d",
+				display.Count(num, "GPU"), spec.Num))
 		}
 		spec.Num = num
 	} else if spec.Num == job.NumUnsaid {
@@ -86,7 +87,8 @@ func (d *Desk) prepare(spec *job.Spec, say func(string)) (_ *request, err error)
 		return nil, err
 	}
 	if script := directedScript(j.runSpec(j.runs()[0])); script != "" {
-		say("warning: the #SBATCH lines in " + display.Text(script) + " are not read; give them as gpurun's options, or with --slurm-arg")
+		say("warning: the #SBATCH lines in " + display.Text(script) +
+			" are not read; give them as gpurun's options, or with --slurm-arg")
 	}
 	j.id = spec.Preset
 	if j.id == 0 {
@@ -161,7 +163,8 @@ func (d *Desk) Submit(spec *job.Spec, say func(string)) (id int64, err error) {
 		return r.id, nil
 	case isDown(err) || r.slurmID(0) != "":
 		_ = r.save() // as above
-		return 0, fmt.Errorf("%w; Slurm may have some or all of job %d, so see gpurun --status before you submit it again", err, r.id)
+		return 0, fmt.Errorf("%w; Slurm may have some or all of job %d, so see gpurun --status before you submit it again",
+			err, r.id)
 	}
 	_ = errors.Join(r.close(), os.RemoveAll(d.Store.Dir(r.id))) // what stays is settled and pruned
 	return 0, err
@@ -173,7 +176,8 @@ func (r *request) sbatch(part int, body string, extra []string, say func(string)
 		requeue = "--requeue"
 	}
 	args := slices.Concat([]string{
-		"--parsable", "--ignore-pbs", "--kill-on-invalid-dep=yes", "--open-mode=append", requeue, "--comment=" + r.comment(part),
+		"--parsable", "--ignore-pbs", "--kill-on-invalid-dep=yes", "--open-mode=append", requeue,
+		"--comment=" + r.comment(part),
 		"--output=" + strings.ReplaceAll(r.Store.LogPath(r.id, 0), "%", "%%"),
 	}, r.timeOptions(), extra, r.options)
 	out, remarks, err := r.client().run(r.environment(), r.order().Script()+body, "sbatch", args...)
@@ -228,7 +232,8 @@ func (r *request) submitArrays(say func(string)) error {
 		r.Parts = append(r.Parts, part{Base: base})
 		err := r.save()
 		if err == nil {
-			err = r.sbatch(len(r.Parts)-1, "case $SLURM_ARRAY_TASK_ID in\n"+body.String()+"esac\n", append(dependencyOptions(conditions), array), say)
+			err = r.sbatch(len(r.Parts)-1, "case $SLURM_ARRAY_TASK_ID in\n"+body.String()+"esac\n",
+				append(dependencyOptions(conditions), array), say)
 		}
 		if err != nil {
 			return err

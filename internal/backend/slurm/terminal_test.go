@@ -110,7 +110,8 @@ func (c cluster) terminal(t *testing.T) {
 	t.Run("a task with a terminal is asked to stop", func(t *testing.T) {
 		t.Parallel()
 		bed := c.bed(t)
-		s := onTerminal(t, bed.Command("gpurun", "--slurm", "--tty", "always", "-c", `trap 'echo saved; exit 0' TERM; echo ready; while :; do sleep 0.1; done`))
+		s := onTerminal(t, bed.Command("gpurun", "--slurm", "--tty", "always", "-c",
+			`trap 'echo saved; exit 0' TERM; echo ready; while :; do sleep 0.1; done`))
 		s.await("ready")
 		expect(t, bed.Command("gpurun", "--cancel", "1"), 0, "job 1")
 		s.await("saved")
@@ -123,7 +124,8 @@ func (c cluster) terminal(t *testing.T) {
 		bed := c.bed(t)
 		// A slow scancel, which is still at work when the task has ended.
 		must(t, os.WriteFile(bed.Path("scancel"), []byte("#!/bin/sh\nmkdir called || exit 0; gate hold; sleep 3\n"), 0o644))
-		s := onTerminal(t, bed.Command("sh", "-c", `install -D scancel bin/scancel && PATH=$PWD/bin:$PATH exec gpurun --slurm -c 'echo ready; gate hold'`))
+		s := onTerminal(t, bed.Command("sh", "-c",
+			`install -D scancel bin/scancel && PATH=$PWD/bin:$PATH exec gpurun --slurm -c 'echo ready; gate hold'`))
 		s.await("ready")
 		testbed.Eventually(t, "scancel", func() bool {
 			must(t, proc.Child(s.cmd.Process.Pid).Signal(syscall.SIGUSR1))

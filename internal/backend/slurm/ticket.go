@@ -126,7 +126,8 @@ func (j *submission) pick(rows []row) map[int64]*row {
 		for k := range rows {
 			r := &rows[k]
 			id, task, inArray := strings.Cut(r.id, "_")
-			if strings.TrimSuffix(r.comment, node.PleaSuffix) != comment && (id != p.ID || r.name != name || strings.HasPrefix(r.comment, commentPrefix)) {
+			if strings.TrimSuffix(r.comment, node.PleaSuffix) != comment &&
+				(id != p.ID || r.name != name || strings.HasPrefix(r.comment, commentPrefix)) {
 				continue
 			}
 			j.Parts[i].ID = id

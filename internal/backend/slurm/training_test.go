@@ -132,7 +132,8 @@ func TestTraining(t *testing.T) {
 			_ = job.Wait() // other tests check its code
 			for rank := range way.ranks {
 				starts, signals := read(fmt.Sprint("started.", rank)), read(fmt.Sprint("signals.", rank))
-				if saved := made(fmt.Sprintf("saved.%d.ckpt", rank)); !saved || strings.Count(starts, "\n") != 1 || strings.Count(signals, "\n") > 1 {
+				if saved := made(fmt.Sprintf("saved.%d.ckpt", rank)); !saved || strings.Count(starts, "\n") != 1 ||
+					strings.Count(signals, "\n") > 1 {
 					t.Errorf("rank %d: saved %v, started as %q, signalled as %q", rank, saved, starts, signals)
 				}
 			}

@@ -131,7 +131,8 @@ func FuzzEncodeAgreesWithEncodingJSON(f *testing.F) {
 
 func TestALineStartsWithItsHead(t *testing.T) {
 	for _, r := range []Line{full(), {ID: 1}} {
-		if h, ok := parseHead(encode(nil, Line{ID: r.ID, Run: r.Run, UID: r.UID, State: Lost})); !ok || h.id != r.ID || h.run != r.Run || h.uid != int64(r.UID) {
+		if h, ok := parseHead(encode(nil, Line{ID: r.ID, Run: r.Run, UID: r.UID, State: Lost})); !ok || h.id != r.ID ||
+			h.run != r.Run || h.uid != int64(r.UID) {
 			t.Errorf("job %d.%d has the head %+v (%v)", r.ID, r.Run, h, ok)
 		}
 	}
@@ -304,7 +305,8 @@ func TestRivalAppendersLoseNothingAcrossRotations(t *testing.T) {
 	for writer := range int64(writers) {
 		group.Go(func() {
 			for i := range int64(each) {
-				if err := appendWithin(dir, ordinary(writer*each+i+1), limits{fileBytes: 40 << 10, keptBytes: keptBytes}); err != nil {
+				if err := appendWithin(dir, ordinary(writer*each+i+1), limits{fileBytes: 40 << 10,
+					keptBytes: keptBytes}); err != nil {
 					t.Error(err)
 				}
 			}
@@ -312,7 +314,8 @@ func TestRivalAppendersLoseNothingAcrossRotations(t *testing.T) {
 	}
 	group.Wait()
 	got := ids(t, dir, Filter{})
-	if count, distinct := len(got), len(slices.Compact(slices.Sorted(slices.Values(got)))); count != writers*each || distinct != count {
+	if count, distinct := len(got), len(slices.Compact(slices.Sorted(slices.Values(got)))); count != writers*each ||
+		distinct != count {
 		t.Errorf("%d records, %d distinct, want %d", count, distinct, writers*each)
 	}
 }

@@ -16,11 +16,16 @@ func saying(line string) func(Line) Output {
 func TestRenderShowsEachJobWithItsNotes(t *testing.T) {
 	day := func(hour int) time.Time { return time.Date(2030, 3, 4, hour, 0, 0, 0, time.Local) }
 	records := []Line{
-		{ID: 8, UID: 54321, State: Succeeded, ExitCode: new(0), GPUs: []string{"0", "1"}, Command: []string{"python", "train.py"},
-			Dir: "/data/lm", Submitted: day(9), Started: day(10), Ended: day(12), Ran: 2 * time.Hour},
-		{ID: 9, Run: 2, UID: 54321, State: Failed, ExitCode: new(1), GPUs: []string{"3"}, Name: "lr", Command: []string{"echo", "a b"},
-			Dir: "/data", Submitted: day(9), Started: day(12), Ended: day(13), Ran: time.Hour},
-		{ID: 10, UID: 54321, State: Cancelled, Reason: "job 9 failed", Command: []string{"eval"}, Dir: "/data", Submitted: day(9), Ended: day(13)},
+		{ID: 8, UID: 54321, State: Succeeded, ExitCode: new(0), GPUs: []string{"0", "1"},
+			Command: []string{"python", "train.py"},
+			Dir:     "/data/lm", Submitted: day(9), Started: day(10), Ended: day(12), Ran: 2 * time.Hour},
+		{ID: 9, Run: 2, UID: 54321, State: Failed, ExitCode: new(1), GPUs: []string{"3"}, Name: "lr",
+			Command: []string{"echo", "a b"},
+			Dir:     "/data", Submitted: day(9), Started: day(12), Ended: day(13), Ran: time.Hour},
+		{
+			ID: 10, UID: 54321, State: Cancelled, Reason: "job 9 failed", Command: []string{"eval"}, Dir: "/data",
+			Submitted: day(9), Ended: day(13),
+		},
 	}
 	const want = `JOB  USER   RESULT     EXIT  ENDED  TIME  GPUS  COMMAND          DIRECTORY  STARTED  SUBMITTED
   8  54321  succeeded     0  12:00    2h  0-1   python train.py  /data/lm   10:00    09:00
@@ -60,10 +65,13 @@ func TestJSONUsesNullAndEmptyLists(t *testing.T) {
 		record Line
 		want   string
 	}{
-		{Line{ID: 1, UID: 54321, State: Lost}, `"id":1 "run":null "name":"" "user":"54321" "state":"lost" "command":[] "dir":"" "num":0
+		{Line{ID: 1, UID: 54321, State: Lost},
+			`"id":1 "run":null "name":"" "user":"54321" "state":"lost" "command":[] "dir":"" "num":0
 			"gpus":[] "devices":[] "priority":0 "pid":null "submitted":null "started":null "reason":null "expected_start":null
 			"ended":null "exit_code":null "peak_memory_mib":null "mean_utilization":null "energy_joules":null "idle_seconds":null`},
-		{mig, `"run":3 "gpus":[2,3] "devices":["2:0","2:1","3"] "ended":"2030-03-04T05:06:07Z" "exit_code":0 "idle_seconds":60`},
+		{
+			mig, `"run":3 "gpus":[2,3] "devices":["2:0","2:1","3"] "ended":"2030-03-04T05:06:07Z" "exit_code":0 "idle_seconds":60`,
+		},
 	} {
 		got, err := json.Marshal(JSON(test.record))
 		must(t, err)
@@ -81,7 +89,8 @@ func TestRenderGivesASweepItsWholeTimeAndOneNote(t *testing.T) {
 		ID: 1, State: Failed, Reason: "2 of 4 runs did not succeed", Runs: 4, RunsFailed: 2,
 		Started: end.Add(-45 * time.Minute), Ended: end,
 	}
-	if text := written(View{Output: saying(""), Now: end}.Jobs, []Line{sweep}); !strings.Contains(text, " 45m ") || strings.Count(text, "2 of 4") != 1 {
+	if text := written(View{Output: saying(""), Now: end}.Jobs, []Line{sweep}); !strings.Contains(text, " 45m ") ||
+		strings.Count(text, "2 of 4") != 1 {
 		t.Errorf("got:\n%s", text)
 	}
 }

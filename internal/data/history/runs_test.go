@@ -45,7 +45,10 @@ func TestANarrowTableKeepsWhatTellsRowsApart(t *testing.T) {
 	runs, output := grid()
 	var jobs []Line
 	for _, lr := range []string{"0.001", "0.002"} {
-		jobs = append(jobs, Line{ID: 1, Dir: "/home/someone/projects/language/try-" + lr[4:], Command: strings.Fields("python train.py --config configs/large.yaml --lr " + lr)})
+		jobs = append(jobs, Line{
+			ID: 1, Dir: "/home/someone/projects/language/try-" + lr[4:],
+			Command: strings.Fields("python train.py --config configs/large.yaml --lr " + lr),
+		})
 	}
 	view := View{Output: output, Width: 60}
 	for table, wanted := range map[string][]string{

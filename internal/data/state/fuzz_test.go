@@ -81,7 +81,8 @@ func scramble(random *rand.Rand, v reflect.Value, field string) {
 	case kind == reflect.Struct:
 		for i := range v.NumField() {
 			name := v.Type().Field(i).Name
-			usual := name == "Key" || name == "Jobs" || name == "GPUs" || name == "Num" || name == "Phase" || v.Field(i).Kind() == reflect.Struct
+			usual := name == "Key" || name == "Jobs" || name == "GPUs" || name == "Num" || name == "Phase" ||
+				v.Field(i).Kind() == reflect.Struct
 			if v.Field(i).CanSet() && name != "Info" && (usual || random.IntN(7) == 0) {
 				scramble(random, v.Field(i), name)
 			}

@@ -92,7 +92,9 @@ func TestUnknownFieldsSurviveAClone(t *testing.T) {
 }
 
 func FuzzKey(f *testing.F) {
-	for _, text := range []string{"1", "12.3", "0", "01", "1.0", "1.", ".1", "1.2.3", "-1", "+1", "../1", "1/", "99999999999999999999"} {
+	for _, text := range []string{
+		"1", "12.3", "0", "01", "1.0", "1.", ".1", "1.2.3", "-1", "+1", "../1", "1/", "99999999999999999999",
+	} {
 		f.Add(text)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

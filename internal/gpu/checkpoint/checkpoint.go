@@ -31,7 +31,8 @@ const (
 // Available says why Suspend cannot work here, if it cannot.
 func Available() error {
 	if _, err := exec.LookPath(toolName); err != nil {
-		return errors.New(toolName + " is not on PATH; get it from github.com/NVIDIA/cuda-checkpoint (it needs driver 550 or later)")
+		return errors.New(toolName +
+			" is not on PATH; get it from github.com/NVIDIA/cuda-checkpoint (it needs driver 550 or later)")
 	}
 	return nil
 }

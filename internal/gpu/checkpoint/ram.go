@@ -23,7 +23,8 @@ func checkRAM(pids []int, limit time.Duration) error {
 		return nil
 	}
 	// If the driver gives no figure, all that we can ask for is the spare.
-	apps, _ := gpu.Run(exec.Command("nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"), limit)
+	apps, _ := gpu.Run(exec.Command("nvidia-smi", "--query-compute-apps=pid,used_memory", "--format=csv,noheader,nounits"),
+		limit)
 	need := int64(spareMiB)
 	for _, pid := range pids {
 		for line := range strings.Lines(apps) {

@@ -46,7 +46,10 @@ func findProgram() (string, error) {
 func jobFreeEnv() []string {
 	return slices.DeleteFunc(os.Environ(), func(setting string) bool {
 		return slices.ContainsFunc(
-			[]string{"GPURUN_JOB_", "GPURUN_NUM=", "GPURUN_UUIDS=", "GPURUN_STOP_FILE=", "GPURUN_RESUME=", "CUDA_MPS_", "CUDA_VISIBLE_DEVICES="},
+			[]string{
+				"GPURUN_JOB_", "GPURUN_NUM=", "GPURUN_UUIDS=", "GPURUN_STOP_FILE=", "GPURUN_RESUME=", "CUDA_MPS_",
+				"CUDA_VISIBLE_DEVICES=",
+			},
 			func(prefix string) bool { return strings.HasPrefix(setting, prefix) })
 	})
 }

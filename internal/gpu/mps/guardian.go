@@ -65,7 +65,9 @@ func await(jobs *os.File, kind int16) error {
 // must not cost the jobs their work.
 func (h home) startDaemon(d *daemon) {
 	cmd := exec.Command(d.Program, "-f")
-	cmd.Env = slices.Concat(os.Environ(), h.env(), []string{"CUDA_VISIBLE_DEVICES=" + d.Devices, "CUDA_DEVICE_ORDER=PCI_BUS_ID", "PATH=" + searchPath()})
+	cmd.Env = slices.Concat(os.Environ(), h.env(), []string{
+		"CUDA_VISIBLE_DEVICES=" + d.Devices, "CUDA_DEVICE_ORDER=PCI_BUS_ID", "PATH=" + searchPath(),
+	})
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	output, err := os.Create(h.path("log/output.log"))
 	if err == nil {

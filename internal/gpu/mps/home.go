@@ -93,7 +93,8 @@ func (h home) create(d daemon) (*os.File, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = cmp.Or(lock(lease, unix.F_RDLCK), os.Mkdir(draft.path("pipe"), 0o700), os.Mkdir(draft.path("log"), 0o700), draft.writeDaemon(d))
+	err = cmp.Or(lock(lease, unix.F_RDLCK), os.Mkdir(draft.path("pipe"), 0o700), os.Mkdir(draft.path("log"), 0o700),
+		draft.writeDaemon(d))
 	if err == nil {
 		err = os.Rename(string(draft), string(h))
 	}

@@ -117,7 +117,10 @@ func TestDevices(t *testing.T) {
 		daemon, task string
 	}{
 		{Request{UUIDs: []string{"GPU-b", "GPU-a"}}, "GPU-b,GPU-a", "GPU-b,GPU-a"},
-		{Request{UUIDs: []string{"GPU-b", "GPU-a"}, Shared: true, LimitMiB: []int64{5, 0}}, "GPU-a,GPU-b", "GPU-a,GPU-b " + limit + "1=5M"},
+		{
+			Request{UUIDs: []string{"GPU-b", "GPU-a"}, Shared: true, LimitMiB: []int64{5, 0}}, "GPU-a,GPU-b",
+			"GPU-a,GPU-b " + limit + "1=5M",
+		},
 		{Request{UUIDs: []string{"", ""}, Indices: []int{2, 5}, LimitMiB: []int64{7, 8}}, "2,5", "0,1 " + limit + "0=7M,1=8M"},
 	} {
 		if daemon, task := c.devices(); daemon != c.daemon || strings.Join(task, " ") != "CUDA_VISIBLE_DEVICES="+c.task {
@@ -137,10 +140,12 @@ func TestDaemonGoesWithItsJobDespiteAStray(t *testing.T) {
 	if _, err := unix.Read(pipe[0], make([]byte, 1)); err != nil {
 		t.Errorf("an inherited pipe is held open: %v", err)
 	}
-	if env, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", d.Session)); len(env) == 0 || strings.Contains(string(env), "GPURUN_JOB_ID") {
+	if env, _ := os.ReadFile(fmt.Sprintf("/proc/%d/environ", d.Session)); len(env) == 0 ||
+		strings.Contains(string(env), "GPURUN_JOB_ID") {
 		t.Error("the guardian has a job's id")
 	}
-	if dir := s.home.path("pipe"); !slices.Contains(s.Env(), "CUDA_MPS_PIPE_DIRECTORY="+dir) || !strings.Contains(r.calls(), " GPU-a "+dir) {
+	if dir := s.home.path("pipe"); !slices.Contains(s.Env(), "CUDA_MPS_PIPE_DIRECTORY="+dir) ||
+		!strings.Contains(r.calls(), " GPU-a "+dir) {
 		t.Errorf("the task gets %q after:\n%s", s.Env(), r.calls())
 	}
 	r.task(s.Lease())
@@ -278,7 +283,8 @@ func TestTerminateClients(t *testing.T) {
 	ours, _ := r.client(s)
 	r.client(s)
 	s.TerminateClients([]int{ours, os.Getpid()})
-	if calls := r.calls(); strings.Count(calls, "terminate_client") != 1 || !strings.Contains(calls, fmt.Sprintln("terminate_client", d.PID, ours)) {
+	if calls := r.calls(); strings.Count(calls, "terminate_client") != 1 ||
+		!strings.Contains(calls, fmt.Sprintln("terminate_client", d.PID, ours)) {
 		t.Errorf("want only %d terminated:\n%s", ours, calls)
 	}
 }

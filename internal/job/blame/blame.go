@@ -169,7 +169,9 @@ func (l *Ledger) Move(number int64, now time.Time) (evidence Evidence, apartFrom
 	last := r.failures[len(r.failures)-1]
 	ruledOut := func(c *card) bool {
 		return slices.ContainsFunc(r.failures, func(f *failure) bool {
-			noLarger := f.class == job.OutOfGPUMemory && slices.ContainsFunc(f.on, func(on *card) bool { return c.MiB <= on.MiB })
+			noLarger := f.class == job.OutOfGPUMemory && slices.ContainsFunc(f.on, func(on *card) bool {
+				return c.MiB <= on.MiB
+			})
 			return noLarger || slices.Contains(f.on, c)
 		})
 	}

@@ -72,7 +72,8 @@ func Each(specs []string) (*Plan, error) {
 		}
 		plan.Axes = append(plan.Axes, axis)
 		if plan.Len() > maxRuns {
-			return nil, fmt.Errorf("with %s the grid has %d runs, and the limit is %d; split it into several sweeps", axis.Name, plan.Len(), maxRuns)
+			return nil, fmt.Errorf("with %s the grid has %d runs, and the limit is %d; split it into several sweeps",
+				axis.Name, plan.Len(), maxRuns)
 		}
 	}
 	return plan, nil
@@ -174,7 +175,8 @@ func parseItem(text string) (Item, error) {
 		part = strings.TrimSpace(part)
 		number, err := strconv.ParseInt(part, 10, 64)
 		if err != nil || i >= len(numbers) || number > maxBound || number < -maxBound || i == 2 && number < 1 {
-			return Item{}, errors.New("a range takes whole numbers, as in 0..9 or, with a step, 0..100..25; list other values with commas")
+			return Item{}, errors.New("a range takes whole numbers, as in 0..9 or, with a step, 0..100..25; list " +
+				"other values with commas")
 		}
 		numbers[i] = number
 		if i < 2 && len(part) > 1 && part[0] == '0' {
@@ -187,7 +189,8 @@ func parseItem(text string) (Item, error) {
 	}
 	count := (numbers[1]-item.From)/item.Step + 1
 	if count > maxRuns {
-		return Item{}, fmt.Errorf("the range has %d values, and the limit is %d runs; split it into several sweeps", count, maxRuns)
+		return Item{}, fmt.Errorf("the range has %d values, and the limit is %d runs; split it into several sweeps",
+			count, maxRuns)
 	}
 	item.Count = int(count)
 	return item, nil

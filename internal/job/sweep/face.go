@@ -27,7 +27,8 @@ func (p *Plan) Face(run int, template []string, name string, known display.Secre
 	shown := p.values(run)
 	pairs := p.pairs(shown)
 	face := Face{Template: template, Secrets: known.With(slices.Concat(
-		display.SecretsIn(p.Args(run, template, false)...), display.SecretsInText(p.fill(name, shown)), display.SecretsIn(pairs...))...)}
+		display.SecretsIn(p.Args(run, template, false)...), display.SecretsInText(p.fill(name, shown)),
+		display.SecretsIn(pairs...))...)}
 	if len(face.Secrets) > 0 {
 		shown = p.maskValues(&face, run, name)
 		pairs = p.pairs(shown)

@@ -44,7 +44,8 @@ func Read(r io.Reader, name string) (*Plan, error) {
 		line, quote, continued = cutContinuation(strings.TrimRightFunc(line, blank), quote)
 		command.WriteString(line)
 		if command.Len() > maxArgBytes {
-			return nil, fmt.Errorf("%s, line %d: the command is over Linux's limit of 128 KiB; put it in a script", name, number)
+			return nil, fmt.Errorf("%s, line %d: the command is over Linux's limit of 128 KiB; put it in a script",
+				name, number)
 		}
 		if continued {
 			continue

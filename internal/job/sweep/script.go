@@ -60,7 +60,8 @@ func (p *Plan) fillScript(run int, script string) string {
 			return text
 		}
 		// The axis's name comes last, where display.Mask looks for words such as token.
-		variable := "gpurun" + strconv.Itoa(s.axis+1) + "_" + strings.NewReplacer(".", "_", "-", "_").Replace(p.Axes[s.axis].Name)
+		variable := "gpurun" + strconv.Itoa(s.axis+1) + "_" +
+			strings.NewReplacer(".", "_", "-", "_").Replace(p.Axes[s.axis].Name)
 		assignments[s.axis] = variable + "=" + display.Quote(text) + "; "
 		return around.setting.reference(variable)
 	})
@@ -75,7 +76,8 @@ func (p *Plan) fillScript(run int, script string) string {
 // {{x}} bash would take a..c for a range.
 func inert(text, before, after string) bool {
 	return only(text, plain) &&
-		(!strings.Contains(text, "..") || !strings.Contains(after, "}") || !strings.HasSuffix(strings.TrimRight(before, plain), "{")) &&
+		(!strings.Contains(text, "..") || !strings.Contains(after, "}") ||
+			!strings.HasSuffix(strings.TrimRight(before, plain), "{")) &&
 		!strings.HasSuffix(strings.TrimRight(before, letters+digits), "$") &&
 		!strings.HasPrefix(after, ">") && !strings.HasPrefix(after, "<")
 }

@@ -31,11 +31,13 @@ func (p *Plan) CheckSize(template []string) error {
 			}
 		}
 		if size-spared > maxArgBytes {
-			return errors.New("with its values, an argument is over Linux's limit of 128 KiB; put long values in files, and sweep over their names")
+			return errors.New("with its values, an argument is over Linux's limit of 128 KiB; put long values in " +
+				"files, and sweep over their names")
 		}
 		total += size
 		if total > maxCommandBytes {
-			return errors.New("with its values, the command is over Linux's limit of 6 MiB; put long values in files, and sweep over their names")
+			return errors.New("with its values, the command is over Linux's limit of 6 MiB; put long values in " +
+				"files, and sweep over their names")
 		}
 	}
 	return nil

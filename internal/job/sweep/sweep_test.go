@@ -45,7 +45,8 @@ func TestEachRefuses(t *testing.T) {
 		"lr": "NAME=VALUES", "=1": "the name", "a b=1": "the name", "x=": "empty", "x=1,,2": "empty", "x=\xff": "UTF-8",
 		"x=0.1..0.5": "whole numbers", "x={1..3}": "whole numbers", "x=0..9..0": "whole numbers", "x=1|x=2": "twice",
 		"x=0..100000": "100001 values", "x=0..99999999999999999999": "whole numbers", "x=1..1000|y=0..100": "101000 runs",
-		`p="a cat, asleep","a dog"`: `'p=a cat\, asleep'`, `p=b, 'a,b,c'`: `'p=a\,b\,c'`, `p=say "a, b" twice`: `'p=say "a\, b" twice'`, `p=",",a`: `'p=\,'`,
+		`p="a cat, asleep","a dog"`: `'p=a cat\, asleep'`, `p=b, 'a,b,c'`: `'p=a\,b\,c'`,
+		`p=say "a, b" twice`: `'p=say "a\, b" twice'`, `p=",",a`: `'p=\,'`,
 	} {
 		if _, err := Each(strings.Split(specs, "|")); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q: got %v; want %q", specs, err, want)
@@ -67,7 +68,8 @@ func TestArgs(t *testing.T) {
 	if got := plan.Args(1, template, false); !slices.Equal(got, []string{"x", "{b} c2", "{2}", "${c}", "{other}"}) {
 		t.Errorf("got %q", got)
 	}
-	if got := plan.Args(1, []string{"sh", "-c", "x --b {b}", "{a}"}, true); !slices.Equal(got, []string{"sh", "-c", "x --b 2", "{b} c"}) {
+	if got := plan.Args(1, []string{"sh", "-c", "x --b {b}", "{a}"}, true); !slices.Equal(got, []string{"sh", "-c",
+		"x --b 2", "{b} c"}) {
 		t.Errorf("got %q", got)
 	}
 	if got := plan.Unused(template); !slices.Equal(got, []string{"c"}) {
@@ -86,7 +88,8 @@ func runScript(t *testing.T, shell, script, text string) (string, error) {
 func TestValuesStayTextInAShell(t *testing.T) {
 	scripts := []string{
 		`printf %s [{x}]`, `printf %s "[{x}]"`, `printf %s '[{x}]'`, `printf %s "$(printf %s '[{x}]')"`,
-		`printf %s "$(printf %s [{x}])"`, "a=`printf %s \"[{x}]\"`; printf %s \"$a\"", "a=`printf %s '[{x}]'`; printf %s \"$a\"",
+		`printf %s "$(printf %s [{x}])"`, "a=`printf %s \"[{x}]\"`; printf %s \"$a\"",
+		"a=`printf %s '[{x}]'`; printf %s \"$a\"",
 		`printf %s "[${unset:-{x}}]"`, "# it's {x}\nprintf %s \\[{x}]", "cat <<E\n[{x}]\nE", "cat <<'E'\n[{x}]\nE",
 		`a=[; printf %s $a{x}]`, `printf [; printf %s {x}>out; cat out; printf ]`,
 	}
@@ -140,7 +143,8 @@ func TestValuesStayTextInWhatOnlyBashHas(t *testing.T) {
 		if got, err := runScript(t, "bash", script, "1"); err != nil || got != "b" {
 			t.Errorf("%q with 1: got %q, %v", script, got, err)
 		}
-		if got, err := runScript(t, "bash", script, "a[$(echo no >&2)]"); err == nil || !strings.HasPrefix(got, "gpurun: {x} is used in arithmetic") {
+		if got, err := runScript(t, "bash", script, "a[$(echo no >&2)]"); err == nil ||
+			!strings.HasPrefix(got, "gpurun: {x} is used in arithmetic") {
 			t.Errorf("%q with a command: got %q, %v", script, got, err)
 		}
 	}
@@ -149,7 +153,8 @@ func TestValuesStayTextInWhatOnlyBashHas(t *testing.T) {
 func TestLinesKeepTheShellThatTheyWereStoredWith(t *testing.T) {
 	for stored, want := range map[string]string{`{"lines":["a"]}`: "sh", `{"lines":["a"],"shell":"/bin/bash"}`: "/bin/bash"} {
 		var plan Plan
-		if err := json.Unmarshal([]byte(stored), &plan); err != nil || !slices.Equal(plan.Args(1, nil, false), []string{want, "-c", "a"}) {
+		if err := json.Unmarshal([]byte(stored), &plan); err != nil ||
+			!slices.Equal(plan.Args(1, nil, false), []string{want, "-c", "a"}) {
 			t.Errorf("%s: got %q, %v", stored, plan.Args(1, nil, false), err)
 		}
 		if again, _ := json.Marshal(plan); string(again) != stored {
@@ -193,7 +198,8 @@ func TestRead(t *testing.T) {
 		if err != nil || !slices.Equal(plan.Lines, want) {
 			t.Fatalf("%q: got %+v, %v", text, plan, err)
 		}
-		if got := plan.Args(plan.Len(), nil, false); !slices.Equal(got, []string{"sh", "-c", want[len(want)-1]}) || plan.Label(1) != "" {
+		if got := plan.Args(plan.Len(), nil, false); !slices.Equal(got, []string{"sh", "-c", want[len(want)-1]}) ||
+			plan.Label(1) != "" {
 			t.Errorf("%q: the last run is %q", text, got)
 		}
 	}
@@ -201,7 +207,8 @@ func TestRead(t *testing.T) {
 
 func TestReadRefuses(t *testing.T) {
 	for want, text := range map[string]string{
-		"runs has no commands": "# a\n\n", "runs, line 2: the text is not UTF-8": "a\ncaf\xe9", "not plain text": "PK\x03\x04\x00",
+		"runs has no commands": "# a\n\n", "runs, line 2: the text is not UTF-8": "a\ncaf\xe9",
+		"not plain text":       "PK\x03\x04\x00",
 		"over 100000 commands": strings.Repeat("a\n", maxRuns+1), "128 KiB": strings.Repeat("a", maxArgBytes+1),
 		"32 MiB": strings.Repeat("\n", maxFileBytes+1),
 	} {

@@ -21,7 +21,8 @@ func (p *Plan) Undefined(template []string, jobName string) (warnings []string) 
 		for _, name := range bracedNames(word) {
 			if !seen[name] {
 				seen[name] = true
-				warnings = append(warnings, fmt.Sprintf("no --each defines {%s}, so it is passed on as it is; %s", name, p.remedy(name)))
+				warnings = append(warnings,
+					fmt.Sprintf("no --each defines {%s}, so it is passed on as it is; %s", name, p.remedy(name)))
 			}
 		}
 	}

@@ -20,7 +20,8 @@ type habit struct {
 
 var (
 	hidesFailures = habit{mayBackground, endsInBareWait,
-		"ends in a bare wait, which returns 0 even if what it waits for fails; leave it out, and gpurun waits and gives the true result"}
+		"ends in a bare wait, which returns 0 even if what it waits for fails; leave it out, and gpurun waits and " +
+			"gives the true result"}
 	onlyPrepares = habit{mayOnlyPrepare, func(file *syntax.File) bool { return preparations(file.Stmts...) },
 		"only prepares a shell, and each line has a shell of its own; do that before gpurun, or on each line, with &&"}
 )
@@ -32,7 +33,8 @@ func (p *Plan) Warnings() []string {
 	for _, axis := range p.Axes {
 		if given, meant := axis.misspelt(); meant != "" {
 			show := func(values string) string { return display.Cut(display.Command([]string{values}), 40) }
-			warnings = append(warnings, fmt.Sprintf("%s is one value; for a run with each, write %s=%s", show(given), axis.Name, show(meant)))
+			warnings = append(warnings,
+				fmt.Sprintf("%s is one value; for a run with each, write %s=%s", show(given), axis.Name, show(meant)))
 		}
 	}
 	parser := syntax.NewParser()
@@ -70,7 +72,8 @@ func (a Axis) misspelt() (given, meant string) {
 	}
 	given = others[0].Text
 	words := strings.Fields(given)
-	if len(words) > 1 && (len(words) == strings.Count(given, "\n")+1 || !slices.ContainsFunc(words, func(word string) bool { return !number(word) })) {
+	if len(words) > 1 && (len(words) == strings.Count(given, "\n")+1 ||
+		!slices.ContainsFunc(words, func(word string) bool { return !number(word) })) {
 		return given, strings.Join(words, ",")
 	}
 	first, last, _ := strings.Cut(given, "-")
@@ -111,7 +114,8 @@ func preparing(first, second string) bool {
 
 // mayOnlyPrepare looks at the name of the last command that is easy to find.
 func mayOnlyPrepare(line string) bool {
-	for before, after, found := strings.Cut(line, " && "); found && !strings.ContainsAny(before, `#'"`); before, after, found = strings.Cut(line, " && ") {
+	for before, after, found := strings.Cut(line, " && "); found &&
+		!strings.ContainsAny(before, `#'"`); before, after, found = strings.Cut(line, " && ") {
 		line = after
 	}
 	name := ""

@@ -239,7 +239,8 @@ func TestForeignAndGarbledFilesAreRefusedByName(t *testing.T) {
 			path := target + ".planted"
 			must(t, plant(target, path))
 			for range 2 { // a refusal leaves no lock behind
-				if f, err := Open(path, 0); f != nil || err == nil || errors.Is(err, ErrBusy) || !strings.Contains(err.Error(), path) {
+				if f, err := Open(path, 0); f != nil || err == nil || errors.Is(err, ErrBusy) ||
+					!strings.Contains(err.Error(), path) {
 					t.Errorf("got %v, %v", f, err)
 				}
 			}

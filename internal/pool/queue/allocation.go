@@ -44,5 +44,8 @@ func allocationPaths(machine Paths) Paths {
 		name += "-gpu" + filepath.Base(part)
 	}
 	dir := filepath.Join(base, name)
-	return Paths{Live: dir, Lasting: dir, Legacy: dir + "/gpu_scheduler_info", Policy: []string{dir + "/config.toml"}, Custom: machine.Custom}
+	return Paths{
+		Live: dir, Lasting: dir, Legacy: dir + "/gpu_scheduler_info", Policy: []string{dir + "/config.toml"},
+		Custom: machine.Custom,
+	}
 }

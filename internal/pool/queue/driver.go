@@ -99,7 +99,9 @@ func (q *Queue) keep(answer *sample, s *state.State) error {
 	q.sample = answer
 	err := q.sample.err
 	awaited := q.AwaitsDriver && q.declared() == 0
-	if errors.Is(err, gpu.ErrNoDriver) && !awaited && !slices.ContainsFunc(s.GPUs, func(g *state.GPU) bool { return g.UUID != "" }) {
+	if errors.Is(err, gpu.ErrNoDriver) && !awaited && !slices.ContainsFunc(s.GPUs, func(g *state.GPU) bool {
+		return g.UUID != ""
+	}) {
 		q.driver.view, q.sample = "", nil // only the library is here
 		return err
 	}

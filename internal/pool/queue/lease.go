@@ -109,7 +109,10 @@ func (q *Queue) inspect(key state.Key) leaseView {
 		unix.Close(fd)
 	}
 	// Any other failure, such as running out of descriptors, proves no death.
-	return leaseView{held: !errors.Is(err, unix.ENXIO) && !errors.Is(err, unix.ENOENT), mode: info.Mode, markedAt: time.Unix(info.Ctim.Unix())}
+	return leaseView{
+		held: !errors.Is(err, unix.ENXIO) && !errors.Is(err, unix.ENOENT), mode: info.Mode,
+		markedAt: time.Unix(info.Ctim.Unix()),
+	}
 }
 
 // Alive reports whether any process holds the job's lease.

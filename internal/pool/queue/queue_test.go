@@ -276,7 +276,8 @@ func TestRequestsSayWhoAsks(t *testing.T) {
 	if err != nil || !strings.HasPrefix(reply, fmt.Sprint(os.Geteuid(), " amend 7")) || strings.Contains(reply, "\x1b") {
 		t.Errorf("got %q, %v", reply, err)
 	}
-	if _, err = asker.Ask("1", job.Action{Verb: job.VerbSkip, Runs: make([]int64, packetSize)}, timeout); err == nil || len(err.Error()) > packetSize {
+	if _, err = asker.Ask("1", job.Action{Verb: job.VerbSkip, Runs: make([]int64, packetSize)}, timeout); err == nil ||
+		len(err.Error()) > packetSize {
 		t.Errorf("got %.20v, want a refusal of one packet", err)
 	}
 	<-served
@@ -303,7 +304,8 @@ func FuzzUpdate(f *testing.F) {
 		dir := t.TempDir()
 		m := join(t, dir)
 		defer func() { _, _ = m.q.dir.Close(), m.q.file.Close() }()
-		text := fmt.Sprintf(`{"version":1,"boot":%q,%s}`, proc.BootID(), strings.ReplaceAll(fields, "@", fmt.Sprint(int64(m.Job.At))))
+		text := fmt.Sprintf(`{"version":1,"boot":%q,%s}`, proc.BootID(),
+			strings.ReplaceAll(fields, "@", fmt.Sprint(int64(m.Job.At))))
 		if _, err := state.Decode([]byte(text)); errors.As(err, new(*state.NewerError)) {
 			m.Close()
 			return

@@ -38,7 +38,8 @@ func (sm *sample) read(s *state.State, g *state.GPU, card gpu.Card) state.Readin
 		case listed.Graphics || sm.ignores(p.Name):
 			harmless += mib
 			continue
-		case slices.ContainsFunc(heirs, found.mayBelongTo) && (earlier < 0 && ran || earlier >= 0 && g.Processes[earlier].Claimed):
+		case slices.ContainsFunc(heirs, found.mayBelongTo) &&
+			(earlier < 0 && ran || earlier >= 0 && g.Processes[earlier].Claimed):
 			p.Claimed = true
 			inherited += mib
 		default:
@@ -83,7 +84,9 @@ func (sm *sample) read(s *state.State, g *state.GPU, card gpu.Card) state.Readin
 func (sm *sample) heirs(s *state.State, claimants []*state.Job, card gpu.Card) []*state.Job {
 	return slices.DeleteFunc(slices.Clone(claimants), func(j *state.Job) bool {
 		return !j.Holds() || j.Task == nil || s.Job(j.Parent) != nil ||
-			slices.ContainsFunc(card.Processes, func(p gpu.Process) bool { return p.MiB >= 0 && sm.processes[p.PID].on(claimants).Job == j.Key })
+			slices.ContainsFunc(card.Processes, func(p gpu.Process) bool {
+				return p.MiB >= 0 && sm.processes[p.PID].on(claimants).Job == j.Key
+			})
 	})
 }
 

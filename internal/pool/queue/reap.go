@@ -18,10 +18,13 @@ var wasCancelled = job.Failure(history.Line{State: history.Cancelled})
 // reap drops the jobs that have died. One that ran a task is only a suspect
 // until its processes have been looked for: some programs close the lease.
 func (tx *Tx) reap(thorough bool, gone []string) {
-	tx.Missing = slices.DeleteFunc(tx.Missing, func(key state.Key) bool { return tx.Job(key) != nil || tx.q.inspect(key).dead() })
+	tx.Missing = slices.DeleteFunc(tx.Missing, func(key state.Key) bool {
+		return tx.Job(key) != nil || tx.q.inspect(key).dead()
+	})
 	var checked []*state.Job
 	for _, j := range tx.Jobs {
-		if thorough || j.Phase != state.Waiting || len(j.Over) > 0 || j.Key == tx.Head || j.Key == tx.Watcher || j.Key == tx.Deputy || j.Sweep != nil && j.Away {
+		if thorough || j.Phase != state.Waiting || len(j.Over) > 0 || j.Key == tx.Head || j.Key == tx.Watcher ||
+			j.Key == tx.Deputy || j.Sweep != nil && j.Away {
 			checked = append(checked, j)
 		}
 	}

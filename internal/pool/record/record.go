@@ -102,7 +102,8 @@ func (d Draft) content() io.Reader {
 	if d.LastRun == 0 {
 		return bytes.NewReader(wire.Marshal(start, &d.Header)) // in one write
 	}
-	return io.MultiReader(bytes.NewReader(start), io.LimitReader(zeros{}, d.LastRun*slotSize), bytes.NewReader(wire.Marshal(nil, &d.Header)))
+	return io.MultiReader(bytes.NewReader(start), io.LimitReader(zeros{}, d.LastRun*slotSize),
+		bytes.NewReader(wire.Marshal(nil, &d.Header)))
 }
 
 // Create makes the record, and takes the lock of the job's own slot.

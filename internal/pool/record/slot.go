@@ -215,7 +215,8 @@ func damaged() (s Slot) {
 // Runs gives the slot of each run that has ever been written.
 func (r *Record) Runs() iter.Seq2[int64, Slot] {
 	return func(yield func(int64, Slot) bool) {
-		in, data := bufio.NewReaderSize(io.NewSectionReader(r.file, offsetOf(1), r.LastRun*slotSize), 64<<10), make([]byte, slotSize)
+		in, data := bufio.NewReaderSize(io.NewSectionReader(r.file, offsetOf(1), r.LastRun*slotSize),
+			64<<10), make([]byte, slotSize)
 		for run := int64(1); run <= r.LastRun; run++ {
 			_, readErr := io.ReadFull(in, data)
 			if readErr == nil && blank(data) {

@@ -90,7 +90,8 @@ func TestGPUsAreGivenOnlyOnAFreshSample(t *testing.T) {
 		}
 		for _, offer := range given {
 			for _, key := range offer.GPUs {
-				if g := w.GPU(key); w.view != "" && offer.Job.Parent == "" && (g.Sampled < g.Freed || w.now.Sub(g.Sampled) > 2*time.Second) {
+				if g := w.GPU(key); w.view != "" && offer.Job.Parent == "" &&
+					(g.Sampled < g.Freed || w.now.Sub(g.Sampled) > 2*time.Second) {
 					w.fail("job %s gets GPU %s on a stale sample", offer.Job.Key, key)
 				}
 			}
@@ -202,7 +203,8 @@ func TestNoReadyJobWaitsForEver(t *testing.T) {
 		w.mute = map[*state.Job]bool{}
 		for range w.draw("mute waiters", 0, 2) {
 			w.LastID++
-			mute := waits(state.NewKey(w.LastID, 0), w.draw("user", alice, carol), w.draw("num", 1, wide.Num), priority(w.draw("priority", 0, 1)))
+			mute := waits(state.NewKey(w.LastID, 0), w.draw("user", alice, carol), w.draw("num", 1, wide.Num),
+				priority(w.draw("priority", 0, 1)))
 			mute.At, w.mute[mute] = w.now, true
 			w.join(mute)
 		}
@@ -213,9 +215,14 @@ func TestNoReadyJobWaitsForEver(t *testing.T) {
 		random := rand.New(rand.NewPCG(uint64(w.draw("lengths", 0, 1<<20)), 0))
 		w.runUntil(func() time.Duration { return longest - time.Duration(random.Int64N(int64(longest/2))) }, func() bool {
 			for user := alice; user < alice+streams; user++ {
-				for len(w.where(func(j *state.Job) bool { return j.UID == user && j.At > wide.At && !j.Holds() })) <= len(w.GPUs) {
+				for len(w.where(func(j *state.Job) bool {
+					return j.UID == user && j.At > wide.At &&
+						!j.Holds()
+				})) <= len(w.GPUs) {
 					w.LastID++
-					w.join(&state.Job{Key: state.NewKey(w.LastID, 0), UID: user, At: w.now + 1, Need: state.Need{Num: 1, CPUs: each}})
+					w.join(&state.Job{
+						Key: state.NewKey(w.LastID, 0), UID: user, At: w.now + 1, Need: state.Need{Num: 1, CPUs: each},
+					})
 				}
 			}
 			w.evictAll()
@@ -247,7 +254,8 @@ func TestEvictionEndsWhenOrdinaryJobsHaveRoom(t *testing.T) {
 		}
 		room := w.freeWithout(w.where(func(j *state.Job) bool { return j.Preemptible }))
 		for _, j := range w.Jobs {
-			if j.Phase == state.Waiting && !j.Preemptible && j.Parent == "" && j.Sweep == nil && j.CPUs == 0 && j.RAMMiB == 0 && fits(j, room) {
+			if j.Phase == state.Waiting && !j.Preemptible && j.Parent == "" && j.Sweep == nil && j.CPUs == 0 &&
+				j.RAMMiB == 0 && fits(j, room) {
 				w.fail("job %s waits for pre-emptible jobs", j.Key)
 			}
 		}
@@ -257,7 +265,8 @@ func TestEvictionEndsWhenOrdinaryJobsHaveRoom(t *testing.T) {
 func TestEvictionTakesOnlyGuestsAndOnlyForOthers(t *testing.T) {
 	forEveryEviction(t, func(w *world, d sched.Decisions) {
 		for _, e := range d.Evictions {
-			if !e.Victim.Preemptible || e.Victim.Phase != state.Running && e.Victim.Phase != state.Stopping || e.Victim.EvictedFor != "" || e.For.Preemptible {
+			if !e.Victim.Preemptible || e.Victim.Phase != state.Running && e.Victim.Phase != state.Stopping ||
+				e.Victim.EvictedFor != "" || e.For.Preemptible {
 				w.fail("job %s is evicted for %s", e.Victim.Key, e.For.Key)
 			}
 		}

@@ -92,7 +92,9 @@ func (p *planner) canDoWithout(j *state.Job) bool {
 			others++
 		}
 	}
-	needed := len(j.Force) <= j.Num && slices.ContainsFunc(j.Force, func(key string) bool { return slices.Contains(j.SetAside, key) })
+	needed := len(j.Force) <= j.Num && slices.ContainsFunc(j.Force, func(key string) bool {
+		return slices.Contains(j.SetAside, key)
+	})
 	return others >= j.Num && !needed
 }
 

@@ -43,7 +43,8 @@ func (t turn) reckoning() string {
 	words := fmt.Sprintf("the lowest score goes first, and this job scores %.1f. "+
 		"Its user has lately had %.1f GPU-hours, and the job should take %.1f more", t.score(t.cost), t.recent, t.cost)
 	if t.held > 0 {
-		words += fmt.Sprintf(". Its user will be holding %s when its turn comes, which adds %d", display.Count(t.held, "GPU"), t.held)
+		words += fmt.Sprintf(". Its user will be holding %s when its turn comes, which adds %d",
+			display.Count(t.held, "GPU"), t.held)
 	}
 	if t.share != 1 {
 		words += fmt.Sprintf(". The sum is divided by their share of %g", t.share)

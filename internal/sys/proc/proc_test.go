@@ -25,7 +25,10 @@ func startShell(t *testing.T, name string, env ...string) *exec.Cmd {
 	t.Helper()
 	path := filepath.Join(t.TempDir(), name)
 	check(t, os.Symlink("/bin/sh", path))
-	cmd := &exec.Cmd{Path: path, Args: []string{"sh", "-c", "trap : USR1; echo; read line", "two words"}, Env: env, SysProcAttr: &unix.SysProcAttr{Setsid: true}}
+	cmd := &exec.Cmd{
+		Path: path, Args: []string{"sh", "-c", "trap : USR1; echo; read line", "two words"}, Env: env,
+		SysProcAttr: &unix.SysProcAttr{Setsid: true},
+	}
 	_, inErr := cmd.StdinPipe()
 	out, outErr := cmd.StdoutPipe()
 	check(t, errors.Join(inErr, outErr, cmd.Start()))
@@ -41,7 +44,8 @@ func TestReadIsNotFooledByAName(t *testing.T) {
 	cmd := startShell(t, name, "TAG_NOT=1", "LONG="+strings.Repeat("x", 5000), "TAG=a=b")
 	pid := cmd.Process.Pid
 	p, err := Read(pid)
-	if err != nil || p.Name != name || p.Parent != os.Getpid() || p.Session != pid || p.Group != pid || p.Dying() || p.Stopped() {
+	if err != nil || p.Name != name || p.Parent != os.Getpid() || p.Session != pid || p.Group != pid || p.Dying() ||
+		p.Stopped() {
 		t.Errorf("got %+v, %v", p, err)
 	}
 	if got := Args(pid); !slices.Equal(got, cmd.Args) {
@@ -71,7 +75,8 @@ func TestAliveThroughALife(t *testing.T) {
 		t.Error("only its own pid and start time may count")
 	}
 	after := func(sig unix.Signal, event int) Process {
-		check(t, errors.Join(Child(cmd.Process.Pid).Signal(sig), unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), event|unix.WNOWAIT, nil)))
+		check(t, errors.Join(Child(cmd.Process.Pid).Signal(sig),
+			unix.Waitid(unix.P_PID, pid, new(unix.Siginfo), event|unix.WNOWAIT, nil)))
 		p, err := Read(pid)
 		check(t, err)
 		return p

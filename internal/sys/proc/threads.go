@@ -65,5 +65,6 @@ func RoomFor(threads int) bool {
 
 // Exhausted reports whether a process could not be started for want of something that may come back.
 func Exhausted(err error) bool {
-	return errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.ENFILE) || errors.Is(err, unix.EMFILE)
+	return errors.Is(err, unix.EAGAIN) || errors.Is(err, unix.ENOMEM) || errors.Is(err, unix.ENFILE) ||
+		errors.Is(err, unix.EMFILE)
 }

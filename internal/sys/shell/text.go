@@ -68,7 +68,9 @@ func (t Text) Word(w *syntax.Word) Text {
 		case *syntax.SglQuoted:
 			take(from+strings.IndexByte(t.Value[from:to], '\'')+1, to-1, nil)
 		case *syntax.DblQuoted:
-			take(from+strings.IndexByte(t.Value[from:to], '"')+1, to-1, func(c byte) bool { return strings.IndexByte("$`\"\\\n", c) >= 0 })
+			take(from+strings.IndexByte(t.Value[from:to], '"')+1, to-1, func(c byte) bool {
+				return strings.IndexByte("$`\"\\\n", c) >= 0
+			})
 		default:
 			take(from, to, nil)
 		}

@@ -31,7 +31,10 @@ func WrapperNamed(program string) (w Wrapper, known bool) {
 	case "screen":
 		w.valued = "-S -dmS -DmS -dmLS -c -Logfile"
 	case "tmux":
-		w = Wrapper{verbs: "new new-session new-window neww split-window splitw", valued: "-L -S -f -s -ds -n -c -t -x -y -e", TakesLine: true}
+		w = Wrapper{
+			verbs: "new new-session new-window neww split-window splitw", valued: "-L -S -f -s -ds -n -c -t -x -y -e",
+			TakesLine: true,
+		}
 	case "time":
 		w = Wrapper{valued: "-f --format -o --output", InJob: true}
 	case "timeout":
@@ -43,13 +46,17 @@ func WrapperNamed(program string) (w Wrapper, known bool) {
 	case "numactl":
 		w = Wrapper{valued: "-N -m -C -i -p", InJob: true}
 	case "mpirun", "mpiexec":
-		w = Wrapper{valued: "-np -n -N -x -H --host --hostfile --bind-to -bind-to --map-by -map-by", paired: "--mca -mca", InJob: true}
+		w = Wrapper{
+			valued: "-np -n -N -x -H --host --hostfile --bind-to -bind-to --map-by -map-by", paired: "--mca -mca", InJob: true,
+		}
 	case "uv":
 		w = Wrapper{verbs: "run", valued: uvOptions, InJob: true}
 	case "uvx":
 		w = Wrapper{valued: uvOptions, InJob: true}
 	case "poetry", "pipenv", "pdm", "hatch", "rye", "pixi", "conda", "mamba", "micromamba":
-		w = Wrapper{verbs: "run", valued: "-n --name -p --prefix --cwd -e --environment -C --directory --manifest-path", InJob: true}
+		w = Wrapper{
+			verbs: "run", valued: "-n --name -p --prefix --cwd -e --environment -C --directory --manifest-path", InJob: true,
+		}
 	default:
 		return w, false
 	}

@@ -42,7 +42,10 @@ var rewrites = []struct{ in, out string }{
 	{`{}`, `{}`},
 	{" {\t\"s\" : \"x\" ,\r\n\"n\" : -5 } ", `{"n":-5,"s":"x"}`},
 	{`{"n":0,"s":"","b":false,"ns":[],"one":null,"many":null}`, `{}`},
-	{`{"ns":[-9223372036854775808,0,9223372036854775807],"b":true}`, `{"b":true,"ns":[-9223372036854775808,0,9223372036854775807]}`},
+	{
+		`{"ns":[-9223372036854775808,0,9223372036854775807],"b":true}`,
+		`{"b":true,"ns":[-9223372036854775808,0,9223372036854775807]}`,
+	},
 	{`{"ss":["\u00e9\ud83d\ude00\/","\n\"\\",""]}`, `{"ss":["é😀/","\u000a\"\\",""]}`},
 	{`{"s":"\udcff\ud800"}`, `{"s":"\udcff�"}`},
 	{`{"\u006e":1,"n":2}`, `{"n":2}`},
@@ -51,8 +54,10 @@ var rewrites = []struct{ in, out string }{
 }
 
 var refusals = []string{
-	``, `null`, `[]`, `{`, `{}x`, "{}\x00", `{,}`, `{"n":1,}`, `{"n" 1}`, `{"n":}`, `{"n":01}`, `{"n":-}`, `{"n":1.0}`, `{"n":9223372036854775808}`,
-	`{"n":"1"}`, `{"s":1}`, `{"b":1}`, `{"ns":[1,]}`, `{"ns":[,1]}`, `{"many":[null]}`, `{"s":"\x"}`, `{"s":"\u12"}`, `{"s":"\u+123"}`, "{\"s\":\"\n\"}",
+	``, `null`, `[]`, `{`, `{}x`, "{}\x00", `{,}`, `{"n":1,}`, `{"n" 1}`, `{"n":}`, `{"n":01}`, `{"n":-}`, `{"n":1.0}`,
+	`{"n":9223372036854775808}`,
+	`{"n":"1"}`, `{"s":1}`, `{"b":1}`, `{"ns":[1,]}`, `{"ns":[,1]}`, `{"many":[null]}`, `{"s":"\x"}`, `{"s":"\u12"}`,
+	`{"s":"\u+123"}`, "{\"s\":\"\n\"}",
 	`{"x":tru}`, `{"x":1.}`, `{"x":1e}`, `{"x":[}}`, `{"x":{1:2}}`,
 	`{"x":` + strings.Repeat("[", 100) + strings.Repeat("]", 100) + `}`,
 }
@@ -96,10 +101,12 @@ func FuzzUnmarshal(f *testing.F) {
 		var fields map[string]json.RawMessage
 		if err := Unmarshal(text, &kept); err == nil {
 			// A stray byte in a key may come back as its surrogate, which encoding/json reads alike.
-			if in, out := generic(t, text), generic(t, string(Marshal(nil, &kept))); utf8.ValidString(text) && !strings.Contains(strings.ToLower(text), `\udc`) && !reflect.DeepEqual(in, out) {
+			if in, out := generic(t, text), generic(t, string(Marshal(nil, &kept))); utf8.ValidString(text) &&
+				!strings.Contains(strings.ToLower(text), `\udc`) && !reflect.DeepEqual(in, out) {
 				t.Fatalf("%v became %v", in, out)
 			}
-		} else if json.Unmarshal([]byte(text), &fields) == nil && fields != nil && fields[""] == nil && strings.Count(text, "[")+strings.Count(text, "{") <= maxDepth {
+		} else if json.Unmarshal([]byte(text), &fields) == nil && fields != nil && fields[""] == nil &&
+			strings.Count(text, "[")+strings.Count(text, "{") <= maxDepth {
 			t.Fatalf("valid JSON was refused: %v", err)
 		}
 
@@ -121,7 +128,9 @@ func FuzzMarshal(f *testing.F) {
 	f.Add("plain", "<é😀\u2028\ufffd>\x00\x7f\"\\", int64(-1), true)
 	f.Add("\xff\x80\xc3", "\xed\xb3\xbf\\udcff", int64(1<<63-1), false)
 	f.Fuzz(func(t *testing.T, a, b string, n int64, truth bool) {
-		want := sample{N: n, S: a, B: truth, Ns: []int64{n, 0}, Ss: []string{b, a + b}, One: &sample{S: b}, Many: []*sample{{}, {N: n}}}
+		want := sample{
+			N: n, S: a, B: truth, Ns: []int64{n, 0}, Ss: []string{b, a + b}, One: &sample{S: b}, Many: []*sample{{}, {N: n}},
+		}
 		written := Marshal(nil, &want)
 		var got sample
 		if err := Unmarshal(string(written), &got); err != nil || !reflect.DeepEqual(got, want) || !utf8.Valid(written) {

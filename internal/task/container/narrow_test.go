@@ -47,26 +47,30 @@ func TestNarrow(t *testing.T) {
 func TestOtherWaysToAskForGPUs(t *testing.T) {
 	const same, warned = "", "warning"
 	for command, want := range map[string]string{
-		"podman run --gpus all image":                                    "podman run --gpus 2 --gpus 3 -e NVIDIA_VISIBLE_DEVICES=2,3 image",
-		"podman --remote run --gpus 3 image":                             same,
-		"podman run --gpus 0 image":                                      "podman run --gpus 2 --gpus 3 -e NVIDIA_VISIBLE_DEVICES=2,3 image",
+		"podman run --gpus all image": "podman run --gpus 2 --gpus 3 -e " +
+			"NVIDIA_VISIBLE_DEVICES=2,3 image",
+		"podman --remote run --gpus 3 image": same,
+		"podman run --gpus 0 image": "podman run --gpus 2 --gpus 3 -e " +
+			"NVIDIA_VISIBLE_DEVICES=2,3 image",
 		`nerdctl -n x run --gpus 1,"capabilities=compute,utility" image`: `nerdctl -n x run --gpus "device=2,3","capabilities=compute,utility" image`,
 		"docker run --privileged -e CUDA_VISIBLE_DEVICES image":          same,
 		"docker run --privileged image":                                  warned,
 		"docker compose -f x.yml up":                                     warned,
 		"docker compose ps":                                              same,
-		"env docker run --device=nvidia.com/gpu=all image":               "env docker run --device nvidia.com/gpu=2 --device nvidia.com/gpu=3 image",
-		"docker run --runtime=nvidia --rm image":                         "docker run --runtime=nvidia --rm -e NVIDIA_VISIBLE_DEVICES=2,3 image",
-		"docker run --runtime nvidia --env NVIDIA_VISIBLE_DEVICES=all":   "docker run --runtime nvidia -e NVIDIA_VISIBLE_DEVICES=2,3",
-		`docker run --gpus "device=3,2" image`:                           same,
-		"docker run --device /dev/fuse --runtime runc image":             same,
-		"sh -c docker run --gpus device=$CUDA_VISIBLE_DEVICES image":     same,
-		"python run.py --gpus all":                                       same,
-		"docker run --gpus device=0 image":                               warned,
-		"docker run --gpus all,capabilities=utility image":               `docker run --gpus "device=2,3",capabilities=utility image`,
-		"podman run --device nvidia.com/gpu=0 image":                     warned,
-		"docker run --runtime=nvidia -e NVIDIA_VISIBLE_DEVICES=0 x":      warned,
-		"docker run --newer image --gpus all":                            warned,
+		"env docker run --device=nvidia.com/gpu=all image": "env docker run --device nvidia.com/gpu=2 " +
+			"--device nvidia.com/gpu=3 image",
+		"docker run --runtime=nvidia --rm image": "docker run --runtime=nvidia --rm -e " +
+			"NVIDIA_VISIBLE_DEVICES=2,3 image",
+		"docker run --runtime nvidia --env NVIDIA_VISIBLE_DEVICES=all": "docker run --runtime nvidia -e NVIDIA_VISIBLE_DEVICES=2,3",
+		`docker run --gpus "device=3,2" image`:                         same,
+		"docker run --device /dev/fuse --runtime runc image":           same,
+		"sh -c docker run --gpus device=$CUDA_VISIBLE_DEVICES image":   same,
+		"python run.py --gpus all":                                     same,
+		"docker run --gpus device=0 image":                             warned,
+		"docker run --gpus all,capabilities=utility image":             `docker run --gpus "device=2,3",capabilities=utility image`,
+		"podman run --device nvidia.com/gpu=0 image":                   warned,
+		"docker run --runtime=nvidia -e NVIDIA_VISIBLE_DEVICES=0 x":    warned,
+		"docker run --newer image --gpus all":                          warned,
 	} {
 		args, notice := Narrow(strings.Fields(command), []string{"2", "3"}, false)
 		got := strings.Join(args, " ")

@@ -73,12 +73,19 @@ func TestCommandsAreKeptToTheirGPUs(t *testing.T) {
 		{"podman run --device=nvidia.com/gpu=1 image", "podman run --device=nvidia.com/gpu=6 image"},
 
 		{"accelerate launch x.py --gpu_ids 0", "accelerate launch --main_process_port=777 x.py --gpu_ids 0"},
-		{"accelerate launch --multi_gpu --gpu-ids 0,1 --main_process_port 9 x", "accelerate launch --multi_gpu --gpu-ids 4,6 --main_process_port 9 x"},
-		{"HF_HOME=hf conda run -n e accelerate launch x", "conda run -n e accelerate launch --gpu_ids=4 --main_process_port=777 x"},
+		{
+			"accelerate launch --multi_gpu --gpu-ids 0,1 --main_process_port 9 x",
+			"accelerate launch --multi_gpu --gpu-ids 4,6 --main_process_port 9 x",
+		},
+		{
+			"HF_HOME=hf conda run -n e accelerate launch x",
+			"conda run -n e accelerate launch --gpu_ids=4 --main_process_port=777 x",
+		},
 		{"-c HF_HOME=~/hf accelerate-launch x", "HF_HOME=~/hf accelerate-launch --gpu_ids=4 --main_process_port=777 x"},
 		{
 			"-c cd sub && python -m accelerate.commands.launch --config_file four.yaml --num_processes 2 x",
-			"cd sub && python -m accelerate.commands.launch --gpu_ids=all --main_process_port=777 --config_file four.yaml --num_processes 2 x",
+			"cd sub && python -m accelerate.commands.launch --gpu_ids=all --main_process_port=777 --config_file " +
+				"four.yaml --num_processes 2 x",
 		},
 		{"-c accelerate launch --config_file $C x", "accelerate launch --gpu_ids=all --config_file $C x"},
 		{"accelerate launch --config_file port.json x", same}, {"accelerate launch --config_file nodes.yaml x", same},
@@ -104,7 +111,8 @@ func TestCommandsAreKeptToTheirGPUs(t *testing.T) {
 		}
 		got := strings.TrimPrefix(strings.Join(launch.Args, " "), "bash -o pipefail -c ")
 		got = strings.ReplaceAll(got, devicesVariable, "CVD")
-		if row[1] == same && !slices.Equal(launch.Args, spec.Args) || row[1] != same && got != row[1] || slices.Contains(launch.Args, "") {
+		if row[1] == same && !slices.Equal(launch.Args, spec.Args) || row[1] != same && got != row[1] ||
+			slices.Contains(launch.Args, "") {
 			t.Errorf("%s\n got %s\nwant %s", row[0], got, row[1])
 		}
 		if said := launch.Rewrites != nil; said != (row[1] != same) {
@@ -127,10 +135,11 @@ func TestRefusalsAndWarningsSayWhatToType(t *testing.T) {
 		"-c accelerate launch --gpu_ids $G x":                     "give it --gpu_ids all",
 		"-c test -e a && ./ds":                                    "--num_gpus 2 in ./ds overrules",
 		"-c test -e a && exit; ./ds":                              "give it --master_port $MASTER_PORT",
-		"HF_HOME=hf sh saved.sh":                                  "in saved.sh names GPUs that are not the job's; give it --gpu_ids all",
-		"vllm serve m --enforce-eager":                            "--gpu-memory-utilization 0.1187",
-		"python -m sglang.launch_server":                          "--mem-fraction-static 0.1187",
-		"vllm serve m --trust --gpu-memory-utilization=0.1":       "",
+		"HF_HOME=hf sh saved.sh": "in saved.sh names GPUs that are not the job's; " +
+			"give it --gpu_ids all",
+		"vllm serve m --enforce-eager":                      "--gpu-memory-utilization 0.1187",
+		"python -m sglang.launch_server":                    "--mem-fraction-static 0.1187",
+		"vllm serve m --trust --gpu-memory-utilization=0.1": "",
 	} {
 		spec := specFor(t, line)
 		spec.MemoryMiB = 10240
@@ -162,7 +171,8 @@ func TestVariables(t *testing.T) {
 
 		// Runs over several machines count on the default port.
 		"torchrun --nnode=1:2 x": ranks, "sh nodes.sh": ranks, "MASTER_ADDR=far x": ranks, "env NODE_RANK=1 x": ranks,
-		"bash maybe.sh": port + ranks, "-c torchrun --nnodes $N x": port + ranks, "torchrun --nnodes 1 x": port + launcherPort + ranks,
+		"bash maybe.sh": port + ranks, "-c torchrun --nnodes $N x": port + ranks,
+		"torchrun --nnodes 1 x": port + launcherPort + ranks,
 
 		"-c CUDA_VISIBLE_DEVICES=0 torchrun a & CUDA_VISIBLE_DEVICES=1 torchrun b": "MASTER_PORT=777",
 		"-c torchrun a; torchrun b": port + launcherPort + ranks,

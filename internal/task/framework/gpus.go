@@ -86,11 +86,13 @@ func (f *fitting) namings() (list []naming) {
 		switch names := gpuNames(c.list); {
 		case c.fixed != "" || c.exported && f.runs(renumberers):
 		case names != nil && len(f.GPUs) == 0: // it may borrow that GPU, or queue jobs for it
-			f.warn("%s=%s may name another job's GPU, and this job has none; to use one, leave out -n 0", devicesVariable, c.list.Value)
+			f.warn("%s=%s may name another job's GPU, and this job has none; to use one, leave out -n 0", devicesVariable,
+				c.list.Value)
 		case names != nil:
 			list = append(list, naming{devicesVariable + "=", names})
 		case computed(c.list.Value) && !derived(c.source):
-			f.warn("%s=%s counts the machine's GPUs, and may name another job's; pick from $%[1]s", devicesVariable, c.list.Value)
+			f.warn("%s=%s counts the machine's GPUs, and may name another job's; pick from $%[1]s", devicesVariable,
+				c.list.Value)
 		}
 	}
 	for _, l := range f.launchers {
@@ -199,7 +201,8 @@ func (f *fitting) fitAccelerate(l *launcher) error {
 	case flagged:
 		return f.cannotMend(l, "accelerate's --gpu_ids "+ids, len(names) > 0, remedy)
 	case l.fixed != "":
-		return f.cannotMend(l, "accelerate's saved gpu_ids ("+ids+", from "+l.savedFile+")", len(names) > 0 && !l.hidden, remedy)
+		return f.cannotMend(l, "accelerate's saved gpu_ids ("+ids+", from "+l.savedFile+")", len(names) > 0 &&
+			!l.hidden, remedy)
 	default:
 		several, _ := l.machines()
 		if wanted := min(len(names), number(l.setting("num_processes"))); wanted > max(len(f.devices), 1) && !several {

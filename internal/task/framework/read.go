@@ -250,7 +250,8 @@ func (c *Command) findContainer(s scope, words []shell.Text) {
 
 func clearsDevices(options []string) bool {
 	return slices.ContainsFunc(options, func(option string) bool {
-		return shell.Listed("-i --ignore-environment "+devicesVariable+" -u"+devicesVariable+" --unset="+devicesVariable, option)
+		return shell.Listed("-i --ignore-environment "+devicesVariable+" -u"+devicesVariable+" --unset="+devicesVariable,
+			option)
 	})
 }
 

@@ -90,7 +90,8 @@ func (f *fitting) warnOfServers(fraction string) {
 	for _, l := range f.launchers {
 		flag := map[string]string{vllm: "--gpu_memory_utilization", sglang: "--mem_fraction_static"}[l.kind]
 		if flag != "" && !l.has(flag) {
-			f.warn("%s takes most of the card, whatever -m says; give it %s %s", l.kind, strings.ReplaceAll(flag, "_", "-"), fraction)
+			f.warn("%s takes most of the card, whatever -m says; give it %s %s", l.kind,
+				strings.ReplaceAll(flag, "_", "-"), fraction)
 		}
 	}
 }

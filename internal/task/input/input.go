@@ -151,7 +151,8 @@ func named(args []string) (fds []int) {
 // that would do nothing, or fail, for want of them, and warns of one that might.
 func Check(command *job.Command) (warning string, err error) {
 	if fds := named(command.Args); len(fds) > 0 && !command.Shell {
-		return "", fmt.Errorf("/dev/fd/%d, as from <(...), is open only in this shell, and the job would not have it; use a file, or put the whole command in quotes after -c", fds[0])
+		return "", fmt.Errorf("/dev/fd/%d, as from <(...), is open only in this shell, and the job would not have "+
+			"it; use a file, or put the whole command in quotes after -c", fds[0])
 	}
 	if !command.Input.Lost {
 		return "", nil

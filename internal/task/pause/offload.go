@@ -98,7 +98,8 @@ func candidates(pids []int, stack []Server, socketDir string) (servers []Server,
 	for _, e := range entries {
 		rest, ours := strings.CutPrefix(e.Name(), "gpu_pause.")
 		number, _, _ := strings.Cut(rest, ".")
-		if pid, err := strconv.Atoi(number); ours && err == nil && strings.HasSuffix(rest, ".sock") && e.Type() == fs.ModeSocket {
+		if pid, err := strconv.Atoi(number); ours && err == nil && strings.HasSuffix(rest, ".sock") &&
+			e.Type() == fs.ModeSocket {
 			add(Server{pid, filepath.Join(socketDir, e.Name())})
 		}
 	}

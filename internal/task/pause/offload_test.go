@@ -240,7 +240,9 @@ func TestSendToABadServer(t *testing.T) {
 	listener, err := net.Listen("unix", socket)
 	must(t, err)
 	defer listener.Close()
-	for says, want := range map[string]string{"": "hung up", "hello\x1b[2J\n": `it said "hello [2J"`, greeting + "\n": "hung up"} {
+	for says, want := range map[string]string{
+		"": "hung up", "hello\x1b[2J\n": `it said "hello [2J"`, greeting + "\n": "hung up",
+	} {
 		go func() {
 			if c, err := listener.Accept(); err == nil {
 				fmt.Fprint(c, says)

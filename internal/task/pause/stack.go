@@ -57,7 +57,8 @@ func Top() (socket string, err error) {
 			return socket, nil
 		}
 	}
-	return "", errors.New("no gpu_pause server is running: ~/" + stackName + " lists none and there is no ~/.gpu_pause.sock; name a job instead")
+	return "", errors.New("no gpu_pause server is running: ~/" + stackName +
+		" lists none and there is no ~/.gpu_pause.sock; name a job instead")
 }
 
 // changeStack rewrites the stack in place, as the other programs expect.

@@ -61,7 +61,8 @@ func Find(s *job.Spec, name string) (string, error) {
 		case err == nil && unix.Access(full, unix.X_OK) == nil:
 			return candidate, nil
 		case err == nil || candidate == name && errors.Is(err, fs.ErrPermission):
-			failure.Code, failure.Cause = job.ExitNotExecutable, "not executable; use chmod +x, or put its interpreter before it"
+			failure.Code, failure.Cause = job.ExitNotExecutable, "not executable; use chmod +x, or put its "+
+				"interpreter before it"
 		}
 	}
 	return "", failure
@@ -88,7 +89,10 @@ func Check(s *job.Spec, name string) error {
 	case !isScript || !whole || len(words) == 0 || !errors.Is(unix.Access(locate(s, words[0]), unix.F_OK), fs.ErrNotExist):
 		return nil
 	case strings.HasSuffix(words[0], "\r"):
-		return &Error{name, job.ExitNotFound, "its #! line has a Windows line end, so its interpreter was not found; convert it with dos2unix"}
+		return &Error{
+			name, job.ExitNotFound,
+			"its #! line has a Windows line end, so its interpreter was not found; convert it with dos2unix",
+		}
 	}
 	return &Error{name, job.ExitNotFound, "its interpreter " + display.Text(words[0]) + " was not found; mend its #! line"}
 }

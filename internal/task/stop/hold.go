@@ -273,7 +273,8 @@ func (s stopInfo) event() int32 { return s.code >> 8 }
 
 func stopOf(thread int) (stop stopInfo, stands bool) {
 	var info unix.Siginfo
-	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GETSIGINFO, uintptr(thread), 0, uintptr(unsafe.Pointer(&info)), 0, 0)
+	_, _, errno := unix.Syscall6(unix.SYS_PTRACE, unix.PTRACE_GETSIGINFO, uintptr(thread), 0,
+		uintptr(unsafe.Pointer(&info)), 0, 0)
 	return *(*stopInfo)(unsafe.Pointer(&info)), errno == 0
 }
 

@@ -124,9 +124,11 @@ func (f *front) start(replace int) (err error) {
 	}
 	f.socket, f.signals, f.buffer = sockets[0], pipe[0], make([]byte, chunkSize)
 	f.checkSoon()
-	f.keeper, err = proc.Spawn("/proc/self/exe", os.Args, nil, []int{sockets[1], f.master, f.out}, &syscall.SysProcAttr{Setsid: true}, "",
+	f.keeper, err = proc.Spawn("/proc/self/exe", os.Args, nil, []int{sockets[1], f.master, f.out},
+		&syscall.SysProcAttr{Setsid: true}, "",
 		func(fds []int) []string {
-			return append(os.Environ(), FrontVariable+"="+fmt.Sprintf(frontFormat, os.Getpid(), replace, fds[0], fds[1], fds[2]))
+			return append(os.Environ(),
+				FrontVariable+"="+fmt.Sprintf(frontFormat, os.Getpid(), replace, fds[0], fds[1], fds[2]))
 		})
 	if err == nil {
 		f.catchSignals(pipe[1])
@@ -136,7 +138,8 @@ func (f *front) start(replace int) (err error) {
 
 func (f *front) catchSignals(pipe int) {
 	signals := make(chan os.Signal, 16)
-	notify(signals, unix.SIGINT, unix.SIGHUP, unix.SIGTERM, unix.SIGTSTP, unix.SIGCONT, unix.SIGWINCH, unix.SIGQUIT, unix.SIGUSR1, unix.SIGUSR2)
+	notify(signals, unix.SIGINT, unix.SIGHUP, unix.SIGTERM, unix.SIGTSTP, unix.SIGCONT, unix.SIGWINCH, unix.SIGQUIT,
+		unix.SIGUSR1, unix.SIGUSR2)
 	// The keeper has been started, so nothing inherits this.
 	signal.Ignore(unix.SIGTTOU, unix.SIGTTIN)
 	go func() {
@@ -161,7 +164,8 @@ func (f *front) run() Result {
 	const socket, signals, terminal, input, master = 0, 1, 2, 3, 4
 	for {
 		fds := []unix.PollFd{
-			{Fd: int32(f.socket), Events: unix.POLLIN}, {Fd: int32(f.signals), Events: unix.POLLIN}, {Fd: -1}, {Fd: -1}, {Fd: -1},
+			{Fd: int32(f.socket), Events: unix.POLLIN}, {Fd: int32(f.signals), Events: unix.POLLIN}, {Fd: -1},
+			{Fd: -1}, {Fd: -1},
 		}
 		timeout := forever
 		if !f.detached {

@@ -140,7 +140,8 @@ func (l *frontLink) listen() {
 		case relayed:
 			l.transcript.output(text)
 		case missed:
-			l.transcript.say(fmt.Sprintf("%swarning: %s bytes of output could not be written here", l.console.options.Prefix, text))
+			l.transcript.say(fmt.Sprintf("%swarning: %s bytes of output could not be written here",
+				l.console.options.Prefix, text))
 		case echoed, typed:
 			l.transcript.pressed(keystroke{k == typed, text})
 		case drained:

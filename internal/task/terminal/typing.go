@@ -28,7 +28,8 @@ func strike(keys []byte, task *unix.Termios) (k keystroke) {
 	for _, key := range keys {
 		switch {
 		case !has(task, unix.ECHO):
-		case key == task.Cc[unix.VEOF] || key == task.Cc[unix.VERASE] || key == task.Cc[unix.VWERASE] || key == task.Cc[unix.VKILL]:
+		case key == task.Cc[unix.VEOF] || key == task.Cc[unix.VERASE] || key == task.Cc[unix.VWERASE] ||
+			key == task.Cc[unix.VKILL]:
 		case isEnter(key):
 			k.echo = append(k.echo, '\n')
 		case key < ' ' && key != '\t' && key != task.Cc[unix.VREPRINT]: // which shows the line again, and so must never be found

@@ -128,7 +128,8 @@ func (t *transcript) show(visitor *os.File, prefix string, gone *bool) {
 			continue
 		case behind > int64(len(t.recent)):
 			at = t.total - recentSize/2
-			packet = fmt.Appendf(nil, "\r\n%s%d bytes of output came too fast to be shown here\r\n", prefix, behind-recentSize/2)
+			packet = fmt.Appendf(nil, "\r\n%s%d bytes of output came too fast to be shown here\r\n", prefix,
+				behind-recentSize/2)
 		default:
 			packet = slices.Clone(t.recent[int64(len(t.recent))-behind:][:min(behind, chunkSize)])
 			at += int64(len(packet))
@@ -166,7 +167,8 @@ func (l *frontLink) unattended() {
 		}
 	})
 	if waits && !l.console.options.Quiet {
-		l.record(l.console.options.Prefix + "the task is at a prompt, which waits " + display.Duration(promptTimeout) + " for gpurun --attach and then gets end of file")
+		l.record(l.console.options.Prefix + "the task is at a prompt, which waits " + display.Duration(promptTimeout) +
+			" for gpurun --attach and then gets end of file")
 	}
 }
 

@@ -34,7 +34,8 @@ type write struct {
 }
 
 func (w write) String() string {
-	return fmt.Sprintf("%s writes %s of run %d attempt %d%s", w.writer, w.says, w.run, w.attempt, strings.Repeat(" again", w.repeat))
+	return fmt.Sprintf("%s writes %s of run %d attempt %d%s", w.writer, w.says, w.run, w.attempt,
+		strings.Repeat(" again", w.repeat))
 }
 
 // describe tries the write on a copy of the record.

@@ -41,7 +41,10 @@ type trial struct {
 }
 
 func newTrial(t *testing.T, s scenario, full bool, c crash, totals *counts) *trial {
-	tr := &trial{T: t, scenario: s, crash: c, totals: totals, bed: testbed.New(t), ready: make(chan struct{}), unknowable: map[int64]bool{}}
+	tr := &trial{
+		T: t, scenario: s, crash: c, totals: totals, bed: testbed.New(t), ready: make(chan struct{}),
+		unknowable: map[int64]bool{},
+	}
 	if full {
 		var err error
 		tr.disk, err = tr.bed.MountPool(256 << 10)

@@ -73,7 +73,8 @@ func runEach(t *testing.T, prefix string, env []string, modules ...string) {
 				}
 				bed.Env = append(bed.Env, env...)
 				// To a file: a pipe would wait for whatever a failed test has left running.
-				cmd := bed.Command("sh", "-c", `exec python3 -m unittest "$0" >.output 2>&1`, module+".Tests.test_"+string(match[1]))
+				cmd := bed.Command("sh", "-c", `exec python3 -m unittest "$0" >.output 2>&1`,
+					module+".Tests.test_"+string(match[1]))
 				if err := cmd.Run(); err != nil {
 					output, _ := os.ReadFile(bed.Path(".output"))
 					t.Fatalf("%v\n%s", err, output)

@@ -108,7 +108,8 @@ func TestKeysAndSizeReachTheTask(t *testing.T) {
 // debug has a job come to its breakpoint once the gate "bug" opens.
 func debug(t *testing.T, first string) *terminal {
 	term := open(t, "python3")
-	term.write("bug.py", "import subprocess, time\n"+first+"\nloss = 6 * 7\nsubprocess.run(['gate', 'bug'])\nbreakpoint()\nprint('trained')\n")
+	term.write("bug.py", "import subprocess, time\n"+first+
+		"\nloss = 6 * 7\nsubprocess.run(['gate', 'bug'])\nbreakpoint()\nprint('trained')\n")
 	term.run("gpurun $PYTHON bug.py")
 	term.pid("bug")
 	return term

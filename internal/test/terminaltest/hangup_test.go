@@ -53,7 +53,8 @@ func (term *terminal) hangUpOnAll() {
 
 func TestBatchJobOutlivesItsTerminal(t *testing.T) {
 	for _, command := range []string{
-		"gpurun ./train", "gpurun ./train &", "gpurun ./train 2>&1 | tee log", "gpurun ./train | tee log", "bash -c 'gpurun ./train; true'",
+		"gpurun ./train", "gpurun ./train &", "gpurun ./train 2>&1 | tee log", "gpurun ./train | tee log",
+		"bash -c 'gpurun ./train; true'",
 		"gpurun gpurun ./train",
 	} {
 		t.Run(command, func(t *testing.T) {
@@ -75,7 +76,9 @@ func TestBatchJobOutlivesItsTerminal(t *testing.T) {
 }
 
 func TestNoOutputIsLostToAFileWhenTheTerminalCloses(t *testing.T) {
-	for _, command := range []string{"gpurun ./train >out", "gpurun --log out ./train", "nohup gpurun ./train >out &", "gpurun --tty never ./train >out"} {
+	for _, command := range []string{
+		"gpurun ./train >out", "gpurun --log out ./train", "nohup gpurun ./train >out &", "gpurun --tty never ./train >out",
+	} {
 		t.Run(command, func(t *testing.T) {
 			term := open(t)
 			term.run(command)

@@ -34,7 +34,8 @@ func (term *terminal) limited(uid, processes int) string {
 	uid += os.Getpid() * 2
 	term.As(uid, term.Command("true")) // makes the home
 	term.check(os.Chown(term.slave, uid, -1))
-	return fmt.Sprintf("env -u XDG_STATE_HOME -u XDG_DATA_HOME -u XDG_CONFIG_HOME -u XDG_CACHE_HOME -u XDG_RUNTIME_DIR HOME=$PWD/home-%d "+
+	return fmt.Sprintf("env -u XDG_STATE_HOME -u XDG_DATA_HOME -u XDG_CONFIG_HOME -u XDG_CACHE_HOME -u "+
+		"XDG_RUNTIME_DIR HOME=$PWD/home-%d "+
 		"setpriv --reuid %[1]d --regid %[1]d --clear-groups prlimit --nproc=%d ", uid, processes)
 }
 
@@ -69,7 +70,8 @@ func TestASubmissionAtTheProcessLimitNamesIt(t *testing.T) {
 		if strings.Contains(said, "it-42\n") {
 			return
 		}
-		if strings.Contains(said, "gpurun: ") && strings.Contains(said, "temporarily unavailable") && !strings.Contains(said, "ulimit -u") {
+		if strings.Contains(said, "gpurun: ") && strings.Contains(said, "temporarily unavailable") &&
+			!strings.Contains(said, "ulimit -u") {
 			t.Fatalf("with %d processes, gpurun does not name the limit:\n%s", processes, said)
 		}
 	}

@@ -95,7 +95,8 @@ func TestStatusColour(t *testing.T) {
 	term.occupy()
 	for command, want := range map[string]bool{
 		"gpurun --status": true, "NO_COLOR= gpurun --status": true,
-		"NO_COLOR=1 gpurun --status": false, "TERM=dumb gpurun --status": false, "gpurun --status | cat": false, "gpurun --status --json": false,
+		"NO_COLOR=1 gpurun --status": false, "TERM=dumb gpurun --status": false, "gpurun --status | cat": false,
+		"gpurun --status --json": false,
 	} {
 		term.finish(command)
 		if got := strings.Contains(term.since(term.command), "\x1b["); got != want {

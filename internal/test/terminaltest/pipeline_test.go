@@ -100,7 +100,8 @@ func TestPipedOutputBesideTerminalErrors(t *testing.T) {
 func TestOutputIsCompleteAndInOrder(t *testing.T) {
 	term := open(t)
 	term.equal("a long output", term.finish("gpurun -q seq 100000"), numbers(100000))
-	term.equal("both streams", term.finish(`gpurun -q sh -c 'for i in $(seq 1 2 500); do echo $i; echo $((i+1)) >&2; done'`), numbers(500))
+	term.equal("both streams", term.finish(`gpurun -q sh -c 'for i in $(seq 1 2 500); do echo $i; echo $((i+1)) >&2; done'`),
+		numbers(500))
 	term.equal("quick tasks", term.finish("for i in {1..20}; do gpurun -q echo $i; done"), numbers(20))
 	term.finish("gpurun printf unfinished")
 	term.shows(`\Agpurun: job 23 started.*\nunfinished\ngpurun: job 23 succeeded`)

@@ -126,7 +126,8 @@ func (term *terminal) startShell() {
 	term.t.Cleanup(func() {
 		if term.t.Failed() {
 			text := term.since(0)
-			term.t.Logf("the terminal got:\n%s", strings.ReplaceAll(strconv.Quote(text[max(0, len(text)-1500):]), `\n`, "\\n\n"))
+			term.t.Logf("the terminal got:\n%s",
+				strings.ReplaceAll(strconv.Quote(text[max(0, len(text)-1500):]), `\n`, "\\n\n"))
 			history, _ := term.Command("gpurun", "--history").CombinedOutput()
 			term.t.Logf("the history:\n%s", history)
 		}

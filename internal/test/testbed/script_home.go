@@ -125,7 +125,8 @@ func (d *homeDisk) cover(source, kind string, flags uintptr, options string) err
 func (d *homeDisk) hang() error {
 	// Nothing can kill a writer to a frozen disk. So the thaw is left to a process
 	// outside the Bed, and comes even if the test is killed.
-	guard := exec.Command("sh", "-c", `exec 3<"$0"; fsfreeze -f "$0" && echo frozen && cat; exec fsfreeze -u /proc/self/fd/3`, d.path)
+	guard := exec.Command("sh", "-c",
+		`exec 3<"$0"; fsfreeze -f "$0" && echo frozen && cat; exec fsfreeze -u /proc/self/fd/3`, d.path)
 	guard.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	guard.ExtraFiles = []*os.File{nil, confine.Reprieve()}
 	hold, holdErr := guard.StdinPipe()

@@ -97,7 +97,8 @@ func (l *Lab) Host(name string, machine *Bed, login string) {
 	for _, variable := range machine.Env {
 		words = append(words, display.Quote(variable))
 	}
-	l.write("logins/"+name, strings.Join(words, " ")+" /bin/sh -c "+display.Quote("cd\n"+login+"\nexec $0")+` "$SSH_ORIGINAL_COMMAND"`+"\n")
+	l.write("logins/"+name,
+		strings.Join(words, " ")+" /bin/sh -c "+display.Quote("cd\n"+login+"\nexec $0")+` "$SSH_ORIGINAL_COMMAND"`+"\n")
 	l.Options(name, "SetEnv LAB_HOST="+name)
 }
 

@@ -165,7 +165,8 @@ func (m *machine) marked(j *job, args ...string) *exec.Cmd {
 // follow waits for a detached job, and restores it if it has been cut off.
 func (m *machine) follow(j *job, id string) (code int, words string, err error) {
 	for range 3 {
-		if code, words, err = inFile(m.gpurun(j.user, "--wait", id)); err != nil || code == j.code || !j.hit() && !j.bereft.Load() {
+		if code, words, err = inFile(m.gpurun(j.user, "--wait", id)); err != nil || code == j.code ||
+			!j.hit() && !j.bereft.Load() {
 			break
 		}
 		m.restore(j.user)

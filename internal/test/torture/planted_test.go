@@ -30,7 +30,8 @@ func TestPlanted(t *testing.T) {
 	}
 	uid := cmp.Or(os.Geteuid(), firstUID)
 	for _, name := range []string{
-		"state.json", "state.json.new", "lock", "probe", "last_id", "pool", "history.jsonl", "config.toml", "gpu_scheduler_info",
+		"state.json", "state.json.new", "lock", "probe", "last_id", "pool", "history.jsonl", "config.toml",
+		"gpu_scheduler_info",
 		"1.lease", "1.bell", "2.lease", "2.bell", "3.lease", "3.bell",
 		record.Name(uid, 1), record.Name(uid, 2), record.Name(uid, 3),
 	} {
@@ -92,7 +93,8 @@ func (p plot) survive(name string, plant func(bait, path string) error) {
 	holder(7)
 	waiter(0)
 
-	if history := p.start("--history", "--json")(0); strings.Contains(history, `"lost"`) || !strings.Contains(history, `"cat"`) {
+	if history := p.start("--history", "--json")(0); strings.Contains(history, `"lost"`) ||
+		!strings.Contains(history, `"cat"`) {
 		p.Errorf("the history is wrong:\n%s", history)
 	}
 	text, err := os.ReadFile(bait)

@@ -211,7 +211,8 @@ func (t task) note(event string) {
 }
 
 func (t task) violation(format string, args ...any) {
-	appendLine(violationsName, fmt.Sprintf("job %s (%s): %s\n", os.Getenv("GPURUN_JOB_ID"), strings.Join(os.Args, " "), fmt.Sprintf(format, args...)))
+	appendLine(violationsName,
+		fmt.Sprintf("job %s (%s): %s\n", os.Getenv("GPURUN_JOB_ID"), strings.Join(os.Args, " "), fmt.Sprintf(format, args...)))
 	os.Exit(99)
 }
 

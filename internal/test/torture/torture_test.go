@@ -198,7 +198,8 @@ func (m *machine) torture() {
 	journal := m.readJournal()
 	spared := m.checkJournal(journal)
 	m.checkHistory(journal)
-	m.t.Logf("%d jobs in %d submissions, in %v: %.0f a second", m.runs, len(m.jobs), took.Round(time.Second), float64(m.runs)/took.Seconds())
+	m.t.Logf("%d jobs in %d submissions, in %v: %.0f a second", m.runs, len(m.jobs), took.Round(time.Second),
+		float64(m.runs)/took.Seconds())
 	m.t.Logf("The %d that were neither hit nor cancelled ran exactly as often as they should", spared)
 	for _, kind := range slices.Sorted(maps.Keys(m.done)) {
 		m.t.Logf("%6d %s", m.done[kind], kind)
@@ -274,7 +275,8 @@ func (m *machine) checkViolations() {
 	if violations, _ := os.ReadFile(m.bed.Path(violationsName)); len(violations) > 0 {
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		m.t.Fatalf("after %d submissions:\n%s\nunder way: %s", m.ended.Load(), violations, slices.Collect(maps.Keys(m.underWay)))
+		m.t.Fatalf("after %d submissions:\n%s\nunder way: %s", m.ended.Load(), violations,
+			slices.Collect(maps.Keys(m.underWay)))
 	}
 }
 
@@ -325,7 +327,8 @@ func (m *machine) checkNothingIsLeft() {
 	}
 	m.checkViolations()
 	status := m.report("--status")
-	if len(status.Jobs) > 0 || len(status.GPUs) != gpus || slices.ContainsFunc(status.GPUs, func(g struct{ State string }) bool { return g.State != "free" }) {
+	if len(status.Jobs) > 0 || len(status.GPUs) != gpus ||
+		slices.ContainsFunc(status.GPUs, func(g struct{ State string }) bool { return g.State != "free" }) {
 		m.fail(fmt.Sprintf("GPUs are still held: %s", status))
 	}
 	m.must("--max-wait", "1m", "-n", "all", "/bin/true")
@@ -334,7 +337,8 @@ func (m *machine) checkNothingIsLeft() {
 		m.t.Fatal(err)
 	}
 	for _, file := range files {
-		if name := file.Name(); !slices.Contains([]string{"state.json", "lock", "probe", "last_id", "pool"}, name) && !strings.HasPrefix(name, "history") {
+		if name := file.Name(); !slices.Contains([]string{"state.json", "lock", "probe", "last_id", "pool"}, name) &&
+			!strings.HasPrefix(name, "history") {
 			m.t.Errorf("%s is left over in the shared directory", name)
 		}
 	}

@@ -78,11 +78,13 @@ func TestTwoUsersTrainSideBySide(t *testing.T) {
 }
 
 func TestALauncherStartsARankOnEachOfTheJobsGPUs(t *testing.T) {
-	const saved = "compute_environment: LOCAL_MACHINE\ndistributed_type: MULTI_GPU\ngpu_ids: 0,1\nnum_machines: 1\nnum_processes: 2\n"
+	const saved = "compute_environment: LOCAL_MACHINE\ndistributed_type: MULTI_GPU\ngpu_ids: 0,1\nnum_machines: " +
+		"1\nnum_processes: 2\n"
 	for name, command := range map[string]string{
 		"torchrun":         "gpurun -f 2,3 torchrun ranks.py job 1 launched",
 		"accelerate-saved": "env HF_HOME=hf gpurun -f 2,3 accelerate launch ranks.py job 1 launched",
-		"accelerate-flag":  "gpurun -f 2,3 accelerate launch --multi_gpu --num_processes 2 --gpu_ids 0,1 ranks.py job 1 launched",
+		"accelerate-flag": "gpurun -f 2,3 accelerate launch --multi_gpu --num_processes 2 --gpu_ids 0,1 ranks.py " +
+			"job 1 launched",
 		"lightning-in-slurm": "env SLURM_JOB_ID=7 SLURM_JOB_NAME=job SLURM_NTASKS=1 SLURM_STEP_NUM_TASKS=1 SLURM_PROCID=0 " +
 			"SLURM_LOCALID=0 SLURM_NODEID=0 CUDA_VISIBLE_DEVICES=2,3 gpurun -f 2,3 python ranks.py job 1 lightning",
 	} {

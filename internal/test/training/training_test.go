@@ -134,7 +134,8 @@ func TestTheWrapPackage(t *testing.T) {
 func TestEachInterruptOfAKernelReachesItsCell(t *testing.T) {
 	trial := newTrial(t)
 	trial.run("python", "notebook.py")
-	if got := trial.read("output"); strings.Count(got, "KeyboardInterrupt\n") != 2 || !strings.Contains(got, "2 cells on GPU 0\n") {
+	if got := trial.read("output"); strings.Count(got, "KeyboardInterrupt\n") != 2 ||
+		!strings.Contains(got, "2 cells on GPU 0\n") {
 		t.Error("want two interrupted cells, and then a kernel that remembers them")
 	}
 }

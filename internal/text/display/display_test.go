@@ -37,7 +37,8 @@ func TestQuoteSurvivesTheShell(t *testing.T) {
 
 func TestUnits(t *testing.T) {
 	for text, want := range map[string]string{
-		"-1s": "0s", "350ms": "0.3s", "9.9s": "9s", "90s": "1m30s", "14m59s": "14m", "2h": "2h", "5h12m": "5h12m", "31h5m": "1d07h",
+		"-1s": "0s", "350ms": "0.3s", "9.9s": "9s", "90s": "1m30s", "14m59s": "14m", "2h": "2h", "5h12m": "5h12m",
+		"31h5m": "1d07h",
 	} {
 		d, _ := time.ParseDuration(text)
 		equal(t, Duration(d), want)
@@ -101,7 +102,9 @@ func TestBar(t *testing.T) {
 }
 
 func TestWidth(t *testing.T) {
-	for text, want := range map[string]int{"a■·□…✓": 6, "训练": 4, "한": 2, "Ａ": 2, "e\u0301": 1, "🚀": 2, "⌛": 2, "❤\ufe0f": 2, "🇫🇷": 2} {
+	for text, want := range map[string]int{
+		"a■·□…✓": 6, "训练": 4, "한": 2, "Ａ": 2, "e\u0301": 1, "🚀": 2, "⌛": 2, "❤\ufe0f": 2, "🇫🇷": 2,
+	} {
 		if got := Width(text); got != want {
 			t.Errorf("%q fills %d cells, want %d", text, got, want)
 		}

@@ -43,10 +43,14 @@ func TestMaskHidesSecrets(t *testing.T) {
 }
 
 func TestMaskKeepsOrdinaryArguments(t *testing.T) {
-	line := "python -u train.py --max-tokens 5 --tokenizer gpt2 --key-dim 64 --key loss --pad-token x --use-auth-token --fp16 " +
-		"--max-new-tokens 512 --special-tokens a b --sort-keys loss --api-key-file k.txt --api-key-retries 3 --token-dropout 0.15 " +
-		"--secret-size 100 --key-padding-mask left --eos-token-id 50256 --hub-token-path /a/b --tokenizer2 gpt2 --pad-token-value zero " +
-		"--token-file t.txt --user 1000:1000 --author me --no-auth y PWD=/a hf_model_checkpoint_dir_2024 ssh://git@host:22/a http://host:80/a@b"
+	line := "python -u train.py --max-tokens 5 --tokenizer gpt2 --key-dim 64 --key loss --pad-token x " +
+		"--use-auth-token --fp16 " +
+		"--max-new-tokens 512 --special-tokens a b --sort-keys loss --api-key-file k.txt --api-key-retries 3 " +
+		"--token-dropout 0.15 " +
+		"--secret-size 100 --key-padding-mask left --eos-token-id 50256 --hub-token-path /a/b --tokenizer2 gpt2 " +
+		"--pad-token-value zero " +
+		"--token-file t.txt --user 1000:1000 --author me --no-auth y PWD=/a hf_model_checkpoint_dir_2024 " +
+		"ssh://git@host:22/a http://host:80/a@b"
 	for _, args := range [][]string{strings.Fields(line), {"sh", "-c", line + ` --token "$HF_TOKEN"; TOKEN= x`}, {"echo", ""}} {
 		if got := Mask(args); !slices.Equal(got, args) {
 			t.Errorf("got %q", got)

@@ -18,7 +18,8 @@ func FileText(data []byte) (string, error) {
 	case err != nil || bytes.Count(text, replacement) > bytes.Count(data, replacement):
 		return "", errors.New("its UTF-16 text breaks off in the middle of a character; save it again as UTF-8")
 	case bytes.IndexByte(text, 0) >= 0:
-		return "", errors.New("it is not plain text: it has NUL bytes, as UTF-32 and UTF-16 with no byte-order mark do; save it as UTF-8")
+		return "", errors.New("it is not plain text: it has NUL bytes, as UTF-32 and UTF-16 with no byte-order mark " +
+			"do; save it as UTF-8")
 	}
 	lines := strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n").Replace(string(text))
 	return strings.TrimSuffix(lines, "\x1a"), nil // DOS marks the end of a file so

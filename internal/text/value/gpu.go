@@ -68,7 +68,8 @@ func gpuItem(item string) ([]GPU, error) {
 		left, right, separator = item[:at], item[at+1:], item[at]
 	}
 	if !digits(left) || !digits(right) {
-		return nil, fmt.Errorf("%q is not a GPU; write an index as nvidia-smi shows it (1), a range (0-3), CARD:MIG or GPU-<uuid>", item)
+		return nil, fmt.Errorf("%q is not a GPU; write an index as nvidia-smi shows it (1), a range (0-3), "+
+			"CARD:MIG or GPU-<uuid>", item)
 	}
 	// On overflow Atoi gives the largest int, which the next check refuses.
 	first, _ := strconv.Atoi(left)

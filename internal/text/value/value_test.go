@@ -60,15 +60,19 @@ func TestSignal(t *testing.T) {
 
 func TestJobs(t *testing.T) {
 	got, err := Jobs("12, 12.3,lr-*,1e-3,7.b")
-	if want := []Job{{ID: 12}, {ID: 12, Run: 3}, {Pattern: "lr-*"}, {Pattern: "1e-3"}, {Pattern: "7.b"}}; err != nil || !slices.Equal(got, want) {
+	if want := []Job{{ID: 12}, {ID: 12, Run: 3}, {Pattern: "lr-*"}, {Pattern: "1e-3"}, {Pattern: "7.b"}}; err != nil ||
+		!slices.Equal(got, want) {
 		t.Errorf("got %#v, %v", got, err)
 	}
-	check(t, Jobs, map[string]string{"": "!missing", "1,": "!missing", "0": "!count from 1", "3.0": "!3.1", "99999999999999999999": "!not a job id"})
+	check(t, Jobs, map[string]string{
+		"": "!missing", "1,": "!missing", "0": "!count from 1", "3.0": "!3.1", "99999999999999999999": "!not a job id",
+	})
 }
 
 func TestMatches(t *testing.T) {
 	for pair, want := range map[[2]string]bool{
-		{"lr-*", "lr-1/2"}: true, {"a/?", "a/b"}: true, {"run[!0]", "run1"}: true, {"exp[1]", "exp[1]"}: true, {"a[", "a["}: true,
+		{"lr-*", "lr-1/2"}: true, {"a/?", "a/b"}: true, {"run[!0]", "run1"}: true, {"exp[1]", "exp[1]"}: true,
+		{"a[", "a["}:   true,
 		{"lr", "lr-1"}: false, {"run[!0]", "run0"}: false, {"", ""}: false,
 	} {
 		if got := (Job{Pattern: pair[0]}).Matches(pair[1]); got != want {
@@ -80,13 +84,16 @@ func TestMatches(t *testing.T) {
 func TestFileText(t *testing.T) {
 	check(t, func(s string) (string, error) { return FileText([]byte(s)) }, map[string]string{
 		"\ufeffa\r\nb\rc": "a\nb\nc", "\xff\xfea\x00\xe9\x00": "aé", "\xfe\xff\x00a\x00\n": "a\n", "a\r\r\nb\n\x1a": "a\nb\n",
-		"\xe9\ufffd": "\xe9\ufffd", "a\x00b\x00": "!UTF-16 with no byte-order mark", "\x00a\x00b": "!UTF-16 with no byte-order mark",
-		"\xff\xfea": "!middle of a character", "\x7fELF\x00\x00": "!not plain text",
+		"\xe9\ufffd": "\xe9\ufffd", "a\x00b\x00": "!UTF-16 with no byte-order mark",
+		"\x00a\x00b": "!UTF-16 with no byte-order mark",
+		"\xff\xfea":  "!middle of a character", "\x7fELF\x00\x00": "!not plain text",
 	})
 }
 
 func FuzzValues(f *testing.F) {
-	for _, seed := range []string{"[0, 1-3]", "GPU-1a,0:1", "1h30m", "1-2:03:04", "1.5GiB", "25%", "12.3,a*", "TERM", "\xff\xfea\x00"} {
+	for _, seed := range []string{
+		"[0, 1-3]", "GPU-1a,0:1", "1h30m", "1-2:03:04", "1.5GiB", "25%", "12.3,a*", "TERM", "\xff\xfea\x00",
+	} {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, text string) {

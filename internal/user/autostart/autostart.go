@@ -42,7 +42,8 @@ func Enable(executable, poolDir string) (notes []string, err error) {
 	}
 	notes = []string{"installed " + filepath.Join(dir, name) + ", which restores your detached jobs after a reboot"}
 	if usual := filepath.Join(os.Getenv("HOME"), ".config", "systemd", "user"); dir != usual {
-		notes = append(notes, "systemd finds it there only if your user manager has the same XDG_CONFIG_HOME; see: systemctl --user show-environment")
+		notes = append(notes, "systemd finds it there only if your user manager has the same XDG_CONFIG_HOME; see: "+
+			"systemctl --user show-environment")
 	}
 	return append(notes, advice("/", display.User(os.Geteuid()))...), nil
 }
@@ -96,10 +97,12 @@ func install(dir, name, text string) error {
 func advice(root, userName string) []string {
 	var notes []string
 	if _, err := os.Stat(filepath.Join(root, "run/systemd/system")); err != nil {
-		notes = append(notes, "systemd is not running here, so nothing will start the unit; run gpurun --restore yourself after a reboot")
+		notes = append(notes, "systemd is not running here, so nothing will start the unit; run gpurun --restore "+
+			"yourself after a reboot")
 	}
 	if _, err := os.Stat(filepath.Join(root, "var/lib/systemd/linger", userName)); err != nil {
-		notes = append(notes, "lingering is off, so jobs are restored only when you log in, and are stopped when you log out; enable it: loginctl enable-linger "+userName)
+		notes = append(notes, "lingering is off, so jobs are restored only when you log in, and are stopped when you "+
+			"log out; enable it: loginctl enable-linger "+userName)
 	}
 	return notes
 }

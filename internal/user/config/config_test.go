@@ -57,8 +57,9 @@ func TestPolicyHoweverItWasSaved(t *testing.T) {
 		path := write(t, text)
 		got, err := LoadPolicy(path+".missing", path, write(t, "broken"))
 		want := Policy{
-			Path: path, Trusted: true, Owner: os.Geteuid(), GPUs: []value.GPU{{Index: 2, MIG: -1}, {Index: 3, MIG: -1}}, MaxGPUsPerUser: 4,
-			DefaultTime: 2 * time.Hour, MaxTime: 48 * time.Hour, IdleReclaim: 30 * time.Minute, MaxPriority: new(0),
+			Path: path, Trusted: true, Owner: os.Geteuid(), GPUs: []value.GPU{{Index: 2, MIG: -1}, {Index: 3, MIG: -1}},
+			MaxGPUsPerUser: 4,
+			DefaultTime:    2 * time.Hour, MaxTime: 48 * time.Hour, IdleReclaim: 30 * time.Minute, MaxPriority: new(0),
 			OutsideMiB: 2048, IgnoreProcesses: []string{"Xorg"},
 		}
 		if err != nil || !reflect.DeepEqual(got, want) {
@@ -68,7 +69,8 @@ func TestPolicyHoweverItWasSaved(t *testing.T) {
 }
 
 func TestNoPolicy(t *testing.T) {
-	if got, err := LoadPolicy(filepath.Join(t.TempDir(), "none")); err != nil || !reflect.DeepEqual(got, Policy{OutsideMiB: 1024}) {
+	if got, err := LoadPolicy(filepath.Join(t.TempDir(), "none")); err != nil ||
+		!reflect.DeepEqual(got, Policy{OutsideMiB: 1024}) {
 		t.Errorf("got %+v, %v", got, err)
 	}
 }
@@ -139,7 +141,10 @@ func TestLinksCountOnlyInAPrivateDirectory(t *testing.T) {
 func TestPolicyThatIsNoSmallFile(t *testing.T) {
 	fifo := filepath.Join(t.TempDir(), "fifo")
 	must(t, unix.Mkfifo(fifo, 0o600))
-	for path, want := range map[string]string{fifo: "not a plain file", t.TempDir(): "not a plain file", write(t, strings.Repeat("#", maxFileBytes+1)): "over 256 KiB"} {
+	for path, want := range map[string]string{
+		fifo: "not a plain file", t.TempDir(): "not a plain file",
+		write(t, strings.Repeat("#", maxFileBytes+1)): "over 256 KiB",
+	} {
 		_, err := LoadPolicy(path)
 		wantError(t, err, want)
 	}
@@ -151,7 +156,8 @@ func personal(t *testing.T, text string) (Personal, error) {
 }
 
 func TestPersonal(t *testing.T) {
-	got, err := personal(t, "hosts = ['a', 'b']\nslurm = true\nsnapshot = true\nslurm_args = ['-p', 'gpu']\n[notify]\ncommand = ['cat']\nwebhook = 'https://example.com/a'\n[hook]\npatterns = ['x*']")
+	got, err := personal(t, "hosts = ['a', 'b']\nslurm = true\nsnapshot = true\nslurm_args = ['-p', "+
+		"'gpu']\n[notify]\ncommand = ['cat']\nwebhook = 'https://example.com/a'\n[hook]\npatterns = ['x*']")
 	got.Path = filepath.Base(got.Path)
 	if err != nil || fmt.Sprint(got) != "{config.toml true [-p gpu] true {[cat] https://example.com/a} [x*] [a b]}" {
 		t.Errorf("got %v, %v", got, err)
@@ -179,7 +185,10 @@ func TestPersonalWithoutAHome(t *testing.T) {
 }
 
 func TestErrorsNeverShowTheWebhook(t *testing.T) {
-	for _, line := range []string{"webhook = URL", `webhook = "URL`, `webhook = "xURL"`, `webhook = ["URL"]`, `webhok = "URL"`, `command = "URL"`, "URL", `"URL" = 1`, "'URL' = 1\n'URL' = 2"} {
+	for _, line := range []string{
+		"webhook = URL", `webhook = "URL`, `webhook = "xURL"`, `webhook = ["URL"]`, `webhok = "URL"`, `command = "URL"`,
+		"URL", `"URL" = 1`, "'URL' = 1\n'URL' = 2",
+	} {
 		_, err := personal(t, "[notify]\n"+strings.ReplaceAll(line, "URL", "https://example.com/s3cret"))
 		if err == nil || strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("%s: got %v", line, err)

@@ -56,7 +56,8 @@ func (known keys) store(prefix string, table map[string]any, mistakes map[string
 		case len(members) > 0 && isTable:
 			known.store(key+".", inner, mistakes)
 		case len(members) > 0:
-			mistakes[key] = fmt.Errorf("%s is a table; write [%[1]s] on a line of its own, and under it %s", key, strings.Join(members, " or "))
+			mistakes[key] = fmt.Errorf("%s is a table; write [%[1]s] on a line of its own, and under it %s", key,
+				strings.Join(members, " or "))
 		default:
 			mistakes[key] = known.unknown(key)
 		}

@@ -75,7 +75,8 @@ func (p *Policy) decode(text string) error {
 	known["users"], known["groups"] = p.tables("users", text), p.tables("groups", text)
 	err := known.decode(p.Path, text)
 	if err == nil && p.contradicts() {
-		return fmt.Errorf("%s, line %d: default_time is over max_time; lower it, or raise max_time", p.Path, keyLines(text)["default_time"])
+		return fmt.Errorf("%s, line %d: default_time is over max_time; lower it, or raise max_time", p.Path,
+			keyLines(text)["default_time"])
 	}
 	return err
 }

@@ -42,7 +42,8 @@ func Answer(input io.Reader, patterns []string) (reply []byte) {
 		} `json:"tool_input"`
 	}
 	err := json.NewDecoder(io.LimitReader(input, maxRequestBytes)).Decode(&request)
-	if err != nil || !slices.Contains(strings.Split(tools, "|"), request.Tool) || request.Event != event && request.Event != "" {
+	if err != nil || !slices.Contains(strings.Split(tools, "|"), request.Tool) ||
+		request.Event != event && request.Event != "" {
 		return nil
 	}
 	cause, instead := judge(request.Input.Command, patterns)
@@ -62,7 +63,8 @@ func reason(cause, instead string) string {
 	if len(instead) > maxSuggestionBytes {
 		instead = "gpurun -n 1 " + placeholder
 	}
-	return "This machine's GPUs are shared through a queue, and " + cause + " would bypass it. Run this instead:\n\n" + instead +
+	return "This machine's GPUs are shared through a queue, and " + cause +
+		" would bypass it. Run this instead:\n\n" + instead +
 		"\n\ngpurun waits for -n free GPUs, sets " + devicesVariable + " itself, and returns the command's exit code. " +
 		"If the wait and the run may take over two minutes, add -d after gpurun: it prints a job id and returns. " +
 		"Then use gpurun --status ID, gpurun --logs ID and gpurun --wait ID. " +

@@ -69,18 +69,23 @@ func TestDeniesWithTheCommandToUse(t *testing.T) {
 
 func TestPassesAllElse(t *testing.T) {
 	for _, command := range []string{
-		``, `grep torchrun notes.txt`, `cat train.py`, `echo "python train.py"`, `# torchrun x`, `git commit -m 'CUDA_VISIBLE_DEVICES=0'`,
-		"cat >run.sh <<END\ntorchrun x\nEND", `which torchrun`, `command -v torchrun`, `pip install deepspeed`, `uv add deepspeed`,
+		``, `grep torchrun notes.txt`, `cat train.py`, `echo "python train.py"`, `# torchrun x`,
+		`git commit -m 'CUDA_VISIBLE_DEVICES=0'`,
+		"cat >run.sh <<END\ntorchrun x\nEND", `which torchrun`, `command -v torchrun`, `pip install deepspeed`,
+		`uv add deepspeed`,
 		`uv run --with deepspeed pytest`, `accelerate config`, `vllm --version`, `torchrun --help`, `python train.py -h`,
-		`python -m py_compile train.py`, `python -c 'print(1)' train.py`, `python eval.py train.py`, `python -m`, `bash -n -c 'torchrun x'`,
+		`python -m py_compile train.py`, `python -c 'print(1)' train.py`, `python eval.py train.py`, `python -m`,
+		`bash -n -c 'torchrun x'`,
 		`gpurun -n 2 torchrun x`, `nohup ~/go/bin/gpurun -c 'python train.py' &`, `uv run gpurun python train.py`,
 		`CUDA_VISIBLE_DEVICES=2,3 gpurun python train.py`, `export CUDA_VISIBLE_DEVICES=2; gpurun python train.py`,
 		`CUDA_VISIBLE_DEVICES= python train.py`, `export CUDA_VISIBLE_DEVICES=-1; python train.py`,
 		`CUDA_VISIBLE_DEVICES="" bash -c 'python train.py'`,
 		`echo $CUDA_VISIBLE_DEVICES`, `unset CUDA_VISIBLE_DEVICES`, `eval "$(gpurun --reserve 1h)" && python train.py`,
 		`python train_test_split.py`, `python train.py --device cpu`, `./train.py device=cpu`, `python training_curves.py`,
-		`echo --device cuda`, `python train.py --device cuda --help`, `mpirun -np 2 hostname`, `mpirun --mca`, `gpurun python eval.py --device cuda:0`,
-		`gpurun --release 0`, `gpurun cargo build --release --yes`, `GPURUN_DIR=x go test ./...`, `echo $GPURUN_DIR; gpurun --status`,
+		`echo --device cuda`, `python train.py --device cuda --help`, `mpirun -np 2 hostname`, `mpirun --mca`,
+		`gpurun python eval.py --device cuda:0`,
+		`gpurun --release 0`, `gpurun cargo build --release --yes`, `GPURUN_DIR=x go test ./...`,
+		`echo $GPURUN_DIR; gpurun --status`,
 		`ssh other torchrun x`, `srun python train.py`, `env`, `timeout`, `torchrun "unclosed`,
 		strings.Repeat("(", maxCommandBytes), strings.Repeat("eval ", 1000) + "true",
 	} {
@@ -92,10 +97,13 @@ func TestPassesAllElse(t *testing.T) {
 
 func TestDeniesMisuseOfGpurun(t *testing.T) {
 	for command, want := range map[string]string{
-		`gpurun --release 0 --yes`: othersClaims, `sudo gpurun -q --yes -r 0,1`: othersClaims, `sh -c 'gpurun --release=0 --yes'`: othersClaims,
-		`GPURUN_DIR=x gpurun python train.py`: secondQueue, `env GPURUN_DIR=x gpurun true`: secondQueue, `export GPURUN_DIR=x; gpurun true`: secondQueue,
+		`gpurun --release 0 --yes`: othersClaims, `sudo gpurun -q --yes -r 0,1`: othersClaims,
+		`sh -c 'gpurun --release=0 --yes'`:    othersClaims,
+		`GPURUN_DIR=x gpurun python train.py`: secondQueue, `env GPURUN_DIR=x gpurun true`: secondQueue,
+		`export GPURUN_DIR=x; gpurun true`: secondQueue,
 	} {
-		if reply := string(Answer(strings.NewReader(request(command)), nil)); !strings.Contains(reply, want) || strings.Contains(reply, "Run this") {
+		if reply := string(Answer(strings.NewReader(request(command)), nil)); !strings.Contains(reply, want) ||
+			strings.Contains(reply, "Run this") {
 			t.Errorf("%s got %s", command, reply)
 		}
 	}
@@ -110,7 +118,9 @@ func TestEachToolThatRunsACommandIsHeard(t *testing.T) {
 }
 
 func request(command string) string {
-	data, _ := json.Marshal(map[string]any{"hook_event_name": event, "tool_name": "Bash", "tool_input": map[string]string{"command": command}})
+	data, _ := json.Marshal(map[string]any{
+		"hook_event_name": event, "tool_name": "Bash", "tool_input": map[string]string{"command": command},
+	})
 	return string(data)
 }
 
@@ -143,7 +153,8 @@ func FuzzJudge(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, command string) {
-		if cause, instead := judge(command, nil); cause != "" && cause != othersClaims && cause != secondQueue && !strings.Contains(instead, "gpurun -n ") {
+		if cause, instead := judge(command, nil); cause != "" && cause != othersClaims && cause != secondQueue &&
+			!strings.Contains(instead, "gpurun -n ") {
 			t.Errorf("%q is denied, with %q", command, instead)
 		}
 	})

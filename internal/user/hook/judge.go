@@ -138,7 +138,8 @@ func (in *inspection) export(source shell.Text, statement syntax.Node, assignmen
 		whole := shell.Edit{Start: start, End: end, With: "true"}
 		after := in.cut(start, end).End
 		for _, separator := range []string{"&&", ";", "\n"} {
-			if rest, follows := strings.CutPrefix(in.command[after:], separator); follows && start == 0 && strings.TrimSpace(rest) != "" {
+			if rest, follows := strings.CutPrefix(in.command[after:], separator); follows && start == 0 &&
+				strings.TrimSpace(rest) != "" {
 				whole = in.cut(0, after+len(separator))
 				break
 			}
@@ -222,7 +223,8 @@ func (in *inspection) examine(source shell.Text, words []shell.Text, redirects [
 	}
 	if device, _ := option(args, "--device device"); device == "cpu" && cause != setByHand {
 		cause = ""
-	} else if strings.HasPrefix(device, "cuda") && (shell.IsPython(program) || strings.HasSuffix(program, ".py")) && !has(args, "--help -h") {
+	} else if strings.HasPrefix(device, "cuda") && (shell.IsPython(program) || strings.HasSuffix(program, ".py")) &&
+		!has(args, "--help -h") {
 		cause = cmp.Or(cause, "--device "+device)
 	}
 	if own.count > 0 {
@@ -269,7 +271,8 @@ func (in *inspection) deny(cause string, job []shell.Text, own devices) {
 		count = cmp.Or(count, strings.Count(list, ",")+1)
 		in.edits = append(in.edits, words[len(words)-1].Tail(len(list)).Replace("all"))
 	}
-	if list, words := option(launcher, "--include -i --exclude -e"); strings.HasSuffix(cause, "deepspeed") && strings.HasPrefix(list, "localhost:") {
+	if list, words := option(launcher, "--include -i --exclude -e"); strings.HasSuffix(cause, "deepspeed") &&
+		strings.HasPrefix(list, "localhost:") {
 		if !has(words, "--exclude -e") {
 			count = strings.Count(list, ",") + 1
 		}

@@ -50,9 +50,11 @@ func TestRemoveUndoesInstallToTheByte(t *testing.T) {
 }
 
 func TestInstallReplacesAnotherGpurunAndKeepsItsNeighbour(t *testing.T) {
-	path := settingsFile(t, `{"hooks":{"PreToolUse":[{"matcher":"Bash","hooks":[{"command":"/old/gpurun --hook"}, {"command":"lint"}]}]}}`)
+	path := settingsFile(t,
+		`{"hooks":{"PreToolUse":[{"matcher":"Bash","hooks":[{"command":"/old/gpurun --hook"}, {"command":"lint"}]}]}}`)
 	after := edited(t, Install, path, "gpurun", true)
-	if strings.Count(after, "--hook") != 1 || strings.Contains(after, "/old") || !strings.Contains(after, `[{"command":"lint"}]`) {
+	if strings.Count(after, "--hook") != 1 || strings.Contains(after, "/old") ||
+		!strings.Contains(after, `[{"command":"lint"}]`) {
 		t.Error(after)
 	}
 }
@@ -60,7 +62,8 @@ func TestInstallReplacesAnotherGpurunAndKeepsItsNeighbour(t *testing.T) {
 func TestInstallWidensOnlyAnEarlierReleasesMatcher(t *testing.T) {
 	for matcher, want := range map[string]string{`"Bash"`: `"Bash|Monitor"`, `"*"`: `"*"`} {
 		path := settingsFile(t, `{"hooks":{"PreToolUse":[{"matcher":`+matcher+`,"hooks":[{"command":"gpurun --hook"}]}]}}`)
-		if after := edited(t, Install, path, "gpurun", matcher != want); strings.Count(after, "--hook") != 1 || !strings.Contains(after, want) {
+		if after := edited(t, Install, path, "gpurun", matcher != want); strings.Count(after, "--hook") != 1 ||
+			!strings.Contains(after, want) {
 			t.Error(after)
 		}
 	}

@@ -75,7 +75,8 @@ func TestCutsKeepEveryReaderRight(t *testing.T) {
 			r.Fatalf("the follower got %d bytes, want %d", followed.Len(), output.Len())
 		}
 		log, task := contents(t, path), view(t, View{Path: path, TaskOnly: true})
-		if strings.ContainsAny(task, "!\x00") || digits(task) != digits(strings.Replace(log, string(GapIn(path).line()), "", 1)) {
+		if strings.ContainsAny(task, "!\x00") ||
+			digits(task) != digits(strings.Replace(log, string(GapIn(path).line()), "", 1)) {
 			r.Fatalf("without gpurun's lines, %q is %q", log, task)
 		}
 	})

@@ -45,7 +45,8 @@ func guessFormat(host, path string) format {
 	isDiscord := strings.HasPrefix(path, "/api/") && strings.Contains(path, "/webhooks/") &&
 		(strings.Contains(host, "discord") || strings.Count(path, "/") > 3)
 	switch {
-	case strings.HasPrefix(host, "hooks.slack"), strings.HasPrefix(path, "/services/T"), isDiscord && strings.HasSuffix(path, "/slack"):
+	case strings.HasPrefix(host, "hooks.slack"), strings.HasPrefix(path, "/services/T"), isDiscord &&
+		strings.HasSuffix(path, "/slack"):
 		return slack
 	case isDiscord:
 		return discord
@@ -61,7 +62,8 @@ func (f format) render(n Notice) (body []byte, header http.Header) {
 	case slack:
 		return encode(map[string]any{"text": escapeMarkup(n.message()), "mrkdwn": false}), header
 	case discord:
-		return encode(map[string]any{"content": escapeMarkdown(n.message()), "allowed_mentions": map[string][]string{"parse": {}}}), header
+		return encode(map[string]any{"content": escapeMarkdown(n.message()),
+			"allowed_mentions": map[string][]string{"parse": {}}}), header
 	case ntfy:
 		header.Set("Content-Type", "text/plain; charset=utf-8")
 		header.Set("Title", mime.BEncoding.Encode("utf-8", title()))

@@ -58,7 +58,8 @@ func CheckDetached(to config.Notify) error {
 	return errNowhere
 }
 
-var errNowhere = errors.New("--notify has no terminal or desktop to reach you on; set command or webhook under [notify] in ~/.config/gpurun/config.toml")
+var errNowhere = errors.New("--notify has no terminal or desktop to reach you on; set command or webhook under " +
+	"[notify] in ~/.config/gpurun/config.toml")
 
 func (n Notice) event() string {
 	if n.Job.State == Running && n.Job.Reason != "" {

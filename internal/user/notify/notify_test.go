@@ -76,7 +76,8 @@ func TestFormatFollowsTheURL(t *testing.T) {
 		"https://lab.example/" + secret + "#teams":   "",
 		"https://lab.example/%zz" + secret:           "",
 	} {
-		if got, err := Format(webhook); got != want || (err != nil) != (want == "") || err != nil && strings.Contains(err.Error(), secret) {
+		if got, err := Format(webhook); got != want || (err != nil) != (want == "") ||
+			err != nil && strings.Contains(err.Error(), secret) {
 			t.Errorf("%s is %q, with %v", webhook, got, err)
 		}
 	}
@@ -88,11 +89,13 @@ func TestCommandsStayText(t *testing.T) {
 		t.Errorf("Slack got %q", text)
 	}
 	r := deliverTo(t, "/api/webhooks/1/x", n)
-	if r.field(t, "allowed_mentions.parse") != "[]" || !strings.Contains(r.field(t, "content"), `\*a\*`) || r.UserAgent() != "gpurun" {
+	if r.field(t, "allowed_mentions.parse") != "[]" || !strings.Contains(r.field(t, "content"), `\*a\*`) ||
+		r.UserAgent() != "gpurun" {
 		t.Errorf("Discord got %s", r.body)
 	}
 	r = deliverTo(t, "/topic#ntfy", n)
-	if !strings.HasPrefix(r.body, "job 7 failed\necho ") || r.RequestURI != "/topic" || r.Header.Get("Title") == "" || r.Header.Get("Priority") != "4" {
+	if !strings.HasPrefix(r.body, "job 7 failed\necho ") || r.RequestURI != "/topic" || r.Header.Get("Title") == "" ||
+		r.Header.Get("Priority") != "4" {
 		t.Errorf("ntfy got %q at %s, with %v", r.body, r.RequestURI, r.Header)
 	}
 	r = deliverTo(t, "/hook", n)
@@ -106,7 +109,8 @@ func TestLongTextFitsEachService(t *testing.T) {
 		n := notice(strings.Repeat(filler, 5000))
 		n.Text = n.Job.Command[0]
 		forSlack, forDiscord := deliverTo(t, "/#slack", n).field(t, "text"), deliverTo(t, "/#discord", n).field(t, "content")
-		if forNtfy := deliverTo(t, "/#ntfy", n).body; len(forSlack) > 4000 || len(forDiscord) > 2000 || len(forNtfy) > 4096 || !utf8.ValidString(forNtfy) {
+		if forNtfy := deliverTo(t, "/#ntfy", n).body; len(forSlack) > 4000 || len(forDiscord) > 2000 || len(forNtfy) > 4096 ||
+			!utf8.ValidString(forNtfy) {
 			t.Errorf("%s makes %d, %d and %d bytes", filler, len(forSlack), len(forDiscord), len(forNtfy))
 		}
 	}
@@ -168,12 +172,15 @@ func TestNoFailureQuotesTheURL(t *testing.T) {
 	defer untrusted.Close()
 	wantFailure(t, Send(t.Context(), config.Notify{Webhook: untrusted.URL + "/" + secret}, notice()), "certificate")
 
-	wantFailure(t, Send(t.Context(), config.Notify{Command: []string{"sh", "-c", "echo no https://x/" + secret + " >&2; exit 3"}}, notice()), "exit status 3")
+	wantFailure(t, Send(t.Context(),
+		config.Notify{Command: []string{"sh", "-c", "echo no https://x/" + secret + " >&2; exit 3"}}, notice()),
+		"exit status 3")
 }
 
 func TestOneWayFailingSparesTheOther(t *testing.T) {
 	server, requests := serve(t)
-	wantFailure(t, Send(t.Context(), config.Notify{Command: []string{"no-such-program"}, Webhook: server.URL}, notice()), "no-such-program could not be started")
+	wantFailure(t, Send(t.Context(), config.Notify{Command: []string{"no-such-program"}, Webhook: server.URL}, notice()),
+		"no-such-program could not be started")
 	if r := <-requests; !json.Valid([]byte(r.body)) {
 		t.Errorf("the webhook got %s", r.body)
 	}

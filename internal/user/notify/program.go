@@ -30,7 +30,8 @@ func Delivers(pid int) bool { return proc.Getenv(pid, senderVariable) == strconv
 
 func (n Notice) runCommand(ctx context.Context, args []string) error {
 	if err := n.run(ctx, args); err != nil {
-		return fmt.Errorf("the notify command %s %w; check command under [notify] in your settings", display.Command(args[:1]), err)
+		return fmt.Errorf("the notify command %s %w; check command under [notify] in your settings",
+			display.Command(args[:1]), err)
 	}
 	return nil
 }

@@ -90,7 +90,8 @@ func hasAny(line string, phrases ...string) bool {
 
 // echoes reports whether an exception only tells of another process's failure.
 func echoes(line string) bool {
-	return hasAny(line, "ChildFailedError", "CalledProcessError", "ProcessRaisedException", "ProcessExitedException", "SignalException",
+	return hasAny(line, "ChildFailedError", "CalledProcessError", "ProcessRaisedException", "ProcessExitedException",
+		"SignalException",
 		"Connection closed by peer", "Connection reset by peer", "remote process exited", "ncclRemoteError")
 }
 

@@ -28,25 +28,46 @@ func TestEndingIsTheLineThatAPersonWouldPick(t *testing.T) {
 		log, want  string
 		isErr, oom bool
 	}{
-		"torchrun":  {torchrun, value, true, false},
-		"lightning": {recorded("lightning"), "RuntimeError: mat1 and mat2 shapes cannot be multiplied (1x3 and 4x1)", true, false},
-		"tqdm":      {recorded("tqdm"), "KeyError: 'loss'", true, false},
+		"torchrun": {torchrun, value, true, false},
+		"lightning": {
+			recorded("lightning"), "RuntimeError: mat1 and mat2 shapes cannot be multiplied (1x3 and 4x1)", true, false,
+		},
+		"tqdm": {recorded("tqdm"), "KeyError: 'loss'", true, false},
 		"one rank takes another along": {
-			strings.Replace(torchrun, value, "[rank1]: "+oom+"\n[rank0]: RuntimeError: Connection closed by peer", 1), oom, true, true},
+			strings.Replace(torchrun, value, "[rank1]: "+oom+"\n[rank0]: RuntimeError: Connection closed by peer", 1), oom,
+			true, true},
 		"a rank is killed": {
-			strings.NewReplacer(value, "", "To enable traceback see", "Signal 9 (SIGKILL) received by PID 7").Replace(torchrun), "a rank was killed by signal 9 (SIGKILL)", true, false},
-		"colours":        {trace + "\x1b[1;35mKeyError\x1b[0m: \x1b[35m'x'\x1b[0m\n", "KeyError: 'x'", true, false},
-		"advice follows": {trace + "RuntimeError: CUDA error: out of memory\nCompile with `TORCH_USE_CUDA_DSA`\n", "RuntimeError: CUDA error: out of memory", true, true},
-		"raised from it": {trace + oom + "\n\nThe above exception was the direct cause of the following exception:\n\n" + trace + value, oom, true, true},
-		"caught":         {trace + oom + "\nhalving the batch\n" + trace + value, value, true, false},
-		"long ago":       {trace + oom + strings.Repeat("\nstep", 2*reach), "step", false, false},
-		"in the source":  {trace + "    if 'CUDA out of memory' in text:\n" + value, value, true, false},
-		"jax":            {trace + "jaxlib.XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory", "jaxlib.XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory", true, true},
-		"tensorflow":     {trace + "ResourceExhaustedError: Graph execution error:\n" + tf + "GPU:0\n\t [[node]]\n", tf + "GPU:0", true, true},
-		"on the host":    {trace + "ResourceExhaustedError: " + tf + "CPU:0", "ResourceExhaustedError: " + tf + "CPU:0", true, false},
-		"cupy":           {trace + "cupy.cuda.memory.OutOfMemoryError: Out of memory", "cupy.cuda.memory.OutOfMemoryError: Out of memory", true, true},
-		"argparse":       {"t.py: error: no --lr\nbye\n", "t.py: error: no --lr", true, false},
-		"a bar":          {"\r 10%\r\x1b[32m 50%\x1b[0m\r\x1b[K\x1b[A", "50%", false, false},
+			strings.NewReplacer(value, "", "To enable traceback see",
+				"Signal 9 (SIGKILL) received by PID 7").Replace(torchrun), "a rank was killed by signal 9 (SIGKILL)",
+			true, false},
+		"colours": {trace + "\x1b[1;35mKeyError\x1b[0m: \x1b[35m'x'\x1b[0m\n", "KeyError: 'x'", true, false},
+		"advice follows": {
+			trace + "RuntimeError: CUDA error: out of memory\nCompile with `TORCH_USE_CUDA_DSA`\n",
+			"RuntimeError: CUDA error: out of memory", true, true,
+		},
+		"raised from it": {
+			trace + oom + "\n\nThe above exception was the direct cause of the following exception:\n\n" + trace + value,
+			oom, true, true,
+		},
+		"caught":        {trace + oom + "\nhalving the batch\n" + trace + value, value, true, false},
+		"long ago":      {trace + oom + strings.Repeat("\nstep", 2*reach), "step", false, false},
+		"in the source": {trace + "    if 'CUDA out of memory' in text:\n" + value, value, true, false},
+		"jax": {
+			trace + "jaxlib.XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory",
+			"jaxlib.XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory", true, true,
+		},
+		"tensorflow": {
+			trace + "ResourceExhaustedError: Graph execution error:\n" + tf + "GPU:0\n\t [[node]]\n", tf + "GPU:0", true, true,
+		},
+		"on the host": {
+			trace + "ResourceExhaustedError: " + tf + "CPU:0", "ResourceExhaustedError: " + tf + "CPU:0", true, false,
+		},
+		"cupy": {
+			trace + "cupy.cuda.memory.OutOfMemoryError: Out of memory",
+			"cupy.cuda.memory.OutOfMemoryError: Out of memory", true, true,
+		},
+		"argparse": {"t.py: error: no --lr\nbye\n", "t.py: error: no --lr", true, false},
+		"a bar":    {"\r 10%\r\x1b[32m 50%\x1b[0m\r\x1b[K\x1b[A", "50%", false, false},
 	} {
 		if got := ending(c.log); got.Line != c.want || got.Error != c.isErr || (got.Class == history.OutOfGPUMemory) != c.oom {
 			t.Errorf("%s: got %+v", name, got)
@@ -58,7 +79,8 @@ func TestClassLooksOnlyPastTheOffset(t *testing.T) {
 	s, _ := newStore(t)
 	const first = "RuntimeError: CUDA out of memory.\n"
 	writeLog(t, s, 1, 0, first+"again\n")
-	if s.Class(1, 0, 0) != history.OutOfGPUMemory || s.Class(1, 0, int64(len(first)))+s.Class(1, 0, 1000)+s.Class(2, 0, 0) != "" {
+	if s.Class(1, 0, 0) != history.OutOfGPUMemory ||
+		s.Class(1, 0, int64(len(first)))+s.Class(1, 0, 1000)+s.Class(2, 0, 0) != "" {
 		t.Error("only the whole log of job 1 shows it")
 	}
 }

@@ -97,7 +97,9 @@ func TestModesIgnoreTheUmask(t *testing.T) {
 }
 
 func TestHostsAndPoolsNeverCollide(t *testing.T) {
-	names := []string{storeName("a.x", "m", "/p"), storeName("a.y", "m", "/p"), storeName("a.x", "n", "/p"), storeName("a.x", "m", "/q")}
+	names := []string{
+		storeName("a.x", "m", "/p"), storeName("a.y", "m", "/p"), storeName("a.x", "n", "/p"), storeName("a.x", "m", "/q"),
+	}
 	if slices.Sort(names); len(slices.Compact(names)) != 4 {
 		t.Errorf("got %q", names)
 	}
@@ -134,7 +136,9 @@ func TestAnotherUsersBaseIsNeverUsed(t *testing.T) {
 	must(t, os.MkdirAll(theirs+"/.local/state", 0o700)) // as an earlier sudo leaves it
 	must(t, os.Mkdir(mixed+"/gpurun", 0o777))
 	must(t, errors.Join(os.Chown(theirs, 4321, 4321), os.Chown(mixed+"/gpurun", 4321, 4321)))
-	for _, a := range []account{{home: theirs}, {home: mine, stateHome: theirs}, {stateHome: theirs + "/new/state"}, {stateHome: mixed}, {}} {
+	for _, a := range []account{
+		{home: theirs}, {home: mine, stateHome: theirs}, {stateHome: theirs + "/new/state"}, {stateHome: mixed}, {},
+	} {
 		a.passwdHome = func(int) string { return mine }
 		if p, err := a.locate("/pool"); err != nil || !strings.HasPrefix(p.root, mine+"/.local/state/gpurun/") {
 			t.Errorf("%+v leads to %q, %v", a, p.root, err)
@@ -182,7 +186,8 @@ func agedJob(t *testing.T, s *Store, id int64, age time.Duration, size int64) {
 	t.Helper()
 	writeLog(t, s, id, 0, "")
 	then := time.Now().Add(-age)
-	must(t, errors.Join(os.Truncate(s.LogPath(id, 0), size), os.Chtimes(s.LogPath(id, 0), then, then), os.Chtimes(s.Dir(id), then, then)))
+	must(t, errors.Join(os.Truncate(s.LogPath(id, 0), size), os.Chtimes(s.LogPath(id, 0), then, then),
+		os.Chtimes(s.Dir(id), then, then)))
 }
 
 func TestPruneByAgeAtMostHourly(t *testing.T) {
@@ -238,7 +243,8 @@ func TestOneFreshHugeLogCostsNoOtherJobAnything(t *testing.T) {
 	wantCut(t, s, 3, 2)
 	log, err := s.Read(2, logName)
 	must(t, err)
-	if text := string(log); !strings.HasPrefix(text, "first\n") || !strings.Contains(text, "more\ngpurun: warning: ") || s.Output(2, 0, false).Line != "last" {
+	if text := string(log); !strings.HasPrefix(text, "first\n") || !strings.Contains(text, "more\ngpurun: warning: ") ||
+		s.Output(2, 0, false).Line != "last" {
 		t.Errorf("the log has lost one of its ends, or its gap is not marked")
 	}
 	if s.CutRuns(3) != 1 {

@@ -39,7 +39,8 @@ func inCommand(spec *job.Spec, dir string, args []string) *Script {
 	name, path := command[0], command[0]
 	script, interpreted := program.Interpreter(command)
 	switch {
-	case interpreted && script > 1 && strings.HasSuffix(name, "sh") && slices.Contains([]string{"-c", "-lc"}, command[script-1]):
+	case interpreted && script > 1 && strings.HasSuffix(name, "sh") &&
+		slices.Contains([]string{"-c", "-lc"}, command[script-1]):
 		s := InShell(spec, command[script])
 		if s != nil {
 			s.settings = append(s.settings, args[:first]...)

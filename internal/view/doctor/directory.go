@@ -52,7 +52,8 @@ func checkDirectory(check, path string, chosen bool) Finding {
 	quoted := display.Quote(path)
 	if !exists(path) {
 		if err := unix.Faccessat(unix.AT_FDCWD, nearest(path)+"/", unix.W_OK|unix.X_OK, unix.AT_EACCESS); err != nil {
-			return found(check, Problem, "%s cannot be made in %s: %v", path, nearest(path), err).so("sudo install -d -m 777 %s", quoted)
+			return found(check, Problem, "%s cannot be made in %s: %v", path, nearest(path),
+				err).so("sudo install -d -m 777 %s", quoted)
 		}
 		return fine(check, "%s is made by the first job", path)
 	}
@@ -62,10 +63,12 @@ func checkDirectory(check, path string, chosen bool) Finding {
 	}
 	if group := queue.MissingGroup(path); group != "" {
 		return found(check, Problem, "%s is for the group %s, which you are not in", path, group).
-			so("ask an administrator for sudo usermod -aG %s %s, then log in again", display.Quote(group), display.Quote(display.User(os.Geteuid())))
+			so("ask an administrator for sudo usermod -aG %s %s, then log in again", display.Quote(group),
+				display.Quote(display.User(os.Geteuid())))
 	}
 	if err := unix.Faccessat(unix.AT_FDCWD, path, enter, unix.AT_EACCESS); err != nil {
-		return found(check, Problem, "you cannot use %s (mode %04o, owner %s): %v", path, info.Mode&0o7777, display.User(int(info.Uid)), err).
+		return found(check, Problem, "you cannot use %s (mode %04o, owner %s): %v", path, info.Mode&0o7777,
+			display.User(int(info.Uid)), err).
 			so("sudo chmod 777 %s, or join its group", quoted)
 	}
 	dir, err := shareddir.Open(path)
@@ -82,20 +85,25 @@ func judgeDirectory(check, path string, mode uint32, disk *unix.Statfs_t, chosen
 	quoted := display.Quote(path)
 	switch {
 	case mode&unix.S_ISVTX != 0:
-		return found(check, Problem, "%s is sticky, so one user cannot replace another's files", path).so("sudo chmod -t %s", quoted)
+		return found(check, Problem, "%s is sticky, so one user cannot replace another's files", path).so("sudo chmod -t %s",
+			quoted)
 	case disk.Blocks > 0 && disk.Bavail*uint64(disk.Bsize) < leastRoom || disk.Files > 0 && disk.Ffree == 0:
-		return found(check, Problem, "the file system of %s is full", path).so("free some space there; see df %s and df -i %[1]s", quoted)
+		return found(check, Problem, "the file system of %s is full",
+			path).so("free some space there; see df %s and df -i %[1]s", quoted)
 	case isNetwork(int64(disk.Type)): //nolint:unconvert // its type varies with the architecture
-		return found(check, Problem, "%s is on a network file system, where a job on one machine looks dead from another", path).
+		return found(check, Problem,
+			"%s is on a network file system, where a job on one machine looks dead from another", path).
 			so("set GPURUN_DIR to a directory on a local disk")
 	case mode&0o007 == 0o007:
 		return fine(check, "%s is open to every user", path)
 	case mode&0o070 == 0o070:
 		return fine(check, "%s is open to its group", path)
 	case chosen:
-		return found(check, Warning, "%s has mode %04o, so only its owner can queue there", path, mode).so("chmod 777 %s, if others share these GPUs", quoted)
+		return found(check, Warning, "%s has mode %04o, so only its owner can queue there", path,
+			mode).so("chmod 777 %s, if others share these GPUs", quoted)
 	}
-	return found(check, Problem, "%s has mode %04o, so only its owner can use gpurun", path, mode).so("sudo chmod 777 %s", quoted)
+	return found(check, Problem, "%s has mode %04o, so only its owner can use gpurun", path, mode).so("sudo chmod 777 %s",
+		quoted)
 }
 
 func isNetwork(fileSystem int64) bool {
@@ -111,7 +119,8 @@ func checkState(dir string) Finding {
 	const check = "queue"
 	lock, path := filepath.Join(dir, "lock"), filepath.Join(dir, "state.json")
 	if holder, err := proc.Read(proc.LockHolder(lock)); err == nil && holder.Stopped() {
-		return found(check, Problem, "%s (pid %d) was stopped while it held the lock, so no job can start", holder.Name, holder.PID).
+		return found(check, Problem, "%s (pid %d) was stopped while it held the lock, so no job can start", holder.Name,
+			holder.PID).
 			so("its owner or root must run kill -CONT %d", holder.PID)
 	}
 	if err := unix.Faccessat(unix.AT_FDCWD, lock, unix.R_OK, unix.AT_EACCESS); err != nil && exists(lock) {
@@ -131,7 +140,8 @@ func checkState(dir string) Finding {
 	case errors.As(err, new(*state.NewerError)):
 		return explained(check, Problem, err, "upgrade gpurun")
 	case err != nil:
-		return found(check, Warning, "%s is damaged: %v", path, err).so("run gpurun --status, which sets it aside; jobs put themselves back")
+		return found(check, Warning, "%s is damaged: %v", path,
+			err).so("run gpurun --status, which sets it aside; jobs put themselves back")
 	}
 	return fine(check, "%s is sound", path)
 }
@@ -143,7 +153,8 @@ func checkJobFiles(pool string) Finding {
 		return found(check, Warning, "you have no home of your own, so -d and --rerun do not work").so(remedy)
 	}
 	if err := unix.Faccessat(unix.AT_FDCWD, nearest(root)+"/", enter, unix.AT_EACCESS); err != nil {
-		return found(check, Warning, "you cannot write in %s (%v), so -d and --rerun do not work", nearest(root), err).so(remedy)
+		return found(check, Warning, "you cannot write in %s (%v), so -d and --rerun do not work", nearest(root),
+			err).so(remedy)
 	}
 	return fine(check, "your logs go to %s", root)
 }

@@ -87,7 +87,8 @@ func (r Report) Text(color bool) string {
 	styles := map[Level]display.Style{OK: display.Green, Note: display.Dim, Warning: display.Yellow, Problem: display.Red}
 	var text strings.Builder
 	for _, f := range r {
-		fmt.Fprintf(&text, "%s  %-15s  %s\n", styles[f.Level].Paint(fmt.Sprintf("%-7s", f.Level), color), f.Check, display.Text(f.Detail))
+		fmt.Fprintf(&text, "%s  %-15s  %s\n", styles[f.Level].Paint(fmt.Sprintf("%-7s", f.Level), color), f.Check,
+			display.Text(f.Detail))
 		if f.Remedy != nil {
 			fmt.Fprintf(&text, "%26s-> %s\n", "", display.Text(*f.Remedy))
 		}

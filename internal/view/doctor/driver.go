@@ -37,16 +37,19 @@ func checkDriver(paths queue.Paths, usesSlurm bool) (_ Report, gpus []*state.GPU
 		queue.Pretend(&pool, declaredSize(paths))
 		return Report{withoutDriver(paths, usesSlurm, err)}, pool.GPUs
 	case err != nil:
-		return Report{explained("driver", Problem, err, "see whether nvidia-smi works; no job gets a GPU until the driver answers")}, nil
+		return Report{explained("driver", Problem, err,
+			"see whether nvidia-smi works; no job gets a GPU until the driver answers")}, nil
 	}
 	for _, card := range sample.Cards {
 		gpus = append(gpus, &state.GPU{UUID: card.UUID, Index: card.Index, Instance: card.MIG + 1})
 	}
-	report := Report{fine("driver", "version %s, %s, read in %d ms", sample.Driver, display.Count(len(sample.Cards), "GPU"), time.Since(began).Milliseconds())}
+	report := Report{fine("driver", "version %s, %s, read in %d ms", sample.Driver, display.Count(len(sample.Cards), "GPU"),
+		time.Since(began).Milliseconds())}
 	report = append(report, checkCards(sample.Cards)...)
 	if list, set := os.LookupEnv("CUDA_VISIBLE_DEVICES"); set && os.Getenv(queue.TagVariable) == "" {
-		report = append(report, found("environment", Warning, "CUDA_VISIBLE_DEVICES=%s keeps your jobs to those GPUs", display.Quote(list)).
-			so("unset CUDA_VISIBLE_DEVICES, unless you mean that"))
+		report = append(report,
+			found("environment", Warning, "CUDA_VISIBLE_DEVICES=%s keeps your jobs to those GPUs", display.Quote(list)).
+				so("unset CUDA_VISIBLE_DEVICES, unless you mean that"))
 	}
 	return report, gpus
 }
@@ -59,7 +62,8 @@ func declaredSize(paths queue.Paths) int {
 
 func withoutDriver(paths queue.Paths, usesSlurm bool, err error) Finding {
 	if declared := declaredSize(paths); declared > 0 {
-		return found("driver", Note, "%v; the pool is the %s of --init, and use outside gpurun is not seen", err, display.Count(declared, "GPU"))
+		return found("driver", Note, "%v; the pool is the %s of --init, and use outside gpurun is not seen", err,
+			display.Count(declared, "GPU"))
 	}
 	if exists(paths.Legacy) {
 		return found("driver", Note, "%v; the pool is that of %s", err, paths.Legacy)
@@ -89,7 +93,8 @@ func checkCards(cards []gpu.Card) Report {
 	}
 	switch {
 	case fleeting != nil:
-		return append(report, found("persistence", Warning, "off on GPU %s, so starting a job can take seconds", display.List(fleeting)).
+		return append(report, found("persistence", Warning, "off on GPU %s, so starting a job can take seconds",
+			display.List(fleeting)).
 			so("sudo systemctl enable --now nvidia-persistenced, or until the next boot sudo nvidia-smi -pm 1"))
 	case level == Problem:
 		return report

@@ -20,11 +20,14 @@ func checkLogout(root, user string, autostart bool) Finding {
 	lingers := exists(filepath.Join(root, "var/lib/systemd/linger", user))
 	switch {
 	case underManager && !lingers:
-		return found(check, Warning, "this shell runs under your systemd user manager, which stops its jobs when your last session ends").
+		return found(check, Warning,
+			"this shell runs under your systemd user manager, which stops its jobs when your last session ends").
 			so("loginctl enable-linger %s", user)
 	case !underManager && readLogind(root).kills(user):
-		return found(check, Warning, "KillUserProcesses is on, so logging out stops your jobs as a shutdown would, detached or in tmux").
-			so("set KillUserProcesses=no in /etc/systemd/logind.conf; or run loginctl enable-linger %s, and start jobs with systemd-run --user --scope gpurun ...", user)
+		return found(check, Warning,
+			"KillUserProcesses is on, so logging out stops your jobs as a shutdown would, detached or in tmux").
+			so("set KillUserProcesses=no in /etc/systemd/logind.conf; or run loginctl enable-linger %s, and start "+
+				"jobs with systemd-run --user --scope gpurun ...", user)
 	case autostart && !lingers:
 		return found(check, Warning, "jobs that --autostart has restored are stopped when your last session ends").
 			so("loginctl enable-linger %s", user)

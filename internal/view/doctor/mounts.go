@@ -61,7 +61,8 @@ func checkPrivateTmp(root string, paths queue.Paths) Finding {
 	case machine.device != "" && mine.device != "" && (mine.device != machine.device || mine.path != machine.path):
 		return found(check, level, "%s here is not the machine's, so it is a second queue for the same GPUs", paths.Live).
 			so("mount the machine's %s here, or have everyone set GPURUN_DIR to one directory outside /tmp", paths.Live)
-	case inContainer && (mine.mountPoint == "/" || mine.fileSystem == "tmpfs" && mine.mountPoint == "/tmp" && mine.path == strings.TrimPrefix(paths.Live, "/tmp")):
+	case inContainer && (mine.mountPoint == "/" ||
+		mine.fileSystem == "tmpfs" && mine.mountPoint == "/tmp" && mine.path == strings.TrimPrefix(paths.Live, "/tmp")):
 		return found(check, Warning, "%s belongs to this container, so jobs outside it are in another queue", paths.Live).
 			so("if they share these GPUs, start it with -v %s", strings.Join(volumes, " -v "))
 	}

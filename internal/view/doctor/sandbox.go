@@ -16,5 +16,6 @@ func checkSandbox() Finding {
 	case sandbox.Codex:
 		remedy = `a person can add prefix_rule(pattern=["gpurun"], decision="prompt") to ~/.codex/rules/default.rules.` + price
 	}
-	return found(check, Warning, "this command runs in %s, which kills every job in it when the command ends", s.Name).so("%s", remedy)
+	return found(check, Warning, "this command runs in %s, which kills every job in it when the command ends", s.Name).so("%s",
+		remedy)
 }

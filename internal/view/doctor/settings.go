@@ -27,25 +27,34 @@ func checkPolicy(paths []string, gpus []*state.GPU) Report {
 	}
 	var report Report
 	if !readableByItsUsers(policy.Path) {
-		report = append(report, found(check, Problem, "other users cannot read %s, so they cannot be held to it", policy.Path).so("sudo chmod 644 %s", quoted))
+		report = append(report,
+			found(check, Problem, "other users cannot read %s, so they cannot be held to it",
+				policy.Path).so("sudo chmod 644 %s", quoted))
 	}
 	adopt := "read it, then sudo chown root %s && sudo chmod 644 %[1]s"
 	switch owner := display.User(policy.Owner); {
 	case !policy.Trusted && policy.StopsJobs():
-		report = append(report, found(check, Warning, "other users can write %s, which belongs to %s, so its default_time, max_time, max_grace and idle_reclaim do not count", policy.Path, owner).so(adopt, quoted))
+		report = append(report,
+			found(check, Warning, "other users can write %s, which belongs to %s, so its default_time, max_time, "+
+				"max_grace and idle_reclaim do not count", policy.Path, owner).so(adopt, quoted))
 	case policy.Owner != 0 && policy.Owner != os.Geteuid():
-		report = append(report, found(check, Warning, "%s belongs to %s, not to root, and its limits hold for everybody", policy.Path, owner).so(adopt, quoted))
+		report = append(report,
+			found(check, Warning, "%s belongs to %s, not to root, and its limits hold for everybody", policy.Path,
+				owner).so(adopt, quoted))
 	}
 	for _, listed := range policy.GPUs {
 		if len(gpus) > 0 && !slices.ContainsFunc(gpus, func(g *state.GPU) bool { return g.Is(listed.String()) }) {
-			report = append(report, found(check, Problem, "gpus in %s names GPU %s, which this machine does not have", policy.Path, listed).
-				so("choose from %s", display.List(state.Names(gpus))))
+			report = append(report,
+				found(check, Problem, "gpus in %s names GPU %s, which this machine does not have", policy.Path, listed).
+					so("choose from %s", display.List(state.Names(gpus))))
 			break
 		}
 	}
 	for _, e := range policy.Exceptions {
 		if !e.Known() {
-			report = append(report, found(check, Warning, "%s has a table for %q, and this machine knows no such user or group", policy.Path, e.Name).so("mend the name, or remove the table"))
+			report = append(report,
+				found(check, Warning, "%s has a table for %q, and this machine knows no such user or group", policy.Path,
+					e.Name).so("mend the name, or remove the table"))
 		}
 	}
 	if report == nil {
@@ -95,7 +104,8 @@ func checkWebhook(personal config.Personal) Finding {
 	case err != nil:
 		return explained("notify", Problem, err, "mend it")
 	case readableByAll(personal.Path):
-		return found("notify", Warning, "other users can read your webhook in %s", personal.Path).so("chmod 600 %s", display.Quote(personal.Path))
+		return found("notify", Warning, "other users can read your webhook in %s", personal.Path).so("chmod 600 %s",
+			display.Quote(personal.Path))
 	}
 	return fine("notify", "the webhook gets the %s format; try it with gpurun --notify -n 0 true", format)
 }

@@ -86,7 +86,8 @@ func sensible(report any) bool {
 		return len(devices) == len(r.GPUs)
 	case *usage.Report:
 		return !slices.ContainsFunc(r.Users, func(u usage.User) bool {
-			return u.Jobs < 0 || u.GPUHours < 0 || u.IdleGPUHours != nil && (*u.IdleGPUHours < 0 || *u.IdleGPUHours > 2*u.GPUHours)
+			return u.Jobs < 0 || u.GPUHours < 0 ||
+				u.IdleGPUHours != nil && (*u.IdleGPUHours < 0 || *u.IdleGPUHours > 2*u.GPUHours)
 		})
 	}
 	return true

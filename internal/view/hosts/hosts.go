@@ -60,7 +60,8 @@ func New(names []string) (*Fleet, error) {
 	f := &Fleet{patience: patience, retryAfter: retryAfter}
 	for i, name := range names {
 		if !plain.MatchString(name) {
-			return nil, fmt.Errorf("%q is not a host's name; write HOST or USER@HOST, as in gpu1,gpu2, and put ssh's options in ~/.ssh/config", name)
+			return nil, fmt.Errorf("%q is not a host's name; write HOST or USER@HOST, as in gpu1,gpu2, and put ssh's "+
+				"options in ~/.ssh/config", name)
 		}
 		if slices.Index(names, name) == i {
 			f.hosts = append(f.hosts, &host{name: name})

@@ -58,7 +58,8 @@ const emptyReport = `echo '{"version": 1}'`
 func TestNames(t *testing.T) {
 	for name, good := range map[string]bool{
 		"gpu1": true, "me@gpu-1.lab": true, "me@ad.lab@gpu1": true, "::1": true,
-		"": false, "-v": false, "-oProxyCommand=x": false, "me@-v": false, "-l@gpu1": false, "a b": false, "a;b": false, "$(a)": false, "a\n": false, "a`b`": false,
+		"": false, "-v": false, "-oProxyCommand=x": false, "me@-v": false, "-l@gpu1": false, "a b": false, "a;b": false,
+		"$(a)": false, "a\n": false, "a`b`": false,
 	} {
 		if _, err := New([]string{name}); (err == nil) != good {
 			t.Errorf("%q: got %v", name, err)
@@ -79,11 +80,15 @@ func TestEachKindOfTroubleGetsItsLine(t *testing.T) {
 		"jobs": [{"state": "waiting", "user": "\u202eeve", "command": ["\u001b[2J"], "reason": "a\rb"}]}'`)
 	lab.Host("noisy", machine(t, "cards 1"), `echo '{ welcome'; printf 'no newline'`)
 	lab.Options("noisy", "RequestTTY force\nRemoteCommand tmux")
-	answers := fleetIn(t, lab, "down", "bare", "refusing", "chatty", "flood", "future", "mistyped", "hostile", "noisy", "noisy").Status()
+	answers := fleetIn(t, lab, "down", "bare", "refusing", "chatty", "flood", "future", "mistyped", "hostile", "noisy",
+		"noisy").Status()
 	text := RenderStatus(answers, status.Screen{})
-	contains(t, text, "Free GPUs: 1 on noisy. Not known: down, bare,", "\ndown: cannot reach it: connect to host 127.0.0.1 port", "Connection refused\n",
-		"\nbare: gpurun is not installed there", "\nrefusing: gpurun there exited with 125: no \\x1b[2J", "\nchatty: what it sent is not a report",
-		"\nflood: it sent over 32 MiB", "\nfuture: its report is of version 2", "\nmistyped: what it sent is not", `warning: \x1b]0;x\a`, `\u202eeve`)
+	contains(t, text, "Free GPUs: 1 on noisy. Not known: down, bare,",
+		"\ndown: cannot reach it: connect to host 127.0.0.1 port", "Connection refused\n",
+		"\nbare: gpurun is not installed there", "\nrefusing: gpurun there exited with 125: no \\x1b[2J",
+		"\nchatty: what it sent is not a report",
+		"\nflood: it sent over 32 MiB", "\nfuture: its report is of version 2", "\nmistyped: what it sent is not",
+		`warning: \x1b]0;x\a`, `\u202eeve`)
 	safe(t, text)
 }
 
@@ -97,7 +102,8 @@ func TestItNeverPrompts(t *testing.T) {
 	t.Setenv("SSH_ASKPASS", lab.Path("askpass"))
 	t.Setenv("SSH_ASKPASS_REQUIRE", "force")
 	text := RenderStatus(fleetIn(t, lab, "fine", "stranger", "keyless", "beyond").Status(), status.Screen{})
-	contains(t, text, "== fine ==", "stranger: cannot reach it: Host key verification failed", "Permission denied", "beyond: cannot reach it")
+	contains(t, text, "== fine ==", "stranger: cannot reach it: Host key verification failed", "Permission denied",
+		"beyond: cannot reach it")
 	if _, err := os.Stat(lab.Path("askpass.ran")); err == nil {
 		t.Error("it asked for a password")
 	}
@@ -106,7 +112,8 @@ func TestItNeverPrompts(t *testing.T) {
 func TestHostsAreAskedAtOnceOverOneConnectionEach(t *testing.T) {
 	lab := testbed.NewLab(t)
 	for _, name := range []string{"a", "b"} { // neither answers until both are asked
-		lab.Impostor(name, "touch "+name+"; until [ -e a -a -e b ]; do sleep 0.05; done; "+`printf '{"version": 1, "warnings": ["%s"]}' "$3"`)
+		lab.Impostor(name, "touch "+name+"; until [ -e a -a -e b ]; do sleep 0.05; done; "+
+			`printf '{"version": 1, "warnings": ["%s"]}' "$3"`)
 	}
 	f := fleetIn(t, lab, "a", "b")
 	for _, word := range []string{"plain", "it's $(touch c) `touch c`; *"} {
@@ -127,7 +134,8 @@ func TestASlowHostIsWaitedForOnceAndComesBack(t *testing.T) {
 	lab.Impostor("stuck", "until [ -e mended ]; do sleep 0.05; done; "+emptyReport)
 	f := fleetIn(t, lab, "silent", "stuck")
 	f.patience, f.retryAfter = 200*time.Millisecond, 0
-	contains(t, RenderStatus(Ask[status.Report](f), status.Screen{}), "No host has given", "silent: no answer within 200ms", "stuck: no answer within 200ms")
+	contains(t, RenderStatus(Ask[status.Report](f), status.Screen{}), "No host has given", "silent: no answer within 200ms",
+		"stuck: no answer within 200ms")
 	f.patience = time.Hour // were they waited for again, this would hang
 	contains(t, RenderStatus(Ask[status.Report](f), status.Screen{}), "silent: no answer", "stuck: no answer")
 	must(t, os.WriteFile(lab.Path("home/mended"), nil, 0o600))
@@ -141,7 +149,8 @@ func TestTheCommand(t *testing.T) {
 	must(t, busy.Command("gpurun", "-d", "--name", "training", "gate", "hold").Run())
 	must(t, old.Command(released, "true").Run())
 	lab.Host("a", busy, "")
-	lab.Host("old", old, `mkdir -p .local/bin; ln -sf "$(command -v `+released+`)" .local/bin/gpurun; mkdir -p sh; ln -sf /bin/sh sh; PATH=$PWD/sh`)
+	lab.Host("old", old, `mkdir -p .local/bin; ln -sf "$(command -v `+released+
+		`)" .local/bin/gpurun; mkdir -p sh; ln -sf /bin/sh sh; PATH=$PWD/sh`)
 	lab.Dead("down", false)
 	gpurun := func(code int, args ...string) (text string) {
 		t.Helper()
@@ -183,16 +192,21 @@ func TestTheCommand(t *testing.T) {
 		must(t, os.WriteFile(lab.Path("home/.config/gpurun/config.toml"), []byte(text), 0o600))
 	}
 	settings(`hosts = ["a", "old"]`)
-	contains(t, gpurun(0, "--hosts", "--usage", "--since", "2h"), "Free GPUs: 3 on old", "== old ==\nUse in the last 2h", "== a + old ==")
+	contains(t, gpurun(0, "--hosts", "--usage", "--since", "2h"), "Free GPUs: 3 on old", "== old ==\nUse in the last 2h",
+		"== a + old ==")
 	at(gpurun(0, "--usage", "--hosts", "-q", "--json"), "hosts.*.report.total.jobs", "[1,1]")
-	contains(t, gpurun(0, "--status", "--hosts", "--user", "0"), "== a ==", "old: gpurun there exited with 125: --user goes only with")
+	contains(t, gpurun(0, "--status", "--hosts", "--user", "0"), "== a ==",
+		"old: gpurun there exited with 125: --user goes only with")
 
 	connections := lab.Connections.Load()
 	settings(`hosts = ["a", "-v"]`)
 	for want, line := range map[string]string{
-		`config.toml: hosts: "-v" is not`: "--status --hosts", `"-oProxyCommand=x" is not`: "--hosts -oProxyCommand=x", `"-v" is not`: "--hosts=a,-v",
-		"only shows machines": "--hosts a touch ran", "ssh HOST gpurun --release": "--hosts a --status --release 0", "ssh HOST gpurun --cancel": "--hosts a --cancel 1",
-		"takes one list": "--status --hosts a old", "use --json": "--usage --csv --hosts a", "needs a terminal": "--watch --hosts a",
+		`config.toml: hosts: "-v" is not`: "--status --hosts", `"-oProxyCommand=x" is not`: "--hosts -oProxyCommand=x",
+		`"-v" is not`:         "--hosts=a,-v",
+		"only shows machines": "--hosts a touch ran", "ssh HOST gpurun --release": "--hosts a --status --release 0",
+		"ssh HOST gpurun --cancel": "--hosts a --cancel 1",
+		"takes one list":           "--status --hosts a old", "use --json": "--usage --csv --hosts a",
+		"needs a terminal": "--watch --hosts a",
 	} {
 		contains(t, gpurun(125, strings.Fields(line)...), want)
 	}
@@ -205,7 +219,10 @@ func TestTheCommand(t *testing.T) {
 	must(t, err)
 	must(t, watch.Start())
 	await := func(text string) {
-		testbed.Eventually(t, text, func() bool { shown, _ := os.ReadFile(lab.Path("screen")); return strings.Contains(string(shown), text) })
+		testbed.Eventually(t, text, func() bool {
+			shown, _ := os.ReadFile(lab.Path("screen"))
+			return strings.Contains(string(shown), text)
+		})
 	}
 	await("Free GPUs: 1 on a. Not known: down.")
 	busy.Open("hold")
@@ -226,7 +243,8 @@ func TestSum(t *testing.T) {
 		report(`{"user": "al", "jobs": 1, "gpu_hours": 4, "mean_wait_seconds": 50, "max_wait_seconds": 50, "idle_gpu_hours": 2}`),
 	})
 	al := sum.Users[0]
-	if len(names) != 2 || sum.Total.GPUHours != 7 || al.GPUHours != 5 || *al.MeanWaitSeconds != 20 || *al.MaxWaitSeconds != 50 || *al.IdleGPUHours != 2 || al.EnergyJoules != nil {
+	if len(names) != 2 || sum.Total.GPUHours != 7 || al.GPUHours != 5 || *al.MeanWaitSeconds != 20 ||
+		*al.MaxWaitSeconds != 50 || *al.IdleGPUHours != 2 || al.EnergyJoules != nil {
 		t.Errorf("got %+v", sum)
 	}
 }
@@ -236,7 +254,8 @@ func FuzzAnswer(f *testing.F) {
 	f.Add(`"users": [{"gpu_hours": 1e-320, "idle_gpu_hours": 1e308, "energy_joules": 1e308}, {"gpu_hours": 1e308, "mean_wait_seconds": -1e308}]`)
 	f.Add(`"users": [{"gpu_hours": 0}, {"gpu_hours": 5, "idle_gpu_hours": 1}, null]`)
 	f.Add(`"gpus": [{"index": -1, "mig": -2, "memory_total_mib": 0}], "jobs": [{"gpus": [-1], "sweep": {}, "slurm": {}}, {"gpus": [-1]}, null]`)
-	f.Add(`"jobs": [{"state": "waiting", "name": "` + strings.Repeat("x", 1<<20) + `"}` + strings.Repeat(`, {"state": "waiting"}`, 30) + `]`)
+	f.Add(`"jobs": [{"state": "waiting", "name": "` + strings.Repeat("x", 1<<20) + `"}` +
+		strings.Repeat(`, {"state": "waiting"}`, 30) + `]`)
 	f.Add(`"from": "2026-01-01T00:00:00+24:00"`)
 	f.Fuzz(func(t *testing.T, fields string) {
 		output := []byte(`{"version": 1, ` + fields + `}`)

@@ -48,8 +48,12 @@ func (p *page) gpus(gpus []status.GPU) {
 	}
 	const mibPerByte = 1.0 / (1 << 20)
 	figure("gpu_memory_total_bytes", "The GPU's memory.", mibPerByte, func(g status.GPU) *int64 { return g.MemoryTotalMiB })
-	figure("gpu_memory_used_bytes", "The part of it that is in use.", mibPerByte, func(g status.GPU) *int64 { return g.MemoryUsedMiB })
-	figure("gpu_utilization_ratio", "The GPU's utilisation, from 0 to 1.", 100, func(g status.GPU) *int64 { return g.Utilization })
+	figure("gpu_memory_used_bytes", "The part of it that is in use.", mibPerByte, func(g status.GPU) *int64 {
+		return g.MemoryUsedMiB
+	})
+	figure("gpu_utilization_ratio", "The GPU's utilisation, from 0 to 1.", 100, func(g status.GPU) *int64 {
+		return g.Utilization
+	})
 }
 
 func (p *page) queue(jobs []status.Job, now time.Time) {

@@ -41,7 +41,10 @@ func TestPrometheusReadsTheFigures(t *testing.T) {
 	got := parse(t, Text(status.Report{
 		Warnings: []string{"something"},
 		GPUs: []status.GPU{
-			{State: "busy", UUID: new("GPU-a"), Name: new("H100"), MemoryTotalMiB: new(int64(2)), MemoryUsedMiB: new(int64(1)), Utilization: new(int64(98))},
+			{
+				State: "busy", UUID: new("GPU-a"), Name: new("H100"), MemoryTotalMiB: new(int64(2)),
+				MemoryUsedMiB: new(int64(1)), Utilization: new(int64(98)),
+			},
 			{Index: 1, MIG: new(0), State: "free"}, {Index: 1, MIG: new(1), State: "bad"},
 		},
 		Jobs: []status.Job{

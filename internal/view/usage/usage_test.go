@@ -74,7 +74,8 @@ func TestABookingsLeadTimeIsNoWait(t *testing.T) {
 
 func TestRender(t *testing.T) {
 	waiter := history.Line{ID: 4, UID: 54322, State: Waiting, Num: 1, Submitted: hour(21), Ended: hour(24)}
-	report := day(records{job(1, -8, 8, measured), job(2, 10, 14, func(r *history.Line) { r.UID = 54322 })}, records{waiter}).Report()
+	report := day(records{job(1, -8, 8, measured), job(2, 10, 14, func(r *history.Line) { r.UID = 54322 })},
+		records{waiter}).Report()
 	const want = `Use in the last 1d, since Mar 4 00:00. In the bars, □ is idle.
 
 USER   JOBS  GPU-HOURS  IDLE   ENERGY  MEAN WAIT  MAX WAIT
@@ -128,7 +129,8 @@ func TestTimelineClipsAndJoinsBriefJobs(t *testing.T) {
 func TestTimelineKeepsABusyStretchApartFromJobsNowAndThen(t *testing.T) {
 	var ended records
 	for i := range 100 {
-		ended = append(ended, job(int64(i+1), 1+float64(i)/100, 1+float64(i+1)/100), job(int64(i+101), 2.05+float64(i)/20, 2.051+float64(i)/20))
+		ended = append(ended, job(int64(i+1), 1+float64(i)/100, 1+float64(i+1)/100),
+			job(int64(i+101), 2.05+float64(i)/20, 2.051+float64(i)/20))
 	}
 	spans := timeline(day(ended, nil))
 	if len(spans) != 4 || math.Round(spans[0].HeldSeconds) != 3600 || math.Round(spans[2].HeldSeconds) != 360 {

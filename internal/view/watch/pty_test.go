@@ -136,7 +136,8 @@ func TestWatchIsLiveAndRedrawsOnlyWhatChanges(t *testing.T) {
 	b.Scenario("card 0 util=50 used=20480")
 	s.await(`1 busy, 1 free`)
 	s.await(`0   mem ■{5}·{15}  25% util ■{10}·{10}  50%`)
-	if text := s.text(); strings.Count(text, "1   mem") != 1 || strings.Contains(text, "\x1b[2J") || strings.Contains(text, "\n") {
+	if text := s.text(); strings.Count(text, "1   mem") != 1 || strings.Contains(text, "\x1b[2J") ||
+		strings.Contains(text, "\n") {
 		t.Error("the screen was cleared or scrolled, or a line was drawn again for nothing")
 	}
 	s.press("\x1bOQ") // F2

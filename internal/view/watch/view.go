@@ -107,7 +107,8 @@ func (v *view) meters(width int) []string {
 	columns = min(columns, max((len(v.report.GPUs)+3)/4, 1))
 	barWidth := min(((width+gutter)/columns-gutter-nameWidth-fixed)/2, longestBar)
 	cell := func(name string, memory, utilization *float64) string {
-		return fmt.Sprintf("%-*s mem %s util %s", nameWidth, name, v.meter(memory, barWidth, display.Cyan), v.meter(utilization, barWidth, display.Green))
+		return fmt.Sprintf("%-*s mem %s util %s", nameWidth, name, v.meter(memory, barWidth, display.Cyan),
+			v.meter(utilization, barWidth, display.Green))
 	}
 	lines := []string{cell("CPU", v.load.memory(), v.load.busy)}
 	if room := width - nameWidth - fixed - 2*barWidth - gutter; room >= len(v.load.String()) {
@@ -118,7 +119,8 @@ func (v *view) meters(width int) []string {
 		if i >= len(rows) {
 			rows[i%len(rows)] += strings.Repeat(" ", gutter)
 		}
-		rows[i%len(rows)] += cell(display.Device(g.Index, g.MIG), ratio(g.MemoryUsedMiB, g.MemoryTotalMiB), ratio(g.Utilization, new(int64(100))))
+		rows[i%len(rows)] += cell(display.Device(g.Index, g.MIG), ratio(g.MemoryUsedMiB, g.MemoryTotalMiB),
+			ratio(g.Utilization, new(int64(100))))
 	}
 	return append(lines, rows...)
 }

@@ -13,7 +13,9 @@ import (
 func machine(gpus int) *view {
 	var r status.Report
 	for i := range gpus {
-		r.GPUs = append(r.GPUs, status.GPU{Index: i, State: "free", MemoryTotalMiB: new(int64(100)), MemoryUsedMiB: new(int64(50))})
+		r.GPUs = append(r.GPUs, status.GPU{
+			Index: i, State: "free", MemoryTotalMiB: new(int64(100)), MemoryUsedMiB: new(int64(50)),
+		})
 	}
 	v := &view{host: "训练\x1b[2J"}
 	v.load.parse("cpu  1 0 0 1\ncpu0 1\n", "MemTotal: 4194304 kB\nMemAvailable: 3145728 kB\n", "0.50 0.4")
@@ -28,7 +30,9 @@ func TestFramesFitAnyTerminal(t *testing.T) {
 		for width := 1; width < 200; width++ {
 			height := 1 + width%40
 			lines := v.frame(width, height)
-			if len(lines) != height || slices.ContainsFunc(lines, func(line string) bool { return display.Width(line) > width || display.Text(line) != line }) {
+			if len(lines) != height || slices.ContainsFunc(lines, func(line string) bool {
+				return display.Width(line) > width || display.Text(line) != line
+			}) {
 				t.Fatalf("at %dx%d:\n%s", width, height, strings.Join(lines, "\n"))
 			}
 		}
@@ -38,14 +42,17 @@ func TestFramesFitAnyTerminal(t *testing.T) {
 func TestAFailureKeepsTheLastReport(t *testing.T) {
 	v := machine(2)
 	v.accept(answer{err: errors.New("the disk is full")})
-	if got := strings.Join(v.frame(80, 24), "\n"); !strings.Contains(got, "warning: the disk is full") || !strings.Contains(got, "2 GPUs: 2 free.") {
+	if got := strings.Join(v.frame(80, 24), "\n"); !strings.Contains(got, "warning: the disk is full") ||
+		!strings.Contains(got, "2 GPUs: 2 free.") {
 		t.Errorf("got\n%s", got)
 	}
 }
 
 func TestScrollingStopsAtBothEnds(t *testing.T) {
 	v := machine(8)
-	for _, step := range [][2]string{{"k", "lines 1-5 of 17"}, {"\x1b[B", "lines 2-6"}, {"     ", "lines 13-17"}, {"b", "lines 8-12"}} {
+	for _, step := range [][2]string{
+		{"k", "lines 1-5 of 17"}, {"\x1b[B", "lines 2-6"}, {"     ", "lines 13-17"}, {"b", "lines 8-12"},
+	} {
 		v.frame(80, 6)
 		for _, key := range splitKeys(step[0]) {
 			v.scroll(key)
@@ -59,7 +66,8 @@ func TestScrollingStopsAtBothEnds(t *testing.T) {
 func TestLoad(t *testing.T) {
 	l := machine(0).load
 	l.parse("cpu  21 0 10 61 10 0 0 0 20 0\ncpu0 1\ncpu1 1\nintr 5\n", "", "1.25 1")
-	if l.busy == nil || *l.busy < 0.299 || *l.busy > 0.301 || *l.memory() != 0.25 || l.String() != "4G RAM, 2 cores, load 1.25" {
+	if l.busy == nil || *l.busy < 0.299 || *l.busy > 0.301 || *l.memory() != 0.25 ||
+		l.String() != "4G RAM, 2 cores, load 1.25" {
 		t.Errorf("got %v, %v, %s", l.busy, l.memory(), &l)
 	}
 }

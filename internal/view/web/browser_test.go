@@ -41,7 +41,8 @@ func findChromium(t *testing.T) string {
 func openBrowser(s *site, program string) *browser {
 	t := s.t
 	cmd := s.Command(program, "--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync",
-		"--disable-background-networking", "--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+		"--disable-background-networking", "--disable-component-update",
+		"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 		"--remote-debugging-pipe", "--user-data-dir="+s.Path("chromium"))
 	if os.Geteuid() == 0 {
 		cmd.Args = append(cmd.Args, "--no-sandbox") // it refuses to start without

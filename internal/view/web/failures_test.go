@@ -34,7 +34,8 @@ func TestWhyRunsFailedInABrowser(t *testing.T) {
 	b.await(`/^\d+s$/.test(document.querySelector('#results [data-label="Ran"]').textContent)`)
 	b.click("#results a")
 	b.awaitAll("#runs li",
-		"3 runs: out of GPU memory (all model=large) gpurun --logs 1.4", "1 run: ValueError (model=small seed=3) gpurun --logs 1.3")
+		"3 runs: out of GPU memory (all model=large) gpurun --logs 1.4",
+		"1 run: ValueError (model=small seed=3) gpurun --logs 1.3")
 	b.awaitText("runs", "gpurun --history 1")
 	b.awaitColumn("runs", 1, "1.3,1.4,1.5,1.6,1.1,1.2")
 	s.servesNoOutput("/api/results", "/api/results?sweep=1", "/api/history")
@@ -71,7 +72,9 @@ func TestALargeSweepInABrowser(t *testing.T) {
 	s := newSite(t)
 	ended := time.Now().Add(-time.Hour)
 	for run := int64(1); run <= 260; run++ {
-		line := history.Line{ID: 1, Run: run, Ended: ended, State: history.Succeeded, Params: []string{fmt.Sprint("seed=", run)}}
+		line := history.Line{
+			ID: 1, Run: run, Ended: ended, State: history.Succeeded, Params: []string{fmt.Sprint("seed=", run)},
+		}
 		for i := range 9 {
 			line.Params = append(line.Params, fmt.Sprintf("a_long_name_%d=%d", i, run/260*int64(i%2)))
 		}
@@ -87,7 +90,9 @@ func TestALargeSweepInABrowser(t *testing.T) {
 	dir, err := shareddir.Open(s.Path("pool"))
 	must(t, err)
 	defer dir.Close()
-	must(t, history.AppendOutside(dir, history.Outside{UID: nameless, From: ended.Add(-20 * time.Hour), To: ended, GPUTime: 40 * time.Hour}))
+	must(t, history.AppendOutside(dir, history.Outside{
+		UID: nameless, From: ended.Add(-20 * time.Hour), To: ended, GPUTime: 40 * time.Hour,
+	}))
 
 	b := openBrowser(s, program)
 	b.awaitAll(`#usage [data-label="Outside gpurun"]`, "40.0", "0.0")
@@ -97,7 +102,8 @@ func TestALargeSweepInABrowser(t *testing.T) {
 	place := b.evaluate("scrollY")
 	b.tap(row, 0.98, 0.9)
 	// Only the last run, which is not shown, has other values of the odd names.
-	b.awaitAll("#runs th", "Run", "Result", "Details", "Ran", "a_long_name_1", "a_long_name_3", "a_long_name_5", "a_long_name_7", "seed")
+	b.awaitAll("#runs th", "Run", "Result", "Details", "Ran", "a_long_name_1", "a_long_name_3", "a_long_name_5",
+		"a_long_name_7", "seed")
 	b.awaitText("runs", "In every run: a_long_name_0=0 a_long_name_2=0")
 	b.awaitAll("#runs tr:first-child td:nth-child(-n+3)", "1.255", "failed", "GPU error")
 	b.awaitText("runs", "50 of 260 are shown")

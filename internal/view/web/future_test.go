@@ -49,7 +49,8 @@ func TestWhenGPUsAreFreeInABrowser(t *testing.T) {
 	b.awaitAll("#zone", "All times are IST (UTC+5:30)")
 	b.evaluate(`choose("ahead", "7d")`)
 	b.awaitAll("#free li b", "2 free", "3 free", "1 free", "3 free", "2 free")
-	b.awaitAll("#free li:nth-child(n+3)", "1 free from "+name+" 09:00", "3 free from "+name+" 11:00", "2 free from "+name+" 18:00")
+	b.awaitAll("#free li:nth-child(n+3)", "1 free from "+name+" 09:00", "3 free from "+name+" 11:00",
+		"2 free from "+name+" 18:00")
 	b.awaitText("free", end.In(zone).Format("15:04"))
 	b.awaitAll(`#calendar [data-label="From"]`, clockIn(day, "09:00"), clockIn(day, "18:00"))
 	b.awaitAll("#gpus .reason")
@@ -91,7 +92,9 @@ func TestTheJobsAreServedWhileTheDriverHangs(t *testing.T) {
 	s.gpurun("-d", "gate", "hold")
 	s.awaitFile("hold.pid")
 	s.Scenario("hang query")
-	testbed.Eventually(t, "the warning", func() bool { return strings.Contains(s.get("/api/status"), "driver has not answered") })
+	testbed.Eventually(t, "the warning", func() bool {
+		return strings.Contains(s.get("/api/status"), "driver has not answered")
+	})
 	s.equal(s.at(s.get("/api/status"), "jobs.*.state"), `["running"]`)
 	s.equal(s.at(s.get("/api/results"), "matched"), "0")
 	s.Scenario("hang off")

@@ -35,7 +35,10 @@ func (s *site) lastNight() {
 	ago := func(minutes time.Duration) time.Time { return time.Now().Add(-minutes * time.Minute) }
 	restored := ago(65)
 	s.record(
-		history.Line{ID: 106, Run: 1, Ended: ago(2800), State: history.Failed, ExitCode: new(1), Params: []string{"lr=0.1", "model=<b>big</b>"}},
+		history.Line{
+			ID: 106, Run: 1, Ended: ago(2800), State: history.Failed, ExitCode: new(1),
+			Params: []string{"lr=0.1", "model=<b>big</b>"},
+		},
 		history.Line{ID: 101, Ended: ago(90), State: history.Failed, ExitCode: new(3), UID: nameless},
 		history.Line{ID: 102, Ended: ago(80), State: history.Cancelled},
 		history.Line{ID: 103, Ended: ago(70), State: history.TimedOut},
@@ -53,20 +56,23 @@ func TestResults(t *testing.T) {
 	s := newSite(t)
 	s.lastNight()
 	for query, want := range map[string]string{
-		"since=24h": "[106,105,104,103,102,101]", "since=24h&failed=1": "[106,103,101]", "user=54321": "[101]", "since=45m&last=1": "[106]",
-		"sweep=106": "[106,106]", "sweep=105&failed=1": "[]", "sweep=101": "[]",
+		"since=24h": "[106,105,104,103,102,101]", "since=24h&failed=1": "[106,103,101]", "user=54321": "[101]",
+		"since=45m&last=1": "[106]",
+		"sweep=106":        "[106,106]", "sweep=105&failed=1": "[]", "sweep=101": "[]",
 	} {
 		s.equal(query+s.at(s.get("/api/results?"+query), "jobs.*.id"), query+want)
 	}
 	day := s.get("/api/results?since=24h&last=2")
-	s.equal(s.at(day, "matched")+s.at(day, "jobs.*.state")+s.at(day, "tallies.106.failed")+s.at(day, "tallies.105.cancelled"), `6["failed","cancelled"]11`)
+	s.equal(s.at(day, "matched")+s.at(day, "jobs.*.state")+s.at(day, "tallies.106.failed")+s.at(day, "tallies.105.cancelled"),
+		`6["failed","cancelled"]11`)
 	s.equal(s.at(s.get("/api/results?sweep=106"), "jobs.*.params.lr"), `["0.1","0.01"]`)
 }
 
 // printingJobs leaves a failed job and a running one, whose output is "confidential".
 func printingJobs(t *testing.T, b *testbed.Bed) {
 	b.Setenv("NOTE", "confidential")
-	must(t, b.Command("sh", "-c", `gpurun -d sh -c 'echo "OddError: $NOTE"; exit 3'; gpurun --wait 1; gpurun -d sh -c 'echo $NOTE; exec gate hold'`).Run())
+	must(t, b.Command("sh", "-c",
+		`gpurun -d sh -c 'echo "OddError: $NOTE"; exit 3'; gpurun --wait 1; gpurun -d sh -c 'echo $NOTE; exec gate hold'`).Run())
 	testbed.Eventually(t, "the job", func() bool { _, err := os.Stat(b.Path("hold.pid")); return err == nil })
 }
 
@@ -112,9 +118,14 @@ func TestResultsAndTimelineInABrowser(t *testing.T) {
 	program := findChromium(t)
 	s := newSite(t)
 	for i := range 96 {
-		s.record(history.Line{ID: int64(i + 1), Ended: time.Now().Add(time.Duration(i-200) * 30 * time.Minute), Ran: 20 * time.Second, State: history.Succeeded, UID: nameless + 1})
+		s.record(history.Line{
+			ID: int64(i + 1), Ended: time.Now().Add(time.Duration(i-200) * 30 * time.Minute), Ran: 20 * time.Second,
+			State: history.Succeeded, UID: nameless + 1,
+		})
 	}
-	s.record(history.Line{ID: 100, Ended: time.Now().Add(-30 * time.Hour), Ran: 5 * time.Hour, State: history.Succeeded, Name: "long"})
+	s.record(history.Line{
+		ID: 100, Ended: time.Now().Add(-30 * time.Hour), Ran: 5 * time.Hour, State: history.Succeeded, Name: "long",
+	})
 	s.lastNight()
 	b := openBrowser(s, program)
 	b.awaitColumn("results", 3, "failed,cancelled,succeeded,timed out,cancelled,failed")
@@ -173,7 +184,8 @@ func TestQueueAndTroubleInABrowser(t *testing.T) {
 	b.await(`chosen("sweep") === ""`)
 
 	// More would only take longer: the table is cut at 20.
-	must(t, s.Command("sh", "-c", `for i in $(seq 22); do gpurun -d --name `+strings.Repeat("a-long-name-", 10)+`seed$i true; done`).Run())
+	must(t, s.Command("sh", "-c",
+		`for i in $(seq 22); do gpurun -d --name `+strings.Repeat("a-long-name-", 10)+`seed$i true; done`).Run())
 	b.awaitText("queue", "20 of 22 are shown")
 	b.evaluate(`byID("find").focus()`)
 	b.call("Input.insertText", object{"text": "SEED22"})
@@ -187,7 +199,8 @@ func TestQueueAndTroubleInABrowser(t *testing.T) {
 	b.await(`document.documentElement.scrollWidth <= 360 && [...document.querySelectorAll("code")].every((code) => code.scrollWidth <= code.clientWidth)`)
 
 	for today, want := range map[string]string{
-		"2099-01-02": "09:00,17:00", "2099-01-01": "Jan 2 09:00,Jan 2 17:00", "2098-01-02": "Jan 2, 2099 09:00,Jan 2, 2099 17:00",
+		"2099-01-02": "09:00,17:00", "2099-01-01": "Jan 2 09:00,Jan 2 17:00",
+		"2098-01-02": "Jan 2, 2099 09:00,Jan 2, 2099 17:00",
 	} {
 		// In one go, since the next status sets the clock right.
 		got := b.evaluate(`clockOffsetMs = Date.parse("` + today + `T08:00:00Z") - Date.now();

@@ -82,7 +82,10 @@ func TestASecretReachesNoOtherUser(t *testing.T) {
 	check := func(more string, wanted ...string) {
 		t.Helper()
 		seen := more + run(other, lookAround)
-		for _, route := range []string{"/api/status", "/api/history", "/api/history?since=1h", "/api/results", "/api/results?sweep=1", "/api/results?sweep=13", "/metrics"} {
+		for _, route := range []string{
+			"/api/status", "/api/history", "/api/history?since=1h", "/api/results", "/api/results?sweep=1",
+			"/api/results?sweep=13", "/metrics",
+		} {
 			seen += s.get(route)
 		}
 		for _, leak := range secret.FindAllString(seen, 30) {

@@ -113,12 +113,16 @@ func TestRoutesMethodsAndHosts(t *testing.T) {
 		method, path, host string
 		want               int
 	}{
-		{"GET", "/", "", 200}, {"HEAD", "/api/status", "", 200}, {"GET", "/api/history", "localhost:9", 200}, {"GET", "/metrics", "[::1]", 200},
-		{"POST", "/", "", 405}, {"PUT", "/api/status", "", 405}, {"DELETE", "/api/history", "", 405}, {"OPTIONS", "/metrics", "", 405},
+		{"GET", "/", "", 200}, {"HEAD", "/api/status", "", 200}, {"GET", "/api/history", "localhost:9", 200},
+		{"GET", "/metrics", "[::1]", 200},
+		{"POST", "/", "", 405}, {"PUT", "/api/status", "", 405}, {"DELETE", "/api/history", "", 405},
+		{"OPTIONS", "/metrics", "", 405},
 		{"GET", "/page.js", "", 404}, {"GET", "/api/status/", "", 404}, {"GET", "/logs/1", "", 404},
-		{"GET", "/", "foreign.example", 403}, {"GET", "/api/status", "localhost.example", 403}, {"GET", "/metrics", "192.0.2.1", 403},
+		{"GET", "/", "foreign.example", 403}, {"GET", "/api/status", "localhost.example", 403},
+		{"GET", "/metrics", "192.0.2.1", 403},
 		{"GET", "/api/history?since=soon", "", 400}, {"GET", "/api/history?last=-1", "", 400},
-		{"GET", "/api/results", "", 200}, {"GET", "/api/results?sweep=-1", "", 400}, {"GET", "/api/results?failed=some", "", 400},
+		{"GET", "/api/results", "", 200}, {"GET", "/api/results?sweep=-1", "", 400},
+		{"GET", "/api/results?failed=some", "", 400},
 	} {
 		if code, body := s.request(c.method, c.path, c.host); code != c.want {
 			t.Errorf("%v: got %d %s", c, code, body)
@@ -197,7 +201,8 @@ func TestTheSourceIsCalledByOneRequestAtATime(t *testing.T) {
 
 func TestAddresses(t *testing.T) {
 	for address, want := range map[string]string{
-		"": "127.0.0.1 8077", "9000": "127.0.0.1 9000", ":9000": " 9000", "box": "box 8077", "box:1": "box 1", "::1": "::1 8077", "[::1]:2": "::1 2",
+		"": "127.0.0.1 8077", "9000": "127.0.0.1 9000", ":9000": " 9000", "box": "box 8077", "box:1": "box 1",
+		"::1": "::1 8077", "[::1]:2": "::1 2",
 		"70000": " ", "box:": " ", "box:http": " ", "a:b:c": " ", "[]": " ",
 	} {
 		if host, port, err := splitAddress(address); host+" "+port != want || (err != nil) != (want == " ") {

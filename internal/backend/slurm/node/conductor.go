@@ -66,8 +66,9 @@ func (a *attempt) startRanks(ended chan<- wrap.Result) error {
 		args = append(args, "--cpus-per-task="+cpus) // Slurm 22.05 and 23.02 do not hand it down
 	}
 	_, err = wrap.Command{
-		Path: path, Args: append(args, order.Command(Call{Run: a.Run, Args: a.Args})...), Env: os.Environ(), Streams: a.streams(),
-		Grace: time.Second, GraceOnly: true, Outlive: true, Ended: func(result wrap.Result) { ended <- result },
+		Path: path, Args: append(args, order.Command(Call{Run: a.Run, Args: a.Args})...), Env: os.Environ(),
+		Streams: a.streams(),
+		Grace:   time.Second, GraceOnly: true, Outlive: true, Ended: func(result wrap.Result) { ended <- result },
 	}.Start()
 	return err
 }

@@ -35,7 +35,8 @@ func (a *attempt) prepare() (*launch, job.Outcome) {
 	}
 	// Slurm would run it in /tmp.
 	if os.Chdir(a.Spec.Dir) != nil {
-		return nil, job.Refuse(fmt.Errorf("cannot enter %s on %s; work in a directory that the nodes share", a.Spec.Dir, name()))
+		return nil, job.Refuse(fmt.Errorf("cannot enter %s on %s; work in a directory that the nodes share",
+			a.Spec.Dir, name()))
 	}
 	var ports framework.Ports // held until this process ends
 	grant := framework.Grant{Port: ports.Take()}
@@ -77,7 +78,8 @@ func (a *attempt) environment() job.Env {
 func (a *attempt) announce(l *launch) {
 	if !a.Spec.Quiet {
 		gpus := display.Text(cmp.Or(os.Getenv("CUDA_VISIBLE_DEVICES"), "none"))
-		a.console.Say(fmt.Sprintf("job %s started on %s, GPU %s, as Slurm job %s%s", a.key, name(), gpus, a.slurmID(), l.summary))
+		a.console.Say(fmt.Sprintf("job %s started on %s, GPU %s, as Slurm job %s%s", a.key, name(), gpus,
+			a.slurmID(), l.summary))
 	}
 }
 

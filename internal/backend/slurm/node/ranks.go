@@ -61,7 +61,8 @@ func (a *attempt) stopOthers(code int) {
 // meet gives the variables by which the ranks find each other, at the port that the first node holds.
 func (a *attempt) meet(ownPort string) (settings []string, err error) {
 	if unix.Access(a.Dir, unix.W_OK) != nil {
-		return nil, fmt.Errorf("cannot write %s on %s; --nodes needs a home, or an XDG_STATE_HOME, that the nodes share", a.Dir, name())
+		return nil, fmt.Errorf("cannot write %s on %s; --nodes needs a home, or an XDG_STATE_HOME, that the nodes share",
+			a.Dir, name())
 	}
 	if a.rank == 0 {
 		if err := a.host(ownPort); err != nil {

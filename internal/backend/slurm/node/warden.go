@@ -29,7 +29,8 @@ func ward(spec *job.Spec) (code int, err error) {
 	unix.CloseOnExec(ends[1])
 	ended := make(chan wrap.Result, 1)
 	command := wrap.Command{
-		Path: "/proc/self/exe", Args: append([]string{supervisorName, strconv.Itoa(ends[0])}, os.Args[2:]...), Env: os.Environ(),
+		Path: "/proc/self/exe", Args: append([]string{supervisorName, strconv.Itoa(ends[0])}, os.Args[2:]...),
+		Env:        os.Environ(),
 		StopSignal: spec.NamedSignal(), Grace: spec.GraceFor(job.Cancelled), GraceOnly: true,
 		Outlive: true, Ended: func(result wrap.Result) { ended <- result },
 	}
