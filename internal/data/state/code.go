@@ -10,8 +10,8 @@ type Code struct {
 	Changed []string // files, between the job's submission and its start
 }
 
-// Add is for the Fields of what holds it.
-func (c *Code) Add(codec *wire.Codec) {
+// CodeFields is for the Fields of what holds it.
+func (c *Code) CodeFields(codec *wire.Codec) {
 	wire.String(codec, "commit", &c.Commit)
 	wire.OptionalBool(codec, "dirty", &c.Dirty)
 	wire.String(codec, "edits", &c.Edits)

@@ -301,7 +301,7 @@ func (i *Info) Fields(c *wire.Codec) *wire.Unknown {
 	wire.String(c, "dir", &i.Dir)
 	wire.Int(c, "submitted", &i.Submitted)
 	wire.Strings(c, "params", &i.Params)
-	i.Code.Add(c)
+	i.CodeFields(c)
 	return &i.unknown
 }
 

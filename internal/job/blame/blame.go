@@ -176,7 +176,8 @@ func (l *Ledger) Move(number int64, now time.Time) (evidence Evidence, apartFrom
 		})
 	}
 	onProvenCards := !slices.ContainsFunc(last.on, func(c *card) bool { return !c.succeeded })
-	mayBeCard := last.class == job.OutOfGPUMemory || last.class == job.GPUError && !(r.moved && onProvenCards)
+	followsTheRun := r.moved && onProvenCards
+	mayBeCard := last.class == job.OutOfGPUMemory || last.class == job.GPUError && !followsTheRun
 	if !mayBeCard {
 		return None, nil
 	}

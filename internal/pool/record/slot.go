@@ -125,7 +125,7 @@ func (c *codec) time(p *time.Time) {
 	}
 }
 
-func (l *Life) fields(c *codec) {
+func (l *Life) lifeFields(c *codec) {
 	o := &l.Outcome
 	c.flags(&l.InHistory, &l.Asked, &l.Expired, &l.Yielded, &o.HungUp, &o.Unseen)
 	number(c, &l.Stage)
@@ -145,7 +145,7 @@ func (l *Life) fields(c *codec) {
 	number(c, &l.Boot)
 }
 
-func (t *Task) fields(c *codec) {
+func (t *Task) taskFields(c *codec) {
 	c.flags(&t.Stopped, &t.Left, &t.Unseen, &t.Signalled, &t.Unsaved)
 	number(c, &t.Attempt)
 	number(c, &t.Stage)
@@ -162,7 +162,7 @@ func (t *Task) fields(c *codec) {
 // encode cuts the text short if it must. That is only for people.
 func (l Life) encode(part []byte) {
 	c := codec{writing: true}
-	l.fields(&c)
+	l.lifeFields(&c)
 	seal(part[:lifeSize], append(c.data, l.Outcome.Class+"\n"+strings.Join(l.GPUs, ",")+"\n"+l.Outcome.Reason...))
 }
 
@@ -183,14 +183,14 @@ func decode(data []byte) (s Slot) {
 		return damaged()
 	}
 	c := codec{data: life[4:]}
-	s.Life.fields(&c)
+	s.lifeFields(&c)
 	class, text, _ := strings.Cut(strings.TrimRight(string(c.data), "\x00"), "\n")
 	gpus, reason, _ := strings.Cut(text, "\n")
 	s.Outcome.Class, s.Outcome.Reason = class, strings.ToValidUTF8(reason, "")
 	if gpus != "" {
 		s.GPUs = strings.Split(gpus, ",")
 	}
-	s.Task.fields(&codec{data: task[4:]})
+	s.Task.taskFields(&codec{data: task[4:]})
 	if s.Task.Attempt != s.Attempts {
 		s.Task = Task{} // an earlier attempt's
 	}
@@ -244,7 +244,7 @@ func (r *Record) WriteLife(run int64, l Life) error {
 // WriteTask is for the supervisor of the slot's task.
 func (r *Record) WriteTask(run int64, t Task) error {
 	c, part := codec{writing: true}, make([]byte, taskSize)
-	t.fields(&c)
+	t.taskFields(&c)
 	seal(part, c.data)
 	_, err := r.file.WriteAt(part, offsetOf(run)+lifeSize)
 	return err

@@ -24,7 +24,7 @@ const opener = "# gpurun: "
 
 // Fields implements wire.Object.
 func (r *Report) Fields(c *wire.Codec) *wire.Unknown {
-	r.Add(c)
+	r.CodeFields(c)
 	wire.Int(c, "submitted", &r.Submitted)
 	return &r.unknown
 }

@@ -145,7 +145,10 @@ func (m *member) work() (work []*member) {
 // isWrapper picks a process that is there to run another. It gets the request's
 // signal, since it may well answer SIGINT by going on to its next command.
 func (m *member) isWrapper() bool {
-	runsOther := func(under *member) bool { return under.saver && !(under.multiprocessing && under.parent == m) }
+	runsOther := func(under *member) bool {
+		ownWorker := under.multiprocessing && under.parent == m
+		return under.saver && !ownWorker
+	}
 	return !m.isTrainer() && slices.ContainsFunc(m.work(), runsOther)
 }
 
