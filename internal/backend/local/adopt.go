@@ -294,7 +294,7 @@ func (a *attempt) adoptTask(f finding, exited *wrap.Result) {
 	belongs := f.belongs()
 	orphan := wrap.Orphan{Exited: exited, Signalled: f.Task.Signalled, Belongs: func(pid int) bool {
 		p, err := proc.Read(pid)
-		return err == nil && belongs(p)
+		return err == nil && (belongs(p) || a.Kind == job.Plain && isInherited(p))
 	}}
 	if f.Task.Namespace == proc.PIDNamespace() {
 		orphan.PID, orphan.Start = f.Task.PID, f.Task.PIDStart
@@ -309,6 +309,12 @@ func (a *attempt) adoptTask(f finding, exited *wrap.Result) {
 	a.signalledBefore = f.Task.Signalled
 	a.adopt(s, orphan)
 	a.supervise(s)
+}
+
+// isInherited picks what a killed supervisor has left to its keeper, whose own helpers stay in its session.
+func isInherited(p proc.Process) bool {
+	session, _ := unix.Getsid(0)
+	return p.Parent == os.Getpid() && p.Session != session && p.Session != 0 && !isSupervisor(p)
 }
 
 // replaceSupervisor has the keeper do the work of a supervisor that has been killed.

@@ -134,7 +134,7 @@ func (f finding) belongs() func(proc.Process) bool {
 	entry := &state.Job{Key: f.key(), At: f.At}
 	entry.Task = &state.Task{PID: t.PID, PIDStart: t.PIDStart, Session: t.Session}
 	visible := t.Boot == record.ThisBoot() && t.Namespace == proc.PIDNamespace()
-	return func(p proc.Process) bool { return queue.Belongs(p, entry, visible) }
+	return queue.Locate().Belongs(entry, visible)
 }
 
 // survivors lists what is left of a task that nobody has seen to its end, oldest first.

@@ -1,6 +1,8 @@
 package queue
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -146,27 +148,32 @@ func (q *Queue) departed(suspects []*state.Job) (tags []string) {
 		if all == nil {
 			all = slices.DeleteFunc(proc.All(), proc.Process.Dying)
 		}
-		if !slices.ContainsFunc(all, func(p proc.Process) bool { return Belongs(p, j, visible) }) {
+		if !slices.ContainsFunc(all, q.Paths.Belongs(j, visible)) {
 			tags = append(tags, j.Tag())
 		}
 	}
 	return tags
 }
 
-// Belongs reports whether a process is the job's, by its session or by its
-// environment. visible says that the job's pids are those of our namespace.
+// Belongs picks a job's processes, by their session, their environment or the lease that they
+// have inherited. visible says that the job's pids are those of our namespace.
 // A server that the job has started is spared, as its keeper would have done.
-func Belongs(p proc.Process, j *state.Job, visible bool) bool {
+func (paths Paths) Belongs(j *state.Job, visible bool) func(proc.Process) bool {
 	joined := int64(time.Duration(j.At) / (time.Second / proc.TicksPerSecond))
-	if p.Start < joined {
-		return false
-	}
-	if visible && p.Session == j.Task.Session && p.Session > 0 {
-		// A leader younger than the task has only been given the same pid.
-		leader, err := proc.Read(p.Session)
-		if err != nil || leader.Start <= j.Task.PIDStart {
-			return true
+	lease, _ := os.Lstat(filepath.Join(paths.Live, leaseName(j.Key))) // nil if it is gone
+	return func(p proc.Process) bool {
+		if p.Start < joined {
+			return false
 		}
+		if visible && p.Session == j.Task.Session && p.Session > 0 {
+			// A leader younger than the task has only been given the same pid.
+			leader, err := proc.Read(p.Session)
+			if err != nil || leader.Start <= j.Task.PIDStart {
+				return true
+			}
+		}
+		// gpurun's own processes hold the lease close-on-exec.
+		marked := proc.Getenv(p.PID, TagVariable) == j.Tag() || lease != nil && proc.PassesOn(p.PID, lease)
+		return marked && !p.InServer(joined)
 	}
-	return proc.Getenv(p.PID, TagVariable) == j.Tag() && !p.InServer(joined)
 }

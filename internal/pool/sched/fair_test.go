@@ -91,7 +91,7 @@ func TestHowLongAJobUsuallyTakes(t *testing.T) {
 		},
 	} {
 		s := machine(2, append(c.running, waits("9", alice, 2, kind(train))), c.past...)
-		if why := sched.Foresee(s, now).Why("9"); !strings.Contains(why, fmt.Sprintf("it should take %.1f more", c.want)) {
+		if why := sched.Foresee(s, now).Why("9"); !strings.Contains(why, fmt.Sprintf("the job should take %.1f more", c.want)) {
 			t.Errorf("%s: want %v GPU-hours in %q", name, c.want, why)
 		}
 	}

@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
@@ -91,16 +92,28 @@ func OpenFiles(pid int) (names []string) {
 }
 
 // HasOpen reports whether the process has a descriptor for the file.
-func HasOpen(pid int, file os.FileInfo) bool {
+func HasOpen(pid int, file os.FileInfo) bool { return len(descriptorsFor(pid, file)) > 0 }
+
+// PassesOn reports whether the process has a descriptor for the file that is not close-on-exec.
+func PassesOn(pid int, file os.FileInfo) bool {
+	return slices.ContainsFunc(descriptorsFor(pid, file), func(fd int) bool {
+		var position, flags int64
+		info, _ := os.ReadFile(fmt.Sprintf("/proc/%d/fdinfo/%d", pid, fd))
+		_, err := fmt.Sscanf(string(info), "pos: %d\nflags: %o", &position, &flags)
+		return err == nil && flags&unix.O_CLOEXEC == 0
+	})
+}
+
+func descriptorsFor(pid int, file os.FileInfo) []int {
 	dir := "/proc/" + strconv.Itoa(pid) + "/fd/"
-	return slices.ContainsFunc(numbered(dir), func(fd int) bool {
+	return slices.DeleteFunc(numbered(dir), func(fd int) bool {
 		// By name first: a stat of some other file could hang on a dead mount.
 		target, _ := os.Readlink(dir + strconv.Itoa(fd))
 		if filepath.Base(target) != file.Name() {
-			return false
+			return true
 		}
 		open, err := os.Stat(dir + strconv.Itoa(fd))
-		return err == nil && os.SameFile(open, file)
+		return err != nil || !os.SameFile(open, file)
 	})
 }
 
