@@ -27,6 +27,7 @@ type leftovers struct {
 	activity activity
 	pressed  bool // they have been asked to stop
 	said     string
+	alone    map[int]bool // those that have been seen to live on without their parents
 }
 
 // awaitLeftovers returns, when the task's last process is gone, how the task has ended.
@@ -35,7 +36,8 @@ func (t *Task) awaitLeftovers(command Result) Result {
 		return command
 	}
 	l := &leftovers{
-		Task: t, result: command, began: time.Now(), mayWork: command.Code == 0 && !command.Stopped && !t.command.GraceOnly,
+		Task: t, result: command, began: time.Now(), alone: map[int]bool{},
+		mayWork: command.Code == 0 && !command.Stopped && !t.command.GraceOnly,
 	}
 	idleLimit := t.command.Grace
 	if l.mayWork {
@@ -81,6 +83,9 @@ func (l *leftovers) collect() []proc.Process {
 		for l.countDeaths() { // each may have left orphans of its own
 		}
 		left, spared, asked := l.press()
+		for _, p := range topmost(left) {
+			l.alone[p.PID] = l.alone[p.PID] || !proc.SignalsOf(p.PID).Killed()
+		}
 		if asked && !l.pressed && len(left) > 0 {
 			l.noteStop(left)
 		}
@@ -135,12 +140,15 @@ const lastAct = 500 * time.Millisecond
 func (l *leftovers) wasWork(p proc.Process, code int) bool {
 	const timedOut = 124
 	dismissals := []syscall.Signal{unix.SIGTERM, unix.SIGINT, unix.SIGHUP, unix.SIGPIPE, unix.SIGKILL}
+	dismissed := slices.Contains(dismissals, syscall.Signal(code-128))
 	switch age := p.Age(); {
 	case proc.Filter(p.Name), proc.Monitor(p.Name), l.wasThereBefore(p), isResourceTracker(p):
 		return false
+	case dismissed && !l.alone[p.PID]:
+		return false // a helper, which its parent has killed and not waited for
 	case l.activity.worked(p.PID):
 		return true
-	case slices.Contains(dismissals, syscall.Signal(code-128)), p.Name == "timeout" && code == timedOut:
+	case dismissed, p.Name == "timeout" && code == timedOut:
 		return false // as with `kill $monitor`
 	default:
 		return age-time.Since(l.began) < lastAct || p.CPU().Seconds() >= workingShare*age.Seconds()

@@ -157,7 +157,7 @@ func Owner(pid int) (uid int, known bool) {
 }
 
 // Signals tells what a process does with each signal.
-type Signals struct{ caught, ignored, blocked uint64 }
+type Signals struct{ caught, ignored, blocked, pending uint64 }
 
 // SignalsOf reads them. Of a process that is gone, none is caught or ignored.
 func SignalsOf(pid int) Signals {
@@ -166,7 +166,7 @@ func SignalsOf(pid int) Signals {
 		bits, _ := strconv.ParseUint(fieldOf(data, name), 16, 64)
 		return bits
 	}
-	return Signals{mask("SigCgt"), mask("SigIgn"), mask("SigBlk")}
+	return Signals{mask("SigCgt"), mask("SigIgn"), mask("SigBlk"), mask("ShdPnd")}
 }
 
 // Catches reports whether the process has a handler for the signal.
@@ -174,6 +174,9 @@ func (s Signals) Catches(sig unix.Signal) bool { return s.caught>>(sig-1)&1 != 0
 
 // Ignores reports whether the process has asked never to hear of it.
 func (s Signals) Ignores(sig unix.Signal) bool { return s.ignored>>(sig-1)&1 != 0 }
+
+// Killed reports whether the process has been sent SIGKILL.
+func (s Signals) Killed() bool { return s.pending&(1<<(unix.SIGKILL-1)) != 0 }
 
 // Catches is for asking about one signal.
 func Catches(pid int, sig unix.Signal) bool { return SignalsOf(pid).Catches(sig) }

@@ -108,7 +108,6 @@ func (t *trial) see(c call) (written bool) {
 }
 
 func (t *trial) strike(c call, data []byte) error {
-	t.disk.Fill()
 	file, err := os.OpenFile(c.file(), os.O_RDWR, 0)
 	if err != nil {
 		return err
@@ -122,6 +121,9 @@ func (t *trial) strike(c call, data []byte) error {
 		return err
 	}
 	defer r.Close()
+	if len(victims) > 0 { // or the trial goes on as if nothing had happened, and needs its room
+		t.disk.Fill()
+	}
 	for _, p := range victims {
 		_ = p.Signal(unix.SIGKILL) // an idle supervisor may have just gone
 	}

@@ -18,7 +18,7 @@ import (
 type taskLog struct {
 	input  *os.File // the task's end of the pipe
 	output *os.File
-	lines  chan []byte // nil is the last
+	steps  chan func() // nil is the last
 	closed chan struct{}
 	writer *logfile.Writer
 	copy   *logfile.Copy
@@ -29,7 +29,7 @@ func openLog(path, copyTo string) (*taskLog, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &taskLog{lines: make(chan []byte, 64), closed: make(chan struct{}), writer: logfile.New(file)}
+	l := &taskLog{steps: make(chan func(), 64), closed: make(chan struct{}), writer: logfile.New(file)}
 	l.output, l.input, err = os.Pipe()
 	if err != nil {
 		return nil, err
@@ -45,12 +45,26 @@ func openLog(path, copyTo string) (*taskLog, error) {
 
 // Write takes one of gpurun's lines. It does not wait for the disk.
 func (l *taskLog) Write(line []byte) (int, error) {
-	l.send(slices.Clone(line))
+	line = slices.Clone(line)
+	l.send(func() { l.writer.Say(line) })
 	return len(line), nil
 }
 
-func (l *taskLog) send(line []byte) {
-	l.lines <- line
+// flush has the lines so far come before any further output, unless the disk is very slow.
+func (l *taskLog) flush() {
+	if l == nil {
+		return
+	}
+	written := make(chan struct{})
+	l.send(func() { close(written) })
+	select {
+	case <-written:
+	case <-time.After(2 * time.Second):
+	}
+}
+
+func (l *taskLog) send(step func()) {
+	l.steps <- step
 	_ = l.output.SetReadDeadline(time.Now()) // to wake relay; a pipe always takes one
 }
 
@@ -60,14 +74,14 @@ func (l *taskLog) relay() {
 		l.writer.Drain(l.output)
 		_ = l.output.SetReadDeadline(time.Time{})
 		// All that the task wrote before these lines is in the pipe by now.
-		due := len(l.lines)
+		due := len(l.steps)
 		l.catchUp()
 		for range due {
-			line := <-l.lines
-			if line == nil {
+			step := <-l.steps
+			if step == nil {
 				return
 			}
-			l.writer.Say(line)
+			step()
 		}
 	}
 }

@@ -132,6 +132,7 @@ func (s *supervisor) start() {
 	command.Ended = func(result wrap.Result) { s.loop.Tell(job.Exit(result).Event()) }
 	if err == nil {
 		s.announce(s.launch)
+		s.log.flush()
 		s.Task, err = command.Start()
 	}
 	if err != nil {
