@@ -23,7 +23,7 @@ type container struct {
 
 	running  bool
 	outlived bool      // it ran when the command had ended
-	ended    time.Time // as far as we have seen
+	ended    time.Time // by the engine's word, or else when we saw it
 	code     int       // or unknown
 	asked    bool
 	request  *stop.Request // if it has been asked, and its processes can be seen
@@ -42,6 +42,9 @@ func (c *container) update(i inspection) {
 	}
 	if i.hasExited() {
 		c.code = i.State.ExitCode
+		if when, err := time.Parse(time.RFC3339Nano, i.State.FinishedAt); err == nil {
+			c.ended = when
+		}
 	}
 }
 

@@ -76,9 +76,9 @@ func (e engine) callOnce(args []string) ([]byte, error) {
 type inspection struct {
 	ID    string
 	State struct {
-		Status, StartedAt           string
-		Running, Paused, Restarting bool
-		PID, ExitCode               int
+		Status, StartedAt, FinishedAt string
+		Running, Paused, Restarting   bool
+		PID, ExitCode                 int
 	}
 	Config struct{ Labels map[string]string }
 }
