@@ -1,10 +1,12 @@
 package torture
 
 import (
+	"bytes"
 	"math/rand/v2"
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -27,7 +29,7 @@ func (m *machine) owns(pid int) bool { return proc.Getenv(pid, "TESTBED") == m.b
 
 // identify returns false for any process that this machine's jobs did not start.
 func (m *machine) identify(pid int) (process, bool) {
-	if !m.owns(pid) {
+	if !m.owns(pid) || isOnlyForked(pid) {
 		return process{}, false
 	}
 	number, err := strconv.Atoi(proc.Getenv(pid, jobVariable))
@@ -55,6 +57,18 @@ func (m *machine) identify(pid int) (process, bool) {
 		found.role = "keeper"
 	}
 	return found, true
+}
+
+// isOnlyForked picks a child that has yet to run its own program, and so looks like its parent.
+func isOnlyForked(pid int) bool {
+	const flagsField, forkedWithoutExec = 6, 0x40
+	stat, _ := proc.File(pid, "stat")
+	fields := strings.Fields(string(stat[bytes.LastIndexByte(stat, ')')+1:]))
+	if len(fields) <= flagsField {
+		return false
+	}
+	flags, _ := strconv.Atoi(fields[flagsField])
+	return flags&forkedWithoutExec != 0
 }
 
 func pids() (all []int) {

@@ -18,6 +18,7 @@ import (
 	"testing"
 	"time"
 
+	"gpurun/internal/pool/record"
 	"gpurun/internal/test/testbed"
 )
 
@@ -339,7 +340,30 @@ func (m *machine) checkNothingIsLeft() {
 	for _, file := range files {
 		if name := file.Name(); !slices.Contains([]string{"state.json", "lock", "probe", "last_id", "pool"}, name) &&
 			!strings.HasPrefix(name, "history") {
-			m.t.Errorf("%s is left over in the shared directory", name)
+			m.t.Errorf("%s is left over in the shared directory%s", name, m.describeRecord(name))
 		}
 	}
+}
+
+// describeRecord says nothing of any other file.
+func (m *machine) describeRecord(name string) string {
+	if !strings.HasSuffix(name, ".record") {
+		return ""
+	}
+	file, err := os.Open(m.bed.Path("pool/" + name))
+	if err != nil {
+		return ""
+	}
+	r, err := record.Read(file)
+	if err != nil {
+		return ": " + err.Error()
+	}
+	defer r.Close()
+	text := fmt.Sprintf("\n%s, detached %v: %+v", r.Spec.Name, r.Spec.Detached, r.Slot(0))
+	for run, slot := range r.Runs() {
+		if !slot.InHistory {
+			text += fmt.Sprintf("\nrun %d: %+v", run, slot)
+		}
+	}
+	return text
 }

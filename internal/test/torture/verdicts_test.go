@@ -135,7 +135,8 @@ func (j *job) judgeVerdict(v history.Line, n tally, isRerun bool) string {
 		}
 	case history.Cancelled:
 		byItsOwner := j.cancelled.Load() && !isRerun
-		if !byItsOwner && (j.detached || !j.hit()) {
+		runAlone := j.runs > 1 && j.hits.Load() > j.kills.Load() && v.Reason == "by a signal"
+		if !byItsOwner && !runAlone && (j.detached || !j.hit()) {
 			return "nobody has cancelled it"
 		}
 	case history.Lost:
