@@ -67,6 +67,9 @@ func GiveUp(reason string) Outcome {
 	return Outcome{Cause: Cancelled, Code: ExitGaveUp, Reason: reason}
 }
 
+// BySignal is the reason of a job that SIGTERM has cut off.
+const BySignal = "by a signal"
+
 // Signalled is what a signal means to a job, if it means its end.
 func Signalled(sig syscall.Signal) (o Outcome, ends bool) {
 	switch sig {
@@ -75,7 +78,7 @@ func Signalled(sig syscall.Signal) (o Outcome, ends bool) {
 	case syscall.SIGHUP:
 		return Outcome{Cause: Cancelled, Code: 128 + int(sig), Reason: "by its terminal closing", HungUp: true}, true
 	case syscall.SIGTERM, syscall.SIGQUIT:
-		return Outcome{Cause: Shutdown, Code: ExitCancelled, Reason: "by a signal"}, true
+		return Outcome{Cause: Shutdown, Code: ExitCancelled, Reason: BySignal}, true
 	}
 	return Outcome{}, false
 }

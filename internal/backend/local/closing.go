@@ -115,8 +115,8 @@ func closeRuns(q *queue.Queue, r *record.Record, store *private.Store, sweepIsOv
 			f.Stage, f.Outcome, known = job.Over, outcomeOf(last), true
 		case sweepIsOver:
 			f.Outcome = job.Cancel("with its sweep")
-			if !r.Slot(0).Outcome.Cause.Final() && slot.Outcome.Cause == job.Shutdown {
-				f.Outcome.Reason = slot.Outcome.Reason // it alone was cut off
+			if slot.Stage == job.CutOff && r.Slot(0).Outcome.Cause == job.Exited {
+				f.Outcome = job.Cancel(job.BySignal) // nobody stopped the sweep, so the run alone was cut off
 			}
 			f, known = f.verdict()
 		}
