@@ -14,7 +14,7 @@ const missing = "missing"
 // JSONPath returns the value at a path such as "jobs.id=3.gpus": a string as it
 // is, anything else as compact JSON, or "missing". Each step is an object's key
 // or, in a list, an index (-1 is the last), KEY=VALUE for the first element that
-// has it, "*" for every element, or "len".
+// has it (several are joined by "&"), "*" for every element, or "len".
 func JSONPath(document, path string) (string, error) {
 	decoder := json.NewDecoder(strings.NewReader(document))
 	decoder.UseNumber()
@@ -44,9 +44,9 @@ func follow(value any, steps []string) any {
 }
 
 func followList(list []any, step string, rest []string) any {
-	if key, want, ok := strings.Cut(step, "="); ok {
+	if strings.Contains(step, "=") {
 		for _, element := range list {
-			if render(follow(element, []string{key})) == want {
+			if matches(element, step) {
 				return follow(element, rest)
 			}
 		}
@@ -64,6 +64,16 @@ func followList(list []any, step string, rest []string) any {
 		return follow(list[(index+len(list))%len(list)], rest)
 	}
 	return missing
+}
+
+func matches(element any, conditions string) bool {
+	for condition := range strings.SplitSeq(conditions, "&") {
+		key, want, _ := strings.Cut(condition, "=")
+		if render(follow(element, []string{key})) != want {
+			return false
+		}
+	}
+	return true
 }
 
 func render(value any) string {

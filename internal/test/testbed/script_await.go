@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"strings"
 )
 
 func (s *script) await(args []string) {
@@ -88,6 +89,8 @@ func (s *script) awaitJob(job, state string) {
 	case "gone":
 		s.awaitJSON(path, missing, nil)
 	case "succeeded", "failed", "cancelled", "timed_out", "lost":
+		// A sweep's runs have its id, and end before it does.
+		path = strings.Replace(path, "jobs.id=", "jobs.run=null&id=", 1)
 		s.awaitJSON(path, state, []string{"gpurun", "--history", "--json"})
 	default:
 		s.awaitJSON(path, state, nil)
