@@ -292,9 +292,10 @@ func (k *keeper) inherit(f finding, entry *state.Job, own *supervision, ended *r
 // adoptTask supervises what a killed supervisor has left.
 func (a *attempt) adoptTask(f finding, exited *wrap.Result) {
 	belongs := f.belongs()
+	plain := a.Kind == job.Plain // Belongs is called outside the loop, which alone may read the Machine
 	orphan := wrap.Orphan{Exited: exited, Signalled: f.Task.Signalled, Belongs: func(pid int) bool {
 		p, err := proc.Read(pid)
-		return err == nil && (belongs(p) || a.Kind == job.Plain && isInherited(p))
+		return err == nil && (belongs(p) || plain && isInherited(p))
 	}}
 	if f.Task.Namespace == proc.PIDNamespace() {
 		orphan.PID, orphan.Start = f.Task.PID, f.Task.PIDStart
