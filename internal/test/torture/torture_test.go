@@ -359,7 +359,7 @@ func (m *machine) describeRecord(name string) string {
 		return ": " + err.Error()
 	}
 	defer r.Close()
-	text := fmt.Sprintf("\n%s, detached %v: %+v", r.Spec.Name, r.Spec.Detached, r.Slot(0))
+	text := fmt.Sprintf("\n%s, detached %v, tombstone %q: %+v", r.Spec.Name, r.Spec.Detached, r.Tombstone, r.Slot(0))
 	for run, slot := range r.Runs() {
 		if !slot.InHistory {
 			text += fmt.Sprintf("\nrun %d: %+v", run, slot)
