@@ -175,6 +175,9 @@ func (s *step) conclude() {
 	if s.expired && (o.Cause == Shutdown || o.Cause == Lost) && Next(timedOut, &spec) == Finish {
 		o, s.Outcome = timedOut, timedOut // a restore must not give it new time
 	}
+	if s.adopted && !spec.Detached && Next(o, &spec) != Finish {
+		o, s.Outcome = abandoned, abandoned // nothing can start it again
+	}
 	o.Spent = false
 	if s.gone != nil && s.gone.Spent && Next(o, &spec) != Finish {
 		o.Spent = true

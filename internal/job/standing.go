@@ -89,10 +89,13 @@ func (s *step) adopt(e KeeperLost) {
 // CallerKilled is why a job in the foreground is cancelled when its gpurun is killed.
 const CallerKilled = "because its gpurun process was killed"
 
+// abandoned is the outcome of a job in the foreground that was to wait, and has lost its gpurun.
+var abandoned = Outcome{Cause: Lost, Reason: "its gpurun process was killed", Unseen: true}
+
 func (s *step) adoptWaiting() {
 	s.AtFront = s.Spec.Attempts > 0
 	if !s.Spec.Detached {
-		s.raise(Outcome{Cause: Lost, Reason: "its gpurun process was killed", Unseen: true})
+		s.raise(abandoned)
 	}
 }
 
