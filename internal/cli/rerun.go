@@ -29,6 +29,13 @@ type repeat struct {
 type doneError struct{ error }
 
 func (c *call) rerun(words []string) error {
+	if err := c.jobs.Refresh(); err != nil { // which gives up on a home that hangs
+		return err
+	}
+	// Where the lock cannot be had, no --restore can run either.
+	if unlock, err := c.jobs.Local.LockRevival(); err == nil {
+		defer unlock()
+	}
 	repeats, err := c.repeats(words)
 	if err != nil {
 		return err

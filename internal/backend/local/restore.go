@@ -153,12 +153,13 @@ func resumeStops(q *queue.Queue, s *state.State) {
 	}
 }
 
-// restoreLock keeps two --restores from putting a job before one that it is to follow.
-const restoreLock = "restoring"
+// LockRevival has a user's --restores and --reruns take turns. Otherwise one could queue work that
+// another is bringing back, or put a job before one that it is to follow.
+func (b *Backend) LockRevival() (unlock func(), err error) { return b.Store.Lock("restoring") }
 
 // Restore queues each stranded job again, or records it as lost, and tells which.
 func (b *Backend) Restore(tell func(words string, err error), say func(string)) error {
-	unlock, err := b.Store.Lock(restoreLock)
+	unlock, err := b.LockRevival()
 	if err != nil {
 		return err
 	}
