@@ -100,12 +100,26 @@ func lastLine(q *queue.Queue, key state.Key, spec *job.Spec) history.Line {
 func closeRuns(q *queue.Queue, r *record.Record, store *private.Store, sweepIsOver bool) error {
 	specOf := runSpecs(r, store)
 	lines := sync.OnceValue(func() map[int64]history.Line { return q.EndedRuns(r.ID()) })
+	var open []int64
 	for run, slot := range r.Runs() {
-		if slot.InHistory || r.Lock(run) != nil {
+		if !slot.InHistory {
+			open = append(open, run)
+		}
+	}
+	if sweepIsOver && r.Slot(0).Outcome.Cause.Final() {
+		// A run that joined the queue just as its keeper was killed has no slot, but others have called it lost.
+		for run, line := range lines() {
+			if isOf(r, line) && line.State == history.Lost && run > 0 && run <= r.LastRun && r.Slot(run).Written.IsZero() {
+				open = append(open, run)
+			}
+		}
+	}
+	for _, run := range open {
+		if r.Lock(run) != nil {
 			continue
 		}
 		last := lines()[run]
-		if last.UID != os.Geteuid() || last.Submitted.UnixMilli() != r.Spec.Submitted {
+		if !isOf(r, last) {
 			last = history.Line{}
 		}
 		f, known := examine(r, run).verdict()
@@ -115,7 +129,7 @@ func closeRuns(q *queue.Queue, r *record.Record, store *private.Store, sweepIsOv
 			f.Stage, f.Outcome, known = job.Over, outcomeOf(last), true
 		case sweepIsOver:
 			f.Outcome = job.Cancel("with its sweep")
-			if slot.Stage == job.CutOff && r.Slot(0).Outcome.Cause == job.Exited {
+			if f.Stage == job.CutOff && r.Slot(0).Outcome.Cause == job.Exited {
 				f.Outcome = job.Cancel(job.BySignal) // nobody stopped the sweep, so the run alone was cut off
 			}
 			f, known = f.verdict()
@@ -130,6 +144,11 @@ func closeRuns(q *queue.Queue, r *record.Record, store *private.Store, sweepIsOv
 		}
 	}
 	return nil
+}
+
+// isOf tells a job's line from that of another which had its id.
+func isOf(r *record.Record, line history.Line) bool {
+	return line.UID == os.Geteuid() && line.Submitted.UnixMilli() == r.Spec.Submitted
 }
 
 // runSpecs gives each run's spec, or its sweep's if the plan cannot be read.
