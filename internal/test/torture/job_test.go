@@ -121,9 +121,10 @@ func (j *job) args() []string {
 }
 
 func (j *job) String() string {
-	return fmt.Sprintf("`gpurun %s` (user %d, terminal %v, meddling %q, hits %d, kills %d, task hits %d, bereft %v, id %d)",
+	return fmt.Sprintf("`gpurun %s` (user %d, terminal %v, meddling %q, hits %d, kills %d, task hits %d, bereft %v, "+
+		"refused %v, id %d)",
 		strings.Join(j.args(), " "), j.user, j.terminal, j.meddling, j.hits.Load(), j.kills.Load(), j.taskHits.Load(),
-		j.bereft.Load(), j.id.Load())
+		j.bereft.Load(), j.refused.Load(), j.id.Load())
 }
 
 // submit runs the job to its end, and returns its exit code and what gpurun said.

@@ -20,9 +20,10 @@ func (m *machine) workOf(number, run int, id int64) work {
 // A tally is what the journal has of a work.
 type tally struct {
 	started, resumed, finished int
-	lastStart                  int64 // in ticks
-	lastLeft, lastFinished     bool  // what its last attempt has done
-	repeated                   bool  // it started again after it had finished
+	lastStart                  int64  // in ticks
+	lastLeft, lastFinished     bool   // what its last attempt has done
+	repeated                   bool   // it started again after it had finished
+	trail                      string // each line, for the reader of a failure
 }
 
 func (n tally) attempts() int { return n.started + n.resumed }
@@ -44,6 +45,7 @@ func (m *machine) readJournal() map[work]tally {
 		w := m.workOf(number, run, id)
 		n := tallies[w]
 		n.note(event, start)
+		n.trail += fmt.Sprintf("[job %d %s, tick %d]", id, event, start)
 		tallies[w] = n
 	}
 	return tallies
