@@ -145,10 +145,15 @@ func (m *Member) closeFiles() {
 	if m.lease >= 0 {
 		unix.Close(m.lease)
 	}
+	m.lease = -1
+	m.closeBell()
+}
+
+func (m *Member) closeBell() {
 	if m.bell != nil {
 		m.bell.Close()
 	}
-	m.lease, m.bell = -1, nil
+	m.bell = nil
 }
 
 func marksOf(j *state.Job) uint32 {
@@ -228,10 +233,20 @@ func (m *Member) findEntry(tx *Tx) error {
 	if j.Phase != state.Offered || j.AnswerBy.Sub(tx.Now) < sched.AnswerTime*9/10 {
 		j.AnswerBy = 0
 	}
-	if m.filesGone() || j.Key != m.Job.Key {
-		return m.makeFiles()
+	switch {
+	case j.Key == m.Job.Key && !m.filesGone():
+		return nil
+	case j.Key == m.Job.Key && m.leaseIsInPlace():
+		// The task has this lease, and some of its processes may show in no other way.
+		m.closeBell()
+		return m.openBell(j.Key)
 	}
-	return nil
+	return m.makeFiles()
+}
+
+func (m *Member) leaseIsInPlace() bool {
+	var info unix.Stat_t
+	return unix.Fstat(m.lease, &info) == nil && info.Nlink > 0 && info.Ino == m.q.inodes(m.Job.Key)[0]
 }
 
 // outdated picks the job's entry if it is from an older state, such as one that was being

@@ -220,6 +220,33 @@ func TestInheritedLeaseKeepsTheClaimUntilTheEndIsRecorded(t *testing.T) {
 	}
 }
 
+func TestTasksLeaseOutlastsItsKeepersDoorbell(t *testing.T) {
+	for name, replaceBell := range map[string]func(t *testing.T, dir string, keeper *Member){
+		"it is removed": func(t *testing.T, dir string, keeper *Member) {
+			check(t, os.Remove(dir+"/"+bellName(keeper.Job.Key)))
+			keeper.Sync()
+		},
+		"it still answers as the job is adopted": func(t *testing.T, dir string, keeper *Member) {
+			heir := openPool(t, dir).Adopt(keeper.Job, func(Request) {})
+			defer heir.Close()
+			if heir.filesGone() {
+				t.Error("the new keeper has no doorbell")
+			}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := t.TempDir()
+			keeper := join(t, dir)
+			inherited, err := unix.FcntlInt(uintptr(keeper.Lease()), unix.F_DUPFD_CLOEXEC, 0)
+			check(t, err)
+			defer unix.Close(inherited)
+			replaceBell(t, dir, keeper)
+			keeper.Close() // as if killed
+			expect(t, dir, "1[0]")
+		})
+	}
+}
+
 func TestTaggedProcessKeepsTheClaimWithoutTheLease(t *testing.T) {
 	dir := t.TempDir()
 	m := join(t, dir)
