@@ -49,6 +49,9 @@ func (j *job) unharmed() bool {
 	return j.spared() || killedOnce && j.id.Load() != 0 && !j.cancelled.Load() && !j.bereft.Load()
 }
 
+// unconfirmed reports whether a detached job was killed before its submission could give an id.
+func (j *job) unconfirmed() bool { return j.detached && j.id.Load() == 0 && j.hit() }
+
 // handle names the job to gpurun. A rerun has its name too.
 func (j *job) handle() string {
 	if id := j.id.Load(); id != 0 {

@@ -195,6 +195,8 @@ func (m *machine) torture() {
 	for user := range users {
 		m.restore(user)
 	}
+	m.awaitQuiet()
+	m.dropUnconfirmed()
 	m.checkNothingIsLeft()
 	journal := m.readJournal()
 	spared := m.checkJournal(journal)
@@ -208,6 +210,32 @@ func (m *machine) torture() {
 	if spared == 0 || spared == m.runs {
 		m.t.Errorf("%d of %d jobs were spared, which tests too little", spared, m.runs)
 	}
+}
+
+// dropUnconfirmed does as --restore advises for a job that was killed before its spec was stored.
+func (m *machine) dropUnconfirmed() {
+	records, _ := filepath.Glob(m.bed.Path("pool/*.record")) // the pattern is sound
+	for _, path := range records {
+		r, err := readRecord(path)
+		if err != nil {
+			continue // it is reported as left over
+		}
+		for _, j := range m.jobs {
+			if j.unconfirmed() && j.name() == r.Spec.Name && r.Slot(0).Attempts == 0 {
+				j.cancelled.Store(true)
+				m.try("cancel, unconfirmed", m.gpurun(j.user, "--cancel", strconv.FormatInt(r.ID(), 10)))
+			}
+		}
+		r.Close()
+	}
+}
+
+func readRecord(path string) (*record.Record, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	return record.Read(file)
 }
 
 // ageRecords has --restore remove those whose keepers were killed while they made them.
@@ -350,11 +378,7 @@ func (m *machine) describeRecord(name string) string {
 	if !strings.HasSuffix(name, ".record") {
 		return ""
 	}
-	file, err := os.Open(m.bed.Path("pool/" + name))
-	if err != nil {
-		return ""
-	}
-	r, err := record.Read(file)
+	r, err := readRecord(m.bed.Path("pool/" + name))
 	if err != nil {
 		return ": " + err.Error()
 	}

@@ -68,7 +68,9 @@ func (m *machine) checkHistory(journal map[work]tally) {
 			run = int(v.Run) - 1
 		}
 		w := m.workOf(number, run, v.ID)
-		if j.refused.Load() && v.Started.IsZero() && strings.Contains(v.Reason, "no space") {
+		// On a full disk a submission that is refused may not get to say so, and others find it lost.
+		wasRefused := strings.Contains(v.Reason, "no space") || v.State == history.Lost && v.ID < j.id.Load()
+		if v.Started.IsZero() && (j.refused.Load() && wasRefused || j.unconfirmed() && v.State == history.Lost) {
 			continue
 		}
 		states[w] = v.State
