@@ -191,6 +191,11 @@ func (f *foreground) Ask(sig syscall.Signal) {
 		f.Signal(sig)
 	} else {
 		f.srun.Signal(syscall.SIGINT)
+		f.After(2*time.Second, func() {
+			if f.Phase == job.Stopping && f.waits() && f.row != nil {
+				f.Kill() // srun has missed the signal, and a job that waits has nothing to save
+			}
+		})
 	}
 }
 
