@@ -21,11 +21,19 @@ type misfortune struct {
 	suspects  []string      // by name, for the history
 }
 
-func (a *attempt) noteCards() {
-	if a.ledger == nil {
-		return
+func (a *attempt) expectCards() {
+	if a.ledger != nil {
+		a.ledger.Expect(a.home.run, a.cards(), time.Now())
 	}
-	var cards []blame.Card
+}
+
+func (a *attempt) noteCards() {
+	if a.ledger != nil {
+		a.ledger.Begin(a.home.run, a.cards(), a.began)
+	}
+}
+
+func (a *attempt) cards() (cards []blame.Card) {
 	for _, g := range a.gpus {
 		card := blame.Card{Key: g.Key(), Name: g.Name(), MiB: g.UsableMiB}
 		if a.Spec.Shares() {
@@ -33,7 +41,7 @@ func (a *attempt) noteCards() {
 		}
 		cards = append(cards, card)
 	}
-	a.ledger.Begin(a.home.run, cards, a.began)
+	return cards
 }
 
 // judgeCards tells the machine that the task is gone, once it is known whether its cards were at fault.

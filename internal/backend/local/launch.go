@@ -36,6 +36,7 @@ func (k *keeper) prepare() {
 		return
 	}
 	a, l := k.newAttempt(), k.newLook()
+	a.expectCards()
 	watchdog := k.After(stuckAfter, func() {
 		k.stuck = k.Phase == job.Starting
 		if k.stuck {

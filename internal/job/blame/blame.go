@@ -42,6 +42,7 @@ type card struct {
 type run struct {
 	on        []*card // nil between attempts
 	since     time.Time
+	starting  bool // it has those cards, but no task yet
 	failures  []*failure
 	succeeded bool
 	moved     bool
@@ -55,8 +56,13 @@ type failure struct {
 	lasted time.Duration
 }
 
+// Expect notes that a run has been given cards. Others may fail before its task has started.
+func (l *Ledger) Expect(number int64, cards []Card, now time.Time) { l.place(number, cards, now, true) }
+
 // Begin notes that a run's task has started.
-func (l *Ledger) Begin(number int64, cards []Card, now time.Time) {
+func (l *Ledger) Begin(number int64, cards []Card, now time.Time) { l.place(number, cards, now, false) }
+
+func (l *Ledger) place(number int64, cards []Card, now time.Time, starting bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.runs == nil {
@@ -66,7 +72,7 @@ func (l *Ledger) Begin(number int64, cards []Card, now time.Time) {
 		l.runs[number] = new(run)
 	}
 	r := l.runs[number]
-	r.on, r.since = nil, now
+	r.on, r.since, r.starting = nil, now, starting
 	for _, c := range cards {
 		i := slices.IndexFunc(l.cards, func(known *card) bool { return known.Key == c.Key })
 		if i < 0 {
@@ -149,10 +155,11 @@ func (l *Ledger) elsewhere(f *failure, now time.Time, eligible func(*card) bool)
 	}
 	evidence, enough := None, min(3*f.lasted+2*time.Second, job.AtOnce)
 	for _, r := range l.runs {
-		if !slices.ContainsFunc(r.on, sound) {
+		gaveUp := r.starting && now.Sub(r.since) >= job.AtOnce // it may have gone back to the queue
+		if gaveUp || !slices.ContainsFunc(r.on, sound) {
 			continue
 		}
-		if now.Sub(r.since) >= enough {
+		if !r.starting && now.Sub(r.since) >= enough {
 			return Firm
 		}
 		evidence = Pending

@@ -78,3 +78,16 @@ func TestBadValuesDoNotCountAgainstACardThatHasWorked(t *testing.T) {
 	}
 	s.expect(t)
 }
+
+func TestRunThatIsStillStartingIsWaitedForButProvesNothing(t *testing.T) {
+	var l Ledger
+	start := time.Unix(0, 0)
+	l.Expect(2, []Card{{Key: "large", MiB: 80}}, start)
+	l.Begin(1, []Card{{Key: "small", MiB: 8}}, start)
+	l.End(1, job.Outcome{Code: 1, Class: job.OutOfGPUMemory}, start)
+	for after, want := range map[time.Duration]Evidence{0: Pending, job.AtOnce / 2: Pending, job.AtOnce: None} {
+		if got, _ := l.Move(1, start.Add(after)); got != want {
+			t.Errorf("after %v the evidence is %d, want %d", after, got, want)
+		}
+	}
+}
