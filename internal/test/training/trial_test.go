@@ -127,8 +127,8 @@ func (t trial) checkNothingIsLeft() {
 	for _, process := range processes {
 		dir, _ := os.Readlink(process + "/cwd")
 		args, _ := os.ReadFile(process + "/cmdline")
-		if dir == t.bed.Dir && len(args) > 0 && !strings.HasPrefix(string(args), "gpurun") &&
-			!strings.Contains(string(args), "evictor") {
+		own := strings.HasPrefix(string(args), "gpurun") || strings.HasPrefix(string(args), "job-supervisor")
+		if dir == t.bed.Dir && len(args) > 0 && !own && !strings.Contains(string(args), "evictor") {
 			t.Errorf("%q is left", args)
 		}
 	}
