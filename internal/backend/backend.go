@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"gpurun/internal/backend/local"
@@ -54,6 +55,7 @@ type Jobs struct {
 	Warn func(string) // hears of trouble that stops nothing. It is set before Open
 
 	slurm   *slurm.Desk
+	doubted sync.Once
 	live    map[state.Key]listed
 	runs    map[state.Key]bool // the sweeps whose runs are in live
 	names   *names             // of the Find that is under way
@@ -153,15 +155,23 @@ func (j *Jobs) NewID() (int64, error) {
 	return j.Queue.TakeID(stored)
 }
 
-// Refresh records the jobs that have ended, and learns which have not.
-func (j *Jobs) Refresh() error {
+// OpenWarily is Open for a command that must answer though the home hangs.
+func (j *Jobs) OpenWarily() error {
 	if err := j.Open(); err != nil {
 		return err
 	}
-	if j.live == nil {
+	j.doubted.Do(func() {
 		if err := j.Store.Doubt(3 * time.Second); err != nil {
 			j.Warn(err.Error())
 		}
+	})
+	return nil
+}
+
+// Refresh records the jobs that have ended, and learns which have not.
+func (j *Jobs) Refresh() error {
+	if err := j.OpenWarily(); err != nil {
+		return err
 	}
 	j.live, j.runs = map[state.Key]listed{}, map[state.Key]bool{}
 	for _, b := range []Backend{j.Local, j.slurm} {

@@ -29,7 +29,7 @@ type repeat struct {
 type doneError struct{ error }
 
 func (c *call) rerun(words []string) error {
-	if err := c.jobs.Refresh(); err != nil { // which gives up on a home that hangs
+	if err := c.jobs.OpenWarily(); err != nil {
 		return err
 	}
 	// Where the lock cannot be had, no --restore can run either.
