@@ -42,13 +42,6 @@ func TestSubject(t *testing.T) {
 	detached := exec.Command("setsid", "--fork", "sleep", "120")
 	detached.Stdout = os.Stdout
 	check(t, detached.Run())
-	if part == "undoes" {
-		undo := exec.Command("setsid", "sh", "-c", "cat; sleep 0.2; echo undone")
-		undo.Stdout, undo.ExtraFiles = os.Stdout, []*os.File{Reprieve()}
-		_, err := undo.StdinPipe() // which ends with this process
-		check(t, err)
-		check(t, undo.Start())
-	}
 	fmt.Println("ready", proc.PIDNamespace(), strings.Join(inherited().Cgroups, " "))
 	switch part {
 	case "exits":
@@ -137,7 +130,7 @@ func TestNothingIsLeftHoweverItEnds(t *testing.T) {
 		"time-out":       {"hangs", []string{self, "-test.timeout=5s"}, nil, "exit status 2", "test timed out"},
 		"SIGTERM":        {"hangs", []string{self}, send(unix.SIGTERM), "exit status 143", "was ended by SIGTERM"},
 		"SIGKILL":        {"hangs", []string{self}, send(unix.SIGKILL), "signal: killed", ""},
-		"group killed":   {"undoes", []string{self}, killGroup, "signal: killed", "undone"},
+		"group killed":   {"hangs", []string{self}, killGroup, "signal: killed", ""},
 		"its go is gone": {"hangs", []string{"bash", "-c", standInForGo, self}, send(unix.SIGKILL), "signal: killed", ""},
 	} {
 		t.Run(name, func(t *testing.T) {

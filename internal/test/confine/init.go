@@ -20,7 +20,7 @@ const (
 	// arrivalVariable is set for the program that init starts, and for none of its children.
 	arrivalVariable = "GPURUN_TEST_ARRIVING"
 
-	// passed is the descriptor of init's lifeline, and of the program's reprieve.
+	// passed is the descriptor of init's lifeline.
 	passed = 3
 
 	clearingTime = 10 * time.Second
@@ -35,19 +35,14 @@ func serveInit() (code int) {
 		return 1
 	}
 	scatterPIDs()
-	released, reprieve, err := os.Pipe()
-	if err != nil {
-		return 1
-	}
 	caught := catchSignals()
 	pid, err := syscall.ForkExec(self, os.Args[1:], &syscall.ProcAttr{
-		Env: append(os.Environ(), arrivalVariable+"=1"), Files: []uintptr{0, 1, 2, reprieve.Fd()},
+		Env: append(os.Environ(), arrivalVariable+"=1"), Files: []uintptr{0, 1, 2},
 		Sys: &syscall.SysProcAttr{Setpgid: true},
 	})
 	if err != nil {
 		return 1
 	}
-	reprieve.Close()
 	program := proc.Child(pid)
 	_, _ = lifeline.Write([]byte{1}) // if the outer process is gone, the reading tells
 	go passOn(caught, program)
@@ -57,8 +52,6 @@ func serveInit() (code int) {
 	}()
 	status := reapUntil(pid)
 
-	_ = released.SetReadDeadline(time.Now().Add(clearingTime)) // a pipe can
-	_, _ = io.Copy(io.Discard, released)
 	killTheRest()
 	cgroups := inherited().Cgroups
 	refusals := capsMet(cgroups)
@@ -116,17 +109,9 @@ func killTheRest() {
 	}
 }
 
-var reprieve *os.File
-
-// Reprieve is for a process that must undo something after the program has died.
-// While any has this file open, the namespace lasts up to 10 s more. Unconfined, it is nil.
-func Reprieve() *os.File { return reprieve }
-
 // moveIn is the program's part. Init stays outside the caps, so that it can always clear up.
 func moveIn() {
 	_ = os.Unsetenv(arrivalVariable) // the name is valid
-	unix.CloseOnExec(passed)
-	reprieve = os.NewFile(passed, "reprieve")
 	for _, dir := range inherited().Cgroups {
 		if err := set(dir+"/cgroup.procs", "0"); err != nil {
 			say("running without a cap: %v", err)

@@ -50,7 +50,7 @@ func scriptParams(t T, dir string) testscript.Params {
 			"freeze":    plain(1, "NAME|PIDFILE", (*script).freeze),
 			"orphan":    plain(0, "[SUFFIX]", (*script).orphan),
 			"gpus":      plain(1, "N|MACHINE|FILE", (*script).gpus),
-			"home":      plain(2, "UID apart|full|read-only|hangs|works", (*script).home),
+			"home":      plain(2, "UID apart|remote|full|read-only|hangs|works", (*script).home),
 			"json":      negatable(2, "PATH VALUE [FILE]", (*script).json),
 			"open":      plain(1, "GATE...", (*script).open),
 			"quiet":     plain(0, "", (*script).quiet),

@@ -7,19 +7,23 @@ import (
 	"os/exec"
 	"runtime"
 	"strconv"
-	"syscall"
+	"time"
 
 	"golang.org/x/sys/unix"
 
-	"gpurun/internal/test/confine"
+	"gpurun/internal/sys/proc"
 )
 
 // A homeDisk is one user's home on a file system that a script can break. It is
 // mounted in a namespace that only one thread has, which starts the script's commands.
+//
+// It takes no block device and freezes no file system. Those belong to the whole
+// machine, outlive a killed test, and leave writers that nothing can kill.
 type homeDisk struct {
-	path  string
-	calls chan func()
-	undo  []func() error
+	path   string
+	calls  chan func()
+	server *exec.Cmd // nil unless the home is remote
+	undo   []func() error
 }
 
 func (s *script) home(args []string) {
@@ -27,24 +31,25 @@ func (s *script) home(args []string) {
 		"full": (*homeDisk).fill, "read-only": (*homeDisk).protect, "hangs": (*homeDisk).hang, "works": (*homeDisk).mend,
 	}
 	switch fault := faults[args[1]]; {
-	case args[1] == "apart" && s.disk == nil:
+	case (args[1] == "apart" || args[1] == "remote") && s.disk == nil:
 		uid, err := strconv.Atoi(args[0])
 		check(s, err)
-		s.setHomeApart(uid)
+		s.setHomeApart(uid, args[1] == "remote")
 	case fault == nil || s.disk == nil || s.disk.path != s.bed.Path("home-"+args[0]):
-		s.Fatalf("expected: UID apart, once, and then UID full|read-only|hangs|works")
+		s.Fatalf("expected: UID apart|remote, once, and then UID full|read-only|hangs|works")
 	default:
 		check(s, s.disk.inside(func() error { return fault(s.disk) }))
 	}
 }
 
-func (s *script) setHomeApart(uid int) {
-	const probe = "command -v mkfs.ext4 && command -v fsfreeze && losetup --find && exec 3<>/dev/fuse"
-	if exec.Command("unshare", "--mount", "sh", "-c", probe).Run() != nil {
-		s.env.T().Skip("a home that breaks takes root, a mount namespace, a loop device and FUSE")
+func (s *script) setHomeApart(uid int, remote bool) {
+	if exec.Command("unshare", "--mount", "true").Run() != nil {
+		s.env.T().Skip("a home that breaks takes root and a mount namespace")
 	}
-	name, image := "home-"+strconv.Itoa(uid), s.bed.Path(".home-disk")
-	d := &homeDisk{path: s.bed.Path(name), calls: make(chan func())}
+	if remote && exec.Command("sh", "-c", "command -v bindfs && exec 3<>/dev/fuse").Run() != nil {
+		s.env.T().Skip("a remote home takes FUSE and bindfs")
+	}
+	d := &homeDisk{path: s.bed.Path("home-" + strconv.Itoa(uid)), calls: make(chan func())}
 	go func() {
 		runtime.LockOSThread() // for good, so that the namespace goes with the thread
 		for call := range d.calls {
@@ -54,22 +59,54 @@ func (s *script) setHomeApart(uid int) {
 	s.Cleanup(func() {
 		err := d.inside(d.mend)
 		close(d.calls)
+		d.endServer()
 		if err != nil {
 			s.Errorf("cannot mend the home: %v", err)
 		}
 	})
 	s.disk = d
-	check(s, d.inside(func() error {
-		if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+	check(s, d.inside(func() error { return d.mount(uid) }))
+	if remote {
+		check(s, d.inside(d.serve))
+	}
+}
+
+func (d *homeDisk) mount(uid int) error {
+	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
+		return err
+	}
+	const setUp = `mount --make-rprivate / && mkdir -p "$0" &&
+		mount -t tmpfs -o size=8M,nr_inodes=256,mode=755 home "$0" && mkdir -m 700 "$0/.run" && chown "$1:$1" "$0" "$0/.run"`
+	if said, err := exec.Command("sh", "-ec", setUp, d.path, strconv.Itoa(uid)).CombinedOutput(); err != nil {
+		return fmt.Errorf("%w: %s", err, said)
+	}
+	return nil
+}
+
+// serve puts a file server in front of the home. With no cache, every look-up reaches it.
+func (d *homeDisk) serve() error {
+	server := exec.Command("bindfs", "-f", "-o", "attr_timeout=0,entry_timeout=0", d.path, d.path)
+	if err := server.Start(); err != nil {
+		return err
+	}
+	d.server = server
+	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+		var disk unix.Statfs_t
+		if err := unix.Statfs(d.path, &disk); err != nil || disk.Type == unix.FUSE_SUPER_MAGIC {
 			return err
 		}
-		const setUp = `mount --make-rprivate / && mkfs.ext4 -q -m 0 -N 256 -O ^has_journal "$0" 8M &&
-			mkdir -p "$1" && mount -o loop "$0" "$1" && mkdir -m 700 "$1/.run" && chown "$2:$2" "$1" "$1/.run"`
-		if said, err := exec.Command("sh", "-ec", setUp, image, d.path, strconv.Itoa(uid)).CombinedOutput(); err != nil {
-			return fmt.Errorf("%w: %s", err, said)
-		}
-		return nil
-	}))
+	}
+	return errors.New("bindfs did not mount the home")
+}
+
+func (d *homeDisk) signalServer(sig unix.Signal) error {
+	return proc.Child(d.server.Process.Pid).Signal(sig)
+}
+
+func (d *homeDisk) endServer() {
+	if d.server != nil {
+		_, _ = d.signalServer(unix.SIGKILL), d.server.Wait() // it may have ended already
+	}
 }
 
 // inside calls do where the disk is mounted, if there is one.
@@ -109,41 +146,23 @@ func (d *homeDisk) protect() error {
 	if err := unix.Mount("", view, "", unix.MS_REMOUNT|unix.MS_BIND|unix.MS_RDONLY, ""); err != nil {
 		return err
 	}
-	return d.cover(view, "", unix.MS_MOVE, "")
-}
-
-func (d *homeDisk) cover(source, kind string, flags uintptr, options string) error {
-	err := unix.Mount(source, d.path, kind, flags, options)
+	err := unix.Mount(view, d.path, "", unix.MS_MOVE, "")
 	if err == nil {
 		d.undo = append(d.undo, func() error { return unix.Unmount(d.path, unix.MNT_DETACH) })
 	}
 	return err
 }
 
-// hang is a file server that has gone away. Writes to open files block on the
-// frozen disk, and all use of a path on a FUSE mount that nobody serves.
+// hang is a file server that has gone away. All use of a path blocks, and so do writes to open files.
 func (d *homeDisk) hang() error {
-	// Nothing can kill a writer to a frozen disk. So the thaw is left to a process
-	// outside the Bed, and comes even if the test is killed.
-	guard := exec.Command("sh", "-c",
-		`exec 3<"$0"; fsfreeze -f "$0" && echo frozen && cat; exec fsfreeze -u /proc/self/fd/3`, d.path)
-	guard.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
-	guard.ExtraFiles = []*os.File{nil, confine.Reprieve()}
-	hold, holdErr := guard.StdinPipe()
-	says, saysErr := guard.StdoutPipe()
-	if err := errors.Join(holdErr, saysErr, guard.Start()); err != nil {
+	if d.server == nil {
+		return errors.New("only a remote home can hang")
+	}
+	d.undo = append(d.undo, func() error { return d.signalServer(unix.SIGCONT) })
+	if err := d.signalServer(unix.SIGSTOP); err != nil {
 		return err
 	}
-	d.undo = append(d.undo, func() error { return errors.Join(hold.Close(), guard.Wait()) })
-	if _, err := says.Read(make([]byte, 16)); err != nil {
-		return fmt.Errorf("cannot freeze the home: %w", err)
-	}
-	server, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return err
-	}
-	d.undo = append(d.undo, func() error { return unix.Close(server) })
-	return d.cover("gone", "fuse", 0, fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other", server))
+	return unix.Waitid(unix.P_PID, d.server.Process.Pid, new(unix.Siginfo), unix.WSTOPPED|unix.WEXITED|unix.WNOWAIT, nil)
 }
 
 func (d *homeDisk) mend() (err error) {
