@@ -128,7 +128,7 @@ func (d *homeDisk) fill() error {
 		err = os.WriteFile(filler+"/"+strconv.Itoa(i), nil, 0o600)
 	}
 	if errors.Is(err, unix.ENOSPC) {
-		err = os.WriteFile(filler+"/0", make([]byte, 8<<20), 0o600)
+		err = os.WriteFile(filler+"/0", make([]byte, 8<<20+1), 0o600)
 	}
 	if !errors.Is(err, unix.ENOSPC) {
 		return errors.Join(errors.New("the home did not fill up"), err)
