@@ -7,12 +7,13 @@ import (
 	"os/exec"
 	"runtime"
 	"strconv"
-	"time"
 
 	"golang.org/x/sys/unix"
 
 	"gpurun/internal/sys/proc"
 )
+
+const homeSize = 8 << 20
 
 // A homeDisk is one user's home on a file system that a script can break. It is
 // mounted in a namespace that only one thread has, which starts the script's commands.
@@ -76,8 +77,9 @@ func (d *homeDisk) mount(uid int) error {
 		return err
 	}
 	const setUp = `mount --make-rprivate / && mkdir -p "$0" &&
-		mount -t tmpfs -o size=8M,nr_inodes=256,mode=755 home "$0" && mkdir -m 700 "$0/.run" && chown "$1:$1" "$0" "$0/.run"`
-	if said, err := exec.Command("sh", "-ec", setUp, d.path, strconv.Itoa(uid)).CombinedOutput(); err != nil {
+		mount -t tmpfs -o "size=$2,nr_inodes=256,mode=755" home "$0" && mkdir -m 700 "$0/.run" && chown "$1:$1" "$0" "$0/.run"`
+	cmd := exec.Command("sh", "-ec", setUp, d.path, strconv.Itoa(uid), strconv.Itoa(homeSize))
+	if said, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w: %s", err, said)
 	}
 	return nil
@@ -90,13 +92,16 @@ func (d *homeDisk) serve() error {
 		return err
 	}
 	d.server = server
-	for deadline := time.Now().Add(Patience); time.Now().Before(deadline); time.Sleep(time.Millisecond) {
+	var err error
+	settled := poll(func() bool {
 		var disk unix.Statfs_t
-		if err := unix.Statfs(d.path, &disk); err != nil || disk.Type == unix.FUSE_SUPER_MAGIC {
-			return err
-		}
+		err = unix.Statfs(d.path, &disk)
+		return err != nil || disk.Type == unix.FUSE_SUPER_MAGIC
+	})
+	if !settled {
+		return errors.New("bindfs did not mount the home")
 	}
-	return errors.New("bindfs did not mount the home")
+	return err
 }
 
 func (d *homeDisk) signalServer(sig unix.Signal) error {
@@ -128,7 +133,7 @@ func (d *homeDisk) fill() error {
 		err = os.WriteFile(filler+"/"+strconv.Itoa(i), nil, 0o600)
 	}
 	if errors.Is(err, unix.ENOSPC) {
-		err = os.WriteFile(filler+"/0", make([]byte, 8<<20+1), 0o600)
+		err = os.WriteFile(filler+"/0", make([]byte, homeSize+1), 0o600)
 	}
 	if !errors.Is(err, unix.ENOSPC) {
 		return errors.Join(errors.New("the home did not fill up"), err)
